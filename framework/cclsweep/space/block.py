@@ -1,0 +1,96 @@
+"""Many vectors at once, column by column, so that a formula runs once for each distinct input."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cclsweep.space.formula import Formula, Vocabulary
+
+Codes = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+
+class Column(NamedTuple):
+    """Row i holds values[codes[i]]."""
+
+    codes: Codes
+    values: Sequence[Any]
+
+    def take(self, rows: Codes) -> "Column":
+        return Column(self.codes[rows], self.values)
+
+    def truth(self) -> Mask:
+        return np.array([bool(value) for value in self.values], bool)[self.codes]
+
+    def interned(self) -> "Column":
+        seen: dict[Any, int] = {}
+        codes = np.array([seen.setdefault(value, len(seen)) for value in self.values], np.int32)
+        return Column(codes[self.codes], list(seen))
+
+
+def combine(columns: Iterable[Codes], size: int) -> tuple[Codes, int]:
+    """One key for each row, equal where the rows are, and a bound on the keys that is near `size`."""
+    keys: Codes = np.zeros(size, np.int64)
+    bound = 1
+    for codes in columns:
+        radix = int(codes.max(initial=0)) + 1
+        if bound * radix >= 2**62:
+            keys, bound = _renumber(keys)
+        keys, bound = keys * radix + codes, bound * radix
+    return _renumber(keys) if bound > 4 * size + 1024 else (keys, bound)
+
+
+def _renumber(keys: Codes) -> tuple[Codes, int]:
+    found, renumbered = np.unique(keys, return_inverse=True)
+    return renumbered, len(found)
+
+
+def distinct(columns: Iterable[Codes], size: int) -> tuple[Codes, Codes]:
+    """A sample row for each distinct combination, and each row's index among those samples."""
+    keys, bound = combine(columns, size)
+    sample = np.full(bound, -1)
+    sample[keys] = np.arange(size)
+    present = sample >= 0
+    return sample[present], (np.cumsum(present) - 1)[keys]
+
+
+class Block:
+    def __init__(self, size: int, columns: Mapping[str, Column], vocabulary: Vocabulary) -> None:
+        self.size = size
+        self.columns = dict(columns)
+        self.vocabulary = vocabulary
+        self._derived: dict[str, Column] = {}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], vocabulary: Vocabulary) -> "Block":
+        return cls(1, {name: Column(np.zeros(1, np.int32), [value]) for name, value in values.items()}, vocabulary)
+
+    def take(self, rows: Codes) -> "Block":
+        return Block(len(rows), {name: column.take(rows) for name, column in self.columns.items()}, self.vocabulary)
+
+    def column(self, name: str) -> Column:
+        if name not in self.vocabulary.derived:
+            return self._declared(name)
+        if name not in self._derived:
+            formula = self.vocabulary.derived[name]
+            inputs = [self._declared(read) if read == name else self.column(read) for read in formula.reads]
+            self._derived[name] = _apply(formula, inputs, self.size).interned()
+        return self._derived[name]
+
+    def map(self, formula: Formula, rows: Codes | None = None) -> Column:
+        """The formula's value for each row, or for each of `rows`."""
+        inputs = [self.column(read) for read in formula.reads]
+        if rows is None or len(rows) == self.size:
+            return _apply(formula, inputs, self.size)
+        return _apply(formula, [column.take(rows) for column in inputs], len(rows))
+
+    def _declared(self, name: str) -> Column:
+        return self.columns.get(name) or Column(np.zeros(self.size, np.int8), [self.vocabulary.fallback(name)])
+
+
+def _apply(formula: Formula, inputs: Sequence[Column], size: int) -> Column:
+    samples, codes = distinct((column.codes for column in inputs if len(column.values) > 1), size)
+    arguments = [[column.values[code] for code in column.codes[samples].tolist()] for column in inputs]
+    return Column(codes, list(map(formula, *arguments)) if arguments else [formula()])

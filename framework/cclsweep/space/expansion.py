@@ -1,0 +1,133 @@
+"""Expands a space lazily, a bounded block at a time."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cclsweep.errors import SweepError
+from cclsweep.space.axis import Axis, Row
+from cclsweep.space.block import Block, Codes, Column
+from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.marking import Marker
+from cclsweep.space.space import Space
+from cclsweep.space.values import digest_rows, encode, id_part
+
+BLOCK_ROWS = 32_768
+DEFAULT_LIMIT = 100_000_000
+_QUICK_TO_COUNT = 50_000
+
+
+class Dictionary:
+    """The distinct values of one name, numbered in the order they appear."""
+
+    def __init__(self, name: str, vocabulary: Vocabulary) -> None:
+        self.values: list[Any] = []
+        self.codes: dict[str, int] = {}
+        self._name, self._defaults = name, vocabulary.defaults
+        self._parts: NDArray[np.object_] = np.empty(0, object)
+
+    def code(self, value: Any) -> int:
+        code = self.codes.setdefault(encode(value), len(self.codes))
+        if code == len(self.values):
+            self.values.append(value)
+        return code
+
+    def id_parts(self, codes: Codes) -> list[bytes]:
+        if len(self._parts) < len(self.codes):
+            fresh = [id_part(self._name, text, self._defaults) for text in list(self.codes)[len(self._parts) :]]
+            self._parts = np.concatenate([self._parts, np.array(fresh, object)])
+        parts: list[bytes] = self._parts[codes].tolist()
+        return parts
+
+
+class Batch(NamedTuple):
+    ids: Codes
+    marks: Codes
+    codes: list[Codes]  # in the order of Space.names
+
+
+class Expansion:
+    """Iterate once. The dictionaries and the marker's marks are whole only after that."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.dictionaries = {name: Dictionary(name, space.vocabulary) for name in space.names}
+        self.marker = Marker(space.rules)
+        self._listed: dict[tuple[str, ...], Codes] = {}
+
+    def size(self, limit: int = DEFAULT_LIMIT) -> int:
+        """The number of vectors, without making them. More than `limit` is an error."""
+        linked = self.space.linked_axes()
+        free = prod(axis.length() for axis in self.space.free_axes())
+        # A dependent axis gives at least one value, so the listed ones set a floor.
+        roots = prod(axis.length() for axis in linked if not axis.formula)
+        if roots * free > limit and roots > _QUICK_TO_COUNT:
+            raise _too_large(f"at least {roots * free:,}", limit)
+        total = 0
+        for block in self._blocks(self._seed(), linked):
+            total += block.size * free
+            if total > limit and total > 20 * _QUICK_TO_COUNT * free:
+                raise _too_large(f"at least {total:,}", limit)
+        if total > limit:
+            raise _too_large(f"{total:,}", limit)
+        return total
+
+    def __iter__(self) -> Iterator[Batch]:
+        in_id = sorted(name for name in self.space.names if name not in self.space.helpers)
+        for block in self._blocks(self._seed(), [*self.space.linked_axes(), *self.space.free_axes()]):
+            parts = [self.dictionaries[name].id_parts(block.columns[name].codes) for name in in_id]
+            ids = np.frombuffer(digest_rows(zip(*parts, strict=True)), ">i8")
+            yield Batch(ids, self.marker.mark(block), [block.columns[name].codes for name in self.space.names])
+
+    def _seed(self) -> Block:
+        # Bare: a dependent axis reads values as they were declared.
+        return Block(1, {}, Vocabulary())
+
+    def _blocks(self, block: Block, axes: Sequence[Axis]) -> Iterator[Block]:
+        if not axes:
+            yield Block(block.size, block.columns, self.space.vocabulary)
+            return
+        for grown in self._cross(block, axes[0]):
+            yield from self._blocks(grown, axes[1:])
+
+    def _cross(self, block: Block, axis: Axis) -> Iterator[Block]:
+        """Each row of the block with each value that the axis has for it."""
+        choices = self._choices(block, axis)
+        lengths = np.array([len(table) for table in choices.values])
+        table = np.concatenate(choices.values)
+        first_choice = (np.cumsum(lengths) - lengths)[choices.codes]
+        ends = np.cumsum(lengths[choices.codes])
+        starts = ends - lengths[choices.codes]
+        for begin in range(0, int(ends[-1]), BLOCK_ROWS):
+            positions = np.arange(begin, min(begin + BLOCK_ROWS, int(ends[-1])))
+            parents = np.searchsorted(ends, positions, side="right")
+            chosen = table[first_choice[parents] + positions - starts[parents]]
+            grown = block.take(parents)
+            for index, name in enumerate(axis.names):
+                grown.columns[name] = Column(chosen[:, index], self.dictionaries[name].values)
+            yield grown
+
+    def _choices(self, block: Block, axis: Axis) -> Column:
+        if formula := axis.formula:
+
+            def table(*inputs: Any) -> Codes:
+                return self._table(axis, axis.rows_from(formula.function(*inputs)))
+
+            return block.map(Formula(table, formula.reads, formula.label))
+        if axis.names not in self._listed:
+            self._listed[axis.names] = self._table(axis, axis.rows())
+        return Column(np.zeros(block.size, np.int8), [self._listed[axis.names]])
+
+    def _table(self, axis: Axis, rows: Sequence[Row]) -> Codes:
+        dictionaries = [self.dictionaries[name] for name in axis.names]
+        return np.array([list(map(Dictionary.code, dictionaries, row)) for row in rows], np.int32)
+
+
+def _too_large(size: str, limit: int) -> SweepError:
+    return SweepError(
+        f"it has {size} vectors, over the limit of {limit:,}. "
+        "Shorten an axis, derive one from the others, or raise the limit with --max-vectors"
+    )
