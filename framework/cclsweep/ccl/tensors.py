@@ -1,0 +1,118 @@
+"""How a tensor lies in a chip's memory."""
+
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from cclsweep.ccl.machines import Machine
+from cclsweep.space.values import show
+
+TILE = 32
+ELEMENT_BYTES = {"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4, "int32": 4, "uint32": 4}
+BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
+SHARDED = ("width", "height", "block")
+_ALIGNMENT = {"l1": 16, "dram": 32}
+
+Shape = tuple[int, ...]
+
+
+class Memory(NamedTuple):
+    buffer: str
+    layout: str
+    shard_shape: Shape | None = None
+    grid: str | None = None
+    orientation: str | None = None
+
+    def __str__(self) -> str:
+        if self.layout not in SHARDED:
+            return f"{self.buffer.upper()} {self.layout}"
+        shards = f"{show(self.shard_shape)} on {self.grid}, {self.orientation} order"
+        return f"{self.buffer.upper()} {self.layout} sharded ({shards})"
+
+
+class TensorSpec(NamedTuple):
+    shape: Shape
+    dtype: str
+    layout: str
+    memory: Memory
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def payload_bytes(self) -> int:
+        return round(self.elements * ELEMENT_BYTES[self.dtype])
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+@lru_cache(maxsize=1024)
+def corners(grid: str) -> tuple[int, int, int, int]:
+    """x and y of the first core, then of the last."""
+    x0, y0, x1, y1 = map(int, grid.replace("-", ",").split(","))
+    return x0, y0, x1, y1
+
+
+def grid_text(x0: int, y0: int, x1: int, y1: int) -> str:
+    return f"{x0},{y0}-{x1},{y1}"
+
+
+@lru_cache(maxsize=4096)
+def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple[int, int]:
+    """How many shards the grid can hold down the tensor, and across it."""
+    x0, y0, x1, y1 = corners(grid)
+    wide, high = x1 - x0 + 1, y1 - y0 + 1
+    if memory_layout == "block":
+        return (wide, high) if orientation == "col" else (high, wide)
+    return (1, wide * high) if memory_layout == "width" else (wide * high, 1)
+
+
+def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
+    """Rows and columns as stored: outer dims stacked, and tiles padded."""
+    if layout == "tile":
+        return prod(shape[:-2]) * round_up(shape[-2], TILE), round_up(shape[-1], TILE)
+    return prod(shape[:-1]), shape[-1]
+
+
+def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orientation: str | None) -> Shape:
+    """The smallest shard with which the grid holds the tensor."""
+    unit = TILE if layout == "tile" else 1
+    slots = shard_slots(memory_layout, grid, orientation)
+    return tuple(round_up(ceil_div(size, n), unit) for size, n in zip(flat_shape(shape, layout), slots, strict=True))
+
+
+def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shape:
+    """The shard grown, or shrunk, as the tensor was."""
+    unit = TILE if layout == "tile" else 1
+    (old_rows, old_columns), (rows, columns) = flat_shape(before, layout), flat_shape(after, layout)
+    return round_up(ceil_div(shard[0] * rows, old_rows), unit), round_up(
+        ceil_div(shard[1] * columns, old_columns), unit
+    )
+
+
+def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
+    """What the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
+    memory = spec.memory
+    rows, columns = memory.shard_shape or flat_shape(spec.shape, spec.layout)
+    if spec.layout == "tile":
+        pages, page_bytes = rows * columns // TILE**2, int(TILE**2 * ELEMENT_BYTES[spec.dtype])
+    else:
+        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[spec.dtype]), _ALIGNMENT[memory.buffer])
+    if memory.layout == "interleaved":
+        pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.dram_banks)
+    return pages * page_bytes
+
+
+def shares_of_memory(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> dict[str, float]:
+    """The fraction of L1 and of DRAM that the input and outputs take together."""
+    used = {"l1": 0, "dram": 0}
+    used[source.memory.buffer] += bytes_per_bank(source, machine)
+    used[result.memory.buffer] += bytes_per_bank(result, machine) * copies
+    return {"l1": used["l1"] / machine.l1_bytes_per_core, "dram": used["dram"] / machine.dram_bytes_per_bank}

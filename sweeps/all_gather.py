@@ -1,0 +1,249 @@
+"""all_gather (ring) and line_all_gather. docs/suites.md explains the declarations.
+
+The machine's rules and ttnn's known failures apply by themselves: see `sweep generate all_gather`.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from _common_axes import DIMS_OUT_OF_RANGE, IMPOSSIBLE, WIDTH_SHARDED
+
+from cclsweep import Suite, filling, grids, must_reject, primes, with_flips
+
+Shape = tuple[int, ...]
+
+OPS = ["all_gather", "line_all_gather"]
+# ttnn.all_gather ignores a link count, so counts are swept through all_gather_async alone.
+CALLS = [("public", "auto"), ("async", 1), ("async", 2)]
+# The last is two lines of four at once.
+GROUPS = [("1x2", "none"), ("1x3", "none"), ("1x4", "none"), ("1x8", "none"), ("2x4", 1)]
+ACROSS: dict[str, Any] = {"op": OPS, "mesh,cluster_axis": GROUPS, "api,num_links": CALLS, "dim": range(4)}
+TILE_DTYPES = ["bfloat16", "bfloat8_b"]
+
+# Sizes are x by y. Every size from 1 to 8 appears in each direction.
+GRIDS = [
+    *grids([(1, 1), (2, 2), (8, 1), (1, 8), (8, 4), (8, 8), (3, 5), (5, 3), (7, 6), (6, 7)]),
+    *grids([(4, 2), (3, 3)], offsets=[(1, 0), (0, 1), (3, 5)]),
+]
+SHARDING: dict[str, Any] = {
+    "memory_layout": ["width", "height", "block"],
+    "orientation": ["row", "col"],
+    "shard_grid": GRIDS,
+}
+
+
+def stacked(
+    memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str, tile_rows: int
+) -> Iterator[Shape]:
+    """The filling tensor flat and, where its rows allow, folded into W and Z."""
+    *_, height, width = flat = filling(memory_layout, shard_grid, shard_shape, orientation)
+    yield flat
+    for w, z in [(w, z) for w, z in ((2, 3), (2, 2), (1, 3), (2, 1), (1, 5)) if height % (w * z * tile_rows) == 0][:1]:
+        yield w, z, height // (w * z), width
+
+
+def tiled(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str) -> Iterator[Shape]:
+    return stacked(memory_layout, shard_grid, shard_shape, orientation, tile_rows=32)
+
+
+def in_rows(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str) -> Iterator[Shape]:
+    return stacked(memory_layout, shard_grid, shard_shape, orientation, tile_rows=1)
+
+
+sharded = Suite(
+    "sharded",
+    axes={
+        **ACROSS,
+        **SHARDING,
+        "layout": ["tile"],
+        "dtype": TILE_DTYPES,
+        "shard_shape": with_flips([(32, 32), (32, 64), (32, 96), (32, 160), (64, 96), (32, 224), (128, 128)]),
+        "shape": tiled,
+    },
+)
+
+sharded_row_major = Suite(
+    "sharded_row_major",
+    axes={
+        **ACROSS,
+        **SHARDING,
+        "layout": ["row_major"],
+        "dtype": ["bfloat16"],
+        "shard_shape": with_flips([(1, 32), (3, 64), (16, 96), (32, 32), (64, 160)]),
+        "shape": in_rows,
+    },
+)
+
+INNER = [32, 64, 96, 256, 512, 1024]
+SMALL, LARGE = range(1, 5), primes(5, 127)
+INTERLEAVING: dict[str, Any] = {
+    "buffer": ["dram", "l1"],
+    "memory_layout": ["interleaved", "single_bank"],
+    # Helper axes: they build the shape. Every small pair, then each prime as W and as Z, then both large.
+    "outer": [
+        *((w, z) for w in SMALL for z in SMALL),
+        *with_flips((prime, 1) for prime in LARGE),
+        *with_flips([(5, 7), (31, 61), (127, 127)]),
+    ],
+    "inner": [*zip(INNER, INNER, strict=True), *zip(INNER, reversed(INNER), strict=True)],
+    "shape": lambda outer, inner: (*outer, *inner),
+}
+
+interleaved = Suite("interleaved", axes={**ACROSS, **INTERLEAVING, "layout": ["tile"], "dtype": TILE_DTYPES})
+
+interleaved_row_major = Suite(
+    "interleaved_row_major", axes={**ACROSS, **INTERLEAVING, "layout": ["row_major"], "dtype": ["bfloat16"]}
+)
+
+padded_tiles = Suite(
+    "padded_tiles",
+    axes={
+        **ACROSS,
+        "dtype": [*TILE_DTYPES, "float32"],
+        "buffer": ["dram", "l1"],
+        "shape": [
+            *((1, 2, 32, x) for x in (1, 31, 33, 130)),
+            *((2, 1, y, 64) for y in (1, 17, 33, 100)),
+            *((1, 1, 1, 1), (1, 3, 31, 33), (2, 2, 50, 70)),
+        ],
+    },
+)
+
+
+def short_of_filling(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str, short_by: str) -> Shape:
+    *_, height, width = filling(memory_layout, shard_grid, shard_shape, orientation)
+    rows, columns = shard_shape if short_by == "a shard" else (32, 32)
+    return 1, 1, height - rows * (memory_layout != "width"), width - columns * (memory_layout != "height")
+
+
+padded_shards = Suite(
+    "padded_shards",
+    axes={
+        **ACROSS,
+        **SHARDING,
+        "shard_grid": grids([(2, 2), (3, 2), (5, 3), (8, 4)]),
+        "shard_shape": with_flips([(64, 64), (64, 96)]),
+        "short_by": ["a tile", "a shard"],
+        "dtype": TILE_DTYPES,
+        "shape": short_of_filling,
+    },
+)
+
+# From 32 MiB to 4 GiB of bfloat16 on each device. Beyond --host-memory, a vector is `unsupported`.
+large = Suite(
+    "large",
+    axes={
+        "op": OPS,
+        "mesh": ["1x2", "1x8"],
+        "api": ["public", "async"],
+        "dim": [0, 3],
+        "dtype": TILE_DTYPES,
+        "shape": [(w, 1, 4096, 4096) for w in (1, 4, 16, 40, 120)],
+    },
+)
+
+bandwidth = Suite(
+    "bandwidth",
+    axes={
+        "op": OPS,
+        "mesh,num_links": [("1x2", 1), ("1x2", 2), ("1x8", 1)],
+        "dim": [3],
+        "shape": [(1, 1, 32 * 2 ** (power // 2), 32 * 2 ** (power - power // 2)) for power in range(12)],
+    },
+)
+
+# The other fields, against each other.
+options = Suite(
+    "options",
+    axes={
+        "op": OPS,
+        "mesh,cluster_axis,fabric": [
+            *((mesh, axis, None) for mesh, axis in (("1x2", "none"), ("1x8", 1), ("2x4", 0), ("2x2", "none"))),
+            *(("1x8", "none", fabric) for fabric in ("1d_ring", "2d")),
+        ],
+        "api": ["public", "async"],
+        "shape": [(64, 96), (2, 32, 64), (1, 2, 32, 32), (2, 1, 3, 32, 64)],
+        "dim": [0, -2, -1],
+        "dtype": [*TILE_DTYPES, "bfloat4_b", "float32", "int32", "uint32"],
+        "out_buffer": ["dram", "l1"],
+        "iterations,reuse_buffers,trace": [(1, False, False), (3, False, False), (3, True, False), (3, False, True)],
+    },
+)
+
+models = Suite(
+    "models",
+    axes={"op": OPS, "api,num_links": CALLS[:2]},
+    cases=[
+        # tt-metal issue 18807
+        {"mesh": "1x8", "shape": (1, 1, 32, 1024), "dim": 3, **WIDTH_SHARDED, "shard_grid": "0,0-7,3"},
+        # 18808
+        *({"mesh": "1x8", "shape": (1, 1, h, 4096), "dim": 1, "dtype": "bfloat8_b"} for h in (128, 1024, 8192, 32768)),
+        # 12883
+        {"mesh": "1x2", "shape": (1, 1, 64, 8192), "dim": 3},
+    ],
+)
+
+# The numbers are issues of tenstorrent/tt-metal. Where a report gives no shape, a small one stands in.
+regressions = Suite(
+    "regressions",
+    axes={"op": OPS},
+    cases=[
+        {"shape": (1, 1, 32, 32), **WIDTH_SHARDED, "shard_grid": "0,0-0,0"},  # 12053
+        {"shape": (32, 1, 32, 4096), "dim": 2, "mesh": "1x2", "num_links": 1},  # 6088
+        {"shape": (1, 1, 13, 32), "layout": "row_major"},  # 5396
+        {"shape": (1, 1, 32, 256), "mesh": "1x2", "num_links": 2},  # 5396
+        {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,0-3,0", "iterations": 8},  # 8257
+        {"shape": (1, 1, 32, 40)},  # 21964
+        {  # 24430
+            "shape": (1, 1, 16384, 4),
+            "dtype": "float32",
+            "dim": 0,
+            "mesh": "1x2",
+            "memory_layout": "height",
+            "shard_shape": (256, 32),
+            "shard_grid": "0,0-7,7",
+        },
+        {"shape": (1, 1, 32, 128), "api": "async", "out_memory_layout": "width", "out_shard_grid": "0,0-7,0"},  # 26672
+        {"shape": (1, 1, 30, 50), "api": "async", "dtype": "float32", "mesh": "1x8", "cluster_axis": 1},  # 24399
+        {"shape": (1, 1, 32, 256), "trace": True, "iterations": 8},  # 48469
+        {"shape": (1, 1, 32, 256), "mesh": "1x8", "num_links": 2},  # 43978: invalid here; `try --force` runs it
+    ],
+)
+
+negative = Suite(
+    "negative",
+    axes={"op": OPS, "mesh": ["1x2"], "api": ["public", "async"]},
+    cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE],
+    rules=[must_reject("ttnn cannot make this tensor or this call")],
+)
+
+smoke = Suite(
+    "smoke",
+    axes={"op": OPS},
+    cases=[
+        *({"shape": (1, 1, 32, 64), "dim": dim} for dim in range(4)),
+        {"shape": (1, 2, 64, 32), "dim": 2, "num_links": 1, "dtype": "bfloat8_b"},
+        {"shape": (1, 1, 32, 64), "dim": 3, "dtype": "float32", "buffer": "l1"},
+        {"shape": (1, 1, 13, 64), "dim": 3, "layout": "row_major"},
+        {"shape": (1, 1, 30, 50), "dim": 2},
+        {"shape": (1, 1, 32, 128), "dim": 3, **WIDTH_SHARDED, "shard_grid": "0,0-3,0"},
+        *({"shape": (1, 1, 32, 64), "dim": 3, "mesh": "1x2", "num_links": links} for links in ("auto", 1, 2)),
+        {
+            "shape": (1, 1, 96, 32),
+            "dim": 2,
+            "mesh": "1x2",
+            **WIDTH_SHARDED,
+            "memory_layout": "height",
+            "shard_grid": "1,1-1,3",
+        },
+        {
+            "shape": (1, 1, 64, 96),
+            "dim": 3,
+            "mesh": "1x2",
+            **WIDTH_SHARDED,
+            "memory_layout": "block",
+            "shard_grid": "0,0-2,1",
+        },
+        {"shape": (1, 1, 32, 64), "dim": 3, "mesh": "1x4"},
+    ],
+)
