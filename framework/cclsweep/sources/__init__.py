@@ -1,0 +1,1 @@
+"""Where vectors come from: suite modules, tt-metal modules and imported files."""

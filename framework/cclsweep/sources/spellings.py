@@ -1,0 +1,151 @@
+"""Reads one case from named cells, under our names or tt-metal's. `try` and `import` both come through here."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cclsweep.ccl.fields import PARSERS, REQUIRED, parse_device_count, parse_field
+from cclsweep.ccl.op import all_ops
+from cclsweep.ccl.placement import group_size
+from cclsweep.errors import SweepError, unknown
+from cclsweep.space.values import Values, show
+
+_ALIASES = {
+    "op": ("all_gather_operation", "operation"),
+    "mesh": ("mesh_shape", "mesh_device_shape"),
+    "num_devices": ("devices",),
+    "num_links": ("links",),
+    "fabric": ("fabric_config",),
+    "shape": ("input_shape", "input_tensor_shape"),
+    "layout": ("tensor_layout", "input_layout"),
+    "dtype": ("input_dtype", "data_type"),
+    "buffer": ("buffer_type",),
+    "memory_layout": ("tensor_mem_layout", "mem_layout"),
+    "shard_shape": ("input_shard_shape",),
+    "shard_grid": ("input_shard_grid",),
+    "orientation": ("shard_orientation",),
+    "out_shard_shape": ("output_shard_shape",),
+    "out_shard_grid": ("output_shard_grid",),
+    "iterations": ("num_iters",),
+    "trace": ("enable_trace", "trace_mode"),
+    "memory_config": ("mem_config", "input_memory_config", "input_mem_config"),
+    "out_memory_config": ("output_memory_config", "output_mem_config"),
+}
+# tt-metal's own records about a vector. Its validity is left out too: our rules mark the case afresh.
+_BOOKKEEPING = (
+    *("suite_name", "validity", "invalid_reason", "status", "sweep_name"),
+    *("timestamp", "input_hash", "tag", "traced_source"),
+)
+_NAMES = {alias: name for name in (*PARSERS, *_ALIASES, *_BOOKKEEPING) for alias in (name, *_ALIASES.get(name, ()))}
+_BY_LETTERS = {alias.replace("_", ""): name for alias, name in _NAMES.items()}
+# ttnn writes these enums as numbers in a MemoryConfig's JSON.
+_NUMBERED = {
+    "buffer": {0: "dram", 1: "l1"},
+    "memory_layout": {0: "interleaved", 1: "single_bank", 2: "height", 3: "width", 4: "block"},
+    "orientation": {0: "row", 1: "col"},
+}
+
+
+class BadCell(SweepError):
+    def __init__(self, column: str, problem: str) -> None:
+        super().__init__(f"{column}: {problem}")
+        self.column, self.problem = column, problem
+
+
+def field_named(heading: str) -> str | None:
+    return _BY_LETTERS.get(re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:100]).lower()))
+
+
+def unknown_field(heading: str, what: str) -> str:
+    return unknown(what, heading, [*PARSERS, "num_devices"])
+
+
+def read_case(cells: Mapping[str, Any], default_op: str | None = None) -> Values:
+    """An empty cell takes its default. Every heading must be one that `field_named` knows."""
+    values: Values = {}
+    for heading, cell in cells.items():
+        name = field_named(heading)
+        if name is None:
+            raise SweepError(unknown_field(heading, "field"))
+        try:
+            for field, value in () if name in _BOOKKEEPING else _fields(name, _unwrapped(cell)):
+                if values.setdefault(field, value) != value:
+                    raise SweepError(f"it says {field}={show(value)}, and another says {show(values[field])}")
+        except SweepError as error:
+            raise BadCell(heading, str(error)) from None
+    _settle_op(values, default_op or str(cells.get("sweep_name", "")).rpartition(".")[2])
+    _settle_mesh(values)
+    for name in REQUIRED:
+        if name not in values:
+            example = "an op, or pass --op" if name == "op" else "one, such as shape=1,1,32,64"
+            raise BadCell(name, f"it is missing. Give {example}")
+    return {name: values[name] for name in PARSERS if name in values}
+
+
+def _unwrapped(cell: Any) -> Any:
+    """The data of a ttnn object as tt-metal saves it: {type, data}, where either level may be JSON in a string."""
+    for _ in range(3):
+        if isinstance(cell, str) and re.match(r"\s*\[?\s*\{\s*['\"]", cell):
+            try:
+                cell = json.loads(cell.replace("'", '"'))
+            except (ValueError, RecursionError):
+                raise SweepError(f"{cell[:60]!r} is not JSON") from None
+        if isinstance(cell, dict) and cell.keys() == {"type", "data"}:
+            cell = cell["data"]
+    return cell
+
+
+def _fields(name: str, cell: Any) -> Iterator[tuple[str, Any]]:
+    if cell is None or (isinstance(cell, str) and cell.strip().lower() in ("", "none", "null")):
+        return
+    if name == "num_devices":
+        yield name, parse_device_count(cell)
+    elif name.endswith("memory_config"):
+        prefix = name.removesuffix("memory_config")
+        for field, value in _memory_fields(cell):
+            yield (field if field == "orientation" else prefix + field), parse_field(field, value)
+    else:
+        yield name, parse_field(name, _corners(cell) if name.endswith("shard_grid") else cell)
+
+
+def _memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(cell, dict):
+        yield "buffer", cell
+        return
+    shards = cell.get("shard_spec") or {}
+    if not isinstance(shards, dict) or not cell.keys() >= {"buffer_type", "memory_layout"}:
+        raise SweepError("a memory config needs a buffer_type, a memory_layout and, if it is sharded, a shard_spec")
+    parts = {"buffer": cell["buffer_type"], "memory_layout": cell["memory_layout"], "shard_shape": shards.get("shape")}
+    parts |= {"shard_grid": _corners(shards.get("grid")), "orientation": shards.get("orientation")}
+    for field, value in parts.items():
+        if value is not None:
+            yield field, _NUMBERED.get(field, {}).get(value, value) if type(value) is int else value
+
+
+def _corners(cell: Any) -> Any:
+    if not (isinstance(cell, list) and cell and isinstance(cell[0], dict)):
+        return cell
+    if len(cell) > 1:
+        raise SweepError("a shard grid must be one rectangle of cores")
+    try:
+        return "-".join(f"{cell[0][corner]['x']},{cell[0][corner]['y']}" for corner in ("start", "end"))
+    except (KeyError, TypeError):
+        raise SweepError("a core range needs a start and an end, each with an x and a y") from None
+
+
+def _settle_op(values: Values, implied: str) -> None:
+    if "op" not in values and implied in all_ops():
+        # tt-metal has one all_gather module for both topologies.
+        values["op"] = "line_all_gather" if (implied, values.get("topology")) == ("all_gather", "line") else implied
+
+
+def _settle_mesh(values: Values) -> None:
+    devices = values.pop("num_devices", None)
+    if devices is None:
+        return
+    mesh = values.setdefault("mesh", f"1x{devices}")
+    rows, columns = map(int, mesh.split("x"))
+    if devices not in (group_size(mesh, values.get("cluster_axis", "none")), rows * columns):
+        raise BadCell("num_devices", f"{devices} does not agree with mesh={mesh}. Give only the mesh")

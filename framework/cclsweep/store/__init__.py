@@ -1,0 +1,1 @@
+"""The two SQLite files, vectors.db and results.db."""

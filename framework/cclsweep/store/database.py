@@ -1,0 +1,134 @@
+"""Opens a store: refuses a file that is not ours, untouched, and migrates one that is."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlite_utils import Database, Migrations
+
+from cclsweep.errors import MachineError, SweepError
+
+_MAGIC = b"SQLite format 3\0"
+_BUSY_SECONDS = 600
+_ASIDE = "It was left untouched. Move it aside, or use another --root."
+
+
+@dataclass(frozen=True)
+class Format:
+    """The version is the number of migrations, and is kept in `user_version`."""
+
+    what: str
+    application_id: int
+    migrations: Migrations
+    version: int
+
+
+@dataclass(frozen=True)
+class Root:
+    path: Path
+
+    @property
+    def vectors(self) -> Path:
+        return self.path / "vectors" / "vectors.db"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results" / "results.db"
+
+    @property
+    def sweeps(self) -> Path:
+        return self.path / "sweeps"
+
+
+def open_database(path: Path | None, form: Format, *, write: bool) -> Database:
+    """With no path, or with no file to read, an empty store that leaves nothing behind."""
+    with explained(path):
+        exists = path is not None and path.exists() and path.stat().st_size > 0
+        if path and exists:
+            _check_header(path, form)
+        elif path and write:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path if path and (exists or write) else "", timeout=_BUSY_SECONDS)
+        db = Database(connection, execute_plugins=False)
+        _check_contents(db, path, form)
+        if write:
+            check_integrity(db, path)
+        _migrate(db, form)
+        return db
+
+
+def _check_header(path: Path, form: Format) -> None:
+    """Before SQLite sees the file, since opening one can write beside it."""
+    with path.open("rb") as file:
+        header = file.read(100)
+    # A first transaction that was killed leaves a journal that SQLite rolls back to an empty file.
+    if not header.startswith(_MAGIC) and not Path(f"{path}-journal").exists():
+        raise SweepError(f"{path} is corrupt, or is not a SQLite database. {_ASIDE}")
+    if header.startswith(_MAGIC) and int.from_bytes(header[68:72], "big") != form.application_id:
+        raise SweepError(f"{path} is not a cclsweep {form.what}. {_ASIDE}")
+
+
+def _check_contents(db: Database, path: Path | None, form: Format) -> None:
+    version = max(db.execute("PRAGMA user_version").fetchone()[0], len(form.migrations.applied(db)))
+    if version > form.version:
+        raise SweepError(
+            f"{path} was written by a newer cclsweep (format {version}; this one reads up to {form.version}). "
+            "It was left untouched. Upgrade cclsweep, or use another --root."
+        )
+
+
+def check_integrity(db: Database, path: Path | None) -> None:
+    verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+    if verdict != "ok":
+        raise SweepError(f"{path} is corrupt ({verdict.splitlines()[-1]}). {_ASIDE}")
+
+
+def _migrate(db: Database, form: Format) -> None:
+    if not form.migrations.pending(db):
+        return
+    # Takes effect only in a new file. Without it, a regenerated suite would leave its old pages behind.
+    db.execute("PRAGMA auto_vacuum = FULL")
+    with transaction(db):
+        form.migrations.apply(db)
+        db.execute(f"PRAGMA application_id = {form.application_id}")
+        db.execute(f"PRAGMA user_version = {form.version}")
+
+
+@contextmanager
+def transaction(db: Database) -> Iterator[None]:
+    """Takes the write lock at once: a reader that upgrades later can fail without waiting its turn."""
+    db.conn.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.conn.commit()
+    except BaseException:
+        db.conn.rollback()
+        raise
+
+
+@contextmanager
+def explained(path: object) -> Iterator[None]:
+    """Turns a storage failure into a message."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        if "locked" in str(error):
+            raise MachineError(f"{path} is locked by another process. Wait for it, then try again.") from error
+        if "full" in str(error) or "I/O" in str(error):
+            raise MachineError(
+                f"cannot write {path}: {error}. What was stored before is whole. "
+                "Free some disk space, then repeat the command (`run` with --resume)."
+            ) from error
+        raise SweepError(f"cannot use {path}: {error}. Check its permissions, or use another --root.") from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise SweepError(f"{path} is corrupt ({error}). {_ASIDE}") from error
+    except OSError as error:
+        raise SweepError(f"cannot use {error.filename or path}: {error.strerror}. Check the path.") from error
+
+
+def quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'

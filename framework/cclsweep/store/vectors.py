@@ -1,0 +1,195 @@
+"""Reads vectors.db."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sqlite_utils import Database
+
+from cclsweep.space.block import Block, Codes, Column
+from cclsweep.space.formula import Vocabulary
+from cclsweep.space.rules import Mark
+from cclsweep.space.values import Values, decode, id_to_number, id_to_text
+from cclsweep.store.database import open_database
+from cclsweep.store.schema import VECTORS
+
+_CHUNK_ROWS = 65_536
+COLLECTIVE, FUNCTION, TT_METAL = "collective", "function", "tt-metal"
+
+
+class Vector(NamedTuple):
+    id: str
+    # Each value in its stable form, without the helper axes.
+    texts: dict[str, str]
+    mark: Mark
+
+    @property
+    def values(self) -> Values:
+        return {name: decode(text) for name, text in self.texts.items()}
+
+
+class Chunk(NamedTuple):
+    ids: Codes
+    marks: Codes
+    codes: list[Codes]
+
+    def take(self, rows: Codes) -> "Chunk":
+        return Chunk(self.ids[rows], self.marks[rows], [column[rows] for column in self.codes])
+
+
+@dataclass(frozen=True)
+class StoredSuite:
+    db: Database
+    number: int
+    module: str
+    name: str
+    machine: str
+    kind: str
+    path: str
+    fingerprint: str
+    timeout: float | None
+    axes: list[str]
+    dependent: list[str]
+    helpers: list[str]
+    warnings: list[str]
+
+    @property
+    def table(self) -> str:
+        return f"vectors_{self.number}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.module}.{self.name}"
+
+    @cached_property
+    def marks(self) -> list[tuple[Mark, int]]:
+        """By code, each with its number of vectors."""
+        rows = self.db.execute("SELECT notes, vectors FROM marks WHERE suite = ? ORDER BY code", [self.number])
+        return [(Mark.from_json(json.loads(notes)), vectors) for notes, vectors in rows]
+
+    @cached_property
+    def texts(self) -> list[list[str]]:
+        """By axis and code."""
+        texts: list[list[str]] = [[] for _ in self.axes]
+        query = "SELECT axis, value FROM axis_values WHERE suite = ? ORDER BY axis, code"
+        for axis, text in self.db.execute(query, [self.number]):
+            texts[axis].append(text)
+        return texts
+
+    @cached_property
+    def _values(self) -> list[list[object]]:
+        return [list(map(decode, texts)) for texts in self.texts]
+
+    @property
+    def total(self) -> int:
+        return sum(vectors for _, vectors in self.marks)
+
+    @property
+    def runnable(self) -> int:
+        """All that are not invalid. The quarantined among them run only when asked."""
+        return self.total - self.count("invalid")
+
+    def count(self, kind: str) -> int:
+        return sum(self.reasons(kind).values())
+
+    def reasons(self, kind: str = "invalid") -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for mark, vectors in self.marks:
+            if mark.kind == kind and vectors:
+                counts[mark.reason] += vectors
+        return dict(counts.most_common())
+
+    def find(self, prefix: str) -> list[Vector]:
+        bounds = [id_to_number(prefix.ljust(16, digit)) for digit in "0f"]
+        rows = self.db.conn.execute(f"SELECT * FROM {self.table} WHERE id BETWEEN ? AND ?", bounds).fetchall()
+        return [self._vector(number, mark, codes) for number, mark, *codes in rows]
+
+    def _vector(self, number: int, mark: int, codes: Sequence[int]) -> Vector:
+        named = zip(self.axes, self.texts, codes, strict=True)
+        texts = {name: options[code] for name, options, code in named if name not in self.helpers}
+        return Vector(id_to_text(number), texts, self.marks[mark][0])
+
+    def block(self, chunk: Chunk, vocabulary: Vocabulary) -> Block:
+        columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
+        return Block(len(chunk.ids), columns, vocabulary)
+
+    def chunks(self, ids: Sequence[str] | None = None) -> Iterator[Chunk]:
+        """Every vector, or those with these ids. Codes cross from SQLite packed, which is several times faster."""
+        radices = {"mark": len(self.marks)} | {f"a{axis}": len(texts) for axis, texts in enumerate(self.texts)}
+        words = _pack(radices)
+        sums = [" + ".join(f"{name} * {weight}" for name, weight in word.items()) for word in words]
+        query = f"SELECT id, {', '.join(sums)} FROM {self.table}"
+        if ids is None:
+            cursor = self.db.execute(query)
+        else:
+            numbers = json.dumps(list(map(id_to_number, ids)))
+            cursor = self.db.execute(f"{query} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY rowid", [numbers])
+        while rows := cursor.fetchmany(_CHUNK_ROWS):
+            table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1)
+            marks, *codes = (
+                (table[:, index + 1] // weight % radices[name]).astype(np.min_scalar_type(-radices[name] - 1))
+                for index, word in enumerate(words)
+                for name, weight in word.items()
+            )
+            yield Chunk(table[:, 0].copy(), marks, codes)
+
+
+def _pack(radices: dict[str, int]) -> list[dict[str, int]]:
+    """Columns grouped into 62-bit words, each with its weight in its word."""
+    words: list[dict[str, int]] = [{}]
+    weight = 1
+    for name, radix in radices.items():
+        if weight * radix >= 2**62:
+            words.append({})
+            weight = 1
+        words[-1][name] = weight
+        weight *= radix
+    return words
+
+
+class VectorStore:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.db = open_database(path, VECTORS, write=False)
+        self._in_use: dict[tuple[str, str, str], StoredSuite | None] = {}
+
+    def suites(self, machine: str | None = None, module: str | None = None) -> list[StoredSuite]:
+        query = """SELECT * FROM suites WHERE machine = coalesce(?, machine) AND module = coalesce(?, module)
+                   ORDER BY module, name, machine"""
+        rows = self.db.execute(query, [machine, module]).fetchall()
+        return [StoredSuite(self.db, *row[:8], *map(json.loads, row[8:])) for row in rows]
+
+    def suite(self, machine: str, module: str, name: str) -> StoredSuite | None:
+        return next((suite for suite in self.suites(machine, module) if suite.name == name), None)
+
+    def fetch(self, machine: str, module: str, name: str, vector_id: str) -> tuple[StoredSuite, Vector] | None:
+        """One vector of a plan, even if its suite has been regenerated since the run began."""
+        key = (machine, module, name)
+        if key in self._in_use:
+            try:
+                return self._fetch_from(self._in_use[key], vector_id)
+            except sqlite3.OperationalError as error:
+                if "no such table" not in str(error):
+                    raise
+        self._in_use[key] = self.suite(*key)
+        return self._fetch_from(self._in_use[key], vector_id)
+
+    @staticmethod
+    def _fetch_from(suite: StoredSuite | None, vector_id: str) -> tuple[StoredSuite, Vector] | None:
+        found = suite.find(vector_id) if suite else []
+        return (suite, found[0]) if suite and found else None
+
+    def saved_cases(self, module: str) -> dict[str, list[Values]]:
+        """Imported and fuzzed cases by suite. No file declares them, so this is their only home."""
+        rows = self.db.execute("SELECT suite, cases FROM saved_cases WHERE module = ?", [module])
+        return {suite: json.loads(cases) for suite, cases in rows}
+
+    def modules_with_saved_cases(self) -> list[str]:
+        return [module for (module,) in self.db.execute("SELECT DISTINCT module FROM saved_cases")]
