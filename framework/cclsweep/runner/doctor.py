@@ -1,0 +1,50 @@
+"""What this host can run, and what is missing."""
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cclsweep.errors import SweepError
+from cclsweep.runner.lock import holding_cards
+from cclsweep.runner.reset import reset_command
+from cclsweep.runner.rig import Rig
+from cclsweep.targets import catalog
+from cclsweep.targets.environment import versions
+from cclsweep.targets.settings import Settings
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    detail: str
+
+
+def examine(machine_name: str) -> Iterator[Finding]:
+    found = versions()
+    hardware = Settings("hardware", machine_name)
+    machine, cards = hardware.machine, len(catalog.cards())
+    yield Finding("ttnn", bool(catalog.ttnn_folder()), f"{found['ttnn']}, under Python {found['python']}")
+    wanted = len(machine.pcie_chips)
+    yield Finding("cards", cards == wanted, f"{cards} in {catalog.CARD_DEVICES}; a {machine.title} has {wanted}")
+    yield _probed("links", hardware, f"an all-gather crossed all {len(machine.chips)} chips")
+    compiler = catalog.compiler()
+    yield Finding("compiler", bool(compiler), str(compiler or "no SFPI, which hardware and ttsim need"))
+    problem = catalog.obstacle("ttsim")
+    yield Finding("simulator", not problem, problem or "its library, descriptors and compiler are in place")
+    command = reset_command(hardware) or ""
+    tool = shutil.which(shlex.split(command)[0])
+    yield Finding("reset tool", bool(tool), f"`{command}`" + ("" if tool else " is not on PATH; install tt-smi"))
+    yield _probed("mock", Settings("mock", machine_name), f"a mock {machine.title} opened")
+    yield Finding("emulator", True, "needs nothing")
+
+
+def _probed(subject: str, settings: Settings, success: str) -> Finding:
+    if obstacle := catalog.obstacle(settings.target_name):
+        return Finding(subject, False, f"not tested: {obstacle}")
+    try:
+        with holding_cards(settings), Rig(settings) as rig:
+            problem = rig.probe()
+    except SweepError as error:
+        problem = f"not tested: {error}"
+    return Finding(subject, not problem, problem or success)

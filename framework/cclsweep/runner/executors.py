@@ -1,0 +1,31 @@
+"""Opens the devices that a task needs."""
+
+from cclsweep.runner import classify
+from cclsweep.runner.collective import CollectiveExecutor
+from cclsweep.runner.function import FunctionExecutor
+from cclsweep.runner.task import Executor, Outcome, Task
+from cclsweep.statuses import MACHINE_FAULT
+from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.targets.settings import Settings
+
+
+def open_executor(settings: Settings, task: Task) -> Executor | Outcome:
+    """The executor, or why there is none."""
+    try:
+        if task.kind == COLLECTIVE:
+            return CollectiveExecutor(settings, task.placement(settings.machine))
+        return FunctionExecutor(settings, task)
+    except (Exception, SystemExit) as error:
+        outcome = classify.from_exception(error)
+    if outcome.status == "unsupported":
+        return outcome
+    if task.kind == COLLECTIVE or outcome.fatal:
+        return unopened(outcome)
+    outcome.status, outcome.defect, outcome.message = "error", True, f"the module's set-up failed: {outcome.message}"
+    return outcome
+
+
+def unopened(outcome: Outcome) -> Outcome:
+    """No op has been called yet, so none is to blame."""
+    outcome.status, outcome.fatal, outcome.message = MACHINE_FAULT, True, f"cannot open the devices: {outcome.message}"
+    return outcome

@@ -1,0 +1,58 @@
+"""A worker that is this very process, so that a debugger can reach it. It has no deadline and survives no crash."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+from typing import ClassVar
+
+from cclsweep.errors import SweepError
+from cclsweep.runner.executors import open_executor
+from cclsweep.runner.task import Executor, Outcome, Task
+from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.targets.environment import worker_environment
+from cclsweep.targets.settings import Settings
+
+
+class InProcessWorker:
+    # ttnn reads its environment once, and keeps its fabric's routers for the life of the process.
+    _prepared: ClassVar[bool] = False
+    _fabric_kind: ClassVar[str | None] = None
+
+    def __init__(self, settings: Settings) -> None:
+        self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
+        self._settings = settings
+        self._executor: Executor | None = None
+        if not InProcessWorker._prepared:
+            scratch = Path(tempfile.mkdtemp(prefix="cclsweep-"))
+            atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+            environment = worker_environment(settings, scratch)
+            os.environ.clear()
+            os.environ.update(environment)
+            InProcessWorker._prepared = True
+
+    def open(self, task: Task) -> Outcome | None:
+        if task.kind == COLLECTIVE and self._settings.target_name in ("hardware", "ttsim"):
+            kind = task.placement(self._settings.machine).fabric[:2]
+            if InProcessWorker._fabric_kind not in (None, kind):
+                raise SweepError("one process cannot use both 1D and 2D fabric. Narrow the run with --where fabric=2d.")
+            InProcessWorker._fabric_kind = kind
+        opened = open_executor(self._settings, task)
+        if isinstance(opened, Outcome):
+            return opened
+        self._executor = opened
+        return None
+
+    def run(self, task: Task, timeout: float) -> Outcome:
+        assert self._executor is not None
+        self.tasks_run += 1
+        return self._executor.run(task, lambda _: None)
+
+    def is_worn(self) -> bool:
+        return False
+
+    def end(self, *, gracefully: bool) -> None:
+        if self._executor and gracefully:
+            self._executor.close()

@@ -1,0 +1,93 @@
+"""The worker's side: a keeper process, which forks the worker and sees that nothing of it outlives the runner.
+
+The runner holds the other end of the lifeline. However the runner ends, the kernel closes that end, and the
+keeper, which no stuck device call can block, kills the worker and all that the worker started.
+"""
+
+import ctypes
+import faulthandler
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import psutil
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def main() -> None:
+    channel, lifeline, scratch = int(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), sys.argv[3]
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to the keeper, even those that left its session
+    worker = os.fork()
+    if worker == 0:
+        lifeline.close()
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.set_inheritable(channel, False)
+        _serve(Connection(channel))
+    os.close(channel)
+    # A batch system signals every process of a job. The runner decides what then becomes of the worker.
+    for ignored in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(ignored, signal.SIG_IGN)
+    threading.Thread(target=_kill_when_cut, args=(lifeline,), daemon=True).start()
+    code = _wait_for(worker)
+    while _kill_descendants():
+        with suppress(ChildProcessError):
+            os.wait()
+    shutil.rmtree(scratch, ignore_errors=True)
+    with suppress(OSError):
+        lifeline.sendall(str(code).encode())
+    os._exit(0)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _kill_when_cut(lifeline: socket.socket) -> None:
+    with suppress(OSError):
+        lifeline.recv(1)
+    _kill_descendants()
+
+
+def _kill_descendants() -> bool:
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()
+    return bool(descendants)
+
+
+def _wait_for(worker: int) -> int:
+    while True:
+        pid, status = os.wait()
+        if pid == worker:
+            return os.waitstatus_to_exitcode(status)
+
+
+def _serve(channel: Connection) -> None:
+    """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
+    # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
+    from cclsweep.runner.executors import open_executor
+    from cclsweep.runner.task import Outcome
+
+    def answer(outcome: Outcome) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        channel.send(outcome)
+
+    faulthandler.enable()
+    with suppress(EOFError, ConnectionError):
+        executor = open_executor(*channel.recv())
+        answer(executor if isinstance(executor, Outcome) else Outcome("pass"))
+        if not isinstance(executor, Outcome):
+            while task := channel.recv():
+                answer(executor.run(task, channel.send))
+            executor.close()
+    os._exit(0)  # ttnn's exit handlers can take minutes

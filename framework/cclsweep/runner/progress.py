@@ -1,0 +1,44 @@
+"""The progress bar, with live counts."""
+
+import sys
+from collections import Counter
+
+from tqdm import tqdm
+
+from cclsweep.store.records import Result
+
+_REMEMBERED = 4096
+
+
+class Progress:
+    def __init__(self, total: int | None, done: dict[str, int]) -> None:
+        self._counts = Counter(done)
+        # A second look replaces a result, and it comes soon after the first.
+        self._latest: dict[tuple[str, str, str], str] = {}
+        seconds = 0.2 if sys.stderr.isatty() else 30  # in a CI log, every redraw is kept
+        self._bar = _Bar(total=total, initial=self._counts.total(), unit=" vectors", mininterval=seconds, miniters=1)
+        self._bar.counts = self._counts
+
+    def add(self, result: Result) -> None:
+        earlier = self._latest.pop(result.key, None)
+        self._latest[result.key] = result.status
+        if len(self._latest) > _REMEMBERED:
+            del self._latest[next(iter(self._latest))]
+        self._counts[result.status] += 1
+        if earlier:
+            self._counts[earlier] -= 1
+        self._bar.update(0 if earlier else 1)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """Formats the counts only when it draws."""
+
+    counts: Counter[str] | None = None
+    monitor_interval = 0
+
+    def __str__(self) -> str:
+        self.postfix = ", ".join(f"{status} {number}" for status, number in (self.counts or {}).items() if number)
+        return super().__str__()

@@ -1,0 +1,40 @@
+"""Which vectors a run was asked for."""
+
+from dataclasses import asdict, dataclass
+
+from cclsweep.space.values import fingerprint
+from cclsweep.store.records import Json
+
+
+@dataclass(frozen=True)
+class Request:
+    modules: tuple[str, ...] = ()
+    suites: tuple[str, ...] = ()
+    skip_modules: tuple[str, ...] = ()
+    # Ids, or the starts of ids.
+    vectors: tuple[str, ...] = ()
+    where: str | None = None
+    everything: bool = False
+    cover: int | None = None
+    sample: int | None = None
+    seed: int = 0
+    shard: tuple[int, int] | None = None
+    budget_s: float | None = None
+    # A run whose failures to repeat; with `replay`, the run in which that vector failed.
+    failed: str | None = None
+    replay: str | None = None
+    include_quarantined: bool = False
+    tag: str | None = None
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Request":
+        known = {name: value for name, value in data.items() if name in cls.__dataclass_fields__}
+        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})  # type: ignore[arg-type]
+
+    def to_json(self) -> Json:
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+    @property
+    def scope(self) -> str:
+        """Equal from one night to the next."""
+        return fingerprint(self.to_json() | {"budget_s": None, "tag": None, "seed": None, "shard": None})

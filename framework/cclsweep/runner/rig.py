@@ -1,0 +1,122 @@
+"""One machine and its current worker. It hands back no outcome that a broken machine caused, if it can tell."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import replace
+
+from cclsweep import statuses
+from cclsweep.runner.in_process import InProcessWorker
+from cclsweep.runner.reset import reset, reset_command
+from cclsweep.runner.stopping import Stopped
+from cclsweep.runner.task import Outcome, Task
+from cclsweep.runner.worker import Checkpoint, ChildWorker, Worker
+from cclsweep.space.rules import Mark
+from cclsweep.targets.settings import Settings
+from cclsweep.text import one_line
+
+RESET_TRIES = 3
+_TRIES_PER_VECTOR, _FAULTED_VECTORS_TO_STOP = 2, 3
+_PROBE = {"op": "line_all_gather", "shape": (1, 1, 32, 32)}
+
+
+class Rig:
+    def __init__(self, settings: Settings, checkpoint: Checkpoint = lambda: None) -> None:
+        self.settings, self._checkpoint = settings, checkpoint
+        self._reset_command = None if settings.in_process else reset_command(settings)
+        self._worker: Worker | None = None
+        self._group: Hashable = None
+        # Groups whose set-up fails for a reason of their own. Opening them again for each vector would take hours.
+        self._unopenable: dict[Hashable, Outcome] = {}
+        self._needs_probe, self._needs_reset = self.can_recover, False
+        self._faulted_vectors = 0
+        self.good_probes = 0
+
+    def __enter__(self) -> "Rig":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.retire_worker()
+
+    @property
+    def can_recover(self) -> bool:
+        return self._reset_command is not None
+
+    def attempt(self, task: Task) -> Outcome:
+        """Its status is `not_run` if the machine failed each time. Raises Stopped when that is no longer news."""
+        if self._needs_probe:
+            self.probe()
+        for _ in range(_TRIES_PER_VECTOR):
+            self.make_ready()
+            outcome = self._run(task)
+            self._needs_reset = outcome.fatal and outcome.status != "unsupported" and self.can_recover
+            if outcome.status != statuses.MACHINE_FAULT:
+                self._faulted_vectors = 0
+                return outcome
+        reason = f"{statuses.BROKEN_MACHINE}: {one_line(outcome.message, 400)}"
+        self._faulted_vectors += 1
+        if self._faulted_vectors >= _FAULTED_VECTORS_TO_STOP:
+            raise Stopped(reason)
+        return replace(outcome, status="not_run", message=reason)
+
+    def make_ready(self) -> None:
+        """Reset, if the machine needs it. Raises Stopped if it cannot be mended."""
+        if not self._needs_reset or not self._reset_command:
+            return
+        problem = None
+        for _ in range(RESET_TRIES):
+            self.retire_worker()
+            problem = reset(self._reset_command, self.settings.reset_timeout, self._checkpoint) or self.probe()
+            if problem is None:
+                self._unopenable.clear()
+                return
+        raise Stopped(f"{statuses.BROKEN_MACHINE}: not mended by {RESET_TRIES} resets; {problem}")
+
+    def probe(self) -> str | None:
+        """Counts the chips, and checks a known-good collective across them all. Returns what is wrong."""
+        self.retire_worker()
+        task = Task.single(_PROBE, self.settings.machine, "probe", Mark())
+        plain = replace(self.settings, timeout=None, samples=0, device_perf=False, host_memory_gib=None)
+        with Rig(plain, self._checkpoint) as rig:
+            outcome = rig._run(task)
+        healthy = outcome.status in statuses.CLEAN
+        self._needs_probe, self._needs_reset = False, not healthy
+        self.good_probes += healthy
+        return None if healthy else f"the health probe failed: {one_line(outcome.message, 400)}"
+
+    def retire_worker(self, *, gracefully: bool = True) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.end(gracefully=gracefully)
+
+    def _run(self, task: Task) -> Outcome:
+        try:
+            outcome = self._open_for(task) or self._run_in_worker(task)
+        except BaseException:
+            self.retire_worker(gracefully=False)
+            raise
+        if outcome.fatal:
+            self.retire_worker(gracefully=False)
+        return outcome
+
+    def _open_for(self, task: Task) -> Outcome | None:
+        group = task.worker_group(self.settings.machine)
+        if group in self._unopenable:
+            return self._unopenable[group]
+        if self._worker and group == self._group and not self._worker.is_worn():
+            return None
+        self.retire_worker()
+        settings = self.settings
+        self._worker = InProcessWorker(settings) if settings.in_process else ChildWorker(settings, self._checkpoint)
+        self._group = group
+        if problem := self._worker.open(task):
+            self.retire_worker(gracefully=False)
+            if not problem.fatal:
+                self._unopenable[group] = problem
+        return problem
+
+    def _run_in_worker(self, task: Task) -> Outcome:
+        assert self._worker is not None
+        start = time.perf_counter()
+        outcome = self._worker.run(task, self.settings.timeout or task.timeout or self.settings.target.vector_seconds)
+        outcome.worker, outcome.duration_s = self._worker.name, time.perf_counter() - start
+        return outcome

@@ -1,0 +1,144 @@
+"""Chooses vectors from the store. A choice depends on the vectors and the seed alone, so every host makes the same."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cclsweep.ccl.fields import PARSERS, parse_field
+from cclsweep.ccl.machines import MACHINES
+from cclsweep.ccl.vocabulary import FIELD_NAMES, vocabulary
+from cclsweep.errors import SweepError, unknown
+from cclsweep.runner.request import Request
+from cclsweep.space import where
+from cclsweep.space.block import Block, Codes
+from cclsweep.space.cover import cover, shuffle_keys
+from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.values import show
+from cclsweep.store.records import Json
+from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
+
+RUN_ALL_UP_TO = 2000
+_OFTEN_UNSUPPORTED = Formula.of(
+    lambda memory_layout, out_memory_layout, trace: trace or "single_bank" in (memory_layout, out_memory_layout), ""
+)
+
+
+def _names(suite: StoredSuite) -> list[str]:
+    return [*FIELD_NAMES, "rank", *suite.helpers] if suite.kind == COLLECTIVE else suite.axes
+
+
+def block_of(suite: StoredSuite, chunk: Chunk) -> Block:
+    return suite.block(chunk, vocabulary(MACHINES[suite.machine]) if suite.kind == COLLECTIVE else Vocabulary())
+
+
+def joined(chunks: Iterable[Chunk]) -> Chunk | None:
+    parts = list(chunks)
+    if not parts:
+        return None
+    columns = [np.concatenate(column) for column in zip(*(part.codes for part in parts), strict=True)]
+    return Chunk(np.concatenate([part.ids for part in parts]), np.concatenate([part.marks for part in parts]), columns)
+
+
+@dataclass
+class Candidates:
+    """The vectors of one suite that may run. Reading them counts those that may not."""
+
+    suite: StoredSuite
+    request: Request
+    condition: where.Expression | None = None
+    ids: Sequence[str] | None = None
+    _by_mark: Counter[int] = field(default_factory=Counter)
+
+    def chunks(self) -> Iterator[Chunk]:
+        self._by_mark.clear()
+        may_run = np.array([self._may_run(mark.kind) for mark, _ in self.suite.marks])
+        for chunk in self.suite.chunks(self.ids):
+            wanted = np.ones(len(chunk.ids), bool)
+            if self.condition:
+                wanted = where.evaluate(self.condition, block_of(self.suite, chunk))
+            self._by_mark.update(dict(enumerate(np.bincount(chunk.marks[wanted]).tolist())))
+            if len(rows := np.flatnonzero(wanted & may_run[chunk.marks])):
+                yield chunk.take(rows)
+
+    def _may_run(self, kind: str) -> bool:
+        return kind != "invalid" and (kind != "quarantine" or self.request.include_quarantined)
+
+    def census(self) -> Json:
+        """Of the vectors that match, once they have been read."""
+        marks = [(self.suite.marks[code][0], number) for code, number in self._by_mark.items() if number]
+        reasons: Counter[str] = Counter()
+        for mark, number in marks:
+            reasons.update({mark.reason: number} if mark.kind == "invalid" else {})
+        total, runnable = self._by_mark.total(), sum(number for mark, number in marks if self._may_run(mark.kind))
+        counts = {"total": total, "runnable": runnable, "quarantined": total - runnable - reasons.total()}
+        return {"module": self.suite.module, "suite": self.suite.name, **counts, "reasons": dict(reasons)}
+
+    def covering(self, rows: Chunk, strength: int, preference: Codes | int = 0) -> Codes:
+        """Indices into `rows`. A dependent axis is covered too, unless it outnumbers every listed one."""
+        suite = self.suite
+        sizes = dict(zip(suite.axes, map(len, suite.texts), strict=True))
+        longest = max((size for name, size in sizes.items() if name not in suite.dependent), default=0)
+        order = np.argsort(shuffle_keys(rows.ids, self.request.seed))
+        columns = [
+            codes[order] for codes, size in zip(rows.codes, sizes.values(), strict=True) if size <= max(longest, 16)
+        ]
+        doubt = np.array([mark.kind == "known_failure" for mark, _ in suite.marks], np.int8)[rows.marks]
+        if suite.kind == COLLECTIVE:
+            doubt[block_of(suite, rows).map(_OFTEN_UNSUPPORTED).truth()] = 2
+        return order[cover(columns, strength, (doubt + 3 * preference)[order])]
+
+
+def candidates_for(
+    suites: Sequence[StoredSuite], request: Request, ids: dict[str, list[str]] | None
+) -> list[Candidates]:
+    """`ids` narrows each suite, by label, to some vectors. --where skips the suites that lack one of its names."""
+    chosen = [suite for suite in suites if ids is None or ids.get(suite.label)]
+    found = [Candidates(suite, request, None, (ids and ids[suite.label]) or None) for suite in chosen]
+    if request.where is None:
+        return found
+    condition = where.parse(request.where)
+    read = {comparison.name for comparison in where.comparisons(condition)}
+    known = [name for suite in suites for name in _names(suite)]
+    for name in sorted(read - set(known)):
+        raise SweepError(f"--where: {unknown('field', name, known)}")
+    found = [each for each in found if read <= set(_names(each.suite))]
+    for each in found:
+        each.condition = where.respelled(condition, _as_stored) if each.suite.kind == COLLECTIVE else condition
+    return found
+
+
+def _as_stored(name: str, operand: str) -> str:
+    try:
+        return show(parse_field(name, operand)) if name in PARSERS and operand.lower() != "none" else operand
+    except SweepError as error:
+        raise SweepError(f"--where: {name}: {error}.") from None
+
+
+def select(
+    found: Sequence[Candidates], request: Request, *, all_by_default: bool
+) -> Iterator[tuple[Candidates, Chunk]]:
+    if request.sample:
+        yield from _sampled(found, request.sample, request.seed)
+        return
+    for each in found:
+        if not request.cover and (request.everything or all_by_default or each.ids):
+            yield from ((each, chunk) for chunk in each.chunks())
+        elif rows := joined(each.chunks()):
+            is_small = not request.cover and len(rows.ids) <= RUN_ALL_UP_TO
+            yield each, rows if is_small else rows.take(np.sort(each.covering(rows, request.cover or 2)))
+
+
+def _sampled(found: Sequence[Candidates], size: int, seed: int) -> Iterator[tuple[Candidates, Chunk]]:
+    """`size` in all, dealt to the suites in turn, so that a large suite does not crowd out a small one."""
+    hands: list[tuple[Candidates, Chunk]] = []
+    for each in found:
+        best = None
+        for chunk in each.chunks():
+            pool = joined([best, chunk]) if best else chunk
+            best = pool.take(np.argsort(shuffle_keys(pool.ids, seed))[:size]) if pool else None
+        hands += [(each, best)] if best else []
+    deals = sorted((turn, hand) for hand, (_, rows) in enumerate(hands) for turn in range(len(rows.ids)))
+    for hand, taken in sorted(Counter(hand for _, hand in deals[:size]).items()):
+        yield hands[hand][0], hands[hand][1].take(np.arange(taken))

@@ -1,0 +1,90 @@
+"""What goes to a worker, and what comes back."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from cclsweep.ccl.fields import DEFAULTS
+from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.marks import mark_of
+from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.vocabulary import case_of, params_of
+from cclsweep.space.rules import Mark
+from cclsweep.space.values import Values, encode, plain, vector_id
+from cclsweep.store.records import Json, Result
+from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
+
+
+@dataclass(frozen=True)
+class Task:
+    module: str
+    suite: str
+    vector: Vector
+    kind: str = COLLECTIVE
+    path: str = ""
+    timeout: float | None = None
+
+    @classmethod
+    def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
+        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout)
+
+    @classmethod
+    def single(cls, values: Mapping[str, Any], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
+        """A collective case that no suite declares."""
+        texts = {name: encode(value) for name, value in values.items()}
+        vector = Vector(vector_id(values, DEFAULTS), texts, mark_of(values, machine) if mark is None else mark)
+        return cls(values["op"], suite, vector)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.module, self.suite, self.vector.id
+
+    @cached_property
+    def values(self) -> Values:
+        return self.vector.values
+
+    def worker_group(self, machine: Machine) -> Hashable:
+        """Tasks of one group can share a worker. A change of fabric in a live process hangs a T3000."""
+        return self.placement(machine) if self.kind == COLLECTIVE else self.path
+
+    def placement(self, machine: Machine) -> Placement:
+        return case_of(self.values, machine).placement
+
+    def params(self, machine: Machine) -> Values:
+        params: Values = plain(params_of(self.values, machine) if self.kind == COLLECTIVE else self.values)
+        return params
+
+    def not_run(self, reason: str, target: str, machine: Machine) -> Result:
+        return Result(0, *self.key, self.params(machine), "not_run", reason, target=target)
+
+
+@dataclass
+class Outcome:
+    """One attempt, before the vector's mark has been applied."""
+
+    status: str
+    message: str = ""
+    traceback: str = ""
+    log: str = ""
+    call: str = ""
+    output_shape: list[int] | None = None
+    perf: Json | None = None
+    # A mistake in the test, such as a NameError. No mark excuses it.
+    defect: bool = False
+    # The worker has ended, or cannot be trusted to close its devices.
+    fatal: bool = False
+    worker: str = ""
+    duration_s: float = 0.0
+
+
+# Restarts the vector's deadline. The argument is extra seconds, for a compile or a large copy.
+Renew = Callable[[float], None]
+
+
+class Executor(Protocol):
+    """Holds one group's devices open, in the worker."""
+
+    def run(self, task: Task, renew: Renew) -> Outcome: ...
+
+    def close(self) -> None: ...

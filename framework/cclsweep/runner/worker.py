@@ -1,0 +1,167 @@
+"""The runner's side of one worker: start it, give it tasks under a deadline, end it."""
+
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+from cclsweep.runner import classify
+from cclsweep.runner.executors import unopened
+from cclsweep.runner.task import Outcome, Task
+from cclsweep.sources.child import python_calling
+from cclsweep.statuses import CLEAN
+from cclsweep.targets.environment import worker_environment
+from cclsweep.targets.settings import Settings
+from cclsweep.text import printable
+
+LOG_TAIL_BYTES = 8192
+_POLL_SECONDS, _CLOSE_SECONDS, _KILL_SECONDS = 0.1, 20, 10
+_GROWTH_LIMIT_BYTES, _WEIGH_EVERY = 2**30, 10
+
+# Called while waiting. It raises to abandon the wait.
+Checkpoint = Callable[[], None]
+
+
+class Worker(Protocol):
+    name: str
+    tasks_run: int
+
+    def open(self, task: Task) -> Outcome | None:
+        """Why it could not open, if so."""
+
+    def run(self, task: Task, timeout: float) -> Outcome: ...
+
+    def is_worn(self) -> bool: ...
+
+    def end(self, *, gracefully: bool) -> None: ...
+
+
+class ChildWorker:
+    def __init__(self, settings: Settings, checkpoint: Checkpoint) -> None:
+        self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
+        self._settings, self._checkpoint = settings, checkpoint
+        self._scratch = Path(tempfile.mkdtemp(prefix="cclsweep-"))
+        self._channel, their_channel = Pipe()
+        self._lifeline, their_lifeline = socket.socketpair()
+        inherited = (their_channel.fileno(), their_lifeline.fileno())
+        with their_channel, their_lifeline:
+            self._keeper = subprocess.Popen(
+                python_calling("cclsweep.runner.keeper", *inherited, self._scratch),
+                env=worker_environment(settings, self._scratch)
+                | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=inherited,
+                start_new_session=True,
+            )
+        assert self._keeper.stdout is not None
+        self._output = self._keeper.stdout
+        os.set_blocking(self._output.fileno(), False)
+        self._tail = b""
+        self._first_weight: int | None = None
+
+    def open(self, task: Task) -> Outcome | None:
+        outcome = self._ask((self._settings, task), self._settings.target.open_seconds)
+        if outcome.status == "pass":
+            return None
+        return unopened(outcome) if outcome.status in ("crash", "hang", "watcher") else outcome
+
+    def run(self, task: Task, timeout: float) -> Outcome:
+        self.tasks_run += 1
+        return self._ask(task, timeout)
+
+    def is_worn(self) -> bool:
+        """Whether to replace it, so that what it leaks stays bounded."""
+        if self.tasks_run % _WEIGH_EVERY == 1 and (self.tasks_run < 200 or self.tasks_run % 100 == 1):
+            weight = self._weight()
+            self._first_weight = self._first_weight or weight
+            if weight - self._first_weight > _GROWTH_LIMIT_BYTES:
+                return True
+        return self.tasks_run >= self._settings.target.vectors_per_worker
+
+    def _weight(self) -> int:
+        with suppress(psutil.Error):
+            return sum(child.memory_info().rss for child in psutil.Process(self._keeper.pid).children())
+        return 0
+
+    def _ask(self, message: object, timeout: float) -> Outcome:
+        self._tail = b""
+        with suppress(OSError):  # if it is dead, the wait says how
+            self._channel.send(message)
+        outcome = self._await_outcome(timeout)
+        if outcome.status not in CLEAN:
+            outcome.log = self._log()
+        return outcome
+
+    def _await_outcome(self, timeout: float) -> Outcome:
+        allowed, since = timeout, time.monotonic()
+        sources: list[int | Connection | socket.socket] = [self._channel, self._lifeline, self._output.fileno()]
+        while True:
+            self._checkpoint()
+            left = since + allowed - time.monotonic()
+            ready = select.select(sources, [], [], max(0, min(left, _POLL_SECONDS)))[0]
+            if self._output.fileno() in ready:
+                self._read_output()
+            if self._channel in ready:
+                try:
+                    answer = self._channel.recv()
+                except (EOFError, OSError):
+                    sources.remove(self._channel)
+                    continue
+                if isinstance(answer, Outcome):
+                    return answer
+                allowed, since = timeout + answer, time.monotonic()
+            elif self._lifeline in ready:
+                code = self._lifeline.recv(16)
+                return classify.from_death(int(code) if code else None, self._log())
+            elif left <= 0:
+                return classify.from_silence(round(allowed, 3), self._log())
+
+    def _read_output(self) -> bool:
+        with suppress(BlockingIOError):
+            data = os.read(self._output.fileno(), 2**16)
+            self._tail = (self._tail + data)[-LOG_TAIL_BYTES:]
+            return bool(data)
+        return False
+
+    def _log(self) -> str:
+        for _ in range(4):  # bounded, since it may never stop writing
+            if not self._read_output():
+                break
+        return printable(self._tail.decode(errors="replace"))[-LOG_TAIL_BYTES:]
+
+    def end(self, *, gracefully: bool) -> None:
+        """Closing after a hang can take four minutes a chip, so then it is killed."""
+        if gracefully:
+            self._let_it_close()
+        self._lifeline.shutdown(socket.SHUT_WR)
+        select.select([self._lifeline], [], [], _KILL_SECONDS)
+        # In case the keeper itself was killed or stopped. It has not been reaped, so its id is still its own.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._keeper.pid, signal.SIGKILL)
+        self._keeper.wait()
+        for handle in (self._channel, self._lifeline, self._output):
+            handle.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _let_it_close(self) -> None:
+        with suppress(OSError):
+            self._channel.send(None)
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            if self._lifeline in select.select([self._lifeline, self._output.fileno()], [], [], left)[0]:
+                return
+            self._read_output()

@@ -1,0 +1,50 @@
+"""Faults for the emulator to inject, which prove that the checker, the supervisor and the reports see them."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+from cclsweep.ccl.case import Case
+from cclsweep.ccl.vocabulary import vocabulary
+from cclsweep.errors import SweepError, unknown
+from cclsweep.space import where
+from cclsweep.space.block import Block
+
+# For example: "zeros if layout=row_major and buffer=l1; slow if dim=3"
+FAULTS_VARIABLE = "SWEEP_EMULATOR_FAULTS"
+# A path. While a file is there the machine is broken, and a test's reset command can mend it.
+BROKEN_VARIABLE = "SWEEP_EMULATOR_BROKEN"
+FAULTS = (
+    *("swap_chunks", "drop_page", "zeros", "stale", "flip_orientation", "cut_to_bfloat16"),
+    *("return_input", "drop_device", "wrong_buffer", "slow", "error", "oom", "crash", "hang", "break_machine"),
+)
+
+
+def faults_for(case: Case) -> set[str]:
+    chosen = set()
+    for clause in filter(str.strip, os.environ.get(FAULTS_VARIABLE, "").split(";")):
+        name, _, condition = clause.strip().partition(" if ")
+        if name not in FAULTS:
+            raise SweepError(f"{FAULTS_VARIABLE}: {unknown('fault', name, FAULTS)}")
+        if not condition or where.evaluate(where.parse(condition), Block.of(case.values, vocabulary(case.machine)))[0]:
+            chosen.add(name)
+    return chosen
+
+
+def machine_is_broken() -> bool:
+    return bool(os.environ.get(BROKEN_VARIABLE)) and Path(os.environ[BROKEN_VARIABLE]).exists()
+
+
+def strike(faults: set[str]) -> None:
+    """The faults that stop a call instead of spoiling its data."""
+    if "break_machine" in faults:
+        Path(os.environ[BROKEN_VARIABLE]).touch()
+    if "error" in faults:
+        raise RuntimeError("injected error")
+    if "oom" in faults:
+        raise RuntimeError("Out of Memory: Not enough space to allocate 1 B L1 buffer (injected)")
+    if "crash" in faults:
+        os.kill(os.getpid(), signal.SIGSEGV)
+    while "hang" in faults:
+        time.sleep(60)

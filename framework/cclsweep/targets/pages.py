@@ -1,0 +1,50 @@
+"""The emulator's memory: a tensor as the pages that each core would hold."""
+
+import numpy as np
+
+from cclsweep.ccl.op import Array
+from cclsweep.ccl.tensors import TILE, TensorSpec, ceil_div, corners, flat_shape, round_up, shard_slots
+
+
+class Paging:
+    """Converts between an array and its pages, core after core. An interleaved tensor counts as one shard."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self._spec = spec
+        self._flat = flat_shape(spec.shape, spec.layout)
+        high, wide = spec.memory.shard_shape or self._flat
+        page = (TILE, TILE) if spec.layout == "tile" else (1, wide)
+        down, across = ceil_div(self._flat[0], high), ceil_div(self._flat[1], wide)
+        self._split = (down, high // page[0], page[0], across, wide // page[1], page[1])
+        self._core_order = self._cores(down, across).argsort()
+
+    def _cores(self, down: int, across: int) -> Array:
+        """The core of each shard."""
+        _, layout, _, grid, orientation = self._spec.memory
+        if not grid:
+            return np.zeros(1, int)
+        slots = (np.arange(down)[:, None] * shard_slots(layout, grid, orientation)[1] + np.arange(across)).ravel()
+        x0, y0, x1, y1 = corners(grid)
+        wide, high = x1 - x0 + 1, y1 - y0 + 1
+        return np.asarray(slots % high * wide + slots // high if orientation == "col" else slots)
+
+    def write(self, array: Array) -> Array:
+        if self._spec.layout == "tile":
+            array = _padded(array, [round_up(size, TILE) for size in array.shape[-2:]])
+        down, page_rows, high, across, page_columns, wide = self._split
+        whole = _padded(array.reshape(self._flat), [down * page_rows * high, across * page_columns * wide])
+        shards = whole.reshape(self._split).transpose(0, 3, 1, 4, 2, 5).reshape(down * across, -1)
+        return shards[self._core_order].reshape(-1, high * wide)
+
+    def read(self, pages: Array) -> Array:
+        down, page_rows, high, across, page_columns, wide = self._split
+        shards = pages.reshape(down * across, -1)[self._core_order.argsort()]
+        whole = shards.reshape(down, across, page_rows, page_columns, high, wide).transpose(0, 2, 4, 1, 3, 5)
+        flat = whole.reshape(down * page_rows * high, -1)[: self._flat[0], : self._flat[1]]
+        *outer, rows, columns = self._spec.shape
+        return flat.reshape(*outer, -1, self._flat[1])[..., :rows, :columns]
+
+
+def _padded(array: Array, last_two: list[int]) -> Array:
+    extra = [(0, size - had) for size, had in zip(last_two, array.shape[-2:], strict=True)]
+    return np.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if any(after for _, after in extra) else array

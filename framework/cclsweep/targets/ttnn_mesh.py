@@ -1,0 +1,122 @@
+"""Real ttnn. The environment alone decides whether that means cards, the simulator or the mock."""
+
+import importlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from cclsweep.ccl.case import Case
+from cclsweep.ccl.op import Array, Operands
+from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
+from cclsweep.errors import MachineError
+from cclsweep.targets import ttnn_objects as objects
+from cclsweep.targets.mesh import Replay
+from cclsweep.targets.settings import Settings
+
+KERNEL_DURATION = "DEVICE KERNEL DURATION [ns]"
+
+
+class TtnnMesh:
+    def __init__(self, settings: Settings, placement: Placement) -> None:
+        self._ttnn = ttnn = importlib.import_module("ttnn")
+        self._settings = settings
+        objects.set_fabric(ttnn, placement)
+        found, expected = ttnn.get_num_devices(), len(settings.machine.chips)
+        if found != expected:
+            raise MachineError(f"found {found} chips, and a {settings.machine.title} has {expected}. Check --machine")
+        self._parent = objects.open_parent(ttnn, placement, settings.target.has_trace)
+        self._mesh = objects.cut_block(ttnn, self._parent, placement)
+        objects.unfold(ttnn, self._mesh, placement)
+
+    def now(self) -> int:
+        return time.perf_counter_ns()
+
+    def sync(self) -> None:
+        self._ttnn.synchronize_device(self._mesh)
+
+    def prepare(self, case: Case) -> Operands:
+        objects.memory_config(self._ttnn, case.source.memory)  # a layout that ttnn lacks shows before any upload
+        semaphores = [objects.semaphore(self._ttnn, self._mesh) for _ in range(objects.semaphores_needed(case))]
+        return Operands(None, objects.memory_config(self._ttnn, case.result.memory), semaphores)
+
+    def host_bytes(self, case: Case) -> int:
+        if not self._settings.target.moves_data:
+            return 0
+        # Each input as float32, stacked, padded and converted; then one device's output, read, widened and compared.
+        stored = ELEMENT_BYTES[case.source.dtype]
+        source, result = (np.prod(flat_shape(s.shape, s.layout), dtype=float) for s in (case.source, case.result))
+        return int(case.mesh_size * source * (12 + stored) + result * (9 + stored))
+
+    def upload(self, case: Case, inputs: Sequence[Array] | None, into: Any) -> Any:
+        ttnn, spec = self._ttnn, case.source
+        memory = objects.memory_config(ttnn, spec.memory)
+        if inputs is None:
+            shape = ttnn.Shape(list(spec.shape))
+            kind = objects.dtype_and_layout(ttnn, spec)
+            return ttnn.allocate_tensor_on_device(shape, *kind, self._mesh, memory) if into is None else into
+        on_host = objects.host_tensor(ttnn, self._mesh, spec, np.concatenate(inputs))
+        if into is None:
+            return ttnn.to_device(on_host, self._mesh, memory_config=memory)
+        ttnn.copy_host_to_device_tensor(on_host, into)
+        return into
+
+    def call(self, case: Case, operands: Operands) -> Any:
+        return case.call(self._ttnn, operands)
+
+    @contextmanager
+    def traced(self, case: Case, operands: Operands) -> Iterator[Replay]:
+        ttnn, mesh = self._ttnn, self._mesh
+        trace = ttnn.begin_trace_capture(mesh)
+        try:
+            try:
+                output = self.call(case, operands)  # and no sync: one inside a capture is fatal
+            finally:
+                ttnn.end_trace_capture(mesh, trace)
+
+            def replay() -> Any:
+                ttnn.execute_trace(mesh, trace, blocking=False)
+                return output
+
+            yield replay
+        finally:
+            ttnn.release_trace(mesh, trace)
+
+    def specs(self, output: Any) -> list[list[TensorSpec]]:
+        return [list(map(objects.spec_of, self._ttnn.get_device_tensors(tensor))) for tensor in _tensors(output)]
+
+    def read(self, output: Any, number: int, device: int) -> Array:
+        on_host = self._ttnn.get_device_tensors(_tensors(output)[number])[device].cpu()
+        return np.asarray(objects.as_numpy(self._ttnn, on_host, on_host.dtype.name.lower()))
+
+    def device_time(self) -> int | None:
+        self._ttnn.ReadDeviceProfiler(self._mesh)
+        return slowest_chip(self._ttnn.get_latest_programs_perf_data(), self._mesh.get_device_ids())
+
+    def forget_case(self) -> None:
+        # Cached programs hold semaphores in L1, which would make a later vector run out of memory.
+        self._mesh.clear_program_cache()
+
+    def close(self) -> None:
+        if self._mesh is not self._parent:
+            self._ttnn.close_mesh_device(self._mesh)
+        self._ttnn.close_mesh_device(self._parent)
+        self._ttnn.set_fabric_config(self._ttnn.FabricConfig.DISABLED)
+
+
+def _tensors(output: Any) -> Sequence[Any]:
+    return output if isinstance(output, (list, tuple)) else [output]
+
+
+def slowest_chip(programs_by_chip: Mapping[int, Sequence[Any]], chips: Sequence[int]) -> int | None:
+    """A composite op is several programs, which add up. A chip with no data could have been the slowest."""
+    totals = []
+    for chip in chips:
+        results = [program.program_analyses_results.get(KERNEL_DURATION) for program in programs_by_chip.get(chip, ())]
+        if not results or not all(result and result.duration > 0 for result in results):
+            return None
+        totals.append(sum(int(result.duration) for result in results))
+    return max(totals)

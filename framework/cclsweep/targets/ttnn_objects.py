@@ -1,0 +1,87 @@
+"""Our values as ttnn's objects, and back. The builders also run on a Symbol, to write `repro` scripts."""
+
+from typing import Any
+
+from cclsweep.ccl.case import Case
+from cclsweep.ccl.machines import L1_SMALL_BYTES
+from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec, corners, grid_text
+from cclsweep.errors import Unsupported
+
+_TRACE_REGION_BYTES = 32 * 2**20
+
+
+def set_fabric(ttnn: Any, placement: Placement) -> Any:
+    return ttnn.set_fabric_config(getattr(ttnn.FabricConfig, f"FABRIC_{placement.fabric.upper()}"))
+
+
+def open_parent(ttnn: Any, placement: Placement, with_trace: bool) -> Any:
+    trace = {"trace_region_size": _TRACE_REGION_BYTES} if with_trace else {}
+    return ttnn.open_mesh_device(ttnn.MeshShape(*placement.parent), l1_small_size=L1_SMALL_BYTES, **trace)
+
+
+def cut_block(ttnn: Any, parent: Any, placement: Placement) -> Any:
+    if placement.block == placement.parent:
+        return parent
+    return parent.create_submesh(ttnn.MeshShape(*placement.block), ttnn.MeshCoordinate(*placement.offset))
+
+
+def unfold(ttnn: Any, mesh: Any, placement: Placement) -> Any:
+    return mesh.reshape(ttnn.MeshShape(*placement.mesh)) if placement.folded else None
+
+
+def core_range_set(ttnn: Any, x0: int, y0: int, x1: int, y1: int) -> Any:
+    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(x0, y0), ttnn.CoreCoord(x1, y1))])
+
+
+def semaphore(ttnn: Any, mesh: Any) -> Any:
+    cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, mesh.compute_with_storage_grid_size(), True)
+    return ttnn.create_global_semaphore(mesh, cores, 0, ttnn.BufferType.L1_SMALL)
+
+
+def semaphores_needed(case: Case) -> int:
+    return case.collective.semaphores if case.api == "async" else 0
+
+
+def memory_config(ttnn: Any, memory: Memory) -> Any:
+    name = memory.layout.upper() + ("_SHARDED" if memory.layout in SHARDED else "")
+    if not hasattr(ttnn.TensorMemoryLayout, name):
+        raise Unsupported(f"this ttnn has no TensorMemoryLayout.{name}")
+    arguments = [getattr(ttnn.TensorMemoryLayout, name), getattr(ttnn.BufferType, memory.buffer.upper())]
+    if memory.grid and memory.shard_shape:
+        orientation = getattr(ttnn.ShardOrientation, f"{memory.orientation}_major".upper())
+        grid = core_range_set(ttnn, *corners(memory.grid))
+        arguments.append(ttnn.ShardSpec(grid, list(memory.shard_shape), orientation))
+    return ttnn.MemoryConfig(*arguments)
+
+
+def dtype_and_layout(ttnn: Any, spec: TensorSpec) -> tuple[Any, Any]:
+    return getattr(ttnn, spec.dtype), getattr(ttnn.Layout, spec.layout.upper())
+
+
+def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
+    """Converted on the host: with device=, ttnn would convert with kernels that are not under test."""
+    dtype, layout = dtype_and_layout(ttnn, spec)
+    return ttnn.Tensor(
+        tensor=stacked, data_type=dtype, layout=layout, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(mesh, 0)
+    )
+
+
+def as_numpy(ttnn: Any, on_host: Any, dtype: str) -> Any:
+    return (ttnn.to_dtype(on_host, ttnn.float32) if dtype.startswith("bfloat") else on_host).to_numpy()
+
+
+def spec_of(tensor: Any) -> TensorSpec:
+    config = tensor.memory_config()
+    memory = Memory(config.buffer_type.name.lower(), config.memory_layout.name.lower().removesuffix("_sharded"))
+    if shards := config.shard_spec:
+        orientation = shards.orientation.name.lower().removesuffix("_major")
+        memory = memory._replace(shard_shape=tuple(shards.shape), grid=_grid_of(shards.grid), orientation=orientation)
+    return TensorSpec(tuple(tensor.shape), tensor.dtype.name.lower(), tensor.layout.name.lower(), memory)
+
+
+def _grid_of(cores: Any) -> str:
+    box = cores.bounding_box()
+    whole = (box.end.x - box.start.x + 1) * (box.end.y - box.start.y + 1) == cores.num_cores()
+    ranges = [box] if whole else cores.ranges()
+    return " and ".join(grid_text(each.start.x, each.start.y, each.end.x, each.end.y) for each in ranges)
