@@ -1,0 +1,1 @@
+"""The `sweep` command. Commands import the library when they run, so that `--help` starts fast."""

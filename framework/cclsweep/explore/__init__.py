@@ -1,0 +1,1 @@
+"""Beyond the declared vectors: single cases, shrinking, fuzzing and reproducers."""

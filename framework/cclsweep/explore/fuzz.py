@@ -1,0 +1,110 @@
+"""Runs drawn cases until the budget ends, shrinks each new kind of failure, and stores it as an ordinary vector."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+
+from hypothesis import Phase, given, seed
+
+from cclsweep.ccl.fields import DEFAULTS, PARSERS
+from cclsweep.ccl.marks import collective_rules
+from cclsweep.ccl.vocabulary import values_of, vocabulary
+from cclsweep.errors import NothingToRun, SweepError
+from cclsweep.explore.hypothesis_setup import quietly
+from cclsweep.explore.shrink import Shrinker
+from cclsweep.explore.strategies import cases
+from cclsweep.runner.rig import Rig
+from cclsweep.runner.stopping import Brakes
+from cclsweep.runner.supervisor import result_of
+from cclsweep.runner.task import Task
+from cclsweep.sources.catalog import Module
+from cclsweep.sources.declarations import declared_in
+from cclsweep.sources.generation import Expander
+from cclsweep.space.marking import mark_one
+from cclsweep.space.rules import Stage
+from cclsweep.space.values import Values, vector_id
+from cclsweep.store.records import Result
+from cclsweep.store.vectors import COLLECTIVE, VectorStore
+
+SUITE = "fuzz"
+_DRAWS_PER_BATCH = 400
+_SHARE_FOR_ONE_SHRINK = 0.2
+
+
+class Fuzzer:
+    def __init__(self, module: Module, expander: Expander, rig: Rig) -> None:
+        self._module, self._expander, self._rig = module, expander, rig
+        # The simplest case of each kind of failure.
+        self.found: list[Result] = []
+        self._machine = machine = rig.settings.machine
+        declared = declared_in(module, machine, lambda _: None) if module.is_native else []
+        spaces = [suite.space for suite in declared if suite.kind == COLLECTIVE]
+        axes = [axis for space in spaces for axis in space.axes if "op" in axis.names]
+        self._ops = sorted({row[axis.names.index("op")] for axis in axes for row in axis.rows()})
+        if not self._ops:
+            raise SweepError(f"{module.name} lists no collective op, so there is nothing to draw. Try all_gather.")
+        # The module's other rules speak of their own suites. A quarantine speaks of the machine.
+        readable = set(vocabulary(machine).names())
+        self._rules = [*collective_rules()] + [
+            rule
+            for rule in dict.fromkeys(rule for space in spaces for rule in space.rules)
+            if rule.stage is Stage.QUARANTINE and all(readable >= set(each.reads) for each in rule.conditions)
+        ]
+
+    def run(self, first_seed: int, budget_s: float, brakes: Brakes) -> Iterator[Result]:
+        """Yields each result. It ends by raising Stopped."""
+        signatures: set[str] = set()
+        for task in self._tasks(first_seed):
+            brakes.between_vectors()
+            result = result_of(task, self._rig.attempt(task), self._rig)
+            yield result
+            if result.failed and result.signature not in signatures:
+                signatures.add(result.signature)
+                left = (brakes.budget_ends or 0) - time.monotonic()
+                self.found.append(self._keep(task, result, min(left, _SHARE_FOR_ONE_SHRINK * budget_s)))
+                yield self.found[-1]
+
+    def _tasks(self, first_seed: int) -> Iterator[Task]:
+        seen: set[str] = set()
+        for batch in count():
+            tasks = []
+            for values in self._draw(f"{first_seed}/{batch}"):
+                task = Task.single(
+                    values, self._machine, SUITE, mark_one(values, self._rules, vocabulary(self._machine))
+                )
+                if task.vector.mark.kind not in ("invalid", "quarantine") and task.vector.id not in seen:
+                    seen.add(task.vector.id)
+                    tasks.append(replace(task, module=self._module.name))
+            if not tasks:
+                raise NothingToRun(f"no drawn case of {self._module.name} can run on a {self._machine.title}.")
+            # By mesh, since opening one costs more than many cases; which comes first is left to the draw.
+            groups = list(dict.fromkeys(task.worker_group(self._machine) for task in reversed(tasks)))
+            yield from sorted(tasks, key=lambda task: groups.index(task.worker_group(self._machine)))
+
+    def _draw(self, batch_seed: str) -> list[Values]:
+        drawn: list[Values] = []
+        with quietly(_DRAWS_PER_BATCH, Phase.generate) as settings:
+
+            @seed(batch_seed)
+            @settings
+            @given(cases(self._ops, self._machine))
+            def collect(values: Values) -> None:
+                drawn.append(values)
+
+            collect()
+        return drawn
+
+    def _keep(self, task: Task, result: Result, budget_s: float) -> Result:
+        """What cannot be shrunk, such as a failure that does not repeat, is kept as it is."""
+        values = task.values
+        try:
+            shrunk = Shrinker(self._rig, budget_s).shrink(values)
+            values, result = shrunk.values, replace(shrunk.result, module=task.module, suite=SUITE)
+        except NothingToRun:
+            pass
+        saved = VectorStore(self._expander.root.vectors).saved_cases(task.module).get(SUITE, [])
+        by_id = {vector_id(case, DEFAULTS): case for case in map(values_of, [*saved, values])}
+        ordered = [{name: case[name] for name in PARSERS if name in case} for case in by_id.values()]
+        self._expander.save_cases(task.module, SUITE, ordered)
+        return result

@@ -1,0 +1,174 @@
+"""Finds the simplest valid case that fails as a given one does."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from hypothesis import Phase, find
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample
+
+from cclsweep import statuses
+from cclsweep.ccl.fields import DEFAULTS
+from cclsweep.ccl.tensors import ELEMENT_BYTES
+from cclsweep.errors import NothingToRun
+from cclsweep.explore.hypothesis_setup import quietly
+from cclsweep.explore.ladders import assemble, ladders, refitted
+from cclsweep.explore.single import unmarked
+from cclsweep.runner.rig import Rig
+from cclsweep.runner.supervisor import result_of
+from cclsweep.runner.task import Task
+from cclsweep.space.values import Values, fingerprint, show
+from cclsweep.store.records import Result
+
+_MOST_PASSES = 6
+_ALTERNATIVES: dict[str, list[Any]] = {
+    "layout": ["tile", "row_major"],
+    "dtype": [name for name in ELEMENT_BYTES if name != "uint32"],
+    "buffer": ["dram", "l1"],
+    "api": ["public", "async"],
+    "dim": [-1, -2],
+}
+
+
+@dataclass
+class Shrunk:
+    values: Values
+    result: Result
+    # For each field that matters, a change to it that lost the failure.
+    matters: dict[str, str] = field(default_factory=dict)
+    largest_that_fits: Values | None = None
+    cases_run: int = 0
+    out_of_time: bool = False
+
+
+class Shrinker:
+    def __init__(self, rig: Rig, budget_s: float) -> None:
+        self._rig, self._machine = rig, rig.settings.machine
+        self._ends = time.monotonic() + budget_s
+        self._results: dict[str, Result] = {}
+        self._signature = self._tolerated = ""
+        self._out_of_time = False
+
+    def shrink(self, values: Values, seen_before: str = "") -> Shrunk:
+        """`seen_before` is the signature that the case is remembered for, if any."""
+        task = Task.single(values, self._machine, "shrink")
+        # A case that was forced, though invalid, may shrink to others that are invalid in the same way.
+        self._tolerated = task.vector.mark.reason
+        first = self._results[self._key(task)] = self._run(task)
+        if not first.failed:
+            raise NothingToRun(f"it does not fail on {first.target} now: its status is {first.status}. {first.message}")
+        self._signature = first.signature
+        best = values
+        for _ in range(_MOST_PASSES):
+            best, before = self._shrink_once(best), best
+            if best == before:
+                break
+        shrunk = Shrunk(best, self._result(best) or first)
+        if first.status in statuses.OUT_OF_MEMORY:
+            shrunk.largest_that_fits = self._largest_that_fits(best)
+        shrunk.matters = dict(self._what_matters(best))
+        shrunk.cases_run, shrunk.out_of_time = len(self._results), self._out_of_time
+        if seen_before not in ("", first.signature):
+            shrunk.result.message += f"\nthis is how it fails now; before, it was {seen_before}"
+        # Equal cases share a result, so it may carry another spelling's id.
+        shrunk.result.vector_id = Task.single(best, self._machine, "shrink").vector.id
+        return shrunk
+
+    def _key(self, task: Task) -> str:
+        return fingerprint(
+            {name: value for name, value in task.params(self._machine).items() if value != DEFAULTS.get(name)}
+        )
+
+    def _run(self, task: Task) -> Result:
+        return result_of(unmarked(task), self._rig.attempt(task), self._rig)
+
+    def _result(self, values: Values) -> Result | None:
+        """None if the case may not run, or there is no time to."""
+        task = Task.single(values, self._machine, "shrink")
+        mark, key = task.vector.mark, self._key(task)
+        if mark.kind in ("invalid", "quarantine") and mark.reason != self._tolerated:
+            return None
+        if key not in self._results:
+            if time.monotonic() > self._ends:
+                self._out_of_time = True
+                return None
+            self._results[key] = self._run(task)
+        return self._results[key]
+
+    def _fails_alike(self, values: Values) -> bool:
+        result = self._result(values)
+        return result is not None and result.signature == self._signature
+
+    def _shrink_once(self, start: Values) -> Values:
+        """Hypothesis cannot be handed a first example, so most of each field's range is made to mean `start`."""
+        rungs = ladders(start)
+        tops = tuple(len(ladder) - 1 for ladder in rungs.values())
+        verdicts: dict[tuple[int, ...], bool] = {}
+        reached_start = False
+
+        def case_at(steps: tuple[int, ...]) -> Values:
+            return assemble(start["op"], {name: rungs[name][step] for name, step in zip(rungs, steps, strict=True)})
+
+        def fails(draws: tuple[int, ...]) -> bool:
+            nonlocal reached_start
+            steps = tuple(map(min, draws, tops))
+            reached_start |= steps == tops
+            # Until it finds `start` it is only guessing, and guesses are not worth a device's time.
+            worth_running = reached_start or not any(steps)
+            if draws not in verdicts:
+                verdicts[draws] = worth_running and self._fails_alike(case_at(steps))
+            return verdicts[draws]
+
+        draws = st.tuples(*(st.integers(0, 127 if top else 0) for top in tops))
+        with quietly(20_000, Phase.generate, Phase.shrink) as settings:
+            try:
+                return case_at(tuple(map(min, find(draws, fails, settings=settings, random=Random(0)), tops)))
+            except NoSuchExample:
+                return start
+
+    def _what_matters(self, best: Values) -> Iterator[tuple[str, str]]:
+        shown = Task.single(best, self._machine, "shrink").params(self._machine)
+        for name, change in self._changes(best):
+            result = self._result(refitted(best | change, shard_too=name != "shard_shape"))
+            if result and result.signature != self._signature and result.status not in statuses.NOT_JUDGED:
+                new = next(iter(change.values()))
+                yield (
+                    name,
+                    f"with {name}={show(result.params.get(name, new))}, not {show(shown.get(name))}: {result.status}",
+                )
+
+    def _changes(self, best: Values) -> Iterator[tuple[str, Values]]:
+        """One field at a time. The last change of a field that loses the failure is the one reported."""
+        for name, rungs in ladders(best).items():
+            if name in DEFAULTS and name != "shard_shape":
+                for option in reversed([*rungs[:-1], *_ALTERNATIVES.get(name, [])]):
+                    # The public all-gather takes no link count, so the one cannot change without the other.
+                    yield name, {name: option} | ({"num_links": "auto"} if option == "public" else {})
+        for dim, size in enumerate(best["shape"]):
+            if size > 1:
+                yield "shape", {"shape": _resized(best["shape"], dim, size // 2)}
+
+    def _largest_that_fits(self, failing: Values) -> Values | None:
+        """A bisection of the longest dim, in whole tiles where there are tiles."""
+        shape = failing["shape"]
+        dim = shape.index(max(shape))
+        unit = 32 if dim >= len(shape) - 2 and failing.get("layout") != "row_major" and shape[dim] > 32 else 1
+        low, high, largest = 0, -(-shape[dim] // unit), None
+        while high - low > 1:
+            middle = (low + high) // 2
+            case = refitted(
+                failing | {"shape": _resized(shape, dim, middle * unit), "out_shard_shape": None}, shard_too=True
+            )
+            result = self._result(case)
+            if result and result.status in statuses.CLEAN:
+                low, largest = middle, result.params
+            else:
+                high = middle
+        return largest
+
+
+def _resized(shape: tuple[int, ...], dim: int, size: int) -> tuple[int, ...]:
+    return (*shape[:dim], size, *shape[dim + 1 :])

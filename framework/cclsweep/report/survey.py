@@ -1,0 +1,133 @@
+"""One pass over a run's results, for the dashboard's heat map, shard grids and bandwidth charts."""
+
+import json
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+from math import log2
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cclsweep import statuses
+from cclsweep.ccl.tensors import corners
+from cclsweep.report.charts import Chart, Point, Series, Tick, chart
+from cclsweep.report.digest import Digest
+from cclsweep.space.values import show
+from cclsweep.store.records import Json
+from cclsweep.text import clip, printable, size
+
+MOST_AXES, MOST_VALUES, MOST_GRIDS, MOST_CHARTS = 16, 24, 24, 6
+_MOST_POINTS = 40
+
+
+class GridTally(NamedTuple):
+    text: str
+    corners: tuple[int, int, int, int]
+    failed: int
+    judged: int
+
+
+class _Axis:
+    def __init__(self) -> None:
+        self.codes: dict[Any, int] = {}
+        self.rows, self.values = array("i"), array("i")
+
+    def add(self, row: int, value: Any) -> None:
+        self.rows.append(row)
+        self.values.append(
+            self.codes.setdefault(str(value) if isinstance(value, (list, dict)) else value, len(self.codes))
+        )
+
+    def ordered(self, rows: int) -> tuple[list[str], Any]:
+        """The labels, numbers in their order, and each row's index among them; -1 where it has no value."""
+        values = sorted(self.codes, key=lambda v: (0, v, "") if type(v) in (int, float) else (1, 0, show(v)))
+        rank = np.argsort([self.codes[value] for value in values])
+        column = np.full(rows, -1)
+        column[np.asarray(self.rows)] = rank[np.asarray(self.values)]
+        return [clip(printable(show(value)), 32) for value in values], column
+
+
+class Survey:
+    def __init__(self, digest: Digest) -> None:
+        self._target = digest.run.target
+        self._axes: dict[str, _Axis] = defaultdict(_Axis)
+        self._rates: dict[tuple[bool, str], dict[str, dict[int, list[float]]]] = {}
+        failed = []
+        judged = (*statuses.GOOD, *statuses.FAILING)
+        query = f"""SELECT suite, status, params, json_extract(perf, '$.bytes'), json_extract(perf, '$.busbw_gb_s')
+                    FROM results WHERE run = ? AND status IN ({", ".join("?" * len(judged))})"""
+        for row, (suite, status, text, message_bytes, busbw) in enumerate(
+            digest.store.db.execute(query, [digest.run.id, *judged])
+        ):
+            params = json.loads(text)
+            failed.append(status in statuses.FAILING)
+            for name, value in ({"suite": suite} | params).items():
+                self._axes[name].add(row, value)
+            if busbw:
+                title = "{op}, {mesh}, links: {num_links}".format_map(params).removeprefix("line_")
+                series = self._rates.setdefault((suite == "bandwidth", title), {}).setdefault(params["topology"], {})
+                series.setdefault(message_bytes, []).append(busbw)
+        self._failed = np.array(failed, bool)
+
+    def heat_map(self, preferred: list[str]) -> Json:
+        """For each pair of axes, how many vectors were judged and how many failed, in each cell."""
+        varied = [name for name, axis in self._axes.items() if len(axis.codes) > 1]
+        usable = [name for name in varied if len(self._axes[name].codes) <= MOST_VALUES]
+        names = list(dict.fromkeys([*(name for name in preferred if name in usable), *usable]))[:MOST_AXES]
+        axes = [self._axes[name].ordered(len(self._failed)) for name in names]
+        cells = {}
+        for (i, (labels_a, a)), (j, (labels_b, b)) in combinations(enumerate(axes), 2):
+            both, keys, cell_count = (a >= 0) & (b >= 0), a * len(labels_b) + b, len(labels_a) * len(labels_b)
+            cells[f"{i},{j}"] = [
+                np.bincount(keys[rows], minlength=cell_count).tolist() for rows in (both, both & self._failed)
+            ]
+        return {
+            "axes": [
+                {"name": clip(printable(name), 40), "labels": labels}
+                for name, (labels, _) in zip(names, axes, strict=True)
+            ],
+            "cells": cells,
+            "left_out": [clip(name, 40) for name in varied if name not in names][:50],
+        }
+
+    def grids(self) -> list[GridTally]:
+        """The worst first."""
+        axis = self._axes.get("shard_grid")
+        if axis is None:
+            return []
+        codes = np.asarray(axis.values)
+        judged, failed = np.bincount(codes), np.bincount(codes, self._failed[np.asarray(axis.rows)])
+        tallies = [
+            GridTally(text, corners(text), int(failed[code]), int(judged[code]))
+            for text, code in axis.codes.items()
+            if re.fullmatch(r"\d+,\d+-\d+,\d+", str(text), re.ASCII)
+        ]
+        return sorted(tallies, key=lambda tally: (-tally.failed / tally.judged, tally.corners))
+
+    def bandwidth_charts(self) -> tuple[list[Chart], int]:
+        """From a `bandwidth` suite if the run had one; and how many charts were left out."""
+        dedicated = any(is_dedicated for is_dedicated, _ in self._rates)
+        groups = [(title, lines) for (is_dedicated, title), lines in self._rates.items() if is_dedicated == dedicated]
+        groups.sort(key=lambda group: (-len(group[1]), -sum(map(len, group[1].values())), group[0]))
+        return [self._bandwidth_chart(*group) for group in groups[:MOST_CHARTS]], max(0, len(groups) - MOST_CHARTS)
+
+    def _bandwidth_chart(self, title: str, lines: dict[str, dict[int, list[float]]]) -> Chart:
+        series = [Series(name, list(_points(name, rates))) for name, rates in sorted(lines.items(), reverse=True)]
+        powers = sorted({point.x for each in series for point in each.points})
+        ticks = [Tick(power, size(2**power)) for power in powers]
+        return chart(
+            title, f"bus bandwidth in GB/s against message size, on {self._target}", series, ticks, "{:g}".format
+        )
+
+
+def _points(name: str, rates: dict[int, list[float]]) -> Iterator[Point]:
+    """The median at each power of two, which bounds the points however many sizes there are."""
+    by_power: dict[int, list[float]] = defaultdict(list)
+    for message_bytes, values in rates.items():
+        by_power[round(log2(message_bytes))] += values
+    for power, values in sorted(by_power.items())[-_MOST_POINTS:]:
+        yield Point(power, median(values), f"{name}, about {size(2**power)}: {median(values):.4g} GB/s")
