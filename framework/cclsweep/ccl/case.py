@@ -80,5 +80,7 @@ class Case:
         return self.collective.calls[self.api](ttnn, operands, self)
 
     def call_source(self, reusing: bool = False) -> str:
-        names = Operands(*map(Symbol, ("tensor", "out_memory", "semaphores")), Symbol("output") if reusing else None)
+        names = Operands(
+            Symbol("tensor"), Symbol("out_memory"), Symbol("semaphores"), Symbol("output") if reusing else None
+        )
         return repr(self.call(Symbol("ttnn"), names))

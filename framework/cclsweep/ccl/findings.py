@@ -1,5 +1,183 @@
-"""Open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them."""
+"""Open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
 
-from cclsweep.space.rules import Rule
+A rule's conditions run in order, each on what the last let through, so the cheap and narrow ones come first.
+"""
 
-FINDINGS: list[Rule] = []
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cclsweep.ccl import ttnn_paths as paths
+from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, Memory, TensorSpec, shares_of_memory
+from cclsweep.space.rules import TTNN_TARGETS, Rule, known_failure
+
+_SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
+
+
+def _finding(
+    ops: str,
+    reason: str,
+    matching: str,
+    *when: Callable[..., Any],
+    strict: bool = True,
+    on: Sequence[str] = TTNN_TARGETS,
+) -> Rule:
+    """Not strict where the conditions only bound the fault. Then a pass is a pass, and another failure still shows."""
+    conditions = [lambda op: not ops or op in ops.split(), *when]
+    return known_failure(reason, matching=matching, when=conditions, targets=on, strict=strict)
+
+
+def _is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
+    shares = shares_of_memory(source, result, copies, machine)
+    return shares["l1"] > 1 / 4 or shares["dram"] > 1 / 4
+
+
+def _rows_unaligned(source: TensorSpec) -> bool:
+    width = (source.memory.shard_shape or source.shape)[-1]
+    return source.layout == "row_major" and width * ELEMENT_BYTES[source.dtype] % 16 != 0
+
+
+def _may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str) -> bool:
+    return paths.spans_both_axes(placement, cluster_axis) or paths.all_reduce_scatter_dim(source, num_devices) is None
+
+
+def _scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_layout: str) -> bool:
+    dim = paths.all_reduce_scatter_dim(source, num_devices)
+    return dim is not None and out_memory_layout == ("height" if dim == -1 else "width")
+
+
+def _splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
+    """Half a tile is allowed down the rows."""
+    rank = len(source.shape)
+    ends = ((source, concat_dim), (result, dim))
+    return any(paths.is_padded(spec, at) and (at % rank == rank - 1 or spec.shape[at] % 16) for spec, at in ends)
+
+
+_GATHERS = "all_gather line_all_gather"
+FINDINGS = [
+    _finding(
+        _GATHERS,
+        "a composite all-gather returns DRAM when it is asked for interleaved L1",
+        "asked for L1 interleaved, got DRAM interleaved",
+        lambda out_memory: out_memory == Memory("l1", "interleaved"),
+        paths.gather_is_composite,
+    ),
+    _finding(
+        _GATHERS,
+        "all_gather_async accepts a dim just below minus the rank",
+        "^not_rejected",
+        lambda api, dim, rank: api == "async" and dim == -rank - 1,
+    ),
+    _finding(
+        f"{_GATHERS} reduce_scatter",
+        "a composite path untilizes bfloat4_b without widening it first",
+        "Only TILE layout is supported for BFLOAT8_B dtype",
+        lambda dtype: dtype == "bfloat4_b",
+        lambda source, result, dim: paths.is_padded(source, dim) or paths.is_padded(result, dim),
+    ),
+    _finding(
+        "reduce_scatter",
+        "reduce_scatter over a 2D mesh gives its first step the final output's memory",
+        f"{_SHARD_MISFIT}|Output tensor spec",
+        lambda api, placement, cluster_axis: api == "public" and paths.spans_both_axes(placement, cluster_axis),
+        lambda out_memory_layout, reuse_buffers: out_memory_layout in SHARDED or reuse_buffers,
+        strict=False,
+    ),
+    _finding(
+        "all_reduce",
+        "a composite all_reduce puts its gathered intermediate in the output's shards",
+        _SHARD_MISFIT,
+        lambda out_memory_layout: out_memory_layout in SHARDED,
+        _may_gather_and_sum,
+        strict=False,
+    ),
+    _finding(
+        "all_reduce",
+        "all_reduce puts its scattered intermediate in the output's shards",
+        "must match physical (width|height)",
+        lambda api, placement, cluster_axis: api == "public" and not paths.spans_both_axes(placement, cluster_axis),
+        _scatters_what_shards_span,
+    ),
+    _finding(
+        "all_reduce",
+        "all_reduce cannot unshard rows that are not a multiple of 16 bytes",
+        "Shard page size must be aligned",
+        lambda memory_layout: memory_layout in SHARDED,
+        _rows_unaligned,
+    ),
+    _finding(
+        "all_reduce",
+        "a composite all_reduce cannot sum uint32 or bfloat4_b",
+        "moreh_sum input only supports specific data types",
+        lambda dtype: dtype in ("uint32", "bfloat4_b"),
+        _may_gather_and_sum,
+        strict=False,
+    ),
+    _finding(
+        "all_broadcast",
+        "all_broadcast cannot ring a 2D mesh that has no cluster axis",
+        "Multiple ethernet cores in the same direction",
+        paths.spans_both_axes,
+        lambda topology, num_devices: topology == "ring" and num_devices > 4,
+    ),
+    _finding(
+        "all_to_all",
+        "all_to_all takes no row-major input",
+        "Unsupported input layout|requires aligned pages",
+        lambda layout: layout == "row_major",
+    ),
+    _finding(
+        "all_to_all",
+        "all_to_all cannot split or join inside a tile",
+        "dimension (doesn't support|support only 0 or 16) padding",
+        _splits_or_joins_in_a_tile,
+    ),
+    _finding(
+        "all_to_all",
+        "all_to_all needs a cluster axis on the 2D fabric",
+        "on FABRIC_2D requires a cluster_axis",
+        lambda fabric, cluster_axis: (fabric, cluster_axis) == ("2d", "none"),
+    ),
+    _finding(
+        "all_to_all",
+        "all_to_all refuses its own L1 output as a buffer to reuse",
+        "Output tensor for all_to_all_async must be in DRAM",
+        lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1",
+    ),
+    _finding(
+        "point_to_point",
+        "point_to_point takes no sharded input",
+        f"does not yet support sharded configs|{_SHARD_MISFIT}",
+        lambda memory_layout: memory_layout in SHARDED,
+    ),
+    _finding(
+        "point_to_point",
+        "point_to_point cannot size its packets for block floats",
+        "datum for bfp2, bfp4, bfp8 is invalid",
+        lambda dtype, sender, receiver, num_devices: dtype in BLOCK_FLOATS and (sender - receiver) % num_devices,
+    ),
+    _finding(
+        "point_to_point",
+        "point_to_point needs rows that are a multiple of 16 bytes",
+        "Tensor page size must be 16 byte aligned",
+        _rows_unaligned,
+    ),
+    _finding(
+        "point_to_point",
+        "point_to_point cannot change both row and column, even on the 2D fabric",
+        "Routing coordinates .* invalid for 1D fabric",
+        paths.spans_both_axes,
+        lambda placement, sender, receiver, num_devices: all(
+            a != b
+            for a, b in zip(*(divmod(end % num_devices, placement.mesh[1]) for end in (sender, receiver)), strict=True)
+        ),
+    ),
+    _finding(
+        "",
+        "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
+        "^oom_",
+        _is_crowded,
+        strict=False,
+    ),
+]

@@ -11,7 +11,7 @@ TILE = 32
 ELEMENT_BYTES = {"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4, "int32": 4, "uint32": 4}
 BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
 SHARDED = ("width", "height", "block")
-_ALIGNMENT = {"l1": 16, "dram": 32}
+ALIGNMENT = {"l1": 16, "dram": 32}
 
 Shape = tuple[int, ...]
 
@@ -104,7 +104,7 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
     if spec.layout == "tile":
         pages, page_bytes = rows * columns // TILE**2, int(TILE**2 * ELEMENT_BYTES[spec.dtype])
     else:
-        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[spec.dtype]), _ALIGNMENT[memory.buffer])
+        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[spec.dtype]), ALIGNMENT[memory.buffer])
     if memory.layout == "interleaved":
         pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.dram_banks)
     return pages * page_bytes

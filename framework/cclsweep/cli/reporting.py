@@ -165,9 +165,8 @@ def merge(root: "Root", files: Sequence[Path]) -> Exit:
         if not joined:
             return Exit.OK
         digest = Digest(store, joined)
-        say(
-            f"Run {joined.id} joins {count(len(joined.parts), 'shard')} on {joined.target}. {': '.join(digest.verdict)}."
-        )
+        word, reason = digest.verdict
+        say(f"Run {joined.id} joins {count(len(joined.parts), 'shard')} on {joined.target}. {word}: {reason}.")
         if digest.exit_code is Exit.INCOMPLETE:
             raise MachineError(f"{joined.why_incomplete(digest.counts)}. Run or resume that, then merge its file too.")
     return Exit.OK

@@ -44,7 +44,8 @@ def _request_from(arguments: dict[str, Any]) -> "Request":
     modules = split_names(arguments.pop("modules"), arguments.pop("named_modules"))
     asked = {field.name: arguments.pop(field.name) for field in fields(Request) if field.name in arguments}
     asked |= {name: split_names(asked[name]) for name in ("suites", "skip_modules", "vectors")}
-    request = Request(**asked | {"modules": modules, "vectors": tuple(map(id_prefix, asked["vectors"]))})
+    asked |= {"modules": modules, "vectors": tuple(map(id_prefix, asked["vectors"]))}
+    request = Request(**asked)
     common.at_most_one(all=request.everything, cover=request.cover, sample=request.sample)
     common.at_most_one(vector=request.vectors, failed=request.failed and not request.replay, replay=request.replay)
     return request

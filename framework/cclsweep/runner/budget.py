@@ -1,7 +1,7 @@
 """Orders a night's work so that any prefix is worth having, and so that every vector's turn comes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +44,7 @@ def prioritise(
     return priorities
 
 
-def _turns_of(each: Candidates, rows: Chunk, history: ResultStore, target: str) -> NDArray[np.void]:
+def _turns_of(each: Candidates, rows: Chunk, history: ResultStore, target: str) -> NDArray[Any]:
     past = last_turns(history, target, each.suite.machine, each.suite.module)
     records = ((id_to_number(text), started, status in statuses.FAILING, took) for text, started, status, took in past)
     known = np.fromiter(records, _TURN)
@@ -54,7 +54,7 @@ def _turns_of(each: Candidates, rows: Chunk, history: ResultStore, target: str) 
     return turns
 
 
-def _affordable_failures(turns: NDArray[np.void], budget_s: float) -> NDArray[np.bool_]:
+def _affordable_failures(turns: NDArray[Any], budget_s: float) -> NDArray[np.bool_]:
     """Failures go first only up to half the budget, or a standing crop of them would starve all else."""
     failed = np.flatnonzero(turns["failed"])
     failed = failed[np.argsort(turns["started"][failed], kind="stable")]

@@ -61,6 +61,9 @@ class _Trial:
         self._turn = -1
         self._inputs: list[Array] | None = None
         self._refuse_unsupported()
+        outcome.call = case.call_source(reusing=case.reuse_buffers)
+        # Some calls take no output to write into. Holding the last one for them would only use up memory.
+        self._reuses_output = case.reuse_buffers and outcome.call != case.call_source()
         copying = 0 if settings.timeout else mesh.host_bytes(case) / _HOST_BYTES_PER_SECOND
         self._renew: Renew = lambda extra: renew(extra + copying)
         self._operands = mesh.prepare(case)
@@ -76,7 +79,6 @@ class _Trial:
 
     def run(self) -> None:
         case = self._case
-        self._outcome.call = case.call_source(reusing=case.reuse_buffers)
         self._renew(0)
         self._load(in_place=False)
         cold = self._checked(self._compile_call)
@@ -120,7 +122,7 @@ class _Trial:
         check_specs(self._case, specs)
         if self._target.moves_data:
             check_data(self._case, self._inputs or [], lambda number, device: self._mesh.read(output, number, device))
-        if self._case.reuse_buffers:
+        if self._reuses_output:
             self._operands = self._operands._replace(reused=output)
         self._renew(0)
         return elapsed
@@ -128,7 +130,7 @@ class _Trial:
     @contextmanager
     def _caller(self, traced: bool) -> Iterator[Callable[[], Any]]:
         with ExitStack() as stack:
-            if traced and self._case.reuse_buffers:
+            if traced and self._reuses_output:
                 self._checked(self._compile_call)  # a call with an output to reuse is a program of its own
             yield stack.enter_context(self._mesh.traced(self._case, self._operands)) if traced else self._call
 

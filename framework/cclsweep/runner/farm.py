@@ -184,7 +184,7 @@ class _Dispatch:
                 yield from self._receive(name, json.loads(message))
             for address, reason in lost.items():
                 self._end_batch(address, reason)
-        if self._returned or next(self._tasks, None):
+        if self._returned or next(self._tasks, None) is not None:
             everyone_retired = f"{statuses.BROKEN_MACHINE}: every machine is retired ({self._farm._why_retired()})"
             raise Stopped(statuses.BUDGET if self._out_of_time else everyone_retired)
 

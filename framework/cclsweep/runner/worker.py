@@ -59,8 +59,7 @@ class ChildWorker:
         with their_channel, their_lifeline:
             self._keeper = subprocess.Popen(
                 python_calling("cclsweep.runner.keeper", *inherited, self._scratch),
-                env=worker_environment(settings, self._scratch)
-                | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+                env=worker_environment(settings, self._scratch) | {"PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -162,6 +161,9 @@ class ChildWorker:
             self._channel.send(None)
         deadline = time.monotonic() + _CLOSE_SECONDS
         while (left := deadline - time.monotonic()) > 0:
-            if self._lifeline in select.select([self._lifeline, self._output.fileno()], [], [], left)[0]:
+            if (
+                self._lifeline.fileno()
+                in select.select([self._lifeline.fileno(), self._output.fileno()], [], [], left)[0]
+            ):
                 return
             self._read_output()

@@ -1,7 +1,7 @@
 """Picks few rows that between them hold every t-wise combination that any row holds."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ def shuffle_keys(ids: Codes, seed: int) -> NDArray[np.uint64]:
     keys = ids.astype(np.int64).view(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return keys ^ (keys >> np.uint64(31))
+    return np.asarray(keys ^ (keys >> np.uint64(31)))
 
 
 class _Combination:
@@ -56,7 +56,7 @@ def cover(columns: Sequence[Codes], strength: int, preference: Codes) -> Codes:
     groups = [_Combination(group) for group in combinations(varying, min(strength, len(varying)))]
     bounds = [0, *np.cumsum(np.unique(preference, return_counts=True)[1]).tolist()]
     chosen: list[int] = []
-    for start, stop in zip(bounds, bounds[1:], strict=False):
+    for start, stop in pairwise(bounds):
         for group in groups:
             if group.missing.any():
                 group.want(slice(start, stop))

@@ -30,8 +30,8 @@ def prunable(store: ResultStore, keep: int) -> list[Run]:
 
 def prune(store: ResultStore, runs: list[Run]) -> None:
     remember = f"""INSERT INTO pruned_turns {_TURNS} AND runs.id = ? ON CONFLICT (target, machine, module, vector_id)
-                   DO UPDATE SET (started, status, duration_s) = (excluded.started, excluded.status, excluded.duration_s)
-                   WHERE excluded.started > started"""
+                   DO UPDATE SET started = excluded.started, status = excluded.status,
+                   duration_s = excluded.duration_s WHERE excluded.started > started"""
     for run in runs:
         with transaction(store.db):
             store.db.execute(remember, [run.id])

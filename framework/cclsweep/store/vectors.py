@@ -111,6 +111,14 @@ class StoredSuite:
         rows = self.db.conn.execute(f"SELECT * FROM {self.table} WHERE id BETWEEN ? AND ?", bounds).fetchall()
         return [self._vector(number, mark, codes) for number, mark, *codes in rows]
 
+    def examples(self, kind: str) -> list[Vector]:
+        """One vector for each reason that a kind of mark has here."""
+        codes = {mark.reason: code for code, (mark, vectors) in enumerate(self.marks) if mark.kind == kind and vectors}
+        rows = (
+            self.db.execute(f"SELECT * FROM {self.table} WHERE mark = ? LIMIT 1", [code]) for code in codes.values()
+        )
+        return [self._vector(number, mark, axes) for found in rows for number, mark, *axes in found.fetchall()]
+
     def _vector(self, number: int, mark: int, codes: Sequence[int]) -> Vector:
         named = zip(self.axes, self.texts, codes, strict=True)
         texts = {name: options[code] for name, options, code in named if name not in self.helpers}

@@ -90,7 +90,7 @@ class VectorWriter:
         self, number: int, expansion: Expansion, tally: "_Tally", progress: Callable[[int], object]
     ) -> None:
         columns = ["id", "mark", *(f"a{axis}" for axis in range(len(expansion.space.names)))]
-        self._db[f"vectors_{number}"].create(dict.fromkeys(columns, int))
+        self._db.table(f"vectors_{number}").create(dict.fromkeys(columns, int))
         insert = f"INSERT INTO vectors_{number} VALUES ({', '.join('?' * len(columns))})"
         for batch in expansion:
             rows = zip(*(column.tolist() for column in (batch.ids, batch.marks, *batch.codes)), strict=True)

@@ -34,13 +34,13 @@ class Paging:
         down, page_rows, high, across, page_columns, wide = self._split
         whole = _padded(array.reshape(self._flat), [down * page_rows * high, across * page_columns * wide])
         shards = whole.reshape(self._split).transpose(0, 3, 1, 4, 2, 5).reshape(down * across, -1)
-        return shards[self._core_order].reshape(-1, high * wide)
+        return np.reshape(shards[self._core_order], (-1, high * wide))
 
     def read(self, pages: Array) -> Array:
         down, page_rows, high, across, page_columns, wide = self._split
         shards = pages.reshape(down * across, -1)[self._core_order.argsort()]
         whole = shards.reshape(down, across, page_rows, page_columns, high, wide).transpose(0, 2, 4, 1, 3, 5)
-        flat = whole.reshape(down * page_rows * high, -1)[: self._flat[0], : self._flat[1]]
+        flat: Array = whole.reshape(down * page_rows * high, -1)[: self._flat[0], : self._flat[1]]
         *outer, rows, columns = self._spec.shape
         return flat.reshape(*outer, -1, self._flat[1])[..., :rows, :columns]
 

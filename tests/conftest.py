@@ -1,0 +1,34 @@
+import importlib.util
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support import Project
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ttnn") and not importlib.util.find_spec("ttnn"):
+        if os.environ.get("SWEEP_REQUIRE_TTNN"):
+            pytest.fail("ttnn is not installed, and SWEEP_REQUIRE_TTNN forbids skipping its tests")
+        pytest.skip("ttnn is not installed")
+    for marker in item.iter_markers("tool"):
+        if not shutil.which(marker.args[0]):
+            pytest.skip(f"{marker.args[0]} is not installed")
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("TT_", "SWEEP_"))]:
+        if name != "SWEEP_REQUIRE_TTNN":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Project(tmp_path / "project") as made:
+        yield made

@@ -1,0 +1,127 @@
+"""The shipped suites and their rules, held against real ttnn."""
+
+import re
+import sys
+import textwrap
+
+import pytest
+
+from cclsweep.ccl.findings import FINDINGS
+from cclsweep.ccl.machines import T3000
+from cclsweep.ccl.tensors import corners, flat_shape, shard_slots
+from cclsweep.ccl.vocabulary import case_of
+from cclsweep.explore.single import try_case
+from cclsweep.runner.rig import Rig
+from cclsweep.runner.task import Task
+from cclsweep.sources.spellings import read_case
+from cclsweep.space.values import id_to_text
+from cclsweep.store.vectors import VectorStore
+from cclsweep.targets.environment import worker_environment
+from cclsweep.targets.settings import Settings
+from support import MOCK, REPOSITORY, Project
+
+pytestmark = pytest.mark.ttnn
+# The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
+UNSEEN_BY_TTNN = "links are not supported|no cable closes|would follow the 1d_ring fabric"
+
+
+def run_all(cases, **how):
+    with Rig(Settings("mock")) as rig:
+        ordered = sorted(cases, key=lambda values: Task.single(values, T3000, "").placement(T3000))
+        return [try_case(values, rig, **how)[0] for values in ordered]
+
+
+def some(suite, wanted, number):
+    """Spread evenly over the vectors whose mark is wanted."""
+    codes = [code for code, (mark, _) in enumerate(suite.marks) if wanted(mark)]
+    ids = [int(each) for chunk in suite.chunks() for code in codes for each in chunk.ids[chunk.marks == code]]
+    return [suite.find(id_to_text(each))[0].values for each in sorted(ids)[:number]]
+
+
+def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path):
+    with Project(tmp_path / "project") as project:
+        made = project("generate")
+        assert "Warning" not in made.stderr
+        suites = {suite.label: suite for suite in VectorStore(project.path / "vectors/vectors.db").suites()}
+        assert sum(suite.total for suite in suites.values() if suite.module == "all_gather") > 1_000_000
+        assert [label for label, suite in suites.items() if not suite.runnable] == []
+        for name in ("sharded", "sharded_row_major"):
+            for values in some(suites[f"all_gather.{name}"], lambda _: True, 300):
+                source = case_of(values, T3000).source
+                _, layout, shard, grid, orientation = source.memory
+                slots = shard_slots(layout, grid, orientation)
+                assert flat_shape(source.shape, source.layout) == (shard[0] * slots[0], shard[1] * slots[1])
+                assert max(corners(grid)) < 8
+
+        def is_refusable(mark):
+            return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
+
+        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 25)]
+        refused = run_all([values for values in invalid if values.get("memory_layout") != "single_bank"], force=True)
+        assert {result.status for result in refused} == {"error", "oom_l1", "oom_dram"}
+
+        sampled = project.json("run", "--sample", 400, *MOCK)["counts"]
+        assert sampled["accepted"] > 200
+        assert sampled["xfail"] > 20
+
+
+def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
+    rows = re.findall(r"(?m)^\| (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text())
+    assert [reason for reason, *_ in rows] == [rule.reason for rule in FINDINGS]
+    on_mock = {rule.reason for rule in FINDINGS if "mock" in rule.targets and "not_rejected" not in rule.matching}
+    cases = [
+        read_case({"op": op} | dict(pair.split("=") for pair in fields.split()))
+        for why, op, fields, _ in rows
+        if why in on_mock
+    ]
+    assert {result.message.rpartition("known failure: ")[2] for result in run_all(cases)} == on_mock
+
+
+def in_mock(project, code):
+    environment = worker_environment(Settings("mock"), project.temporary)
+    return project("-c", textwrap.dedent(code), program=sys.executable, env=environment).stdout
+
+
+def test_ttnn_holds_our_data_exactly_and_agrees_with_the_machine_model(project):
+    out = in_mock(
+        project,
+        """
+        import numpy as np, ttnn
+        from cclsweep.ccl.data import inputs_for
+        from cclsweep.ccl.machines import T3000
+        from cclsweep.ccl.tensors import ELEMENT_BYTES
+        from cclsweep.ccl.vocabulary import case_of
+        from cclsweep.targets import ttnn_objects as objects
+        for op in ("all_gather", "all_reduce"):
+            for dtype in ELEMENT_BYTES:
+                case = case_of({"op": op, "shape": (2, 40, 72), "dtype": dtype, "mesh": "2x4"}, T3000)
+                mesh = globals().get("mesh") or objects.open_parent(ttnn, case.placement, False)
+                inputs = inputs_for(case, 1, 0)
+                for arrays in [inputs, [sum(inputs)] * 8][: 1 + case.collective.reduces]:
+                    shards = ttnn.get_device_tensors(objects.host_tensor(ttnn, mesh, case.source, np.concatenate(arrays)))
+                    assert np.array_equal([objects.as_numpy(ttnn, shard, dtype) for shard in shards], arrays), (op, dtype)
+        l1, dram = (ttnn.get_memory_view(mesh, kind) for kind in (ttnn.BufferType.L1, ttnn.BufferType.DRAM))
+        print(list(mesh.get_device_ids()), l1.num_banks, l1.total_bytes_per_bank, dram.num_banks, dram.total_bytes_per_bank)
+        """,
+    )
+    assert f"{T3000.chips} 64 {T3000.l1_bytes_per_core} {T3000.dram_banks} {T3000.dram_bytes_per_bank}" in out
+
+
+def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):
+    out = in_mock(
+        project,
+        """
+        import ttnn
+        from cclsweep.ccl.placement import Placement
+        from cclsweep.targets.settings import Settings
+        from cclsweep.targets.ttnn_mesh import TtnnMesh
+        for name in ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace"):
+            print(name, [part.split(":")[0] for part in getattr(ttnn, name).__nb_signature__[0][0].split("(")[1].split(", ")])
+        print(ttnn._ttnn.profiler.ProgramAnalysisData.program_analyses_results, ttnn._ttnn.profiler.ProgramSingleAnalysisResult.duration)
+        print("time", TtnnMesh(Settings("mock"), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
+        """,
+    )
+    assert "execute_trace ['mesh_device', 'trace_id', '*', 'cq_id', 'blocking']" in out
+    assert "begin_trace_capture ['mesh_device', '*', 'cq_id']" in out
+    assert "end_trace_capture ['mesh_device', 'trace_id', '*', 'cq_id']" in out
+    assert "time None" in out

@@ -1,0 +1,58 @@
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from support import EMULATOR, REPOSITORY
+
+SUITES = """
+first = Suite("first", dict(op=["all_gather"], shape=[(32, 32)], num_links=[1, 2], dtype=["bfloat16", "float32", "int32"]),
+              [known_failure("a bug", when=lambda dtype: dtype == "int32", matching="has zeros")])
+second = Suite("second", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], iterations=range(1, 200)))
+"""
+
+
+@pytest.fixture
+def run_pytest(project):
+    project.write("conftest.py", (REPOSITORY / "conftest.py").read_text())
+    project.suite(SUITES)
+
+    def run(*arguments, faults="", code=0):
+        environment = {"SWEEP_EMULATOR_FAULTS": faults, "PYTEST_ADDOPTS": ""}
+        return project(
+            "-m", "pytest", "-q", *arguments, *EMULATOR, program=sys.executable, env=environment, code=code
+        ).stdout
+
+    return run
+
+
+def test_a_bounded_selection_with_readable_ids(run_pytest):
+    listed = run_pytest("sweeps/mine.py", "--collect-only")
+    assert listed.count("mine.py::second[") == 32
+    assert "first[all_gather-1x8-num_devices_8-ring-1d_ring-num_links_1-async-32x32-dim_-1-tile-float32" in listed
+    assert run_pytest("sweeps", "--collect-only", "--all", "--where", "iterations>150").count("second[") == 49
+
+
+def test_marks_map_to_skip_and_strict_xfail(run_pytest, project):
+    first = ("sweeps/mine.py", "--suite", "first")
+    assert "2 passed, 1 skipped, 1 xfailed" in run_pytest(*first, "--junitxml=j.xml", faults="zeros if dtype=int32")
+    assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("tests") == "4"
+    assert "XPASS(strict)" in run_pytest(*first, "-k", "int32 and num_links_1", code=1)
+    assert "2 failed, 1 passed" in run_pytest(*first, faults="crash if dtype!=bfloat16", code=1)
+    assert "1 passed, 1 xfailed" in run_pytest(*first, "--lf", "--in-process", faults="zeros if dtype=int32")
+
+
+def test_the_fixture_runs_one_case(run_pytest, project):
+    project.write(
+        "test_mine.py",
+        """
+        def test_good(run_case):
+            assert run_case("all_reduce", shape=(32, 64)).status == "pass"
+        def test_wrong(run_case):
+            run_case("all_gather", shape=(32, 64))
+        def test_invalid(run_case):
+            run_case("all_reduce", shape=(32, 64), num_links=2)
+        """,
+    )
+    out = run_pytest("test_mine.py", faults="drop_page if op=all_gather", code=1)
+    assert ("2 failed, 1 passed" in out, "wrong data on device 7" in out) == (True, True)

@@ -1,0 +1,97 @@
+import random
+import resource
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from support import EMULATOR, wait_until
+
+QUICK = """
+import time
+def run(x):
+    with open("calls.log", "a") as log: print(x, file=log)
+    time.sleep({pause})
+s = Suite("s", dict(x=range({size})), run=run)
+"""
+RUN = ("run", "mine", "--all", *EMULATOR)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_cleanly_and_resume_runs_exactly_what_is_missing(project, number):
+    project.module({"x": list(range(6))}, 'note(x)\nif x == 3 and not Path("go").exists(): time.sleep(99)')
+    runner = project.start("run", "mod", *EMULATOR)
+    wait_until(lambda: "3" in project.calls())
+    assert len(project.results()) == 3  # while it is still being written
+    runner.send_signal(number)
+    out, _ = runner.communicate()
+    assert (runner.returncode, "--resume" in out) == (130, True)
+    assert [row["message"] for row in project.results("--status", "not_run")] == ["interrupt"] * 3
+    project.write("go", "")
+    done = project.json("run", "mod", "--resume", *EMULATOR)
+    assert (done["run"], done["counts"]) == (1, {"pass": 6})
+    assert project.calls() == list("0123345")
+    assert project.json("run", "mod", "--resume", *EMULATOR)["run"] == 2
+
+
+def test_fifty_kills_leave_every_vector_with_exactly_one_result(project):
+    """Half the kills fall anywhere from start-up on, and half while results are being committed."""
+    project.suite(QUICK.format(size=1500, pause=0.002))
+    dice = random.Random(0)
+    for kill in range(50):
+        before = len(project.calls())
+        runner = project.start(*RUN, "--resume")
+        if kill % 2:
+            wait_until(lambda before=before: len(project.calls()) > before)
+        time.sleep(dice.uniform(0, 0.04 if kill % 2 else 0.5))
+        runner.kill()
+        assert runner.wait() == -signal.SIGKILL
+    done = project.json(*RUN, "--resume")
+    assert (done["run"], done["counts"]) == (1, {"pass": 1500})
+    assert Counter(row["params"]["x"] for row in project.results()) == Counter(range(1500))
+    assert 1500 <= len(project.calls()) <= 1550
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing(project):
+    project.suite(QUICK.format(size=400, pause=0))
+    project("generate", "mine")
+    message = project.error(*RUN, code=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**19,) * 2))
+    assert "--resume" in message
+    assert 0 < len(project.results()) < 400
+    assert project.json(*RUN, "--resume")["counts"] == {"pass": 400}
+    assert len(project.calls()) <= 401
+
+
+def test_a_budget_is_no_failure_and_every_vector_gets_its_turn(project):
+    project.module({"a": [0, 1, 2], "b": [0, 1, 2], "c": [0, 1, 2]}, "time.sleep(0.12)")
+    seen, nights = set(), 0
+    while len(seen) < 27:
+        done = project.json("run", "mod", "--budget", "2s", *EMULATOR, code=None)
+        assert done["planned"] == sum(done["counts"].values()) == 27
+        assert done["counts"]["not_run"] > 0
+        if "pass" in done["counts"]:  # a loaded host may spend the whole budget on starting
+            project("report", "--check")
+            fresh = {row["vector_id"] for row in project.results("--status", "pass")} - seen
+            assert fresh
+            seen |= fresh
+            project("prune", "--keep", 1)
+        nights += 1
+        assert nights < 40
+
+
+def test_a_budget_puts_failures_first_then_a_cover_then_the_stalest(project):
+    project.module({name: [0, 1, 2] for name in "abc"}, 'if (a, b, c) == (2, 2, 1): return False, ""')
+    project("run", "mod", "--where", "a=0", *EMULATOR)
+    project("run", "mod", "--where", "a=2", *EMULATOR, code=1)
+    plan = project.json("run", "mod", "--budget", "1h", "--dry-run", *EMULATOR)["first"]
+    order = [tuple(each["params"].values()) for each in plan]
+    assert order[0] == (2, 2, 1)
+
+    def pairs(rows):
+        return {(i, j, row[i], row[j]) for row in rows for i, j in ((0, 1), (0, 2), (1, 2))}
+
+    cover_size = next(size for size in range(28) if len(pairs(order[:size])) == 27)
+    assert cover_size <= 18
+    rest = [row[0] for row in order[cover_size + 1 :]]
+    assert rest == sorted(rest, key=[1, 0, 2].index)

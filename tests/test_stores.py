@@ -1,0 +1,174 @@
+import resource
+import sqlite3
+
+import pytest
+from sqlite_utils import Migrations
+
+from cclsweep.store import schema
+from cclsweep.store.database import Format, open_database
+from support import EMULATOR, REPOSITORY, wait_until
+
+LINKS = "8 devices with 2 links are not supported on T3000 devices"
+SMALL = 's = Suite("s", dict(op=["all_gather"], shape=[(32, 32)], mesh=["1x2", "1x8"], num_links=[1, 2], dim={}))'
+COUNTED = 's = Suite("s", dict(a=range({}), b=range(1000)), {}, run=lambda: None)'
+
+
+def test_every_combination_is_stored_with_its_mark_in_a_readable_view(project):
+    project.suite(SMALL.format([0, 1]))
+    (made,) = project.json("generate", "mine")
+    assert made.items() >= {"module": "mine", "suite": "s", "total": 8, "runnable": 6, "invalid": 2}.items()
+    assert made["reasons"] == {LINKS: 2}
+    rows = project.sql(
+        "vectors", 'SELECT vector_id, mark, reason, shape FROM "mine.s" WHERE num_links = 2 AND mesh = ?', "1x8"
+    )
+    assert [row[1:] for row in rows] == [("invalid", LINKS, "32,32")] * 2
+    assert LINKS in project("show", rows[0][0][:10]).stdout
+    assert project.json("list", "mine")[0]["runnable"] == 6
+
+
+def test_regenerating_says_what_came_and_went_and_leaves_an_unchanged_store_alone(project):
+    project.suite(SMALL.format([0]))
+    project("generate", "mine")
+    before = (project.path / "vectors/vectors.db").read_bytes()
+    assert "(unchanged)" in project("generate", "mine").stdout
+    assert (project.path / "vectors/vectors.db").read_bytes() == before
+    project.suite(SMALL.format([1, -1]))
+    assert "(8 added, 4 removed)" in project("generate", "mine").stdout
+
+
+def test_a_change_in_a_helper_or_the_environment_makes_a_suite_stale(project):
+    project.suite(
+        """
+        import os
+        from _helper import bad
+        ALSO = int(os.environ["ALSO"])
+        s = Suite("s", dict(a=range(5)), [invalid("no", when=lambda a: bad(a) or a == ALSO)], run=lambda: None)
+        """
+    )
+    invalid = []
+    for limit, also in ((1, "0"), (2, "0"), (2, "4")):
+        project.write("sweeps/_helper.py", f"def bad(a): return a < {limit}")
+        invalid.append(project.json("generate", "mine", env={"ALSO": also})[0]["invalid"])
+    assert invalid == [1, 2, 3]
+
+
+def test_a_value_with_no_runnable_vector_is_warned_of(project):
+    project.suite('s = Suite("s", dict(op=["all_gather"], shape=[(32, 32)], dim=[0, 7]))')
+    assert "mine.s: no runnable vector has dim=7" in project("generate", "mine").stderr
+
+
+@pytest.mark.parametrize("line", ["x = (", "import no_such_package", "1 / 0", 's = Suite("s", dict(op="all_gather"))'])
+def test_a_module_that_fails_to_load_is_an_error_with_its_file_and_line(project, line):
+    project.suite(f"\n{line}")
+    assert "sweeps/mine.py:3" in project.error("run", "--suite", "smoke", *EMULATOR)
+
+
+def test_a_huge_suite_is_refused_with_its_size_unless_the_limit_is_raised(project):
+    project.suite(COUNTED.format("10**15", []))
+    assert "1,000,000,000,000,000,000 vectors" in project.error("generate", "mine")
+    project.suite(COUNTED.format(2, []))
+    assert "2,000 vectors, over the limit of 1,999" in project.error("generate", "mine", "--max-vectors", 1999)
+    assert project.json("generate", "mine", "--max-vectors", 2000)[0]["total"] == 2000
+
+
+def test_a_kill_or_a_full_disk_leaves_the_old_suite_whole(project):
+    project.suite(COUNTED.format(2, []))
+    project("generate", "mine")
+    stall = "[invalid('x', when=lambda a: a == 400 and (open('late', 'w'), __import__('time').sleep(99)))]"
+    project.suite(COUNTED.format(500, stall))
+    process = project.start("generate", "mine")
+    wait_until((project.path / "late").exists)
+    process.kill()
+    process.wait()
+    assert project.json("list", "mine")[0]["total"] == 2000
+
+    project.suite(COUNTED.format(500, []))
+    message = project.error(
+        "generate", "mine", code=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20,) * 2)
+    )
+    assert "Free some disk space" in message
+    assert project.sql("vectors", 'SELECT count(*) FROM "mine.s"') == [(2000,)]
+
+
+def spoil(path, how):
+    if how == "text":
+        path.write_text("not a database")
+    elif how == "cut":
+        path.write_bytes(path.read_bytes()[:6000])
+    elif how == "scribbled":
+        data = path.read_bytes()
+        path.write_bytes(data[:8192] + b"\xff" * (len(data) - 8192))
+    else:
+        if how == "foreign":
+            path.unlink()
+        connection = sqlite3.connect(path)
+        connection.execute("CREATE TABLE theirs (x)" if how == "foreign" else "PRAGMA user_version = 99")
+        connection.close()
+
+
+@pytest.mark.parametrize("store", ["vectors", "results"])
+def test_a_newer_corrupt_or_foreign_file_is_refused_untouched(project, store):
+    project.suite(SMALL.format([0]))
+    project("run", "mine", "--sample", 1, *EMULATOR)
+    path = project.path / store / f"{store}.db"
+    whole = path.read_bytes()
+    words = {"text": "corrupt", "cut": "corrupt", "scribbled": "corrupt", "foreign": "not a cclsweep", "newer": "newer"}
+    for how, word in words.items():
+        path.write_bytes(whole)
+        spoil(path, how)
+        before = path.read_bytes()
+        assert word in project.error("run", "mine", *EMULATOR), how
+        assert path.read_bytes() == before, how
+
+
+def test_a_later_release_migrates_a_file_and_keeps_its_rows(project):
+    project("try", "all_gather", "shape=32,32", *EMULATOR)
+    later = Migrations("cclsweep.results")
+    later()(schema.create_result_store)
+    later(name="add_a_column")(lambda db: db.execute("ALTER TABLE results ADD COLUMN extra"))
+    db = open_database(
+        project.path / "results/results.db", Format("", schema.RESULTS.application_id, later, 2), write=True
+    )
+    assert db.execute("SELECT status, extra FROM results").fetchall() == [("pass", None)]
+    db.close()
+    assert "newer cclsweep (format 2" in project.error("results")
+
+
+def test_stores_of_format_1_still_open(project):
+    """The dumps were made by the first release, and are never regenerated."""
+    for name, form in (("vectors", schema.VECTORS), ("results", schema.RESULTS)):
+        (project.path / name).mkdir()
+        connection = sqlite3.connect(project.path / name / f"{name}.db")
+        connection.executescript((REPOSITORY / f"tests/formats/{name}-1.sql").read_text())
+        connection.executescript(f"PRAGMA application_id = {form.application_id}; PRAGMA user_version = 1")
+        connection.close()
+    old = {row["vector_id"]: row["status"] for row in project.results()}
+    assert sorted(old.values()) == ["mismatch", "pass"]
+    project("report", "--html", "old.html")
+    assert project.json("run", "imported", *EMULATOR)["counts"] == {"pass": 2}
+    assert {row["vector_id"] for row in project.results()} == set(old)
+    assert len(project.json("compare", "1")["fixed"]) == 1
+
+
+def test_marks_follow_the_machine_in_one_store(project):
+    project.suite(SMALL.format([0]))
+    runnable = {
+        name: project.json("generate", "mine", "--machine", name)[0]["runnable"] for name in ("t3000", "n300", "galaxy")
+    }
+    assert runnable == {"t3000": 3, "n300": 1, "galaxy": 4}
+    assert {row["machine"]: row["runnable"] for row in project.json("list", "mine")} == runnable
+    ids = [project.sql("vectors", f'SELECT vector_id FROM "{view}"') for view in ("mine.s", "mine.s@n300")]
+    assert ids[0] == ids[1]
+
+
+def test_names_that_look_like_sql_stay_text(project):
+    project.write(
+        "sweeps/odd.py",
+        """
+        parameters = {'x"; DROP TABLE suites; --': {'a" b': ["'); DROP TABLE marks; --"]}}
+        def mesh_device_fixture(): yield None, ""
+        def run(device, **values): return True, ""
+        """,
+    )
+    project("run", "odd", *EMULATOR)
+    assert project.results()[0]["params"] == {'a" b': "'); DROP TABLE marks; --"}

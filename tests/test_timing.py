@@ -1,0 +1,96 @@
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from cclsweep.report.significance import change
+from cclsweep.runner import timing
+from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
+from support import EMULATOR
+
+
+class SlowDevice:
+    """Work is done by a thread, after the call has returned, and it is what moves the clock."""
+
+    def __init__(self):
+        self.clock, self.threads = 0, []
+
+    def launch(self, nanoseconds):
+        def work():
+            time.sleep(0.05)
+            self.clock += nanoseconds
+
+        self.threads.append(threading.Thread(target=work))
+        self.threads[-1].start()
+
+    def now(self):
+        return self.clock
+
+    def sync(self):
+        for thread in self.threads:
+            thread.join()
+
+
+def test_the_timer_covers_an_op_that_finishes_asynchronously_and_nothing_earlier():
+    device = SlowDevice()
+    device.launch(1_000_000)
+    assert timing.timed(device, lambda: device.launch(700))[1] == 700
+
+
+@pytest.mark.parametrize(
+    ("op", "hops", "message_bytes", "factor", "directions"),
+    [
+        ("all_gather", 4, 8 * 4096, 7 / 8, 2),
+        ("line_all_gather", 7, 8 * 4096, 7 / 8, 1),
+        ("all_reduce", 4, 4096, 14 / 8, 2),
+    ],
+)
+def test_every_vector_is_timed_after_its_sync(project, op, hops, message_bytes, factor, directions):
+    """The emulator's clock moves only in a sync: by 5 us, and for each hop 1 us and the bytes at 12.5 GB/s."""
+    perf = project.json("try", op, "shape=32,64", *EMULATOR)["perf"]
+    assert perf["samples_ns"] == [round(5000 + hops * (1000 + 4096 / 12.5))]
+    assert perf["algbw_gb_s"] == pytest.approx(message_bytes / perf["median_ns"])
+    assert perf["busbw_gb_s"] == pytest.approx(perf["algbw_gb_s"] * factor)
+    assert perf["link_share"] == pytest.approx(perf["busbw_gb_s"] / (12.5 * directions))
+
+
+def test_perf_keeps_its_samples_prints_a_table_and_still_checks(project):
+    options = ("run", "all_gather", "--suite", "bandwidth", "--where", "shape[-1]=32", "--device-perf", *EMULATOR)
+    table = project(*options).stdout
+    assert [
+        word
+        for word in ("algbw", "busbw", "#wrong", "Avg bus bandwidth", "on emulator", "missing")
+        if word not in table
+    ] == []
+    perf = project.results()[0]["perf"]
+    assert (len(perf["samples_ns"]), perf["timed_by"], perf["device_median_ns"]) == (20, "trace", None)
+    assert project.json(*options, code=1, env={"SWEEP_EMULATOR_FAULTS": "stale"})["counts"] == {"mismatch": 6}
+    assert project.results()[0]["perf"] is None
+
+
+def test_the_summary_of_samples():
+    found = timing.summary("host", 900, list(range(100, 0, -1)))
+    assert (found["median_ns"], found["p95_ns"], found["cold_ns"], found["spread"]) == (50.5, 95, 900, 1.0)
+
+
+def program(nanoseconds):
+    return SimpleNamespace(program_analyses_results={KERNEL_DURATION: SimpleNamespace(duration=nanoseconds)})
+
+
+def test_device_time_is_the_slowest_chip_and_is_missing_rather_than_zero():
+    assert slowest_chip({0: [program(5), program(6)], 1: [program(9)], 2: [program(99)]}, [0, 1]) == 11
+    for data in ({}, {0: [program(5)]}, {0: [program(5)], 1: []}, {0: [program(5)], 1: [program(0)]}):
+        assert slowest_chip(data, [0, 1]) is None
+    assert timing.device_summary([5, None])["device_median_ns"] is None
+
+
+def test_a_slowdown_needs_both_the_threshold_and_evidence():
+    steady = list(1000 + np.arange(20.0))
+    assert change(steady, [1.07 * each for each in steady]) == pytest.approx(0.07)
+    assert change([1.07 * each for each in steady], steady) < -0.05
+    assert change(steady, [1.03 * each for each in steady]) == 0
+    assert change(steady, [1.03 * each for each in steady], threshold=0.02) > 0
+    noisy = list(100.0 * np.arange(1, 21))
+    assert change(noisy, [1.1 * each for each in noisy]) == 0
