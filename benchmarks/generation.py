@@ -37,9 +37,8 @@ def generate(root: Path, module: str, bare_rate: float) -> float:
     store = root / "vectors/vectors.db"
     with closing(sqlite3.connect(store)) as connection:
         (total,) = connection.execute("SELECT sum(vectors) FROM marks").fetchone()
-    print(
-        f"{module}: {total:,} vectors in {usage.seconds:.1f} s; unchanged, {sweep(root, 'generate', module).seconds:.1f} s"
-    )
+    again = sweep(root, "generate", module)
+    print(f"{module}: {total:,} vectors in {usage.seconds:.1f} s; unchanged, {again.seconds:.1f} s")
     goal("share of the bare rate", total / usage.seconds / bare_rate, at_least=0.4)
     goal("peak MiB", usage.peak_mib, at_most=150)
     goal("bytes a vector", store.stat().st_size / total, at_most=100)

@@ -24,7 +24,7 @@ def test_values_reach_run_as_declared_and_ids_are_the_same_in_every_process(proj
             open("calls.log", "a").write("torn down")
         def run(v, shape, twin, n, *, device):
             shape.append(0)
-            return any(repr(v) == repr(each) for each in VALUES) and (shape, twin, device) == ([1, 0], "t", "the device"), ""
+            return any((v, type(v)) == (each, type(each)) for each in VALUES) and (shape, twin, device) == ([1, 0], "t", "the device"), ""
         """,
     )
     ids = []

@@ -131,7 +131,9 @@ class SweepModule(pytest.File):
         except SweepError as error:
             raise self.CollectError(str(error)) from None
         for task in tasks:
-            yield VectorItem.from_parent(self, name=_readable_id(task, bench.settings), task=task)
+            # Given as text, which is how --lf reads an id back: else the bracket is not seen as parameters.
+            name = _readable_id(task, bench.settings)
+            yield VectorItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", task=task)
 
 
 def _readable_id(task: Task, settings: Settings) -> str:

@@ -8,10 +8,22 @@ from typing import Any
 
 from cclsweep.ccl import ttnn_paths as paths
 from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.op import scaled
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, Memory, TensorSpec, shares_of_memory
+from cclsweep.ccl.tensors import (
+    BLOCK_FLOATS,
+    ELEMENT_BYTES,
+    SHARDED,
+    Memory,
+    TensorSpec,
+    corners,
+    flat_shape,
+    shard_slots,
+    shares_of_memory,
+)
 from cclsweep.space.rules import TTNN_TARGETS, Rule, known_failure
 
+_WITH_KERNELS = ("hardware", "ttsim")
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 
 
@@ -54,6 +66,25 @@ def _splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int,
     return any(paths.is_padded(spec, at) and (at % rank == rank - 1 or spec.shape[at] % 16) for spec, at in ends)
 
 
+def _rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices: int) -> bool:
+    """ttnn checks only the whole output, which is then as well aligned as the input."""
+    rank = len(source.shape)
+    if not -rank <= dim < rank or (dim - concat_dim) % rank:
+        return False
+    return paths.is_padded(source._replace(shape=scaled(source.shape, dim, over=num_devices)), dim)
+
+
+def _misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
+    """Reading and writing make the same mistake, so it cancels where every row stays in its shard."""
+    grids = [spec.memory.grid for spec in (source, result) if spec.memory.layout == "height" and spec.memory.grid]
+    shards = source.memory.shard_shape
+    if len(grids) == 2 and grids[0] == grids[1] and shards and source.shape[:-1] == result.shape[:-1]:
+        cores = shard_slots("height", grids[0], None)[0]
+        if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
+            return False
+    return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in map(corners, grids))
+
+
 _GATHERS = "all_gather line_all_gather"
 FINDINGS = [
     _finding(
@@ -62,6 +93,18 @@ FINDINGS = [
         "asked for L1 interleaved, got DRAM interleaved",
         lambda out_memory: out_memory == Memory("l1", "interleaved"),
         paths.gather_is_composite,
+    ),
+    _finding(
+        f"{_GATHERS} reduce_scatter",
+        "height shards on a grid of several rows and columns are addressed in the wrong core order",
+        "wrong data on device .* has wrong values|holds the input of source",
+        lambda layout, memory_layout, out_memory_layout: (
+            layout == "tile" and "height" in (memory_layout, out_memory_layout)
+        ),
+        lambda op, api: op == "reduce_scatter" or api == "async",
+        _misorders_height_shards,
+        strict=False,
+        on=_WITH_KERNELS,
     ),
     _finding(
         _GATHERS,
@@ -115,6 +158,22 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "all_reduce",
+        "a composite all_reduce needs room for every device's input at once",
+        "^oom_",
+        _may_gather_and_sum,
+        lambda source, result, num_devices, machine: _is_crowded(source, result, num_devices, machine),
+        strict=False,
+    ),
+    _finding(
+        "all_reduce reduce_scatter",
+        "a composite reduction unpacks float32 in a way that the simulator calls undefined",
+        "UndefinedBehavior: tensix_unpacr",
+        lambda dtype: dtype == "float32",
+        strict=False,
+        on=["ttsim"],
+    ),
+    _finding(
         "all_broadcast",
         "all_broadcast cannot ring a 2D mesh that has no cluster axis",
         "Multiple ethernet cores in the same direction",
@@ -124,7 +183,7 @@ FINDINGS = [
     _finding(
         "all_to_all",
         "all_to_all takes no row-major input",
-        "Unsupported input layout|requires aligned pages",
+        "Unsupported input layout|requires aligned pages|must fit at least one tensor page",
         lambda layout: layout == "row_major",
     ),
     _finding(
@@ -132,6 +191,14 @@ FINDINGS = [
         "all_to_all cannot split or join inside a tile",
         "dimension (doesn't support|support only 0 or 16) padding",
         _splits_or_joins_in_a_tile,
+    ),
+    _finding(
+        "all_to_all",
+        "all_to_all gives wrong data, or fails to compile, when one dim is split inside a tile and joined again",
+        "wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
+        _rejoins_in_a_tile,
+        strict=False,
+        on=_WITH_KERNELS,
     ),
     _finding(
         "all_to_all",

@@ -31,9 +31,9 @@ def tables(digest: Digest) -> Iterator[str]:
         title = show_all({name: result.params[name] for name in _SERIES}) if is_collective else result.module
         series[title].append(result)
     for title, members in series.items():
-        timed_by = (members[0].perf or {})["timed_by"]
-        heading = f"# {title} on {digest.run.target}, timed by the {timed_by}"
-        yield f"{heading}\n{_collective_table(members) if 'bytes' in (members[0].perf or {}) else _plain_table(members)}"
+        perf = members[0].perf or {}
+        table = _collective_table(members) if "bytes" in perf else _plain_table(members)
+        yield f"# {title} on {digest.run.target}, timed by the {perf['timed_by']}\n{table}"
     if len(results) > _MOST_ROWS:
         yield f"# Only the first {_MOST_ROWS} timings are shown. `sweep results --format csv` has them all."
 
@@ -86,6 +86,6 @@ def sentence(perf: Json) -> str:
         parts.append(f"device time {duration(perf['device_median_ns']) if perf['device_median_ns'] else 'missing'}")
     if "busbw_gb_s" in perf:
         parts.append(
-            f"algbw {perf['algbw_gb_s']:.4g} GB/s, busbw {perf['busbw_gb_s']:.4g} GB/s, {perf['link_share']:.1%} of link peak"
+            "algbw {algbw_gb_s:.4g} GB/s, busbw {busbw_gb_s:.4g} GB/s, {link_share:.1%} of link peak".format_map(perf)
         )
     return "; ".join(parts)

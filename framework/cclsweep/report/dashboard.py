@@ -33,7 +33,7 @@ def dashboard(digest: Digest) -> str:
     jinja.filters |= {"n": "{:,}".format, "clip": text.clip, "params": show_all, "when": text.when, "count": text.count}
     survey, (runs, older_runs) = Survey(digest), history.recent_runs(digest)
     groups, group_count = digest.triage
-    heat = survey.heat_map([condition.feature for group in groups for condition in group.conditions])
+    heat = survey.heat_map([condition.feature for group in groups[:1] for condition in group.conditions])
     rows = _table_rows(digest)
     return jinja.get_template("dashboard.html").render(
         digest=digest,

@@ -20,6 +20,10 @@ def _place(run: Run) -> str:
     return f"{run.target} ({run.machine})"
 
 
+def _case(params: Json) -> str:
+    return one_line(show_all(params), 500)
+
+
 def _tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{number:,} {status}" for status, number in counts.items()) or "no results"
 
@@ -46,7 +50,7 @@ def resuming(run: Run, counts: Mapping[str, int]) -> str:
 def plan(run: Run, first: Sequence[Json]) -> str:
     columns = ("module", "suite", "planned", "runnable", "total")
     sizes = tabulate([[suite[name] for name in columns] for suite in run.suites], columns, intfmt=",")
-    vectors = [f"{v['vector_id']}  {v['module']}.{v['suite']}  {one_line(show_all(v['params']), 400)}" for v in first]
+    vectors = [f"{v['vector_id']}  {v['module']}.{v['suite']}  {_case(v['params'])}" for v in first]
     more = [f"... and more, to {run.planned:,} in all"] if len(first) < run.planned else []
     return "\n".join([sizes, "", *vectors, *more, "", "Nothing was run."])
 
@@ -59,7 +63,8 @@ def summary(digest: Digest, program: str = "sweep") -> str:
         "\n".join(_not_run(digest)),
         *_failures(digest, program),
         comparison(digest.comparison) if digest.comparison else "",
-        f"Run {run.id} on {_place(run)}: {_tally(digest.counts)}.\nOn {run.target}: {digest.meaning}.\n{word}: {reason}.",
+        f"Run {run.id} on {_place(run)}: {_tally(digest.counts)}.\n"
+        f"On {run.target}: {digest.meaning}.\n{word}: {reason}.",
     ]
     if run.kind == "run" and not run.parts and run.why_incomplete({}):
         sections[-1] += "\nTo finish it, repeat the command with --resume."
@@ -86,13 +91,13 @@ def _failures(digest: Digest, program: str) -> Iterator[str]:
         example = group.example
         details = [
             group.explanation,
-            f"first: {example.vector_id} in {example.module}.{example.suite}: {one_line(show_all(example.params), 500)}",
+            f"first: {example.vector_id} in {example.module}.{example.suite}: {_case(example.params)}",
             textwrap.indent(clip(example.message, 600), "  "),
             f"rerun: {digest.rerun_command(example, program)}",
         ]
         yield f"{group.size:,} x {one_line(group.signature)}\n" + textwrap.indent("\n".join(details), "    ")
     if total > _MOST_LISTED:
-        yield f"... and {count(total - _MOST_LISTED, 'more group')}: see `{program} report {digest.run.id} --html FILE`."
+        yield f"... and {count(total - _MOST_LISTED, 'more group')}: see `{program} report --html FILE`."
 
 
 def comparison(compared: Comparison) -> str:
@@ -105,9 +110,8 @@ def comparison(compared: Comparison) -> str:
     for kind in KINDS:
         changes = compared.changes[kind]
         for each in changes[:_MOST_LISTED]:
-            lines.append(
-                f"  {kind.removesuffix('_failures'):7}{each['vector_id']}  {what_changed(each)}  {one_line(show_all(each['params']), 300)}"
-            )
+            label = kind.removesuffix("_failures")
+            lines.append(f"  {label:7}{each['vector_id']}  {what_changed(each)}  {_case(each['params'])}")
         if len(changes) > _MOST_LISTED:
             lines.append(f"  ... and {len(changes) - _MOST_LISTED:,} more: `sweep compare --json` lists all")
     return "\n".join(lines)

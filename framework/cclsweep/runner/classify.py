@@ -32,7 +32,7 @@ _SIMULATOR_ERROR = re.compile(r"^\[\d+\] ERROR: (\w+: .*)$", re.MULTILINE)
 _DEFECTS = (NameError, AttributeError, ImportError, SyntaxError, SweepError, SystemExit)
 
 
-def status_of(text: str, otherwise: str) -> str:
+def _status_of(text: str, otherwise: str) -> str:
     head = text[:_TEXT_LIMIT]
     return next((name for name, pattern in _CLASSES.items() if re.search(pattern, head, re.IGNORECASE)), otherwise)
 
@@ -40,10 +40,10 @@ def status_of(text: str, otherwise: str) -> str:
 def from_text(text: str, otherwise: str) -> Outcome:
     """A failure that was reported in words. ttnn's wrapper, with its path and frames, is peeled off."""
     wrapped = _TTNN_ERROR.search(text[:_TEXT_LIMIT])
-    status = status_of(text, "error" if wrapped else otherwise)
     if wrapped:
         condition, info = (" ".join(part.split()) for part in wrapped.groups())
         text = info if condition in ("tt::exception", "") else f"{info} | {condition}"
+    status = _status_of(text, "error" if wrapped else otherwise)
     return Outcome(status, clip(text, _TEXT_LIMIT), fatal=status in (*FATAL, MACHINE_FAULT))
 
 

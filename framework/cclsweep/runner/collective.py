@@ -141,7 +141,7 @@ class _Trial:
                 call = stack.enter_context(self._caller(traced))
             except RuntimeError as error:
                 # Some composite ops write from the host, which a trace cannot hold. They are still worth timing.
-                if classify.status_of(str(error), "error") != "error":
+                if classify.from_exception(error).status != "error":
                     raise
                 call, traced = self._call, False
             self._load(in_place=True)

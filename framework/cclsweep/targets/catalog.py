@@ -30,7 +30,7 @@ TARGETS = {
     target.name: target
     for target in (
         Target("hardware", "ttnn on cards", 300, 120, 30, vectors_per_worker=2000, has_trace=True),
-        Target("ttsim", "real kernels on the simulator, not on cards; times are the simulator's", 900, 600, 900),
+        Target("ttsim", "real kernels on the simulator, not on cards; times are the simulator's", 900, 180, 180),
         # Each vector leaves about 0.3 MB of null kernels in the worker's cache, which goes when the worker does.
         Target("mock", "no kernel ran and no data was checked; times are the host's", 120, 60, 60, 400, False),
         Target("emulator", "a NumPy model, not ttnn; times are the model's", 60, 0, 60, has_trace=True),
