@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import sys
 import zipfile
 
@@ -120,3 +121,13 @@ from cclsweep.cli.main import main; main()"""
     assert (
         "import ttnn" in project("-c", start, "repro", project.results()[0]["vector_id"], program=sys.executable).stdout
     )
+
+
+def test_the_op_in_the_docs_needs_only_its_own_file(project):
+    shutil.copytree(REPOSITORY / "framework", project.path / "framework")
+    source = re.search(r"(?s)```python\n(# (\S+)\n.*?)```", (REPOSITORY / "docs/architecture.md").read_text())
+    project.write(source[2], source[1])
+    project.environment["PYTHONPATH"] = str(project.path / "framework")
+    case = ("try", "broadcast", "shape=32,64", "topology=line")
+    assert "ttnn.broadcast(" in project("repro", project.json(*case)["vector"], *EMULATOR).stdout
+    assert project.json(*case, *EMULATOR, code=1, env={"SWEEP_EMULATOR_FAULTS": "drop_page"})["status"] == "mismatch"

@@ -98,10 +98,8 @@ FINDINGS = [
         f"{_GATHERS} reduce_scatter",
         "height shards on a grid of several rows and columns are addressed in the wrong core order",
         "wrong data on device .* has wrong values|holds the input of source",
-        lambda layout, memory_layout, out_memory_layout: (
-            layout == "tile" and "height" in (memory_layout, out_memory_layout)
-        ),
-        lambda op, api: op == "reduce_scatter" or api == "async",
+        lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
+        lambda op, api, layout: layout == "tile" and (op == "reduce_scatter" or api == "async"),
         _misorders_height_shards,
         strict=False,
         on=_WITH_KERNELS,
@@ -166,8 +164,8 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
-        "all_reduce reduce_scatter",
-        "a composite reduction unpacks float32 in a way that the simulator calls undefined",
+        f"{_GATHERS} all_reduce reduce_scatter",
+        "a composite path unpacks float32 in a way that the simulator calls undefined",
         "UndefinedBehavior: tensix_unpacr",
         lambda dtype: dtype == "float32",
         strict=False,
