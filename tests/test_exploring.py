@@ -81,6 +81,8 @@ def test_fuzz_prints_a_new_seed_and_keeps_what_it_finds_as_vectors(project):
 def test_the_row_major_bug_shrinks_and_its_script_shows_it_on_the_mock(project):
     shrunk = project.json("shrink", failing(project, *BUG, *MOCK, env={"API_TOKEN": "secret"}))
     assert prod(shrunk["params"]["shape"]) <= 1024
+    assert [shrunk["params"][name] for name in ("layout", "api", "dtype")] == ["row_major", "async", "bfloat16"]
+    assert set(shrunk["matters"]) == {"buffer", "layout", "api"}
     assert shrunk["signature"].endswith("asked for L1 interleaved, got DRAM interleaved")
     script = project("repro", shrunk["vector_id"]).stdout
     imported = {

@@ -1,7 +1,7 @@
 """Finds the simplest valid case that fails as a given one does."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -61,15 +61,15 @@ class Shrinker:
         if not first.failed:
             raise NothingToRun(f"it does not fail on {first.target} now: its status is {first.status}. {first.message}")
         self._signature = first.signature
-        best = values
+        best, pinned = values, self._fields_to_pin(values)
         for _ in range(_MOST_PASSES):
-            best, before = self._shrink_once(best), best
+            best, before = self._shrink_once(best, pinned), best
             if best == before:
                 break
         shrunk = Shrunk(best, self._result(best) or first)
         if first.status in statuses.OUT_OF_MEMORY:
             shrunk.largest_that_fits = self._largest_that_fits(best)
-        shrunk.matters = dict(self._what_matters(best))
+        shrunk.matters = pinned | dict(self._what_matters(best))
         shrunk.cases_run, shrunk.out_of_time = len(self._results), self._out_of_time
         if seen_before not in ("", first.signature):
             shrunk.result.message += f"\nthis is how it fails now; before, it was {seen_before}"
@@ -102,9 +102,23 @@ class Shrinker:
         result = self._result(values)
         return result is not None and result.signature == self._signature
 
-    def _shrink_once(self, start: Values) -> Values:
+    def _fields_to_pin(self, start: Values) -> dict[str, str]:
+        """Those whose default cures the case as it was found, each with that evidence.
+
+        A tiny tensor can reach the same error by another road, such as tile padding in place of row major, and
+        the shrunk case would then explain a failure that the user never had.
+        """
+        given = (name for name in ("layout", "api", "dtype", "buffer") if name in start)
+        results = {name: self._result(refitted(start | {name: DEFAULTS[name]})) for name in given}
+        return {
+            name: f"with {name}={result.params[name]}, not {start[name]}, the case as it was found: {result.status}"
+            for name, result in results.items()
+            if result and result.status in statuses.CLEAN
+        }
+
+    def _shrink_once(self, start: Values, pinned: Collection[str]) -> Values:
         """Hypothesis cannot be handed a first example, so most of each field's range is made to mean `start`."""
-        rungs = ladders(start)
+        rungs = {name: ladder[-1:] if name in pinned else ladder for name, ladder in ladders(start).items()}
         tops = tuple(len(ladder) - 1 for ladder in rungs.values())
         verdicts: dict[tuple[int, ...], bool] = {}
         reached_start = False
