@@ -43,7 +43,7 @@ def build(root: Path, size: int) -> None:
         for night in range(1, RUNS + 1):
             store.save_run(Run(target="emulator", machine="t3000", finished=1, suites=[suite], versions={"ttnn": "-"}))
             if night in (1, RUNS):
-                store.put_all(made_up(night, size))
+                store.put_missing(made_up(night, size))
             else:
                 columns = ", ".join(RESULT_COLUMNS[1:])
                 store.db.execute(f"INSERT INTO results SELECT {night}, {columns} FROM results WHERE run = 1")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cclsweep import filling, grids, with_flips
+from cclsweep import filling, grids, must_reject, with_flips
 
 # The last is two lines of four at once.
 GROUPS: dict[str, Any] = {
@@ -44,3 +44,10 @@ IMPOSSIBLE: list[dict[str, Any]] = [
     *({"shape": (1, 1, 32, 64), "layout": "row_major", "dtype": dtype} for dtype in ("bfloat8_b", "bfloat4_b")),
 ]
 DIMS_OUT_OF_RANGE: list[dict[str, Any]] = [{"shape": (1, 1, 64, 64), "dim": dim} for dim in (4, -5)]
+# A refusal counts only if it is about the tensor or the call.
+REFUSALS = [
+    must_reject(
+        "a shard cannot be larger than L1", when=lambda shard_shape: shard_shape == (1024, 1024), matching="L1"
+    ),
+    must_reject("this tensor or call cannot exist", matching=r"(?i)^error: .*(shard|tile|dim|index|receiver)"),
+]

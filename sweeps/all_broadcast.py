@@ -1,8 +1,8 @@
 """all_broadcast. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, SHARDED, WIDTH_SHARDED
+from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, WIDTH_SHARDED
 
-from cclsweep import Suite, must_reject
+from cclsweep import Suite
 
 OP = {"op": ["all_broadcast"]}
 CALLS = {**OP, **GROUPS, "num_links": LINKS}
@@ -24,9 +24,7 @@ interleaved = Suite(
 
 sharded = Suite("sharded", axes={**CALLS, **SHARDED})
 
-negative = Suite(
-    "negative", axes={**OP, "mesh": ["1x2"]}, cases=IMPOSSIBLE, rules=[must_reject("ttnn cannot make this tensor")]
-)
+negative = Suite("negative", axes={**OP, "mesh": ["1x2"]}, cases=IMPOSSIBLE, rules=REFUSALS)
 
 # No public report names this op. These repeat on it what broke all_gather, by issue of tenstorrent/tt-metal.
 regressions = Suite(

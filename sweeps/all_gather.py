@@ -6,9 +6,9 @@ The machine's rules and ttnn's known failures apply by themselves: see `sweep ge
 from collections.abc import Iterator
 from typing import Any
 
-from _common_axes import DIMS_OUT_OF_RANGE, IMPOSSIBLE, WIDTH_SHARDED
+from _common_axes import DIMS_OUT_OF_RANGE, IMPOSSIBLE, REFUSALS, WIDTH_SHARDED
 
-from cclsweep import Suite, filling, grids, must_reject, primes, with_flips
+from cclsweep import Suite, filling, grids, primes, quarantine, with_flips
 
 Shape = tuple[int, ...]
 
@@ -168,6 +168,12 @@ options = Suite(
         "out_buffer": ["dram", "l1"],
         "iterations,reuse_buffers,trace": [(1, False, False), (3, False, False), (3, True, False), (3, False, True)],
     },
+    rules=[
+        quarantine(
+            "all_gather_async has hung the simulator on a 2D mesh with no cluster axis",
+            when=lambda api, mesh, cluster_axis: api == "async" and mesh in ("2x2", "2x4") and cluster_axis == "none",
+        )
+    ],
 )
 
 models = Suite(
@@ -214,7 +220,7 @@ negative = Suite(
     "negative",
     axes={"op": OPS, "mesh": ["1x2"], "api": ["public", "async"]},
     cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE],
-    rules=[must_reject("ttnn cannot make this tensor or this call")],
+    rules=REFUSALS,
 )
 
 smoke = Suite(

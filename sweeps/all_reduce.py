@@ -1,8 +1,8 @@
 """all_reduce. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, SHARDED, WIDTH_SHARDED
+from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, WIDTH_SHARDED
 
-from cclsweep import Suite, must_reject
+from cclsweep import Suite
 
 OP = {"op": ["all_reduce"]}
 CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
@@ -34,7 +34,7 @@ negative = Suite(
     "negative",
     axes={**OP, "mesh": ["1x2"], "api": ["public", "async"]},
     cases=IMPOSSIBLE,
-    rules=[must_reject("ttnn cannot make this tensor")],
+    rules=REFUSALS,
 )
 
 # Issue 16326 of tenstorrent/tt-metal.

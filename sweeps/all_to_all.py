@@ -1,8 +1,8 @@
 """all_to_all: split along `dim`, joined along `concat_dim`. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, GROUPS, IMPOSSIBLE, LINKS, SHARDED
+from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED
 
-from cclsweep import Suite, must_reject
+from cclsweep import Suite
 
 OP = {"op": ["all_to_all"]}
 CALLS = {**OP, **GROUPS, "num_links": LINKS}
@@ -35,7 +35,7 @@ negative = Suite(
     "negative",
     axes={**OP, "mesh": ["1x2"]},
     cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE, {"shape": (1, 3, 32, 32), "dim": 1, "concat_dim": 2}],
-    rules=[must_reject("ttnn cannot make this tensor, or split it among the devices")],
+    rules=REFUSALS,
 )
 
 # Issue 47108 of tenstorrent/tt-metal: all_to_all_combine gave zeros on a second call into the same buffers.

@@ -1,8 +1,18 @@
 """reduce_scatter. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, GROUPS, IMPOSSIBLE, LINKS, SHARDED, WIDTH_SHARDED
+from _common_axes import (
+    BUFFERS,
+    DIMS_OUT_OF_RANGE,
+    FORMATS,
+    GROUPS,
+    IMPOSSIBLE,
+    LINKS,
+    REFUSALS,
+    SHARDED,
+    WIDTH_SHARDED,
+)
 
-from cclsweep import Suite, must_reject
+from cclsweep import Suite
 
 OP = {"op": ["reduce_scatter"]}
 CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
@@ -36,7 +46,7 @@ negative = Suite(
     "negative",
     axes={**OP, "mesh": ["1x2"], "api": ["public", "async"]},
     cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE, {"shape": (3, 1, 32, 32), "dim": 0}],
-    rules=[must_reject("ttnn cannot make this tensor, or split it among the devices")],
+    rules=REFUSALS,
 )
 
 # The numbers are issues of tenstorrent/tt-metal.

@@ -70,3 +70,11 @@ def test_another_target_neither_times_nor_fixes(project, night):
     assert changes(project, "1", code=0) == {}
     assert "the targets differ" in project("compare", "1").stdout
     assert "no earlier run on mock" in project.error("compare", code=5)
+
+
+def test_a_pin_that_cannot_be_timed_does_not_switch_the_gate_off(project, night):
+    project("run", "mod", *EMULATOR, env={"STATE": ""})
+    project("pin")
+    night("")
+    night("a:2")
+    assert changes(project, code=1) == {"slower": "a"}

@@ -196,3 +196,30 @@ def test_in_process_runs_in_the_runner_itself(project):
     runner = project.start("run", "mod", "--in-process", *EMULATOR)
     assert runner.wait() == 0
     assert project.calls() == [str(runner.pid)] != [str(os.getpid())]
+
+
+def test_must_reject_takes_a_refusal_and_no_slip_of_the_test(project):
+    project.suite(
+        """
+        ERRORS = [RuntimeError("no"), TypeError("no len"), FileNotFoundError("x"), RuntimeError("Not enough space to allocate 1 B DRAM buffer")]
+        def run(x): raise ERRORS[x]
+        s = Suite("s", dict(x=range(4)), [must_reject("r")], run=run)
+        """
+    )
+    project("run", "mine", *EMULATOR, code=1)
+    assert [row["status"] for row in project.results()] == ["rejected", "error", "error", "oom_dram"]
+
+
+def test_a_fork_that_returns_cannot_answer_for_the_next_vector(project):
+    project.module({"x": [1, 2]}, 'if x == 1 and os.fork(): os.wait()\nif x == 2: return False, "wrong"')
+    project("run", "mod", *EMULATOR, code=1)
+    assert [row["status"] for row in project.results()] == ["pass", "mismatch"]
+
+
+def test_failed_names_a_failure_that_has_left_its_suite(project):
+    project.module({"x": [1, 2]}, 'return False, ""')
+    project("run", "mod", *EMULATOR, code=1)
+    gone = project.by("x")[2]["vector_id"]
+    project.module({"x": [1]})
+    assert f"{gone} failed, but is no longer" in project("run", "--failed", *EMULATOR).stderr
+    assert "cannot replay" in project.error("run", "--replay", gone, *EMULATOR)

@@ -64,6 +64,13 @@ def test_last_nights_shard_never_fills_in_for_tonights(project, shard):
     )
 
 
+def test_a_shard_is_merged_even_if_its_host_ran_something_after_it(project):
+    project.suite(SUITE)
+    for options in (("--shard", "1/2"), ("--sample", 1)):
+        project("--root", "host", "run", "sweeps/mine.py", *options, *EMULATOR)
+    assert "missing shard 2/2" in project.error("merge", "host/results/results.db", code=3)
+
+
 def test_an_unfinished_shard_leaves_the_merged_run_incomplete(project, shard):
     broken = {"SWEEP_EMULATOR_BROKEN": str(project.write("broken", ""))}
     assert "shard 2/2: machine fault" in project.error("merge", shard("1/2"), shard("2/2", code=3, env=broken), code=3)

@@ -39,7 +39,9 @@ def test_marks_map_to_skip_and_strict_xfail(run_pytest, project):
     assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("tests") == "4"
     assert "XPASS(strict)" in run_pytest(*first, "-k", "int32 and num_links_1", code=1)
     assert "2 failed, 1 passed" in run_pytest(*first, faults="crash if dtype!=bfloat16", code=1)
-    assert "1 passed, 1 xfailed" in run_pytest(*first, "--lf", "--in-process", faults="zeros if dtype=int32")
+    assert "1 passed, 2 deselected, 1 xfailed" in run_pytest(
+        *first, "--lf", "--in-process", faults="zeros if dtype=int32"
+    )
 
 
 def test_the_fixture_runs_one_case(run_pytest, project):

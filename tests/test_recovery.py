@@ -83,3 +83,20 @@ def test_the_lock_names_its_holder_and_dies_with_it(project):
     holder.kill()
     holder.wait()
     project("try", "all_gather", "shape=32,32", *EMULATOR)
+
+
+def test_a_budget_does_not_hide_a_machine_fault_and_one_that_clears_leaves_a_trace(project):
+    project.module(
+        {"x": list(range(200))},
+        """
+        note(x)
+        calls = Path("calls.log").read_text().split()
+        if x == int(calls[0]) or len(calls) == 3: raise RuntimeError("Timeout waiting for Ethernet core service")
+        time.sleep(0.5)
+        """,
+    )
+    done = project.json("run", "mod", "--budget", 12, *EMULATOR, code=3)
+    assert done["stopped"].startswith("machine fault")
+    faulted, retried = project.results()[:2]
+    assert (faulted["status"], faulted["message"][:13]) == ("not_run", "machine fault")
+    assert (retried["status"], retried["flag"]) == ("pass", "after_machine_fault")

@@ -170,7 +170,7 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
     attempts = [{"traceback": "<" * 8000, "log": "<" * 8000}]
     with ResultStore(None) as store:
         store.save_run(run)
-        store.put_all(
+        store.put_missing(
             Result(
                 run.id,
                 "m",

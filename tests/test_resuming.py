@@ -63,21 +63,24 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(project):
     assert len(project.calls()) <= 401
 
 
-def test_a_budget_is_no_failure_and_every_vector_gets_its_turn(project):
-    project.module({"a": [0, 1, 2], "b": [0, 1, 2], "c": [0, 1, 2]}, "time.sleep(0.12)")
-    seen, nights = set(), 0
-    while len(seen) < 27:
-        done = project.json("run", "mod", "--budget", "2s", *EMULATOR, code=None)
-        assert done["planned"] == sum(done["counts"].values()) == 27
-        assert done["counts"]["not_run"] > 0
-        if "pass" in done["counts"]:  # a loaded host may spend the whole budget on starting
-            project("report", "--check")
-            fresh = {row["vector_id"] for row in project.results("--status", "pass")} - seen
-            assert fresh
-            seen |= fresh
-            project("prune", "--keep", 1)
-        nights += 1
-        assert nights < 40
+def test_a_budget_is_no_failure(project):
+    project.suite(QUICK.format(size=500, pause=0.2))
+    done = project.json(*RUN, "--budget", "5s")
+    assert (set(done["counts"]), sum(done["counts"].values())) == ({"pass", "not_run"}, 500)
+    assert {row["message"] for row in project.results("--status", "not_run")} == {"budget"}
+
+
+def test_over_successive_nights_every_vector_gets_its_turn_even_with_pruning(project):
+    """Each night has time for the first six of its plan, which is less than a cover."""
+    project.suite('s = Suite("s", dict(a=range(3), b=range(3), c=range(2)), run=lambda: None)')
+    seen = set()
+    for _ in range(3):
+        plan = project.json(*RUN, "--budget", "1h", "--dry-run")["first"]
+        tonight = [each["vector_id"] for each in plan[:6]]
+        project("run", "mine", "--vector", ",".join(tonight), *EMULATOR)
+        project("prune", "--keep", 1)
+        seen.update(tonight)
+    assert len(seen) == 18
 
 
 def test_a_budget_puts_failures_first_then_a_cover_then_the_stalest(project):

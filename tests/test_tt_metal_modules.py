@@ -2,6 +2,9 @@ import pytest
 
 from support import EMULATOR, MOCK
 
+from cclsweep.errors import SweepError
+from cclsweep.runner.function import read_answer
+
 NO_DEVICE = """
 def mesh_device_fixture():
     yield None, "none"
@@ -139,3 +142,12 @@ def test_without_a_fixture_it_gets_device_0_and_without_a_device_it_passes_on_th
     )
     project.module({"x": [1]}, extra="import ttnn")
     assert project.json("run", "one", "mod", *MOCK)["counts"] == {"accepted": 1, "pass": 1}
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [None, "ok", [(True, "a"), (False, "b")], [True, True, False], (True, False), (0.99, "pcc"), [[(True, ""), 1], 2]],
+)
+def test_an_answer_that_could_hide_a_failure_is_refused(returned):
+    with pytest.raises(SweepError, match="Return"):
+        read_answer(returned)

@@ -154,7 +154,7 @@ class VectorItem(pytest.Item):
         self.user_properties += [("target", target), ("vector_id", task.vector.id)]
         if mark.kind in ("invalid", "quarantine"):
             self.add_marker(pytest.mark.skip(reason=f"{mark.kind}: {mark.reason}"))
-        elif known := mark.on(target, "known_failure"):
+        elif known := mark.known_failures(target):
             strict = any(note.strict for note in known)
             self.add_marker(pytest.mark.xfail(reason=known[0].reason, raises=KnownFailure, strict=strict))
 

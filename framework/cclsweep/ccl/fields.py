@@ -12,7 +12,8 @@ from cclsweep.errors import SweepError, nearest
 MAX_TEXT, MAX_SIZE = 200, 2**31 - 1
 Parser = Callable[[Any], Any]
 
-_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,10}(\.0{1,2})?", re.ASCII)
+# Not 3.000, which is three thousand in much of the world.
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,10}(\.0{1,2})?(e\+0\d)?", re.ASCII)
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
 

@@ -106,6 +106,14 @@ FINDINGS = [
     ),
     _finding(
         _GATHERS,
+        "all_gather_async hangs on a 2D mesh that has no cluster axis",
+        "^hang",
+        lambda api, placement, cluster_axis: api == "async" and paths.spans_both_axes(placement, cluster_axis),
+        strict=False,
+        on=_WITH_KERNELS,
+    ),
+    _finding(
+        _GATHERS,
         "all_gather_async accepts a dim just below minus the rank",
         "^not_rejected",
         lambda api, dim, rank: api == "async" and dim == -rank - 1,
@@ -128,7 +136,7 @@ FINDINGS = [
     _finding(
         "all_reduce",
         "a composite all_reduce puts its gathered intermediate in the output's shards",
-        _SHARD_MISFIT,
+        f"{_SHARD_MISFIT}|FillPadL1ShardedProgramFactory",
         lambda out_memory_layout: out_memory_layout in SHARDED,
         _may_gather_and_sum,
         strict=False,
@@ -137,7 +145,8 @@ FINDINGS = [
         "all_reduce",
         "all_reduce puts its scattered intermediate in the output's shards",
         "must match physical (width|height)",
-        lambda api, placement, cluster_axis: api == "public" and not paths.spans_both_axes(placement, cluster_axis),
+        lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
+        lambda placement, cluster_axis: not paths.spans_both_axes(placement, cluster_axis),
         _scatters_what_shards_span,
     ),
     _finding(
@@ -157,24 +166,26 @@ FINDINGS = [
     ),
     _finding(
         "all_reduce",
-        "a composite all_reduce needs room for every device's input at once",
+        "a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
         "^oom_",
         _may_gather_and_sum,
-        lambda source, result, num_devices, machine: _is_crowded(source, result, num_devices, machine),
+        lambda source, result, num_devices, machine: _is_crowded(
+            source, result, 32 if source.dtype == "float32" else num_devices, machine
+        ),
         strict=False,
     ),
     _finding(
         f"{_GATHERS} all_reduce reduce_scatter",
-        "a composite path unpacks float32 in a way that the simulator calls undefined",
+        "32-bit data is unpacked in a way that the simulator calls undefined",
         "UndefinedBehavior: tensix_unpacr",
-        lambda dtype: dtype == "float32",
+        lambda dtype: ELEMENT_BYTES[dtype] == 4,
         strict=False,
         on=["ttsim"],
     ),
     _finding(
         "all_broadcast",
         "all_broadcast cannot ring a 2D mesh that has no cluster axis",
-        "Multiple ethernet cores in the same direction",
+        "Multiple ethernet cores in the same direction|^hang",
         paths.spans_both_axes,
         lambda topology, num_devices: topology == "ring" and num_devices > 4,
     ),

@@ -1,7 +1,6 @@
 """Options, and plumbing, that several commands share."""
 
 import json
-import math
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -30,9 +29,19 @@ class Duration(click.ParamType[float]):
         seconds = (
             sum(float(n or 0) * unit for n, unit in zip(match.groups(), (3600, 60, 1), strict=True)) if match else 0
         )
-        if not 0 < seconds < math.inf:
+        if not 0 < seconds < 1e9:
             self.fail(f"{value!r} is not a length of time. Write it as 90s, 45m or 1h30m.", param, ctx)
         return seconds
+
+
+class Positive(click.ParamType[float]):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = click.FLOAT.convert(str(value).removesuffix("%"), param, ctx)
+        if not 0 < number < 1e9:
+            self.fail(f"{value!r} is not a positive number.", param, ctx)
+        return number
 
 
 class ShardOfRun(click.ParamType[tuple[int, int]]):
@@ -100,7 +109,7 @@ supervision = options(
     click.option(
         "--host-memory",
         "host_memory_gib",
-        type=click.FloatRange(0, 2**20, min_open=True),
+        type=Positive(),
         metavar="GIB",
         help="The most that checking one vector may take. Default: a quarter of this host's.",
     ),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -58,4 +59,11 @@ def main() -> None:
         click.echo("Interrupted.", err=True)
         sys.exit(Exit.INTERRUPTED)
     except BrokenPipeError:
-        os._exit(Exit.FAILED)
+        os._exit(Exit.INCOMPLETE)
+    except UnicodeEncodeError as error:
+        click.echo(f"Error: {error.object[:80]!a} is not valid text. Check the locale, or use another name.", err=True)
+        sys.exit(Exit.BAD_INPUT)
+    except Exception:
+        # A bug of ours. Python would exit 1, which CI reads as a sweep that finished and found failures.
+        traceback.print_exc()
+        sys.exit(Exit.INCOMPLETE)

@@ -9,7 +9,7 @@ import click
 
 from cclsweep import statuses
 from cclsweep.cli import common
-from cclsweep.cli.common import in_root, print_json, say
+from cclsweep.cli.common import in_root, print_json, say, warn
 from cclsweep.errors import Exit, MachineError, SweepError, unknown
 from cclsweep.text import count
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _run = click.argument("run_name", metavar="[RUN]", required=False)
 _threshold = click.option(
     "--threshold",
-    type=click.FloatRange(0, 1000, min_open=True),
+    type=common.Positive(),
     default=5.0,
     metavar="PERCENT",
     help="The least change in time that counts. Default: 5.",
@@ -127,6 +127,8 @@ def compare(root: "Root", base: str | None, run_name: str | None, threshold: flo
         run = store.run(run_name)
         baseline = comparison.baseline_for(store, run, base) or comparison.baseline_for(store, run, "previous")
         assert baseline is not None
+        if baseline.id == run.id:
+            warn(f"run {run.id} is being compared with itself. Name an earlier BASE, or `previous`")
         compared, counts = comparison.compare(store, baseline, run, threshold / 100), store.counts(run)
     say(f"Run {run.id} on {run.target}. {terminal.comparison(compared)}", aside=as_json)
     if as_json:
@@ -164,6 +166,8 @@ def merge(root: "Root", files: Sequence[Path]) -> Exit:
             say(f"Added {count(whole_runs, 'whole run')}.")
         if not joined:
             return Exit.OK
+        for module in joined.modules_that_differ:
+            warn(f"the shards ran the same vectors, but different versions of the module {module}")
         digest = Digest(store, joined)
         word, reason = digest.verdict
         say(f"Run {joined.id} joins {count(len(joined.parts), 'shard')} on {joined.target}. {word}: {reason}.")

@@ -12,6 +12,7 @@ from hypothesis.errors import NoSuchExample
 
 from cclsweep import statuses
 from cclsweep.ccl.fields import DEFAULTS
+from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.tensors import ELEMENT_BYTES
 from cclsweep.errors import NothingToRun
 from cclsweep.explore.hypothesis_setup import quietly
@@ -19,7 +20,8 @@ from cclsweep.explore.ladders import assemble, ladders, refitted
 from cclsweep.explore.single import unmarked
 from cclsweep.runner.rig import Rig
 from cclsweep.runner.supervisor import result_of
-from cclsweep.runner.task import Task
+from cclsweep.runner.task import Outcome, Task
+from cclsweep.runner.verdict import judge
 from cclsweep.space.values import Values, fingerprint, show
 from cclsweep.store.records import Result
 
@@ -50,7 +52,7 @@ class Shrinker:
         self._ends = time.monotonic() + budget_s
         self._results: dict[str, Result] = {}
         self._signature = self._tolerated = ""
-        self._out_of_time = False
+        self._out_of_time = self._began_as_known = False
 
     def shrink(self, values: Values, seen_before: str = "") -> Shrunk:
         """`seen_before` is the signature that the case is remembered for, if any."""
@@ -60,7 +62,7 @@ class Shrinker:
         first = self._results[self._key(task)] = self._run(task)
         if not first.failed:
             raise NothingToRun(f"it does not fail on {first.target} now: its status is {first.status}. {first.message}")
-        self._signature = first.signature
+        self._signature, self._began_as_known = first.signature, self._is_known(values, first)
         best, pinned = values, self._fields_to_pin(values)
         for _ in range(_MOST_PASSES):
             best, before = self._shrink_once(best, pinned), best
@@ -100,7 +102,14 @@ class Shrinker:
 
     def _fails_alike(self, values: Values) -> bool:
         result = self._result(values)
-        return result is not None and result.signature == self._signature
+        if result is None or result.signature != self._signature:
+            return False
+        # A new failure must not shrink into a known one, where its mark would hide it.
+        return self._began_as_known or not self._is_known(values, result)
+
+    def _is_known(self, values: Values, result: Result) -> bool:
+        outcome = Outcome(result.status, result.message)
+        return judge(outcome, mark_of(values, self._machine), result.target)[0] == "xfail"
 
     def _fields_to_pin(self, start: Values) -> dict[str, str]:
         """Those whose default cures the case as it was found, each with that evidence.

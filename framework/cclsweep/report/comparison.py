@@ -22,6 +22,8 @@ class Comparison:
     base: Run
     changes: dict[str, list[Json]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
     timings_compared: int = 0
+    # Good in the baseline, and now `unsupported`: no failure, but no longer tested either.
+    no_longer_judged: int = 0
     # Empty if timing was compared.
     why_no_timing: str = ""
 
@@ -33,7 +35,8 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        return ", ".join(f"{len(self.changes[kind]):,} {kind.removesuffix('_failures')}" for kind in KINDS)
+        counts = [f"{len(self.changes[kind]):,} {kind.removesuffix('_failures')}" for kind in KINDS]
+        return ", ".join(counts + [f"{self.no_longer_judged:,} now unsupported"] * bool(self.no_longer_judged))
 
 
 def what_changed(change: Json) -> str:
@@ -59,7 +62,13 @@ def baseline_for(store: ResultStore, run: Run, name: str | None = None) -> Run |
 
     def merit(other: Run) -> tuple[bool, ...]:
         whole = not other.why_incomplete({})
-        return bool(other.pin) and name is None, whole, other.scope == run.scope, not why_not_timed(other, run)
+        can_time = not why_not_timed(other, run) and bool(
+            other.request.get("samples") or not run.request.get("samples")
+        )
+        # A pin that cannot be timed against the run, or that lacks most of it, would switch the gate off.
+        shared = suites & {(suite["module"], suite["suite"]) for suite in other.suites}
+        is_pin = bool(other.pin) and name is None and can_time and 2 * len(shared) >= len(suites)
+        return is_pin, whole, other.scope == run.scope, can_time
 
     found = max(reversed(earlier), key=merit, default=None)
     if found is None and name:
@@ -80,10 +89,10 @@ def why_not_timed(base: Run, run: Run) -> str:
 
 def compare(store: ResultStore, base: Run, run: Run, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
     comparison = Comparison(base, why_no_timing=why_not_timed(base, run))
-    # A pass on the mock or on another machine says nothing about a failure here.
-    can_fix = (base.target, base.machine) == (run.target, run.machine)
+    # A result on the mock or on another machine says nothing about a failure here.
+    same_place = (base.target, base.machine) == (run.target, run.machine)
     for now, before in _pairs(store, base, run):
-        kind, timing = _status_change(now, before, can_fix), {}
+        kind, timing = _status_change(now, before, same_place), {}
         if not kind and not comparison.why_no_timing and (series := _series(before["perf"], now["perf"])):
             comparison.timings_compared += 1
             if relative := change(*series, threshold):
@@ -94,6 +103,9 @@ def compare(store: ResultStore, base: Run, run: Run, threshold: float = DEFAULT_
             comparison.changes[kind].append(
                 told | {"params": json.loads(now["params"]), "before": before["status"]} | timing
             )
+    lost = """SELECT count(*) FROM results a JOIN results b USING (vector_id, module, suite)
+              WHERE a.run = ? AND a.status = 'unsupported' AND b.run = ? AND b.status IN (?, ?)"""
+    comparison.no_longer_judged = store.db.execute(lost, [run.id, base.id, *statuses.CLEAN]).fetchone()[0]
     for kind in ("slower", "faster"):
         comparison.changes[kind].sort(key=lambda each: -abs(each["change"]))
     if not comparison.timings_compared and not comparison.why_no_timing:
@@ -117,10 +129,10 @@ def _pairs(store: ResultStore, base: Run, run: Run) -> Iterator[tuple[Json, Json
         yield max(pairs, key=lambda pair: pair[0]["suite"] == pair[1]["suite"])
 
 
-def _status_change(now: Json, before: Json, can_fix: bool) -> str | None:
-    failed_before = before["status"] in statuses.FAILING
+def _status_change(now: Json, before: Json, same_place: bool) -> str | None:
+    failed_before = same_place and before["status"] in statuses.FAILING
     if now["status"] not in statuses.FAILING:
-        return "fixed" if can_fix and failed_before and now["status"] in (*statuses.CLEAN, "rejected") else None
+        return "fixed" if failed_before and now["status"] in (*statuses.CLEAN, "rejected") else None
     if now["flag"] in PASSED_ON_RERUN:
         return "flaky"
     return None if failed_before and before["signature"] == now["signature"] else "new_failures"

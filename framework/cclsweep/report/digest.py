@@ -10,7 +10,7 @@ from cclsweep.report.comparison import Comparison, compare
 from cclsweep.report.significance import DEFAULT_THRESHOLD
 from cclsweep.report.triage import Group, failure_groups
 from cclsweep.space.values import show
-from cclsweep.store.records import Result, Run
+from cclsweep.store.records import AFTER_MACHINE_FAULT, Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.text import count
@@ -64,6 +64,11 @@ class Digest:
     @cached_property
     def comparison(self) -> Comparison | None:
         return compare(self.store, self.baseline, self.run, self.threshold) if self.baseline else None
+
+    @cached_property
+    def after_machine_faults(self) -> int:
+        query = "SELECT count(*) FROM results WHERE run = ? AND flag = ?"
+        return int(self.store.db.execute(query, [self.run.id, AFTER_MACHINE_FAULT]).fetchone()[0])
 
     def reasons(self, status: str, most: int = 5) -> list[tuple[str, int]]:
         """The commonest last lines of the messages with a status: for an xfail, that names the known failure."""

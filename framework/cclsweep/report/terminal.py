@@ -77,6 +77,8 @@ def _not_run(digest: Digest) -> Iterator[str]:
         yield from (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(invalid.items())[:_MOST_LISTED])
     if digest.run.quarantined:
         yield f"Quarantined, so not planned: {digest.run.quarantined:,} (--include-quarantined runs them)"
+    if digest.after_machine_faults:
+        yield f"Run again after a machine fault: {digest.after_machine_faults:,} (flagged in `sweep results`)"
     for status in ("xfail", "unsupported", "not_run"):
         if status in digest.counts:
             yield f"{status}: {digest.counts[status]:,}"

@@ -42,7 +42,7 @@ class CollectiveExecutor:
             _Trial(case, self._mesh, self._settings, seed_of(task.vector.id), renew, outcome).run()
         except Exception as error:
             failure = classify.from_exception(error)
-            failure.call, failure.output_shape = outcome.call, outcome.output_shape
+            failure.call, failure.output_shape, failure.op_ran = outcome.call, outcome.output_shape, outcome.op_ran
             outcome = failure
         if not outcome.fatal:
             self._mesh.forget_case()
@@ -116,6 +116,7 @@ class _Trial:
 
     def _checked(self, call: Callable[[], Any]) -> int:
         output, elapsed = timing.timed(self._mesh, call)
+        self._outcome.op_ran = True
         specs = self._mesh.specs(output)
         if specs and specs[0]:
             self._outcome.output_shape = list(specs[0][0].shape)

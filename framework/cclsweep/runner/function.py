@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import cache
-from math import isfinite
+from math import inf
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -155,10 +155,13 @@ def read_answer(returned: Any) -> Answer:
     verdict, nanoseconds = returned, None
     if isinstance(returned, (list, tuple)) and len(returned) == 2 and isinstance(returned[0], (list, tuple)):
         verdict, nanoseconds = returned
-    ok, message = verdict[:2] if isinstance(verdict, (list, tuple)) and len(verdict) >= 2 else (verdict, "")
+    ok, message, *rest = verdict if isinstance(verdict, (list, tuple)) and len(verdict) >= 2 else (verdict, "")
     if getattr(ok, "shape", None) == ():  # a numpy or torch scalar
         ok = ok.item()
-    if not isinstance(ok, (int, np.bool_)) or ok not in (0, 1):
+    is_number = isinstance(nanoseconds, Real) and not isinstance(nanoseconds, bool)
+    # Anything more could be another device's verdict, and that one could be False.
+    has_more = isinstance(message, (bool, np.bool_, tuple)) or any(each is not None for each in rest)
+    if not isinstance(ok, int) or ok not in (0, 1) or (ok and (has_more or not (is_number or nanoseconds is None))):
         raise SweepError(f"run returned {one_line(repr(returned), 100)}. {_PROTOCOL}")
-    is_time = isinstance(nanoseconds, Real) and isfinite(nanoseconds) and float(nanoseconds) > 0
-    return Answer(bool(ok), "" if message is None else str(message), float(nanoseconds or 0) if is_time else None)
+    time_taken = float(nanoseconds or 0) if is_number else 0
+    return Answer(bool(ok), "" if message is None else str(message), time_taken if 0 < time_taken < inf else None)

@@ -76,7 +76,11 @@ def _serve(channel: Connection) -> None:
     from cclsweep.runner.executors import open_executor
     from cclsweep.runner.task import Outcome
 
+    own_pid = os.getpid()
+
     def answer(outcome: Outcome) -> None:
+        if os.getpid() != own_pid:
+            os._exit(0)  # a fork that the vector made has come back here, and its answer would be taken for the next
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()

@@ -24,6 +24,7 @@ _BATCH = 16_384
 class Planner:
     def __init__(self, run: Run, request: Request, suites: Sequence[StoredSuite], history: ResultStore) -> None:
         self._run, self._request, self._history = run, request, history
+        self.warnings: list[str] = []
         self._replayed = replay_order(history, request) if request.replay else []
         self._candidates = candidates_for(suites, request, self._named_ids(suites))
         self._groups: dict[Hashable, int] = {}
@@ -36,8 +37,16 @@ class Planner:
         if not (request.vectors or request.failed or request.replay):
             return None
         ids: dict[str, list[str]] = defaultdict(list)
+        by_label = {suite.label: suite for suite in suites}
         for result in self._replayed or (failures_of(self._history, request.failed) if request.failed else ()):
-            ids[f"{result.module}.{result.suite}"].append(result.vector_id)
+            label = f"{result.module}.{result.suite}"
+            found = by_label[label].find(result.vector_id) if label in by_label else []
+            if found and found[0].mark.kind != "invalid":
+                ids[label].append(result.vector_id)
+            elif self._replayed:
+                raise SweepError(f"cannot replay: {result.vector_id} is no longer a runnable vector of {label}.")
+            elif label in by_label or not (request.modules or request.suites):
+                self.warnings.append(f"{result.vector_id} failed, but is no longer a runnable vector of {label}")
         for text in request.vectors:
             suite, vector_id = _the_vector(suites, text)
             ids[suite.label].append(vector_id)
@@ -136,7 +145,7 @@ def replay_order(history: ResultStore, request: Request) -> list[Result]:
     """What the worker had run before the vector's latest failure, then the vector."""
     past = history.history(id_prefix(request.replay or ""))
     in_run = history.run(request.failed).id if request.failed else None
-    failed = [result for result in past if result.attempts and in_run in (None, result.run)]
+    failed = [result for result in past if result.failed and in_run in (None, result.run)]
     if not failed:
         raise SweepError(f"vector {request.replay} has no failure to replay. `sweep show` lists its results.")
     last = failed[-1]

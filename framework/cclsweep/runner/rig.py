@@ -45,14 +45,15 @@ class Rig:
         """Its status is `not_run` if the machine failed each time. Raises Stopped when that is no longer news."""
         if self._needs_probe:
             self.probe()
+        reason = ""
         for _ in range(_TRIES_PER_VECTOR):
             self.make_ready()
             outcome = self._run(task)
             self._needs_reset = outcome.fatal and outcome.status != "unsupported" and self.can_recover
             if outcome.status != statuses.MACHINE_FAULT:
                 self._faulted_vectors = 0
-                return outcome
-        reason = f"{statuses.BROKEN_MACHINE}: {one_line(outcome.message, 400)}"
+                return replace(outcome, machine_fault=reason) if reason else outcome
+            reason = f"{statuses.BROKEN_MACHINE}: {one_line(outcome.message, 400)}"
         self._faulted_vectors += 1
         if self._faulted_vectors >= _FAULTED_VECTORS_TO_STOP:
             raise Stopped(reason)

@@ -73,7 +73,8 @@ class Candidates:
             reasons.update({mark.reason: number} if mark.kind == "invalid" else {})
         total, runnable = self._by_mark.total(), sum(number for mark, number in marks if self._may_run(mark.kind))
         counts = {"total": total, "runnable": runnable, "quarantined": total - runnable - reasons.total()}
-        return {"module": self.suite.module, "suite": self.suite.name, **counts, "reasons": dict(reasons)}
+        names = {"module": self.suite.module, "suite": self.suite.name, "source": self.suite.source}
+        return {**names, **counts, "reasons": dict(reasons)}
 
     def covering(self, rows: Chunk, strength: int, preference: Codes | int = 0) -> Codes:
         """Indices into `rows`. A dependent axis is covered too, unless it outnumbers every listed one."""

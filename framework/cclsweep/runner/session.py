@@ -67,10 +67,11 @@ def resumable(store: ResultStore, fresh: Run) -> Run | None:
         # Results from two builds of ttnn, or two environments, must not be mixed in one run.
         same = all(getattr(run, name) == getattr(fresh, name) for name in ("target", "machine", "environment_hash"))
         same = same and run.versions.get("ttnn") == fresh.versions.get("ttnn") and not run.parts
+        timed_alike = all(run.request[name] == fresh.request[name] for name in ("samples", "device_perf"))
         if asked == Request():
-            return same
+            return same and (timed_alike or not fresh.request["samples"])
         theirs = replace(Request.from_json(run.request), budget_s=asked.budget_s)
-        return same and theirs == asked and run.request["samples"] == fresh.request["samples"]
+        return same and theirs == asked and timed_alike
 
     latest = [run for run in store.runs() if run.kind == "run" and is_alike(run)][-1:]
     return next((run for run in latest if plans.is_resumable(store, run)), None)
@@ -108,12 +109,16 @@ def _homes(request: Request, expander: Expander, history: ResultStore) -> set[tu
 
 def plan(store: ResultStore, run: Run, request: Request, expander: Expander, history: ResultStore) -> None:
     planner = Planner(run, request, suites_for(request, expander, history), history)
+    expander.warnings += planner.warnings
     plans.begin(store, run, planner.entries())
 
 
 def refresh(run: Run, expander: Expander) -> None:
     """Regenerates a resumed run's suites, since the store may be stale, or gone with a CI job's workspace."""
-    _generate_where_known(expander, {(suite["module"], suite["suite"]) for suite in run.suites}, run.request["modules"])
+    planned = {(suite["module"], suite["suite"]): suite["source"] for suite in run.suites}
+    suites = _generate_where_known(expander, set(planned), run.request["modules"])
+    for module in sorted({each.module for each in suites if each.source != planned[each.module, each.name]}):
+        expander.warnings.append(f"{module} has been edited since run {run.id} began; its earlier results are kept")
 
 
 class Session:
@@ -147,16 +152,17 @@ class Session:
 
     def execute(self, engine: Engine, brakes: Brakes) -> None:
         store, run = self._store, self._run
-        run.finished, run.stopped = None, ""
-        store.save_run(run)
+        plans.reopen(store, run)
         # In process, Ctrl-C belongs to the debugger.
         with nullcontext() if self._settings.in_process else brakes.catching_signals():
             stopped = self._drain(engine, brakes)
+            # A budget is no failure, so it must not stand for a night in which the machine failed some vectors.
+            ending = self._machine_fault() or stopped if stopped in ("", statuses.BUDGET) else stopped
             if stopped:
                 machine = self._settings.machine
                 rest = (task.not_run(stopped, run.target, machine) for task in islice(self.tasks(), LISTED_NOT_RUN))
-                store.put_all([replace(result, run=run.id) for result in rest])
-            plans.finish(store, run, stopped or self._machine_fault())
+                store.put_missing([replace(result, run=run.id) for result in rest])
+            plans.finish(store, run, ending)
 
     def _drain(self, engine: Engine, brakes: Brakes) -> str:
         done = {status: n for status, n in self._store.counts(self._run).items() if status != "not_run"}
@@ -173,7 +179,7 @@ class Session:
         return ""
 
     def _machine_fault(self) -> str:
-        """The plan ended, but the machine may have failed some vectors, which --resume should try again."""
+        """Why the machine failed a vector, if it did. --resume then tries that one again."""
         skipped = self._store.results(self._run.id, ["not_run"], "message LIKE ?", f"{statuses.BROKEN_MACHINE}%")
         return next((result.message for result in list(islice(skipped, 1))), "")
 

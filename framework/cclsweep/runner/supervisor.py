@@ -10,7 +10,7 @@ from cclsweep.ccl.vocabulary import case_of
 from cclsweep.runner.rig import Rig
 from cclsweep.runner.task import Outcome, Task
 from cclsweep.runner.verdict import judge, signature
-from cclsweep.store.records import Json, Result
+from cclsweep.store.records import AFTER_MACHINE_FAULT, Json, Result
 from cclsweep.store.vectors import COLLECTIVE
 
 # A mass failure is this many failures among the latest vectors. Rerunning each would only double the night.
@@ -36,6 +36,10 @@ def result_of(task: Task, outcome: Outcome, rig: Rig) -> Result:
         result.signature = signature(outcome.status if status == "xfail" else status, message)
     if result.failed:
         result.attempts = [_attempt(result, outcome)]
+    if outcome.machine_fault:
+        # The vector is not blamed, but one that does this every night is worth a look.
+        result.flag = AFTER_MACHINE_FAULT
+        result.message = f"{message}\nrun again after a {outcome.machine_fault}".strip()
     return result
 
 
@@ -50,7 +54,7 @@ class Supervisor:
         self._rerun = rerun and not rig.settings.in_process
         self._recent: deque[bool] = deque(maxlen=_RECENT)
         # Failures in a row since the machine was last seen to be healthy.
-        self._suspects: list[Task] = []
+        self._suspects: list[tuple[Task, Result]] = []
         self._patience = STREAK_TO_PROBE
         self._good_probes = 0
         self._last_worker = ""
@@ -83,17 +87,19 @@ class Supervisor:
             rig.retire_worker()
             again = rig.attempt(task)
             self._last_worker = again.worker
+            if again.fatal:
+                self._suspects = []
             yield _with_second_look(result, result_of(task, again, rig), again, had_company)
 
     def _note(self, task: Task, result: Result, outcome: Outcome) -> None:
         self._recent.append(result.failed)
         if result.status in statuses.CLEAN:
             self._suspects, self._patience = [], STREAK_TO_PROBE
-        if self._good_probes != self._rig.good_probes:
-            self._suspects, self._good_probes = [], self._rig.good_probes
         # After a hang or a crash the machine is expected to be unwell, so a failed probe would clear nobody.
+        if outcome.fatal or self._good_probes != self._rig.good_probes:
+            self._suspects, self._good_probes = [], self._rig.good_probes
         if result.failed and self._rig.can_recover and not outcome.fatal:
-            self._suspects.append(task)
+            self._suspects.append((task, result))
 
     def _clear_suspicion(self) -> Iterator[Result]:
         """If the machine is broken, take the streak's failures back, mend it, and run them again."""
@@ -102,12 +108,14 @@ class Supervisor:
         problem = rig.probe()
         if problem is None:
             return
-        for task in suspects:
-            yield task.not_run(f"{statuses.BROKEN_MACHINE}: {problem}", rig.settings.target_name, rig.settings.machine)
-        for task in suspects:
-            result = result_of(task, rig.attempt(task), rig)
-            yield result
-            if result.failed:
+        reason = f"{statuses.BROKEN_MACHINE}: {problem}"
+        for task, _ in suspects:
+            yield task.not_run(reason, rig.settings.target_name, rig.settings.machine)
+        for task, before in suspects:
+            outcome = replace(rig.attempt(task), machine_fault=reason)
+            result = result_of(task, outcome, rig)
+            yield replace(result, attempts=[*(before.attempts or []), _attempt(result, outcome)])
+            if result.failed and not outcome.fatal:
                 rig.probe()  # it may be the one that breaks the machine, and the next must not pay for that
 
 

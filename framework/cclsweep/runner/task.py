@@ -70,6 +70,10 @@ class Outcome:
     call: str = ""
     output_shape: list[int] | None = None
     perf: Json | None = None
+    # The op returned, whatever went wrong afterwards.
+    op_ran: bool = False
+    # What the machine did on an earlier try.
+    machine_fault: str = ""
     # A mistake in the test, such as a NameError. No mark excuses it.
     defect: bool = False
     # The worker has ended, or cannot be trusted to close its devices.

@@ -29,11 +29,11 @@ def judge(outcome: Outcome, mark: Mark, target: str) -> tuple[str, str]:
     if outcome.defect or status in statuses.NOT_JUDGED or not mark.notes:
         return status, message
     for note in mark.on(target, "must_reject"):
-        if status in (*statuses.CLEAN, "mismatch"):
+        if outcome.op_ran or status in (*statuses.CLEAN, "mismatch"):
             status, message = "not_rejected", f"it ran, and must be rejected: {note.reason}"
         elif status not in statuses.FATAL and _describes(note, status, message):
             status = "rejected"
-    known = mark.on(target, "known_failure")
+    known = mark.known_failures(target)
     if status in statuses.FAILING:
         match = next((note for note in known if _describes(note, status, message)), None)
         return ("xfail", f"{message}\nknown failure: {match.reason}") if match else (status, message)

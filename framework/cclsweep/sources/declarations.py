@@ -37,12 +37,13 @@ def declared_in(module: Module, machine: Machine, warn: Callable[[str], object])
         return []
     loaded = load(module.path)
     try:
-        if module.is_native:
+        is_native = module.is_native or not hasattr(loaded, "parameters")
+        if is_native:
             suites = native_suites(loaded).items()
             spaces = {name: (FUNCTION if each._run else COLLECTIVE, each._space(machine)) for name, each in suites}
         else:
             spaces = {name: (TT_METAL, space) for name, space in tt_metal.spaces(loaded, warn).items()}
-        timeout = tt_metal.timeout(loaded) if not module.is_native or hasattr(loaded, "TIMEOUT") else None
+        timeout = tt_metal.timeout(loaded) if not is_native or hasattr(loaded, "TIMEOUT") else None
     except SweepError as error:
         raise SweepError(f"{module.path}: {error}") from None
     code = [str(module.path), _code_hash(loaded)]

@@ -84,8 +84,9 @@ def _json_rows(text: str) -> Iterator[Row]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found:
             raise ValueError(f"the key {key!r} is given twice. Keep one")
+        found[key] = value
     return found
 
 

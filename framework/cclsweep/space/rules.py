@@ -12,6 +12,8 @@ from cclsweep.space.formula import Formula
 Condition = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
 TTNN_TARGETS = TARGET_NAMES[:3]
+# One of ttnn's own checks, whose message names no Python exception, or an exception that its C++ turns into.
+_ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
 
 
 class Stage(IntEnum):
@@ -60,6 +62,13 @@ class Mark(NamedTuple):
     def on(self, target: str, kind: str) -> list[Note]:
         return [note for note in self.notes if note.kind == kind and target in note.targets]
 
+    def known_failures(self, target: str) -> list[Note]:
+        """A vector that must be rejected is meant to raise, so there only a failure to do so cleanly can be known."""
+        notes = self.on(target, "known_failure")
+        if self.on(target, "must_reject"):
+            return [note for note in notes if re.search("not_rejected|crash|hang|watcher", note.matching)]
+        return notes
+
     @classmethod
     def from_json(cls, notes: Sequence[Sequence[Any]]) -> "Mark":
         return cls(tuple(Note(kind, reason, text, tuple(on), strict) for kind, reason, text, on, strict in notes))
@@ -86,7 +95,7 @@ def invalid(reason: str, *, when: Condition) -> Rule:
 
 def must_reject(reason: str, *, when: Condition = None, matching: str = "") -> Rule:
     """Mark vectors that must raise an error, which the regular expression `matching` may describe."""
-    return _rule(Stage.MUST_REJECT, reason, when, matching)
+    return _rule(Stage.MUST_REJECT, reason, when, matching or _ANY_REFUSAL)
 
 
 def known_failure(

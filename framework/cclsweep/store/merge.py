@@ -55,11 +55,9 @@ def _opened(path: Path) -> ResultStore:
 
 
 def _latest_shards(source: ResultStore) -> list[Shard]:
-    """The file's last run if it is a shard, with the other shards of that plan that were run in the same file."""
-    runs = source.nights()
-    if not runs or not runs[-1].shard:
-        return []
-    return _shards_of(source, runs[-1])
+    """The file's last shard, with the other shards of that plan that were run in the same file."""
+    sharded = [run for run in source.nights() if run.shard]
+    return _shards_of(source, sharded[-1]) if sharded else []
 
 
 def _shards_of(store: ResultStore, like: Run) -> list[Shard]:

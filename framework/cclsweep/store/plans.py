@@ -48,6 +48,14 @@ def pending(store: ResultStore, run: Run) -> Iterator[tuple[str, str, str]]:
         yield from (row[5:] for row in page)
 
 
+def reopen(store: ResultStore, run: Run) -> None:
+    """What did not run is about to be tried, and the old reasons no longer hold."""
+    run.finished, run.stopped = None, ""
+    with transaction(store.db):
+        store.save_run(run)
+        store.db.execute("DELETE FROM results WHERE run = ? AND status = 'not_run'", [run.id])
+
+
 def finish(store: ResultStore, run: Run, stopped: str) -> None:
     """The plan stays if the run was cut short, for --resume."""
     run.finished, run.stopped = time.time(), stopped

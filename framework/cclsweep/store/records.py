@@ -15,6 +15,7 @@ from cclsweep.space.values import Values
 Json = dict[str, Any]
 HOST = socket.gethostname()
 PASSED_ON_RERUN = ("flaky", "flaky_or_order_dependent", "leak")
+AFTER_MACHINE_FAULT = "after_machine_fault"
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Result:
     perf: Json | None = None
     started: float = field(default_factory=time.time)
     call: str = ""
-    # What a rerun in a fresh worker showed: "repeats", "differs", or one of PASSED_ON_RERUN.
+    # What a rerun in a fresh worker showed: "repeats", "differs", or one of PASSED_ON_RERUN. Or AFTER_MACHINE_FAULT.
     flag: str = ""
     # The worker that made the last attempt.
     worker: str = ""
@@ -74,7 +75,7 @@ class Run:
     shard: list[int] | None = None  # index from 1, and count
     # For a merged run: by shard index, that shard's uid, count, plan sizes and ending.
     parts: dict[str, Json] = field(default_factory=dict)
-    # For each suite: module, suite, total, runnable, quarantined, reasons, selected, and planned in this shard.
+    # For each suite: module, suite, source, total, runnable, quarantined, reasons, selected, and planned in this shard.
     suites: list[Json] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     environment_hash: str = ""
@@ -97,6 +98,13 @@ class Run:
     def missing_shards(self) -> list[str]:
         total = max((part["of"] for part in self.parts.values()), default=0)
         return [f"{index}/{total}" for index in range(1, total + 1) if str(index) not in self.parts]
+
+    @property
+    def modules_that_differ(self) -> list[str]:
+        """Those whose file was not the same on every shard's host."""
+        suites = [suite for part in self.parts.values() for suite in part["suites"]]
+        versions = Counter(module for module, _ in {(suite["module"], suite["source"]) for suite in suites})
+        return sorted(module for module, number in versions.items() if number > 1)
 
     def why_incomplete(self, counts: Mapping[str, int]) -> str:
         """Empty when nothing is missing. What a budget leaves out is not missing."""

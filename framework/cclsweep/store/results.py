@@ -19,7 +19,7 @@ _RUN_COLUMNS = [field.name for field in fields(Run)]
 _JSON = {"params", "perf", "attempts", "request", "shard", "parts", "suites", "environment", "versions"}
 _RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]
 _RUN_JSON = [index for index, name in enumerate(_RUN_COLUMNS) if name in _JSON]
-_PUT = f"INSERT OR REPLACE INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
+_INTO = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
 
 
 def _to_row(record: Result | Run, json_columns: Sequence[int]) -> list[Any]:
@@ -76,11 +76,12 @@ class ResultStore:
     def put(self, result: Result) -> None:
         """Commit one result, in place of any that its vector has in the run."""
         with self.db.conn:
-            self.db.conn.execute(_PUT, _to_row(result, _RESULT_JSON))
+            self.db.conn.execute(f"INSERT OR REPLACE {_INTO}", _to_row(result, _RESULT_JSON))
 
-    def put_all(self, results: Iterable[Result]) -> None:
+    def put_missing(self, results: Iterable[Result]) -> None:
+        """Commit together those whose vector has no result in the run yet."""
         with self.db.atomic():
-            self.db.conn.executemany(_PUT, (_to_row(result, _RESULT_JSON) for result in results))
+            self.db.conn.executemany(f"INSERT OR IGNORE {_INTO}", (_to_row(result, _RESULT_JSON) for result in results))
 
     def runs(self) -> list[Run]:
         """Oldest first."""

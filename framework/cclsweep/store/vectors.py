@@ -16,7 +16,7 @@ from sqlite_utils import Database
 from cclsweep.space.block import Block, Codes, Column
 from cclsweep.space.formula import Vocabulary
 from cclsweep.space.rules import Mark
-from cclsweep.space.values import Values, decode, id_to_number, id_to_text
+from cclsweep.space.values import Values, decode, fingerprint, id_to_number, id_to_text
 from cclsweep.store.database import open_database
 from cclsweep.store.schema import VECTORS
 
@@ -67,6 +67,12 @@ class StoredSuite:
     @property
     def label(self) -> str:
         return f"{self.module}.{self.name}"
+
+    @property
+    def source(self) -> str:
+        """A hash of its module's file, which is the same wherever that file lies."""
+        file = Path(self.path)
+        return fingerprint(file.read_bytes().hex()) if file.is_file() else ""
 
     @cached_property
     def marks(self) -> list[tuple[Mark, int]]:
