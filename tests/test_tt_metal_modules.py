@@ -1,9 +1,8 @@
 import pytest
 
-from support import EMULATOR, MOCK
-
 from cclsweep.errors import SweepError
 from cclsweep.runner.function import read_answer
+from support import EMULATOR, MOCK
 
 NO_DEVICE = """
 def mesh_device_fixture():

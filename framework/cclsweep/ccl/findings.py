@@ -190,6 +190,15 @@ FINDINGS = [
         lambda topology, num_devices: topology == "ring" and num_devices > 4,
     ),
     _finding(
+        "all_broadcast",
+        "all_broadcast writes its output as if it were sharded like its input",
+        "^hang|wrong data on device",
+        lambda memory_layout, out_memory_layout: memory_layout in SHARDED or out_memory_layout in SHARDED,
+        lambda source, result: source.memory != result.memory,
+        strict=False,
+        on=_WITH_KERNELS,
+    ),
+    _finding(
         "all_to_all",
         "all_to_all takes no row-major input",
         "Unsupported input layout|requires aligned pages|must fit at least one tensor page",

@@ -38,7 +38,7 @@ class Positive(click.ParamType[float]):
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = click.FLOAT.convert(str(value).removesuffix("%"), param, ctx)
+        number = click.FLOAT.convert(value, param, ctx)
         if not 0 < number < 1e9:
             self.fail(f"{value!r} is not a positive number.", param, ctx)
         return number

@@ -47,7 +47,8 @@ def _describes(note: Note, status: str, message: str) -> bool:
 
 def signature(status: str, message: str) -> str:
     """Equal for failures with one cause: the first line, less its paths, addresses and figures."""
-    text = message.strip().partition("\n")[0][:1000]
+    first, *rest = (line.strip() for line in message.strip().split("\n", 2))
+    text = " ".join([first, *rest[:1]] if first.endswith(":") else [first])[:1000]  # "failed:" alone names no cause
     for pattern, replacement in _INCIDENTAL:
         text = pattern.sub(replacement, text)
     return one_line(f"{status}: {text}", 400)
