@@ -185,15 +185,26 @@ FINDINGS = [
     _finding(
         "all_broadcast",
         "all_broadcast cannot ring a 2D mesh that has no cluster axis",
-        "Multiple ethernet cores in the same direction|^hang",
+        "Multiple ethernet cores in the same direction",
         paths.spans_both_axes,
         lambda topology, num_devices: topology == "ring" and num_devices > 4,
+        on=["mock"],
+    ),
+    _finding(
+        "all_broadcast",
+        "all_broadcast hangs as a ring of two",
+        "^hang",
+        lambda topology, num_devices, placement, cluster_axis: (
+            topology == "ring" and (num_devices == 2 or paths.spans_both_axes(placement, cluster_axis))
+        ),
+        strict=False,
+        on=_WITH_KERNELS,
     ),
     _finding(
         "all_broadcast",
         "all_broadcast writes its output as if it were sharded like its input",
-        "^hang|wrong data on device",
-        lambda memory_layout, out_memory_layout: memory_layout in SHARDED or out_memory_layout in SHARDED,
+        "wrong data on device",
+        lambda memory_layout: memory_layout in SHARDED,
         lambda source, result: source.memory != result.memory,
         strict=False,
         on=_WITH_KERNELS,
