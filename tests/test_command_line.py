@@ -66,7 +66,7 @@ def test_the_root_may_be_named_by_flag_or_variable(project):
         code=1,
         env={"SWEEP_EMULATOR_FAULTS": "zeros"},
     )
-    command = re.search("rerun: sweep (.*)", out.stdout)[1]
+    command = re.search("rerun: SWEEP_EMULATOR_FAULTS=zeros sweep (.*)", out.stdout)[1]
     project(*shlex.split(command))
     assert "1 pass" in project("runs", env={"SWEEP_ROOT": "a b"}).stdout
     assert [path.name for path in project.path.iterdir()] == ["a b"]
@@ -131,3 +131,15 @@ def test_the_op_in_the_docs_needs_only_its_own_file(project):
     case = ("try", "broadcast", "shape=32,64", "topology=line")
     assert "ttnn.broadcast(" in project("repro", project.json(*case)["vector"], *EMULATOR).stdout
     assert project.json(*case, *EMULATOR, code=1, env={"SWEEP_EMULATOR_FAULTS": "drop_page"})["status"] == "mismatch"
+
+
+def test_a_reader_that_goes_away_changes_no_result(project):
+    command = f"set -o pipefail; {SWEEP} run all_reduce --suite smoke --target emulator 2>&1 | true; echo $?; {SWEEP} results | true"
+    assert project("-c", command, program="bash").stdout == "0\n"
+    project("report", "--check")
+
+
+@pytest.mark.parametrize("faults", ["drop_pgae", "zeros if layot=tile", "zeros if layout=tyle"])
+def test_a_mistyped_fault_is_refused_before_anything_runs(project, faults):
+    project.error("run", "all_reduce", "--suite", "smoke", *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": faults})
+    project("runs", code=5)

@@ -53,8 +53,12 @@ def test_a_change_in_a_helper_or_the_environment_makes_a_suite_stale(project):
 
 
 def test_a_value_with_no_runnable_vector_is_warned_of(project):
-    project.suite('s = Suite("s", dict(op=["all_gather"], shape=[(32, 32)], dim=[0, 7]))')
-    assert "mine.s: no runnable vector has dim=7" in project("generate", "mine").stderr
+    project.suite(
+        's = Suite("s", dict(op=["all_gather"], shape=[(32, 32)], dim=[0, 7]), [invalid("idle", when=lambda dim: dim == "0")])'
+    )
+    warnings = project("generate", "mine").stderr
+    assert "mine.s: no runnable vector has dim=7" in warnings
+    assert "mine.s: the rule 'idle' marks nothing" in warnings
 
 
 @pytest.mark.parametrize("line", ["x = (", "import no_such_package", "1 / 0", 's = Suite("s", dict(op="all_gather"))'])

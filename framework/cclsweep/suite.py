@@ -43,10 +43,11 @@ class Suite:
             raise SweepError(f"suite '{name}': {error}") from None
 
     def _space(self, machine: Machine) -> Space:
+        reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
         if self._run:
-            return Space(self._axes, self._rules, Vocabulary({"machine": machine}))
+            return Space(self._axes, self._rules, Vocabulary({"machine": machine}), (), reasons)
         helpers = [name for axis in self._axes for name in axis.names if name not in PARSERS]
-        return Space(self._axes, [*self._rules, *collective_rules()], vocabulary(machine), helpers)
+        return Space(self._axes, [*self._rules, *collective_rules()], vocabulary(machine), helpers, reasons)
 
     def _check(self, space: Space) -> None:
         read = {name for axis in self._axes if axis.formula for name in axis.formula.reads}

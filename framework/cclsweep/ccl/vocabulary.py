@@ -11,8 +11,9 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Op, all_ops
 from cclsweep.ccl.placement import Site, find_site, group_size, placement_for
 from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec, fitted_shard, scaled_shard
+from cclsweep.errors import SweepError
 from cclsweep.space.formula import Formula, Vocabulary
-from cclsweep.space.values import Values
+from cclsweep.space.values import Values, show
 
 
 def _api(api: str | None, collective: Op, num_links: int | str, topology: str, fabric: str) -> str:
@@ -95,7 +96,7 @@ _DERIVED: dict[str, Callable[..., Any]] = {
 }
 # Every result shows these, declared or not, so that results from different suites can be read together.
 _ALWAYS_SHOWN = {"mesh", "topology", "fabric", "num_links", "api", "layout", "dtype", "buffer", "memory_layout"}
-FIELD_NAMES = ("op", "mesh", "num_devices", *list(PARSERS)[2:])
+FIELD_NAMES = ("op", "mesh", "num_devices", *list(PARSERS)[2:], "rank")
 
 
 @cache
@@ -120,3 +121,11 @@ def params_of(values: Mapping[str, Any], machine: Machine) -> Values:
 def values_of(params: Mapping[str, Any]) -> Values:
     """The same case again, from a result's params."""
     return {name: parse_field(name, value) for name, value in params.items() if name in PARSERS}
+
+
+def as_stored(name: str, operand: str) -> str:
+    """An operand of --where, in its field's one spelling."""
+    try:
+        return show(parse_field(name, operand)) if name in PARSERS and operand.lower() != "none" else operand
+    except SweepError as error:
+        raise SweepError(f"--where: {name}: {error}.") from None

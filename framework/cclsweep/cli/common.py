@@ -30,7 +30,7 @@ class Duration(click.ParamType[float]):
             sum(float(n or 0) * unit for n, unit in zip(match.groups(), (3600, 60, 1), strict=True)) if match else 0
         )
         if not 0 < seconds < 1e9:
-            self.fail(f"{value!r} is not a length of time. Write it as 90s, 45m or 1h30m.", param, ctx)
+            self.fail(f"{value!r} is not a positive length of time. Write it as 90s, 45m or 1h30m.", param, ctx)
         return seconds
 
 
@@ -38,7 +38,7 @@ class Positive(click.ParamType[float]):
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = click.FLOAT.convert(value, param, ctx)
+        number = click.FLOAT(str(value).removesuffix("%"), param, ctx)
         if not 0 < number < 1e9:
             self.fail(f"{value!r} is not a positive number.", param, ctx)
         return number
@@ -100,7 +100,7 @@ which_suites = options(
     ),
 )
 supervision = options(
-    click.option("--timeout", type=Duration(), metavar="SECONDS", help="The deadline of each vector."),
+    click.option("--timeout", type=Duration(), metavar="SECONDS", help="The deadline of each call of a vector."),
     click.option("--reset-command", metavar="CMD", help="Resets the cards after a hang or a crash."),
     click.option(
         "--reset-timeout", type=Duration(), default="600", metavar="SECONDS", help="Its deadline. Default: 600."

@@ -1,14 +1,13 @@
 """shrink, fuzz and repro."""
 
 from contextlib import closing
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cclsweep.cli import common
 from cclsweep.cli.common import in_root, print_json, say
-from cclsweep.errors import Exit, SweepError
+from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.text import count
 
 if TYPE_CHECKING:
@@ -86,6 +85,9 @@ def shrink(
         say(f"  {name:16}{evidence}")
     if shrunk.largest_that_fits:
         say(f"\nThe largest that fits: {show_all(shrunk.largest_that_fits)}")
+    place = f"--target {settings.target_name} --machine {settings.machine_name}"
+    say(f"\nrerun:  {common.program()} try {show_all(shrunk.values).removeprefix('op=')} {place}")
+    say(f"script: {common.program()} repro {result.vector_id}")
 
 
 @click.command()
@@ -180,7 +182,11 @@ def repro(root: "Root", vector_id: str, target_name: str | None, machine_name: s
     target, machine = _place_of(subject, target_name, machine_name)
     settings = common.settings_from(target, machine, resolve_target=run_it or target == "auto")
     script = script_for(subject, settings)
+    if run_it and target == "emulator":
+        raise SweepError("the script calls ttnn, and the emulator is not ttnn. Add --target mock, ttsim or hardware.")
+    if run_it and target == "mock" and subject.result and "wrong data" in subject.result.signature:
+        raise NothingToRun("the case failed on its data, and the mock moves none. Use --target ttsim or hardware.")
     if run_it:
-        return run_script(script, replace(settings, target_name="mock") if target == "emulator" else settings)
+        return run_script(script, settings)
     click.echo(script, nl=False)
     return Exit.OK

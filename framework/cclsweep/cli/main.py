@@ -1,6 +1,5 @@
 """The entry point. Every error that a user can cause ends here, as a message and an exit code."""
 
-import os
 import sys
 import traceback
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from cclsweep.cli import exploring, reporting, running, vectors
+from cclsweep.cli.streams import Forgiving
 from cclsweep.errors import Exit, SweepError, unknown
 
 
@@ -47,6 +47,7 @@ for _home in (vectors, running, reporting, exploring):
 
 
 def main() -> None:
+    sys.stdout, sys.stderr = Forgiving(sys.stdout), Forgiving(sys.stderr)
     try:
         sys.exit(sweep.main(prog_name="sweep", standalone_mode=False))
     except click.ClickException as error:
@@ -58,8 +59,6 @@ def main() -> None:
     except (KeyboardInterrupt, click.Abort):
         click.echo("Interrupted.", err=True)
         sys.exit(Exit.INTERRUPTED)
-    except BrokenPipeError:
-        os._exit(Exit.INCOMPLETE)
     except UnicodeEncodeError as error:
         click.echo(f"Error: {error.object[:80]!a} is not valid text. Check the locale, or use another name.", err=True)
         sys.exit(Exit.BAD_INPUT)

@@ -43,7 +43,7 @@ def results(root: "Root", run_name: str | None, wanted: Sequence[str], form: str
     from cclsweep.store.results import ResultStore
 
     only: list[str] = []
-    for name in common.split_names(wanted):
+    for name in ("failing" if name in ("fail", "failed") else name for name in common.split_names(wanted)):
         if name not in (*statuses.ALL, "failing"):
             raise SweepError(unknown("status", name, (*statuses.ALL, "failing")))
         only += statuses.FAILING if name == "failing" else [name]
@@ -64,6 +64,7 @@ def runs(root: "Root") -> None:
     from cclsweep.store.results import ResultStore
 
     with ResultStore(root.results) as store:
+        store.run()  # with none, it says so
         say(terminal.runs([(run, store.counts(run)) for run in store.runs()]))
 
 

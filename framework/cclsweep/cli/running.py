@@ -195,11 +195,11 @@ def try_one(root: "Root", op: str, assignments: Sequence[str], force: bool, as_j
     from cclsweep.sources.spellings import read_case
     from cclsweep.store.results import ResultStore
 
-    values = read_case(_cells([f"op={op}", *assignments]))
+    values = read_case(_cells([op if "=" in op else f"op={op}", *assignments]))
     settings = common.settings_from(**arguments)
     with holding_cards(settings), ResultStore(root.results, write=True) as store, Rig(settings) as rig:
-        result, outcome = try_case(values, rig, force=force)
         notebook = Notebook(store, settings, "try", Request())
+        result, outcome = try_case(values, rig, force=force)
         notebook.add(result)
         notebook.finish()
         if as_json:

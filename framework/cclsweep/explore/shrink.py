@@ -120,7 +120,7 @@ class Shrinker:
         given = (name for name in ("layout", "api", "dtype", "buffer") if name in start)
         results = {name: self._result(refitted(start | {name: DEFAULTS[name]})) for name in given}
         return {
-            name: f"with {name}={result.params[name]}, not {start[name]}, the case as it was found: {result.status}"
+            name: f"the original case does not fail with {name}={result.params[name]}"
             for name, result in results.items()
             if result and result.status in statuses.CLEAN
         }

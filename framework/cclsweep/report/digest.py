@@ -13,6 +13,7 @@ from cclsweep.space.values import show
 from cclsweep.store.records import AFTER_MACHINE_FAULT, Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.faults import FAULTS_VARIABLE
 from cclsweep.text import count
 
 MOST_GROUPS = 30
@@ -77,6 +78,8 @@ class Digest:
         return self.store.db.execute(query, [self.run.id, status, most]).fetchall()
 
     def rerun_command(self, result: Result, program: str = "sweep") -> str:
+        if faults := self.run.environment.get(FAULTS_VARIABLE):
+            program = f"{FAULTS_VARIABLE}={shlex.quote(faults)} {program}"
         place = ["--target", self.run.target, *(["--machine", self.run.machine] if self.run.machine != "t3000" else [])]
         if self.run.kind != "run":
             fields = [f"{name}={show(value)}" for name, value in result.params.items() if name != "op"]

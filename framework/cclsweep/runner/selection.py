@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cclsweep.ccl.fields import PARSERS, parse_field
 from cclsweep.ccl.machines import MACHINES
-from cclsweep.ccl.vocabulary import FIELD_NAMES, vocabulary
+from cclsweep.ccl.vocabulary import FIELD_NAMES, as_stored, vocabulary
 from cclsweep.errors import SweepError, unknown
 from cclsweep.runner.request import Request
 from cclsweep.space import where
 from cclsweep.space.block import Block, Codes
 from cclsweep.space.cover import cover, shuffle_keys
 from cclsweep.space.formula import Formula, Vocabulary
-from cclsweep.space.values import show
 from cclsweep.store.records import Json
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
 
@@ -26,7 +24,7 @@ _OFTEN_UNSUPPORTED = Formula.of(
 
 
 def _names(suite: StoredSuite) -> list[str]:
-    return [*FIELD_NAMES, "rank", *suite.helpers] if suite.kind == COLLECTIVE else suite.axes
+    return [*FIELD_NAMES, *suite.helpers] if suite.kind == COLLECTIVE else suite.axes
 
 
 def block_of(suite: StoredSuite, chunk: Chunk) -> Block:
@@ -106,15 +104,8 @@ def candidates_for(
         raise SweepError(f"--where: {unknown('field', name, known)}")
     found = [each for each in found if read <= set(_names(each.suite))]
     for each in found:
-        each.condition = where.respelled(condition, _as_stored) if each.suite.kind == COLLECTIVE else condition
+        each.condition = where.respelled(condition, as_stored) if each.suite.kind == COLLECTIVE else condition
     return found
-
-
-def _as_stored(name: str, operand: str) -> str:
-    try:
-        return show(parse_field(name, operand)) if name in PARSERS and operand.lower() != "none" else operand
-    except SweepError as error:
-        raise SweepError(f"--where: {name}: {error}.") from None
 
 
 def select(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from cclsweep.errors import NothingToRun, SweepError, unknown
+from cclsweep.errors import SweepError, unknown
 from cclsweep.sources.catalog import Module, find_modules
 from cclsweep.sources.child import python_calling
 from cclsweep.sources.declarations import declared_from_cases, declared_in
@@ -66,8 +66,8 @@ class Expander:
         for module, visit in visits.items():
             self.warnings += [f"{module.name}: {warning}" for warning in visit.warnings]
             if names and not visit.names:
-                hint = "; ".join(visit.warnings) or "Assign a Suite(...) to a name in it, or define `parameters`"
-                raise (NothingToRun if visit.warnings else SweepError)(f"{module.path} declares no suites. {hint}.")
+                hint = ". ".join([*visit.warnings, "Assign a Suite(...) to a name in it, or define `parameters`"])
+                raise SweepError(f"{module.path} declares no suites. {hint}.")
         available = sorted({name for visit in visits.values() for name in visit.names})
         for suite in suites:
             if suite not in available:

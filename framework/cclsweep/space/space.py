@@ -18,6 +18,8 @@ class Space:
     vocabulary: Vocabulary
     # Axes that only feed dependent axes. They are stored and covered, but are no part of a vector or its id.
     helpers: Collection[str] = ()
+    # The reasons of the rules that the suite itself declares, each of which should mark something.
+    own_reasons: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if not self.axes:

@@ -173,7 +173,11 @@ class _Tally:
         if not any(self._alive.values()):
             return ["the rules leave no runnable vector at all"]
         dead = {name: self._dead(name, alive) for name, alive in self._alive.items()}
-        return [f"no runnable vector has {name}={clip(values, 200)}" for name, values in dead.items() if values]
+        used = {note.reason for mark in self._expansion.marker.marks for note in mark.notes}
+        return [
+            *(f"no runnable vector has {name}={clip(values, 200)}" for name, values in dead.items() if values),
+            *(f"the rule {why!r} marks nothing" for why in self._expansion.space.own_reasons if why not in used),
+        ]
 
     def _dead(self, name: str, alive: Iterable[int]) -> str:
         texts = self._expansion.dictionaries[name].codes

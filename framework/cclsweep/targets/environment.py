@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cclsweep.space.values import fingerprint
 from cclsweep.targets import mock_runtime
 from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, ttnn_folder
+from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
 from cclsweep.targets.settings import Settings
 
 # What may be recorded, and so be published. Anything else could hold a secret.
@@ -79,7 +80,13 @@ def provenance(settings: Settings) -> Provenance:
     recorded |= {name: "(set)" for name in _RECORDED_AS_SET if effective.get(name)}
     if settings.target_name != "ttsim":
         recorded.pop(SIMULATOR, None)
-    return Provenance(recorded, fingerprint(recorded), versions())
+    # Kept out of the hash: an injected fault stands for a change in ttnn, which runs are compared across.
+    faults = (
+        {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]}
+        if settings.target_name == "emulator" and declared_faults()
+        else {}
+    )
+    return Provenance(recorded | faults, fingerprint(recorded), versions())
 
 
 def versions() -> dict[str, str]:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.vocabulary import vocabulary
+from cclsweep.ccl.vocabulary import FIELD_NAMES, as_stored, vocabulary
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space import where
 from cclsweep.space.block import Block
@@ -21,15 +21,24 @@ FAULTS = (
 )
 
 
-def faults_for(case: Case) -> set[str]:
-    chosen = set()
+def declared_faults() -> list[tuple[str, where.Expression | None]]:
+    """Each with its condition. A mistake is an error, since a fault that is never injected proves nothing."""
+    found = []
     for clause in filter(str.strip, os.environ.get(FAULTS_VARIABLE, "").split(";")):
-        name, _, condition = clause.strip().partition(" if ")
+        name, _, text = clause.strip().partition(" if ")
         if name not in FAULTS:
             raise SweepError(f"{FAULTS_VARIABLE}: {unknown('fault', name, FAULTS)}")
-        if not condition or where.evaluate(where.parse(condition), Block.of(case.values, vocabulary(case.machine)))[0]:
-            chosen.add(name)
-    return chosen
+        condition = where.respelled(where.parse(text), as_stored) if text else None
+        for comparison in where.comparisons(condition) if condition else ():
+            if comparison.name not in FIELD_NAMES:
+                raise SweepError(f"{FAULTS_VARIABLE}: {unknown('field', comparison.name, FIELD_NAMES)}")
+        found.append((name, condition))
+    return found
+
+
+def faults_for(case: Case) -> set[str]:
+    block = Block.of(case.values, vocabulary(case.machine))
+    return {name for name, condition in declared_faults() if not condition or where.evaluate(condition, block)[0]}
 
 
 def machine_is_broken() -> bool:
