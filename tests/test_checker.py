@@ -52,6 +52,7 @@ def emulate(values, **options):
         ("cut_to_bfloat16", {"dtype": "float32"}, ["has wrong values"]),
         ("cut_to_bfloat16", {"op": "all_reduce", "dtype": "float32"}, ["the sum has wrong values"]),
         ("wrong_buffer", {"buffer": "l1"}, ["asked for L1 interleaved, got DRAM interleaved"]),
+        ("wrong_buffer; drop_page", {}, ["wrong data"]),
         ("drop_device", {"op": "reduce_scatter"}, ["1,024 of 1,024", "8 of 8 devices"]),
         *(
             (fault, {"op": "all_reduce", "dtype": dtype}, ["the sum"])

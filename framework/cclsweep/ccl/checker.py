@@ -17,21 +17,31 @@ class Mismatch(Exception):
     pass
 
 
-def check_specs(case: Case, found: Sequence[Sequence[TensorSpec]]) -> None:
-    """`found` has, for each output, what each device holds."""
+def check(case: Case, found: Sequence[Sequence[TensorSpec]], inputs: Sequence[Array], read: Reader | None) -> None:
+    """`found` has, for each output, what each device holds. With no reader, there is no data to compare."""
     if len(found) != case.copies:
         raise Mismatch(f"wrong number of outputs: expected {case.copies}, got {len(found)}")
     for specs in found:
         if len(specs) != case.mesh_size:
             raise Mismatch(f"the output is on {len(specs)} devices, not {case.mesh_size}")
+    for part in ("shape", "dtype", "layout"):
+        _check_part(case, found, part)
+    if read:
+        _check_data(case, inputs, read)
+    # Last, so that a known fault in where the output lands cannot hide wrong data.
+    _check_part(case, found, "memory")
+
+
+def _check_part(case: Case, found: Sequence[Sequence[TensorSpec]], part: str) -> None:
+    name, text = ("memory config", str) if part == "memory" else (part, show)
+    asked = getattr(case.result, part)
+    for specs in found:
         for device, spec in enumerate(specs):
-            for part, asked, got in zip(("shape", "dtype", "layout", "memory config"), case.result, spec, strict=True):
-                if asked != got:
-                    texts = [str(each) if part == "memory config" else show(each) for each in (asked, got)]
-                    raise Mismatch(f"wrong {part} on device {device}: asked for {texts[0]}, got {texts[1]}")
+            if (got := getattr(spec, part)) != asked:
+                raise Mismatch(f"wrong {name} on device {device}: asked for {text(asked)}, got {text(got)}")
 
 
-def check_data(case: Case, inputs: Sequence[Array], read: Reader) -> None:
+def _check_data(case: Case, inputs: Sequence[Array], read: Reader) -> None:
     problems: list[str] = []
     compared = 0
     for group in case.groups:

@@ -81,9 +81,7 @@ def _sizes(value: Any, counts: range, expected: str) -> Shape:
 
 def _shape(value: Any) -> Shape:
     if type(value) is int:
-        raise _refuse(
-            value, "a shape. A list is many values: write [(1, 1, 32, 64)], or return a tuple from a function"
-        )
+        raise _refuse(value, "a shape. A list is many values: write [(1, 1, 32, 64)], or return a tuple")
     return _sizes(value, range(2, 6), "a shape: 2 to 5 positive sizes, such as (1, 1, 32, 64)")
 
 

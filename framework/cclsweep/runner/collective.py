@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.checker import check_data, check_specs
+from cclsweep.ccl.checker import check
 from cclsweep.ccl.data import inputs_for
 from cclsweep.ccl.op import Array
 from cclsweep.ccl.placement import Placement
@@ -120,9 +121,8 @@ class _Trial:
         specs = self._mesh.specs(output)
         if specs and specs[0]:
             self._outcome.output_shape = list(specs[0][0].shape)
-        check_specs(self._case, specs)
-        if self._target.moves_data:
-            check_data(self._case, self._inputs or [], lambda number, device: self._mesh.read(output, number, device))
+        read = partial(self._mesh.read, output) if self._target.moves_data else None
+        check(self._case, specs, self._inputs or [], read)
         if self._reuses_output:
             self._operands = self._operands._replace(reused=output)
         self._renew(0)
@@ -147,14 +147,14 @@ class _Trial:
                 call, traced = self._call, False
             self._load(in_place=True)
             for _ in range(timing.WARM_UP_CALLS):
-                self._sample(call, check=False)
+                self._sample(call, checked=False)
             count = self._settings.samples
-            host, device = zip(*(self._sample(call, check=index == count - 1) for index in range(count)), strict=True)
+            host, device = zip(*(self._sample(call, checked=index == count - 1) for index in range(count)), strict=True)
         perf = timing.summary("trace" if traced else "host", cold, host)
         return perf | timing.device_summary(device) if self._settings.device_perf else perf
 
-    def _sample(self, call: Callable[[], Any], *, check: bool) -> tuple[int, int | None]:
+    def _sample(self, call: Callable[[], Any], *, checked: bool) -> tuple[int, int | None]:
         self._renew(0)
-        elapsed = self._checked(call) if check else timing.timed(self._mesh, call)[1]
+        elapsed = self._checked(call) if checked else timing.timed(self._mesh, call)[1]
         profiled = self._settings.device_perf and self._target.name == "hardware"
         return elapsed, self._mesh.device_time() if profiled else None

@@ -81,11 +81,8 @@ def provenance(settings: Settings) -> Provenance:
     if settings.target_name != "ttsim":
         recorded.pop(SIMULATOR, None)
     # Kept out of the hash: an injected fault stands for a change in ttnn, which runs are compared across.
-    faults = (
-        {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]}
-        if settings.target_name == "emulator" and declared_faults()
-        else {}
-    )
+    is_faulted = settings.target_name == "emulator" and declared_faults()
+    faults = {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]} if is_faulted else {}
     return Provenance(recorded | faults, fingerprint(recorded), versions())
 
 
