@@ -1,7 +1,7 @@
 # Every target does its own set-up. PYTHON=/path/to/python chooses the interpreter of a new environment.
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: run test lint bench install
 
@@ -34,6 +34,7 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
+	@$(BIN)/python -m compileall -q framework
 	@$(BIN)/python -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("ttnn"))' || \
 		echo "ttnn is missing: it needs Python 3.12 or 3.10 on x86-64 Linux. Only the emulator will run." >&2
 	@touch $@

@@ -70,6 +70,7 @@ class ChildWorker:
         self._output = self._keeper.stdout
         os.set_blocking(self._output.fileno(), False)
         self._tail = b""
+        self._processes: list[psutil.Process] = []
         self._first_weight: int | None = None
 
     def open(self, task: Task) -> Outcome | None:
@@ -84,7 +85,7 @@ class ChildWorker:
 
     def is_worn(self) -> bool:
         """Whether to replace it, so that what it leaks stays bounded."""
-        if self.tasks_run % _WEIGH_EVERY == 1 and (self.tasks_run < 200 or self.tasks_run % 100 == 1):
+        if self.tasks_run % _WEIGH_EVERY == 1:
             weight = self._weight()
             self._first_weight = self._first_weight or weight
             if weight - self._first_weight > _GROWTH_LIMIT_BYTES:
@@ -93,7 +94,8 @@ class ChildWorker:
 
     def _weight(self) -> int:
         with suppress(psutil.Error):
-            return sum(child.memory_info().rss for child in psutil.Process(self._keeper.pid).children())
+            self._processes = self._processes or psutil.Process(self._keeper.pid).children()  # slow to find
+            return sum(process.memory_info().rss for process in self._processes)
         return 0
 
     def _ask(self, message: object, timeout: float) -> Outcome:

@@ -20,7 +20,7 @@ from cclsweep.space.values import Values, decode, fingerprint, id_to_number, id_
 from cclsweep.store.database import open_database
 from cclsweep.store.schema import VECTORS
 
-_CHUNK_ROWS = 65_536
+_CHUNK_ROWS = 16_384
 COLLECTIVE, FUNCTION, TT_METAL = "collective", "function", "tt-metal"
 
 
