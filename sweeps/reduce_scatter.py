@@ -45,7 +45,12 @@ sharded = Suite("sharded", axes={**CALLS, **SHARDED, "dim": [2, 3]})
 negative = Suite(
     "negative",
     axes={**OP, "mesh": ["1x2"], "api": ["public", "async"]},
-    cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE, {"shape": (3, 1, 32, 32), "dim": 0}],
+    cases=[
+        *IMPOSSIBLE,
+        *DIMS_OUT_OF_RANGE,
+        {"shape": (3, 1, 32, 32), "dim": 0},
+        {"shape": (1, 1, 32, 32), "dim": 0, "topology": "line"},
+    ],
     rules=REFUSALS,
 )
 

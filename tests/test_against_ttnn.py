@@ -23,6 +23,7 @@ from support import MOCK, REPOSITORY, Project
 pytestmark = pytest.mark.ttnn
 # The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
 UNSEEN_BY_TTNN = "links are not supported|no cable closes|would follow the 1d_ring fabric"
+SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
 
 def run_all(cases, **how):
@@ -58,7 +59,9 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path):
 
         invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 25)]
         refused = run_all([values for values in invalid if values.get("memory_layout") != "single_bank"], force=True)
-        assert {result.status for result in refused} == {"error", "oom_l1", "oom_dram"}
+        unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
+        assert {(result.params["op"], result.message) for result in unclean} <= {("reduce_scatter", SIGFPE)}
+        assert {result.status for result in refused} >= {"error", "oom_l1", "oom_dram"}
 
         sampled = project.json("run", "--sample", 400, *MOCK)["counts"]
         assert sampled["accepted"] > 200
@@ -68,7 +71,11 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path):
 def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
     rows = re.findall(r"(?m)^\| (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text())
     assert [reason for reason, *_ in rows] == [rule.reason for rule in FINDINGS]
-    on_mock = {rule.reason for rule in FINDINGS if "mock" in rule.targets and "not_rejected" not in rule.matching}
+    on_mock = {
+        rule.reason
+        for rule in FINDINGS
+        if "mock" in rule.targets and not re.search("not_rejected|SIGFPE", rule.matching)
+    }
     cases = [
         read_case({"op": op} | dict(pair.split("=") for pair in fields.split()))
         for why, op, fields, _ in rows
@@ -116,12 +123,12 @@ def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):
         from cclsweep.targets.settings import Settings
         from cclsweep.targets.ttnn_mesh import TtnnMesh
         for name in ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace"):
-            print(name, [part.split(":")[0] for part in getattr(ttnn, name).__nb_signature__[0][0].split("(")[1].split(", ")])
+            print(name, [part.split(":")[0] for part in getattr(ttnn, name).__nb_signature__[0][0].split("(")[1].split(", ") if "*" not in part])
         print(ttnn._ttnn.profiler.ProgramAnalysisData.program_analyses_results, ttnn._ttnn.profiler.ProgramSingleAnalysisResult.duration)
         print("time", TtnnMesh(Settings("mock"), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
         """,
     )
-    assert "execute_trace ['mesh_device', 'trace_id', '*', 'cq_id', 'blocking']" in out
-    assert "begin_trace_capture ['mesh_device', '*', 'cq_id']" in out
-    assert "end_trace_capture ['mesh_device', 'trace_id', '*', 'cq_id']" in out
+    assert "execute_trace ['mesh_device', 'trace_id', 'cq_id', 'blocking']" in out
+    assert "begin_trace_capture ['mesh_device', 'cq_id']" in out
+    assert "end_trace_capture ['mesh_device', 'trace_id', 'cq_id']" in out
     assert "time None" in out

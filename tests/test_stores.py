@@ -125,6 +125,13 @@ def test_a_newer_corrupt_or_foreign_file_is_refused_untouched(project, store):
         assert path.read_bytes() == before, how
 
 
+def test_a_store_that_was_killed_before_its_schema_is_taken_up(project):
+    (project.path / "results").mkdir()
+    project.sql("results", "PRAGMA auto_vacuum = FULL")
+    assert (project.path / "results/results.db").stat().st_size
+    assert project.json("try", "all_gather", "shape=32,32", *EMULATOR)["status"] == "pass"
+
+
 def test_a_later_release_migrates_a_file_and_keeps_its_rows(project):
     project("try", "all_gather", "shape=32,32", *EMULATOR)
     later = Migrations("cclsweep.results")

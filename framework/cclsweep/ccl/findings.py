@@ -127,6 +127,14 @@ FINDINGS = [
     ),
     _finding(
         "reduce_scatter",
+        "reduce_scatter_minimal_async divides by zero when the dim is smaller than the group",
+        "^crash: .*SIGFPE",
+        lambda api, topology, dim, rank: (api, topology) == ("async", "line") and -rank <= dim < rank,
+        lambda shape, dim, num_devices: shape[dim] < num_devices,
+        strict=False,
+    ),
+    _finding(
+        "reduce_scatter",
         "reduce_scatter over a 2D mesh gives its first step the final output's memory",
         f"{_SHARD_MISFIT}|Output tensor spec",
         lambda api, placement, cluster_axis: api == "public" and paths.spans_both_axes(placement, cluster_axis),

@@ -66,12 +66,16 @@ def _check_header(path: Path, form: Format) -> None:
     # A first transaction that was killed leaves a journal that SQLite rolls back to an empty file.
     if not header.startswith(_MAGIC) and not Path(f"{path}-journal").exists():
         raise SweepError(f"{path} is corrupt, or is not a SQLite database. {_ASIDE}")
-    if header.startswith(_MAGIC) and int.from_bytes(header[68:72], "big") != form.application_id:
+    # One that has never had a table is nobody's: a kill can leave ours so, between its first page and its schema.
+    is_blank = not any(header[40:44] + header[60:64] + header[68:72])
+    if header.startswith(_MAGIC) and not is_blank and int.from_bytes(header[68:72], "big") != form.application_id:
         raise SweepError(f"{path} is not a cclsweep {form.what}. {_ASIDE}")
 
 
 def _check_contents(db: Database, path: Path | None, form: Format) -> None:
     version = max(db.execute("PRAGMA user_version").fetchone()[0], len(form.migrations.applied(db)))
+    if not version and db.table_names():  # its schema was still in its log, where the header does not show it
+        raise SweepError(f"{path} is not a cclsweep {form.what}. {_ASIDE}")
     if version > form.version:
         raise SweepError(
             f"{path} was written by a newer cclsweep (format {version}; this one reads up to {form.version}). "

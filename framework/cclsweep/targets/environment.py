@@ -55,6 +55,8 @@ def _switches(settings: Settings) -> dict[str, str]:
 def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     """Builds in `scratch` what the target needs. The caller removes it."""
     environment = _switches(settings) | {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | dict(os.environ)
+    # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
+    environment["TMPDIR"] = str(scratch)
     if settings.target_name == "ttsim":
         descriptor = Path(environment[SIMULATOR]).with_name("cluster_descriptor.yaml")
         cache = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cclsweep/ttsim"
