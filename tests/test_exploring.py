@@ -62,7 +62,7 @@ def test_shrink_keeps_to_its_budget_and_will_not_shrink_a_pass(project):
 
 def test_fuzz_prints_a_new_seed_and_keeps_what_it_finds_as_vectors(project):
     faults = {"SWEEP_EMULATOR_FAULTS": "error if dtype!=bfloat16"}
-    done = project.json("fuzz", "all_reduce", "--budget", 12, "--seed", 1, *EMULATOR, code=1, env=faults)
+    done = project.json("fuzz", "all_reduce", "--budget", 10, "--seed", 1, *EMULATOR, code=1, env=faults)
     (found,) = done["found"]
     assert found["params"]["dtype"] != "bfloat16"
     assert project.json("run", "all_reduce", "--suite", "fuzz", *EMULATOR, code=1, env=faults)["counts"] == {"error": 1}

@@ -5,7 +5,7 @@ CREATE TABLE "_sqlite_migrations" (
    "name" TEXT,
    "applied_at" TEXT
 );
-INSERT INTO "_sqlite_migrations" VALUES(1,'cclsweep.vectors','create_vector_store','2026-12-25 06:40:36.754286+00:00');
+INSERT INTO "_sqlite_migrations" VALUES(1,'cclsweep.vectors','create_vector_store','2026-12-25 07:28:17.696909+00:00');
 CREATE TABLE axis_values (
             suite INTEGER, axis INTEGER, code INTEGER, value TEXT, readable, PRIMARY KEY (suite, axis, code)
         ) WITHOUT ROWID;
@@ -20,14 +20,14 @@ CREATE TABLE marks (
             suite INTEGER, code INTEGER, kind TEXT, reason TEXT, notes TEXT, vectors INTEGER, PRIMARY KEY (suite, code)
         ) WITHOUT ROWID;
 INSERT INTO "marks" VALUES(1,0,'none','','[]',1);
-INSERT INTO "marks" VALUES(1,1,'known_failure','a composite path unpacks float32 in a way that the simulator calls undefined','[["known_failure", "a composite path unpacks float32 in a way that the simulator calls undefined", "UndefinedBehavior: tensix_unpacr", ["ttsim"], false]]',1);
+INSERT INTO "marks" VALUES(1,1,'known_failure','32-bit data is unpacked in a way that the simulator calls undefined','[["known_failure", "32-bit data is unpacked in a way that the simulator calls undefined", "UndefinedBehavior: tensix_unpacr", ["ttsim"], false]]',1);
 CREATE TABLE saved_cases (module TEXT, suite TEXT, cases TEXT, PRIMARY KEY (module, suite));
 INSERT INTO "saved_cases" VALUES('imported','old','[{"op": "all_gather", "mesh": "1x2", "shape": [1, 1, 32, 64], "dtype": "bfloat16"}, {"op": "all_reduce", "mesh": "1x2", "shape": [32, 32], "dtype": "float32"}]');
 CREATE TABLE suites (
             number INTEGER PRIMARY KEY AUTOINCREMENT, module TEXT, name TEXT, machine TEXT, kind TEXT, path TEXT,
             fingerprint TEXT, timeout REAL, axes TEXT, dependent TEXT, helpers TEXT, warnings TEXT
         );
-INSERT INTO "suites" VALUES(1,'imported','old','t3000','collective','','c43ab218a8fe44f9',NULL,'["op", "mesh", "shape", "dtype"]','[]','[]','[]');
+INSERT INTO "suites" VALUES(1,'imported','old','t3000','collective','','22e07c1bcfb1a458',NULL,'["op", "mesh", "shape", "dtype"]','[]','[]','[]');
 CREATE TABLE "vectors_1" (
    "id" INTEGER,
    "mark" INTEGER,

@@ -28,7 +28,8 @@ from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 
 SUITE = "fuzz"
-_DRAWS_PER_BATCH = 400
+# Batches grow, so that a short budget is not spent on drawing.
+_FIRST_DRAWS, _MOST_DRAWS = 50, 400
 _SHARE_FOR_ONE_SHRINK = 0.2
 
 
@@ -69,7 +70,7 @@ class Fuzzer:
         seen: set[str] = set()
         for batch in count():
             tasks = []
-            for values in self._draw(f"{first_seed}/{batch}"):
+            for values in self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)):
                 task = Task.single(
                     values, self._machine, SUITE, mark_one(values, self._rules, vocabulary(self._machine))
                 )
@@ -82,9 +83,9 @@ class Fuzzer:
             groups = list(dict.fromkeys(task.worker_group(self._machine) for task in reversed(tasks)))
             yield from sorted(tasks, key=lambda task: groups.index(task.worker_group(self._machine)))
 
-    def _draw(self, batch_seed: str) -> list[Values]:
+    def _draw(self, batch_seed: str, size: int) -> list[Values]:
         drawn: list[Values] = []
-        with quietly(_DRAWS_PER_BATCH, Phase.generate) as settings:
+        with quietly(size, Phase.generate) as settings:
 
             @seed(batch_seed)
             @settings

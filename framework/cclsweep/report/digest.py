@@ -55,7 +55,8 @@ class Digest:
             return "Nothing ran", "no vector could be judged"
         if self.comparison and (slower := self.comparison.changes["slower"]):
             return "Slower", f"nothing failed, but {count(len(slower), 'vector')} got slower"
-        return "Accepted" if "accepted" in self.counts else "Passed", f"none of {count(good, 'vector')} failed"
+        unproven = "accepted" in self.counts or (self.run.target == "mock" and "pass" not in self.counts)
+        return "Accepted" if unproven else "Passed", f"none of {count(good, 'vector')} failed"
 
     @cached_property
     def triage(self) -> tuple[list[Group], int]:

@@ -85,6 +85,9 @@ class FunctionExecutor:
             samples = [answer.nanoseconds or 0 for answer in answers[-(wanted or 1) :]]
             timed_by = "module" if self._is_tt_metal else "host"
             outcome.perf = timing.summary(timed_by, answers[0].nanoseconds if wanted else None, samples)
+            if self._settings.device_perf:
+                # What the module does on its device, and when, is its own affair, so no program can be picked out.
+                outcome.perf |= timing.device_summary([])
         return outcome
 
     def _call(self, task: Task) -> Answer:
