@@ -22,7 +22,7 @@ from cclsweep.targets.ttnn_mesh import TtnnMesh
 from cclsweep.text import size
 
 # Where no data moves, a larger input is allocated and not filled, so that the mock can go up to full DRAM.
-MOCK_FILL_ELEMENTS = 2**18
+MOCK_FILL_ELEMENTS = 2**16
 _HOST_BYTES_PER_SECOND = 50e6
 
 
@@ -97,6 +97,8 @@ class _Trial:
         self._outcome.perf = perf
 
     def _load(self, *, in_place: bool) -> None:
+        if self._turn >= 0 and not in_place and not self._target.moves_data:
+            return  # fresh data in a fresh buffer would show the mock nothing new
         self._turn += 1
         case, self._inputs = self._case, None
         if self._target.moves_data or case.source.elements * case.mesh_size <= MOCK_FILL_ELEMENTS:
