@@ -14,6 +14,7 @@ GROUPS: dict[str, Any] = {
         ("2x4", 1, "line"),
     ]
 }
+SMOKE_GROUPS: dict[str, Any] = {"mesh,topology": [("1x2", "line"), ("1x8", "ring")]}
 LINKS = ["auto", 1, 2]
 # Block floats exist only as tiles.
 FORMATS: dict[str, Any] = {

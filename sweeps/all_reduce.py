@@ -1,6 +1,6 @@
 """all_reduce. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, WIDTH_SHARDED
+from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, SMOKE_GROUPS, WIDTH_SHARDED
 
 from cclsweep import Suite
 
@@ -9,7 +9,7 @@ CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
 
 smoke = Suite(
     "smoke",
-    axes={**OP, "mesh,topology": [("1x2", "line"), ("1x8", "ring")]},
+    axes={**OP, **SMOKE_GROUPS},
     cases=[
         {"shape": (1, 1, 32, 256)},
         {"shape": (1, 1, 32, 32), "dtype": "bfloat8_b"},

@@ -1,6 +1,6 @@
 """all_to_all: split along `dim`, joined along `concat_dim`. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED
+from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, SMOKE_GROUPS
 
 from cclsweep import Suite
 
@@ -9,7 +9,7 @@ CALLS = {**OP, **GROUPS, "num_links": LINKS}
 
 smoke = Suite(
     "smoke",
-    axes={**OP, "mesh,topology": [("1x2", "line"), ("1x8", "ring")]},
+    axes={**OP, **SMOKE_GROUPS},
     cases=[
         {"shape": (1, 1, 32, 256), "dim": 3, "concat_dim": 2},
         {"shape": (1, 1, 256, 32), "dim": 2, "concat_dim": 3, "dtype": "float32"},

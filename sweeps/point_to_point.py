@@ -1,6 +1,6 @@
 """point_to_point. `sender` and `receiver` are positions in the group. docs/suites.md explains the declarations."""
 
-from _common_axes import FORMATS, GROUPS, IMPOSSIBLE, REFUSALS, SHARDED
+from _common_axes import FORMATS, GROUPS, IMPOSSIBLE, REFUSALS, SHARDED, SMOKE_GROUPS
 
 from cclsweep import Suite
 
@@ -10,7 +10,7 @@ ROUTES = {**OP, **GROUPS, "sender,receiver": [(0, -1), (-1, 0), (0, 1), (1, 1)]}
 
 smoke = Suite(
     "smoke",
-    axes={**OP, "mesh,topology": [("1x2", "line"), ("1x8", "ring")]},
+    axes={**OP, **SMOKE_GROUPS},
     cases=[
         {"shape": (1, 1, 32, 64)},
         {"shape": (2, 13, 64), "layout": "row_major", "dtype": "float32"},

@@ -9,6 +9,7 @@ from _common_axes import (
     LINKS,
     REFUSALS,
     SHARDED,
+    SMOKE_GROUPS,
     WIDTH_SHARDED,
 )
 
@@ -19,7 +20,7 @@ CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
 
 smoke = Suite(
     "smoke",
-    axes={**OP, "mesh,topology": [("1x2", "line"), ("1x8", "ring")]},
+    axes={**OP, **SMOKE_GROUPS},
     cases=[
         {"shape": (1, 1, 32, 256), "dim": 3},
         {"shape": (8, 1, 32, 32), "dim": 0, "dtype": "bfloat8_b"},

@@ -2,8 +2,9 @@
 
 GOOD = ("pass", "accepted", "rejected", "xfail")
 FAILING = ("mismatch", "error", "oom_l1", "oom_dram", "watcher", "crash", "hang", "not_rejected", "xpass")
+JUDGED = GOOD + FAILING
 NOT_JUDGED = ("invalid", "quarantined", "unsupported", "not_run")
-ALL = GOOD + FAILING + NOT_JUDGED
+ALL = JUDGED + NOT_JUDGED
 
 CLEAN = ("pass", "accepted")
 OUT_OF_MEMORY = ("oom_l1", "oom_dram")

@@ -49,15 +49,13 @@ def baseline_for(store: ResultStore, run: Run, name: str | None = None) -> Run |
     """A named run; else the latest comparable one that is pinned; else the previous comparable one."""
     if name not in (None, "previous"):
         return store.run(name)
-    suites = {(suite["module"], suite["suite"]) for suite in run.suites}
-    own_shards = {part["uid"] for part in run.parts.values()}
+    suites = _suites_of(run)
     earlier = [
         other
         for other in store.nights()
         if (other.started, other.id) < (run.started, run.id)
         and (other.target, other.machine, other.shard) == (run.target, run.machine, run.shard)
-        and other.uid not in own_shards
-        and any((suite["module"], suite["suite"]) in suites for suite in other.suites)
+        and suites & _suites_of(other)
     ]
 
     def merit(other: Run) -> tuple[bool, ...]:
@@ -66,7 +64,7 @@ def baseline_for(store: ResultStore, run: Run, name: str | None = None) -> Run |
             other.request.get("samples") or not run.request.get("samples")
         )
         # A pin that cannot be timed against the run, or that lacks most of it, would switch the gate off.
-        shared = suites & {(suite["module"], suite["suite"]) for suite in other.suites}
+        shared = suites & _suites_of(other)
         is_pin = bool(other.pin) and name is None and can_time and 2 * len(shared) >= len(suites)
         return is_pin, whole, other.scope == run.scope, can_time
 
@@ -74,6 +72,10 @@ def baseline_for(store: ResultStore, run: Run, name: str | None = None) -> Run |
     if found is None and name:
         raise NothingToRun(f"no earlier run on {run.target} shares a suite with run {run.id}. Name a baseline.")
     return found
+
+
+def _suites_of(run: Run) -> set[tuple[str, str]]:
+    return {(suite["module"], suite["suite"]) for suite in run.suites}
 
 
 def why_not_timed(base: Run, run: Run) -> str:

@@ -27,7 +27,7 @@ def _run_ticks(runs: Sequence[Run]) -> list[Tick]:
 
 def trend(digest: Digest, runs: Sequence[Run]) -> Iterator[Chart]:
     counts = [digest.store.counts(run) for run in runs]
-    for title, wanted in (("Failing vectors", statuses.FAILING), ("Vectors judged", statuses.GOOD + statuses.FAILING)):
+    for title, wanted in (("Failing vectors", statuses.FAILING), ("Vectors judged", statuses.JUDGED)):
         points = []
         for position, (run, found) in enumerate(zip(runs, counts, strict=True)):
             number = sum(found.get(status, 0) for status in wanted)
@@ -70,7 +70,7 @@ def coverage(digest: Digest, runs: Sequence[Run]) -> list[Json]:
     now = {(suite["module"], suite["suite"]): suite for suite in digest.run.suites}
     seen: dict[tuple[str, str], set[str]] = {key: set() for key in now}
     in_this_run = dict.fromkeys(now, 0)
-    judged = (*statuses.GOOD, *statuses.FAILING)
+    judged = statuses.JUDGED
     query = f"SELECT module, suite, vector_id FROM results WHERE run = ? AND status IN ({', '.join('?' * len(judged))})"
     for run in reversed(runs):
         unchanged = {

@@ -57,7 +57,7 @@ class Survey:
         self._axes: dict[str, _Axis] = defaultdict(_Axis)
         self._rates: dict[tuple[bool, str], dict[str, dict[int, list[float]]]] = {}
         failed = []
-        judged = (*statuses.GOOD, *statuses.FAILING)
+        judged = statuses.JUDGED
         query = f"""SELECT suite, status, params, json_extract(perf, '$.bytes'), json_extract(perf, '$.busbw_gb_s')
                     FROM results WHERE run = ? AND status IN ({", ".join("?" * len(judged))})"""
         for row, (suite, status, text, message_bytes, busbw) in enumerate(

@@ -156,8 +156,10 @@ class Session:
         # In process, Ctrl-C belongs to the debugger.
         with nullcontext() if self._settings.in_process else brakes.catching_signals():
             stopped = self._drain(engine, brakes)
-            # A budget is no failure, so it must not stand for a night in which the machine failed some vectors.
-            ending = self._machine_fault() or stopped if stopped in ("", statuses.BUDGET) else stopped
+            ending = stopped
+            if stopped in ("", statuses.BUDGET):
+                # Neither is a failure, so neither may stand for a night in which the machine failed some vectors.
+                ending = self._machine_fault() or stopped
             if stopped:
                 machine = self._settings.machine
                 rest = (task.not_run(stopped, run.target, machine) for task in islice(self.tasks(), LISTED_NOT_RUN))

@@ -8,7 +8,7 @@ from typing import Any
 
 from cclsweep.ccl.fields import PARSERS, REQUIRED, parse_device_count, parse_field
 from cclsweep.ccl.op import all_ops
-from cclsweep.ccl.placement import group_size
+from cclsweep.ccl.placement import group_size, mesh_shape
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.values import Values, show
 
@@ -146,6 +146,6 @@ def _settle_mesh(values: Values) -> None:
     if devices is None:
         return
     mesh = values.setdefault("mesh", f"1x{devices}")
-    rows, columns = map(int, mesh.split("x"))
+    rows, columns = mesh_shape(mesh)
     if devices not in (group_size(mesh, values.get("cluster_axis", "none")), rows * columns):
         raise BadCell("num_devices", f"{devices} does not agree with mesh={mesh}. Give only the mesh")
