@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
+from cclsweep.ccl.cores import CoreSet, Rectangle
 from cclsweep.ccl.machines import Machine
 from cclsweep.space.values import show
 
@@ -11,7 +12,6 @@ TILE = 32
 ELEMENT_BYTES = {"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4, "int32": 4, "uint32": 4}
 BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
 SHARDED = ("width", "height", "block")
-ALIGNMENT = {"l1": 16, "dram": 32}
 
 Shape = tuple[int, ...]
 
@@ -55,23 +55,22 @@ def round_up(number: int, multiple: int) -> int:
 
 @lru_cache(maxsize=1024)
 def corners(grid: str) -> tuple[int, int, int, int]:
-    """x and y of the first core, then of the last."""
-    x0, y0, x1, y1 = map(int, grid.replace("-", ",").split(","))
-    return x0, y0, x1, y1
+    """The x and y of the first core, then of the last."""
+    return CoreSet.parse(grid).bounds
 
 
 def grid_text(x0: int, y0: int, x1: int, y1: int) -> str:
-    return f"{x0},{y0}-{x1},{y1}"
+    return str(Rectangle(x0, y0, x1, y1))
 
 
 @lru_cache(maxsize=4096)
 def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple[int, int]:
     """How many shards the grid can hold down the tensor, and across it."""
-    x0, y0, x1, y1 = corners(grid)
-    wide, high = x1 - x0 + 1, y1 - y0 + 1
+    cores = CoreSet.parse(grid)
     if memory_layout == "block":
+        wide, high = cores.bounds.width, cores.bounds.height
         return (wide, high) if orientation == "col" else (high, wide)
-    return (1, wide * high) if memory_layout == "width" else (wide * high, 1)
+    return (1, cores.count) if memory_layout == "width" else (cores.count, 1)
 
 
 def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
@@ -104,7 +103,8 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
     if spec.layout == "tile":
         pages, page_bytes = rows * columns // TILE**2, int(TILE**2 * ELEMENT_BYTES[spec.dtype])
     else:
-        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[spec.dtype]), ALIGNMENT[memory.buffer])
+        alignment = machine.arch.alignment(memory.buffer)
+        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[spec.dtype]), alignment)
     if memory.layout == "interleaved":
         pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.dram_banks)
     return pages * page_bytes

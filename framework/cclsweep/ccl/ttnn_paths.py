@@ -1,7 +1,8 @@
 """Which implementation ttnn 0.81.1 picks for a call. Most of its faults lie on the slower, composite paths."""
 
+from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.tensors import ALIGNMENT, ELEMENT_BYTES, TILE, TensorSpec, ceil_div, round_up
+from cclsweep.ccl.tensors import ELEMENT_BYTES, TILE, TensorSpec, ceil_div, round_up
 
 
 def is_padded(spec: TensorSpec, dim: int) -> bool:
@@ -14,8 +15,8 @@ def spans_both_axes(placement: Placement, cluster_axis: int | str) -> bool:
     return 1 not in placement.mesh and cluster_axis == "none"
 
 
-def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: str) -> bool:
-    """For an interleaved output."""
+def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: str, machine: Machine) -> bool:
+    """Whether an all-gather with an interleaved output is built from other ops."""
     if api == "async":
         return source.layout == "row_major" or is_padded(source, dim)
     if source.layout == "tile":
@@ -23,8 +24,8 @@ def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: s
     width = (source.memory.shard_shape or source.shape)[-1]
     page, out_page = (int(size * ELEMENT_BYTES[source.dtype]) for size in (width, result.shape[-1]))
     slot, out_slot = (
-        round_up(page, ALIGNMENT[source.memory.buffer]),
-        round_up(out_page, ALIGNMENT[result.memory.buffer]),
+        round_up(page, machine.arch.alignment(source.memory.buffer)),
+        round_up(out_page, machine.arch.alignment(result.memory.buffer)),
     )
     return bool(source.shape[-1] % width) or (page != out_page and page != slot) or out_slot < slot
 

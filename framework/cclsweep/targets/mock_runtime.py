@@ -2,16 +2,13 @@
 
 import struct
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
 from cclsweep.ccl.machines import Machine
 from cclsweep.targets.catalog import COMPILER
-
-_CORE_ROWS_ON_DIE = 10
-_BOARD_CODES = {"n300": 0x14, "ubb": 0x35}
-_TRAY_BUSES = (0xC0, 0x80, 0x00, 0x40)
+from cclsweep.targets.mock_cluster import cluster_descriptor
 
 _NULL_COMPILER = """#!/bin/sh
 # Gives every kernel the same empty binary, since the mock runs none.
@@ -35,7 +32,7 @@ class Runtime(NamedTuple):
 
 
 def prepare(scratch: Path, wheel: Path, machine: Machine) -> Runtime:
-    """The runtime root is links to the wheel's own files, but for the compiler."""
+    """A runtime made in `scratch`. Its root is links to ttnn's own files, but for the compiler."""
     runtime = Runtime(scratch / "root", scratch / "cache", scratch / "cluster.yaml")
     compiler = runtime.root / "runtime/sfpi" / COMPILER
     compiler.parent.mkdir(parents=True)
@@ -48,51 +45,6 @@ def prepare(scratch: Path, wheel: Path, machine: Machine) -> Runtime:
             link.symlink_to(entry)
     runtime.descriptor.write_text(yaml.safe_dump(cluster_descriptor(machine)))
     return runtime
-
-
-def cluster_descriptor(machine: Machine) -> dict[str, Any]:
-    places = {chip: (x, y) for y, row in enumerate(machine.grid) for x, chip in enumerate(row)}
-    harvested_rows = (1 << _CORE_ROWS_ON_DIE - machine.cores[1]) - 1
-    descriptor: dict[str, Any] = {
-        "arch": dict.fromkeys(places, "wormhole_b0"),
-        "chips": {chip: [x, y, 0, 0] for chip, (x, y) in places.items()},
-        "chip_unique_ids": {chip: chip + 1 for chip in places},
-        "chips_with_mmio": [{chip: chip} for chip in sorted(machine.pcie_chips)],
-        "harvesting": {chip: {"noc_translation": True, "harvest_mask": harvested_rows} for chip in places},
-        "ethernet_connections": [
-            [
-                {"chip": cable.chip, "chan": cable.channel + link},
-                {"chip": cable.peer, "chan": cable.peer_channel + link},
-            ]
-            for cable in machine.cables
-            for link in range(machine.links_per_cable)
-        ],
-        "boards": [
-            [
-                {"board_id": 1 << 56 | _BOARD_CODES[machine.board] << 36 | number},
-                {"board_type": machine.board},
-                {"chips": chips},
-            ]
-            for number, chips in enumerate(_boards(machine))
-        ],
-    }
-    if machine.board == "ubb":
-        # A Galaxy has no Ethernet coordinates: ttnn finds a chip's tray and socket from its PCIe bus.
-        descriptor |= {"chips": {}, "chip_to_bus_id": {chip: _bus(x, y) for chip, (x, y) in places.items()}}
-    return descriptor
-
-
-def _boards(machine: Machine) -> list[list[int]]:
-    if machine.board == "ubb":
-        return [machine.chips]
-    return [[chip, chip + len(machine.pcie_chips)] for chip in sorted(machine.pcie_chips)]
-
-
-def _bus(x: int, y: int) -> str:
-    """Four trays of 2x4 chips, each numbered from its outer corner."""
-    tray = 2 * (x // 2) + y // 4
-    socket = 1 + min(y, 7 - y) + 4 * min(x, 3 - x)
-    return f"0x{_TRAY_BUSES[tray] + socket:04x}"
 
 
 class _Section(NamedTuple):
