@@ -7,7 +7,7 @@ from pathlib import Path
 
 from _measure import finish, goal, sweep
 
-from cclsweep.runner import timing
+from cclsweep.execute import timing
 from cclsweep.space.values import Values
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore

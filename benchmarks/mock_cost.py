@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from _measure import finish, goal, sweep
 
+from cclsweep.ccl.derived import case_of, values_of
 from cclsweep.ccl.machines import T3000
 from cclsweep.ccl.op import Operands
-from cclsweep.ccl.vocabulary import case_of, values_of
-from cclsweep.runner.collective import MOCK_FILL_ELEMENTS
+from cclsweep.execute.collective import MOCK_FILL_ELEMENTS
 from cclsweep.store.results import ResultStore
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.environment import worker_environment

@@ -6,16 +6,16 @@ import textwrap
 
 import pytest
 
+from cclsweep.ccl.derived import case_of
 from cclsweep.ccl.findings import FINDINGS
 from cclsweep.ccl.machines import T3000
 from cclsweep.ccl.tensors import corners, flat_shape, shard_slots
-from cclsweep.ccl.vocabulary import case_of
+from cclsweep.execute.task import Task
 from cclsweep.explore.single import try_case
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.task import Task
 from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import id_to_text
 from cclsweep.store.vectors import VectorStore
+from cclsweep.supervise.devices import DeviceSession
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from support import MOCK, REPOSITORY, Project
@@ -27,9 +27,9 @@ SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
 
 def run_all(cases, **how):
-    with Rig(Settings("mock")) as rig:
+    with DeviceSession(Settings("mock")) as devices:
         ordered = sorted(cases, key=lambda values: Task.single(values, T3000, "").placement(T3000))
-        return [try_case(values, rig, **how)[0] for values in ordered]
+        return [try_case(values, devices, **how)[0] for values in ordered]
 
 
 def some(suite, wanted, number):
@@ -97,7 +97,7 @@ def test_ttnn_holds_our_data_exactly_and_agrees_with_the_machine_model(project):
         from cclsweep.ccl.data import inputs_for
         from cclsweep.ccl.machines import T3000
         from cclsweep.ccl.tensors import ELEMENT_BYTES
-        from cclsweep.ccl.vocabulary import case_of
+        from cclsweep.ccl.derived import case_of
         from cclsweep.targets import ttnn_objects as objects
         for op in ("all_gather", "all_reduce"):
             for dtype in ELEMENT_BYTES:

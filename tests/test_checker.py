@@ -5,13 +5,13 @@ import pytest
 from hypothesis import assume, given, settings
 
 from cclsweep.ccl.data import inputs_for
+from cclsweep.ccl.derived import case_of
 from cclsweep.ccl.machines import T3000
 from cclsweep.ccl.op import all_ops
 from cclsweep.ccl.tensors import ELEMENT_BYTES, Memory, TensorSpec
-from cclsweep.ccl.vocabulary import case_of
+from cclsweep.execute.collective import CollectiveExecutor
+from cclsweep.execute.task import Task
 from cclsweep.explore.strategies import cases
-from cclsweep.runner.collective import CollectiveExecutor
-from cclsweep.runner.task import Task
 from cclsweep.sources.spellings import read_case
 from cclsweep.targets.pages import Paging
 from cclsweep.targets.settings import Settings

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from cclsweep.ccl.data import inputs_for
+from cclsweep.ccl.derived import case_of, values_of
 from cclsweep.ccl.machines import T3000
-from cclsweep.ccl.vocabulary import case_of, values_of
+from cclsweep.execute.collective import seed_of
 from cclsweep.explore.repro import run_script
-from cclsweep.runner.collective import seed_of
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, MOCK
 

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from cclsweep.runner import classify
-from cclsweep.runner.verdict import signature
-from cclsweep.runner.worker import LOG_TAIL_BYTES
+from cclsweep.execute import classify
+from cclsweep.supervise.judge import signature
+from cclsweep.worker.child import LOG_TAIL_BYTES
 from support import EMULATOR, is_gone, wait_until
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cclsweep.runner.reset import reset_command
+from cclsweep.supervise.reset import reset_command
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, is_gone, wait_until
 

@@ -19,10 +19,43 @@ from support import EMULATOR, REPOSITORY
 
 RELEASE = REPOSITORY / "tests/releases/c6bbf10"
 READ_BY_RULES = " ".join(
-    """op, mesh, cluster_axis, topology, fabric, num_links, api, shape, dim, concat_dim, sender, receiver, layout,
-    dtype, buffer, memory_layout, shard_shape, shard_grid, orientation, out_buffer, out_memory_layout, out_shard_shape,
-    out_shard_grid, iterations, reuse_buffers, trace, rank, num_devices, memory, out_memory, source, result, copies,
-    placement, machine""".split()
+    [
+        "op,",
+        "mesh,",
+        "cluster_axis,",
+        "topology,",
+        "fabric,",
+        "num_links,",
+        "api,",
+        "shape,",
+        "dim,",
+        "concat_dim,",
+        "sender,",
+        "receiver,",
+        "layout,",
+        "dtype,",
+        "buffer,",
+        "memory_layout,",
+        "shard_shape,",
+        "shard_grid,",
+        "orientation,",
+        "out_buffer,",
+        "out_memory_layout,",
+        "out_shard_shape,",
+        "out_shard_grid,",
+        "iterations,",
+        "reuse_buffers,",
+        "trace,",
+        "rank,",
+        "num_devices,",
+        "memory,",
+        "out_memory,",
+        "source,",
+        "result,",
+        "copies,",
+        "placement,",
+        "machine",
+    ]
 )
 
 

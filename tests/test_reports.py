@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from cclsweep.report.dashboard import dashboard
-from cclsweep.report.digest import Digest
+from cclsweep.report.summary import Summary
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from support import EMULATOR, REPOSITORY, Project
@@ -184,7 +184,7 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
             )
             for n in range(5000)
         )
-        page = dashboard(Digest(store, run))
+        page = dashboard(Summary(store, run))
     assert len(page.encode()) < 5e6
     assert "all but the largest 30 are left out" in page
     assert re.search(r"of 5,000, failures first; [\d,]+ are left out", page)

@@ -9,7 +9,7 @@ from cclsweep.errors import SweepError
 from cclsweep.space import where
 from cclsweep.space.block import Block
 from cclsweep.space.cover import cover
-from cclsweep.space.formula import Vocabulary
+from cclsweep.space.formula import Namespace
 from support import EMULATOR
 
 ROW = {"dim": -1, "mesh": "1x8", "shape": (1, 1, 32, 64), "text": "a b", "on": True, "none": None}
@@ -63,7 +63,7 @@ def test_a_cover_is_near_its_lower_bound():
     ],
 )
 def test_where(text, holds):
-    assert where.evaluate(where.parse(text), Block.of(ROW, Vocabulary())).tolist() == [holds]
+    assert where.evaluate(where.parse(text), Block.of(ROW, Namespace())).tolist() == [holds]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_where_gives_an_answer_or_a_message(text):
     except SweepError as error:
         assert str(error).startswith("--where")
     else:
-        assert where.evaluate(expression, Block.of(ROW, Vocabulary())).dtype == bool
+        assert where.evaluate(expression, Block.of(ROW, Namespace())).dtype == bool
 
 
 def test_a_large_suite_gets_a_pairwise_cover_and_says_so_first(project):

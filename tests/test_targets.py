@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from cclsweep.ccl.derived import case_of
 from cclsweep.ccl.machines import MACHINES, T3000
 from cclsweep.ccl.marks import mark_of
-from cclsweep.ccl.vocabulary import case_of
 from cclsweep.sources.spellings import read_case
 from cclsweep.targets import catalog
 from cclsweep.targets.environment import provenance, worker_environment

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from cclsweep.execute import timing
 from cclsweep.report.significance import change
-from cclsweep.runner import timing
 from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
 from support import EMULATOR
 

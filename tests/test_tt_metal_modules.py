@@ -1,7 +1,7 @@
 import pytest
 
 from cclsweep.errors import SweepError
-from cclsweep.runner.function import read_answer
+from cclsweep.execute.function import read_answer
 from support import EMULATOR, MOCK
 
 NO_DEVICE = """

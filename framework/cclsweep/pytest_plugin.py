@@ -12,19 +12,19 @@ import pytest
 from cclsweep import statuses
 from cclsweep.ccl.machines import machine_named
 from cclsweep.errors import Exit, MachineError, SweepError
+from cclsweep.execute.task import Task
 from cclsweep.explore.single import try_case
-from cclsweep.runner.lock import holding_cards
-from cclsweep.runner.request import Request
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.selection import candidates_for, select
-from cclsweep.runner.supervisor import result_of
-from cclsweep.runner.task import Task
+from cclsweep.plan.request import Request
+from cclsweep.plan.selection import candidates_for, select
 from cclsweep.sources.generation import Expander
 from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import id_prefix, id_to_text, show, show_all
 from cclsweep.store.database import Root
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import StoredSuite
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.lock import holding_cards
+from cclsweep.supervise.supervisor import result_of
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.settings import Settings
 
@@ -36,7 +36,7 @@ class KnownFailure(Exception):
 
 
 class _Bench:
-    """One rig for the whole session, opened when it is first needed."""
+    """One devices for the whole session, opened when it is first needed."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -51,9 +51,9 @@ class _Bench:
         return Settings(target.name, machine.name, in_process=self.option("in_process"))
 
     @cached_property
-    def rig(self) -> Rig:
+    def devices(self) -> DeviceSession:
         self.stack.enter_context(holding_cards(self.settings))
-        return self.stack.enter_context(Rig(self.settings))
+        return self.stack.enter_context(DeviceSession(self.settings))
 
     def tasks(self, path: Path) -> list[Task]:
         root = Root(Path(os.environ.get("SWEEP_ROOT") or self._config.rootpath))
@@ -160,8 +160,8 @@ class VectorItem(pytest.Item):
 
     def runtest(self) -> None:
         try:
-            rig = self._bench.rig
-            result = result_of(self._task, rig.attempt(self._task), rig)
+            devices = self._bench.devices
+            result = result_of(self._task, devices.attempt(self._task), devices)
         except MachineError as error:
             pytest.exit(str(error), Exit.INCOMPLETE)
         if result.status == "xfail":
@@ -192,7 +192,7 @@ def run_case(request: pytest.FixtureRequest) -> Callable[..., Result]:
     """`run_case("all_gather", shape=(1, 1, 32, 64))` runs one case, and fails the test unless it is good."""
 
     def run(op: str, **fields: Any) -> Result:
-        result, _ = try_case(read_case({"op": op, **fields}), request.config.stash[_BENCH].rig)
+        result, _ = try_case(read_case({"op": op, **fields}), request.config.stash[_BENCH].devices)
         _conclude(result)
         return result
 

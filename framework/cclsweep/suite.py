@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from cclsweep.ccl.derived import namespace
 from cclsweep.ccl.fields import PARSERS, REQUIRED, parse_field
 from cclsweep.ccl.machines import T3000, Machine
 from cclsweep.ccl.marks import collective_rules
-from cclsweep.ccl.vocabulary import vocabulary
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.axis import Axis, as_declared
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Rule
 from cclsweep.space.space import Space
 
@@ -45,9 +45,9 @@ class Suite:
     def _space(self, machine: Machine) -> Space:
         reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
         if self._run:
-            return Space(self._axes, self._rules, Vocabulary({"machine": machine}), (), reasons)
+            return Space(self._axes, self._rules, Namespace({"machine": machine}), (), reasons)
         helpers = [name for axis in self._axes for name in axis.names if name not in PARSERS]
-        return Space(self._axes, [*self._rules, *collective_rules()], vocabulary(machine), helpers, reasons)
+        return Space(self._axes, [*self._rules, *collective_rules()], namespace(machine), helpers, reasons)
 
     def _check(self, space: Space) -> None:
         read = {name for axis in self._axes if axis.formula for name in axis.formula.reads}

@@ -14,7 +14,7 @@ from cclsweep.ccl.tensors import TensorSpec
 
 @dataclass(frozen=True)
 class Case:
-    """After `values`, each attribute is the field or derived name of the same name in vocabulary.py."""
+    """After `values`, each attribute is the field or derived name of the same name in derived.py."""
 
     values: Mapping[str, Any]
     collective: Op

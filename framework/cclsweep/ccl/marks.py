@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any
 
 from cclsweep.ccl import validity
+from cclsweep.ccl.derived import namespace
 from cclsweep.ccl.findings import FINDINGS
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import all_ops
-from cclsweep.ccl.vocabulary import vocabulary
 from cclsweep.space.formula import Formula
 from cclsweep.space.marking import mark_one
 from cclsweep.space.rules import Mark, Rule
@@ -26,4 +26,4 @@ def collective_rules() -> tuple[Rule, ...]:
 
 
 def mark_of(values: Mapping[str, Any], machine: Machine) -> Mark:
-    return mark_one(values, collective_rules(), vocabulary(machine))
+    return mark_one(values, collective_rules(), namespace(machine))

@@ -48,25 +48,25 @@ def shrink(
       sweep shrink 3f9c2a71 --budget 10m
     """
     from cclsweep.explore.shrink import Shrinker
-    from cclsweep.explore.single import Notebook, find_subject
+    from cclsweep.explore.single import Recorder, find_subject
+    from cclsweep.plan.request import Request
     from cclsweep.report import terminal
-    from cclsweep.runner.lock import holding_cards
-    from cclsweep.runner.request import Request
-    from cclsweep.runner.rig import Rig
     from cclsweep.space.values import show_all
     from cclsweep.store.results import ResultStore
+    from cclsweep.supervise.devices import DeviceSession
+    from cclsweep.supervise.lock import holding_cards
 
     subject = find_subject(root, vector_id)
     if subject.result and subject.result.status in ("xpass", "not_rejected"):
         raise SweepError(f"vector {vector_id} is {subject.result.status}: the op did not fail. Correct its mark.")
     settings = common.settings_from(*_place_of(subject, target_name, machine_name), **arguments)
     say(f"Shrinking {subject.vector_id} on {settings.target_name}, for up to {budget_s:g} s.", aside=True)
-    with holding_cards(settings), ResultStore(root.results, write=True) as store, Rig(settings) as rig:
-        shrunk = Shrinker(rig, budget_s).shrink(subject.values, subject.result.signature if subject.result else "")
-        notebook = Notebook(store, settings, "shrink", Request(vectors=(subject.vector_id,)))
-        notebook.add(result := shrunk.result)
-        notebook.finish()
-        rig.make_ready()
+    with holding_cards(settings), ResultStore(root.results, write=True) as store, DeviceSession(settings) as devices:
+        shrunk = Shrinker(devices, budget_s).shrink(subject.values, subject.result.signature if subject.result else "")
+        recorder = Recorder(store, settings, "shrink", Request(vectors=(subject.vector_id,)))
+        recorder.add(result := shrunk.result)
+        recorder.finish()
+        devices.make_ready()
     if as_json:
         told = {
             name: getattr(result, name) for name in ("params", "status", "signature", "vector_id", "message", "target")
@@ -111,39 +111,39 @@ def fuzz(root: "Root", module: str, budget_s: float, seed: int | None, as_json: 
     import secrets
 
     from cclsweep.explore.fuzz import Fuzzer
-    from cclsweep.explore.single import Notebook
+    from cclsweep.explore.single import Recorder
+    from cclsweep.plan.request import Request
     from cclsweep.report import terminal
-    from cclsweep.runner.lock import holding_cards
-    from cclsweep.runner.progress import Progress
-    from cclsweep.runner.request import Request
-    from cclsweep.runner.rig import Rig
-    from cclsweep.runner.session import brakes_for
-    from cclsweep.runner.stopping import Stopped
     from cclsweep.sources.catalog import find_modules
     from cclsweep.sources.generation import Expander
     from cclsweep.store.results import ResultStore
     from cclsweep.store.vectors import VectorStore
+    from cclsweep.supervise.devices import DeviceSession
+    from cclsweep.supervise.lock import holding_cards
+    from cclsweep.supervise.progress import Progress
+    from cclsweep.supervise.session import stopper_for
+    from cclsweep.supervise.stopping import Stopped
 
     settings = common.settings_from(**arguments)
     request = Request(modules=(module,), seed=secrets.randbelow(10**9) if seed is None else seed, budget_s=budget_s)
-    brakes = brakes_for(request)
+    stopper = stopper_for(request)
     with (
         holding_cards(settings),
         ResultStore(root.results, write=True) as store,
-        Rig(settings, brakes.checkpoint) as rig,
+        DeviceSession(settings, stopper.checkpoint) as devices,
     ):
-        fuzzer = Fuzzer(find_modules(root, VectorStore(root.vectors), [module])[0], Expander(root, settings), rig)
+        fuzzer = Fuzzer(find_modules(root, VectorStore(root.vectors), [module])[0], Expander(root, settings), devices)
         say(f"Fuzzing {module} on {settings.target_name} for {budget_s:g} s, with seed {request.seed}.", aside=as_json)
-        notebook = Notebook(store, settings, "fuzz", request)
-        with brakes.catching_signals(), closing(Progress(None, {})) as progress:
+        recorder = Recorder(store, settings, "fuzz", request)
+        with stopper.catching_signals(), closing(Progress(None, {})) as progress:
             try:
-                for result in fuzzer.run(request.seed, budget_s, brakes):
-                    notebook.add(result)
+                for result in fuzzer.run(request.seed, budget_s, stopper):
+                    recorder.add(result)
                     progress.add(result)
             except Stopped as stop:
-                notebook.finish(str(stop))
-        counts = store.counts(notebook.run)
-        say(terminal.fuzzed(notebook.run, counts, fuzzer.found), aside=as_json)
+                recorder.finish(str(stop))
+        counts = store.counts(recorder.run)
+        say(terminal.fuzzed(recorder.run, counts, fuzzer.found), aside=as_json)
         if as_json:
             found = [
                 {name: getattr(r, name) for name in ("vector_id", "params", "status", "signature")}
@@ -151,17 +151,17 @@ def fuzz(root: "Root", module: str, budget_s: float, seed: int | None, as_json: 
             ]
             print_json(
                 {
-                    "run": notebook.run.id,
+                    "run": recorder.run.id,
                     "target": settings.target_name,
                     "seed": request.seed,
                     "counts": counts,
                     "found": found,
                 }
             )
-        if brakes.interrupted:
+        if stopper.interrupted:
             return Exit.INTERRUPTED
-        rig.make_ready()
-    return notebook.run.exit_code(counts)
+        devices.make_ready()
+    return recorder.run.exit_code(counts)
 
 
 @click.command()

@@ -91,18 +91,18 @@ def report(
     """
     from cclsweep.report import terminal
     from cclsweep.report.comparison import baseline_for
-    from cclsweep.report.digest import Digest
     from cclsweep.report.files import write_report
+    from cclsweep.report.summary import Summary
     from cclsweep.store.results import ResultStore
 
     with ResultStore(root.results) as store:
         store.freeze()
         run = store.run(run_name)
-        digest = Digest(store, run, baseline_for(store, run, baseline), threshold / 100)
-        written = [write_report(kind, digest, path) for kind, path in files.items() if path]
-        say("\n".join(f"Wrote {path}" for path in written) or terminal.summary(digest, common.program()).lstrip("\n"))
-        got_slower = digest.comparison and digest.comparison.changes["slower"] if check else False
-        return (digest.exit_code or (Exit.FAILED if got_slower else Exit.OK)) if check else Exit.OK
+        summary = Summary(store, run, baseline_for(store, run, baseline), threshold / 100)
+        written = [write_report(kind, summary, path) for kind, path in files.items() if path]
+        say("\n".join(f"Wrote {path}" for path in written) or terminal.overview(summary, common.program()).lstrip("\n"))
+        got_slower = summary.comparison and summary.comparison.changes["slower"] if check else False
+        return (summary.exit_code or (Exit.FAILED if got_slower else Exit.OK)) if check else Exit.OK
 
 
 @click.command()
@@ -157,7 +157,7 @@ def merge(root: "Root", files: Sequence[Path]) -> Exit:
     Example:
       sweep merge shard-1/results.db shard-2/results.db
     """
-    from cclsweep.report.digest import Digest
+    from cclsweep.report.summary import Summary
     from cclsweep.store import merge as merging
     from cclsweep.store.results import ResultStore
 
@@ -169,11 +169,11 @@ def merge(root: "Root", files: Sequence[Path]) -> Exit:
             return Exit.OK
         for module in joined.modules_that_differ:
             warn(f"the shards ran the same vectors, but different versions of the module {module}")
-        digest = Digest(store, joined)
-        word, reason = digest.verdict
+        summary = Summary(store, joined)
+        word, reason = summary.verdict
         say(f"Run {joined.id} joins {count(len(joined.parts), 'shard')} on {joined.target}. {word}: {reason}.")
-        if digest.exit_code is Exit.INCOMPLETE:
-            raise MachineError(f"{joined.why_incomplete(digest.counts)}. Run or resume that, then merge its file too.")
+        if summary.exit_code is Exit.INCOMPLETE:
+            raise MachineError(f"{joined.why_incomplete(summary.counts)}. Run or resume that, then merge its file too.")
     return Exit.OK
 
 

@@ -12,7 +12,7 @@ from cclsweep.cli.common import in_root, print_json, say, split_names, warn
 from cclsweep.errors import Exit, SweepError
 
 if TYPE_CHECKING:
-    from cclsweep.runner.request import Request
+    from cclsweep.plan.request import Request
     from cclsweep.sources.generation import Expander
     from cclsweep.store.database import Root
     from cclsweep.store.records import Run
@@ -38,7 +38,7 @@ _selection = common.options(
 
 def _request_from(arguments: dict[str, Any]) -> "Request":
     """Takes the selection out of the arguments, and leaves the settings."""
-    from cclsweep.runner.request import Request
+    from cclsweep.plan.request import Request
     from cclsweep.space.values import id_prefix
 
     modules = split_names(arguments.pop("modules"), arguments.pop("named_modules"))
@@ -76,22 +76,22 @@ def run(root: "Root", resume: bool, dry_run: bool, scheduler: str | None, as_jso
       sweep run --suite sharded --where "num_devices=8" --sample 50
       sweep run --target hardware --budget 45m --resume
     """
-    from cclsweep.runner import session
-    from cclsweep.runner.lock import holding_cards
     from cclsweep.sources.generation import Expander
     from cclsweep.store.results import ResultStore
     from cclsweep.store.vectors import VectorStore
+    from cclsweep.supervise import session
+    from cclsweep.supervise.lock import holding_cards
     from cclsweep.targets.environment import provenance
 
     request, limit = _request_from(arguments), arguments.pop("max_vectors")
     common.at_most_one(scheduler=scheduler, in_process=arguments["in_process"])
     common.at_most_one(scheduler=scheduler, replay=request.replay)
-    brakes = session.brakes_for(request)
+    stopper = session.stopper_for(request)
     settings = common.settings_from(**arguments, resolve_target=not scheduler)
     with ExitStack() as stack:
         farm = None
         if scheduler:
-            from cclsweep.runner.farm import Farm
+            from cclsweep.supervise.farm import Farm
 
             farm = Farm(scheduler, settings, warn)
             stack.callback(farm.close)
@@ -111,7 +111,7 @@ def run(root: "Root", resume: bool, dry_run: bool, scheduler: str | None, as_jso
         engine = (
             farm.engine(current.planned, settings) if farm else session.local_engine(settings, rerun=not request.replay)
         )
-        work.execute(engine, brakes)
+        work.execute(engine, stopper)
         code = _print_ending(store, current, as_json)
     return Exit.INTERRUPTED if current.stopped == "interrupt" else code
 
@@ -128,7 +128,7 @@ def _planned(
 ) -> tuple["Run", "ResultStore"]:
     """The run to carry out, and the store that has its plan."""
     from cclsweep.report import terminal
-    from cclsweep.runner import session
+    from cclsweep.supervise import session
 
     unfinished = session.resumable(history, fresh) if resume else None
     if unfinished:
@@ -160,13 +160,13 @@ def _print_plan(current: "Run", first: Sequence[dict[str, Any]], as_json: bool) 
 
 def _print_ending(store: "ResultStore", current: "Run", as_json: bool) -> Exit:
     from cclsweep.report import terminal
-    from cclsweep.report.digest import Digest
+    from cclsweep.report.summary import Summary
 
-    digest = Digest(store, current)
-    say(terminal.summary(digest, common.program()), aside=as_json)
+    summary = Summary(store, current)
+    say(terminal.overview(summary, common.program()), aside=as_json)
     if as_json:
-        print_json(_totals(current, digest.counts) | {"stopped": current.stopped})
-    return digest.exit_code
+        print_json(_totals(current, summary.counts) | {"stopped": current.stopped})
+    return summary.exit_code
 
 
 @click.command("try")
@@ -187,21 +187,21 @@ def try_one(root: "Root", op: str, assignments: Sequence[str], force: bool, as_j
     Example:
       sweep try line_all_gather mesh=1x2 num_links=2 shape=1,1,32,64 dim=3
     """
-    from cclsweep.explore.single import Notebook, try_case
+    from cclsweep.explore.single import Recorder, try_case
+    from cclsweep.plan.request import Request
     from cclsweep.report import terminal
-    from cclsweep.runner.lock import holding_cards
-    from cclsweep.runner.request import Request
-    from cclsweep.runner.rig import Rig
     from cclsweep.sources.spellings import read_case
     from cclsweep.store.results import ResultStore
+    from cclsweep.supervise.devices import DeviceSession
+    from cclsweep.supervise.lock import holding_cards
 
     values = read_case(_cells([op if "=" in op else f"op={op}", *assignments]))
     settings = common.settings_from(**arguments)
-    with holding_cards(settings), ResultStore(root.results, write=True) as store, Rig(settings) as rig:
-        notebook = Notebook(store, settings, "try", Request())
-        result, outcome = try_case(values, rig, force=force)
-        notebook.add(result)
-        notebook.finish()
+    with holding_cards(settings), ResultStore(root.results, write=True) as store, DeviceSession(settings) as devices:
+        recorder = Recorder(store, settings, "try", Request())
+        result, outcome = try_case(values, devices, force=force)
+        recorder.add(result)
+        recorder.finish()
         if as_json:
             told = {
                 name: getattr(result, name) for name in ("status", "message", "target", "call", "signature", "perf")
@@ -211,8 +211,8 @@ def try_one(root: "Root", op: str, assignments: Sequence[str], force: bool, as_j
             )
         else:
             say(terminal.single(result, outcome.output_shape))
-        rig.make_ready()
-    return notebook.run.exit_code({result.status: 1})
+        devices.make_ready()
+    return recorder.run.exit_code({result.status: 1})
 
 
 def _cells(assignments: Sequence[str]) -> dict[str, str]:
@@ -244,7 +244,7 @@ def doctor(machine_name: str, as_json: bool) -> None:
     Example:
       sweep doctor
     """
-    from cclsweep.runner.doctor import examine
+    from cclsweep.supervise.doctor import examine
 
     settings = common.settings_from("auto", machine_name)
     findings = list(examine(settings.machine_name))

@@ -123,10 +123,10 @@ def show(root: "Root", vector_id: str, as_json: bool) -> None:
       sweep show 3f9c2a71
     """
     from cclsweep.report import terminal
-    from cclsweep.report.dossier import dossier_of
+    from cclsweep.report.details import details_of
 
-    dossier = dossier_of(root, vector_id)
-    print_json(dossier) if as_json else say(terminal.dossier(dossier))
+    details = details_of(root, vector_id)
+    print_json(details) if as_json else say(terminal.details(details))
 
 
 @click.command("import")

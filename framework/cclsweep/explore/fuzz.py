@@ -7,17 +7,14 @@ from itertools import count
 
 from hypothesis import Phase, given, seed
 
+from cclsweep.ccl.derived import namespace, values_of
 from cclsweep.ccl.fields import DEFAULTS, PARSERS
 from cclsweep.ccl.marks import collective_rules
-from cclsweep.ccl.vocabulary import values_of, vocabulary
 from cclsweep.errors import NothingToRun, SweepError
+from cclsweep.execute.task import Task
 from cclsweep.explore.hypothesis_setup import quietly
 from cclsweep.explore.shrink import Shrinker
 from cclsweep.explore.strategies import cases
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.stopping import Brakes
-from cclsweep.runner.supervisor import result_of
-from cclsweep.runner.task import Task
 from cclsweep.sources.catalog import Module
 from cclsweep.sources.declarations import declared_in
 from cclsweep.sources.generation import Expander
@@ -26,6 +23,9 @@ from cclsweep.space.rules import Stage
 from cclsweep.space.values import Values, vector_id
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.stopping import Stopper
+from cclsweep.supervise.supervisor import result_of
 
 SUITE = "fuzz"
 # Batches grow, so that a short budget is not spent on drawing.
@@ -34,11 +34,11 @@ _SHARE_FOR_ONE_SHRINK = 0.2
 
 
 class Fuzzer:
-    def __init__(self, module: Module, expander: Expander, rig: Rig) -> None:
-        self._module, self._expander, self._rig = module, expander, rig
+    def __init__(self, module: Module, expander: Expander, devices: DeviceSession) -> None:
+        self._module, self._expander, self._devices = module, expander, devices
         # The simplest case of each kind of failure.
         self.found: list[Result] = []
-        self._machine = machine = rig.settings.machine
+        self._machine = machine = devices.settings.machine
         declared = declared_in(module, machine, lambda _: None) if module.is_native else []
         spaces = [suite.space for suite in declared if suite.kind == COLLECTIVE]
         axes = [axis for space in spaces for axis in space.axes if "op" in axis.names]
@@ -46,23 +46,23 @@ class Fuzzer:
         if not self._ops:
             raise SweepError(f"{module.name} lists no collective op, so there is nothing to draw. Try all_gather.")
         # The module's other rules speak of their own suites. A quarantine speaks of the machine.
-        readable = set(vocabulary(machine).names())
+        readable = set(namespace(machine).names())
         self._rules = [*collective_rules()] + [
             rule
             for rule in dict.fromkeys(rule for space in spaces for rule in space.rules)
             if rule.stage is Stage.QUARANTINE and all(readable >= set(each.reads) for each in rule.conditions)
         ]
 
-    def run(self, first_seed: int, budget_s: float, brakes: Brakes) -> Iterator[Result]:
+    def run(self, first_seed: int, budget_s: float, stopper: Stopper) -> Iterator[Result]:
         """Yields each result. It ends by raising Stopped."""
         signatures: set[str] = set()
         for task in self._tasks(first_seed):
-            brakes.between_vectors()
-            result = result_of(task, self._rig.attempt(task), self._rig)
+            stopper.between_vectors()
+            result = result_of(task, self._devices.attempt(task), self._devices)
             yield result
             if result.failed and result.signature not in signatures:
                 signatures.add(result.signature)
-                left = (brakes.budget_ends or 0) - time.monotonic()
+                left = (stopper.budget_ends or 0) - time.monotonic()
                 self.found.append(self._keep(task, result, min(left, _SHARE_FOR_ONE_SHRINK * budget_s)))
                 yield self.found[-1]
 
@@ -72,7 +72,7 @@ class Fuzzer:
             tasks = []
             for values in self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)):
                 task = Task.single(
-                    values, self._machine, SUITE, mark_one(values, self._rules, vocabulary(self._machine))
+                    values, self._machine, SUITE, mark_one(values, self._rules, namespace(self._machine))
                 )
                 if task.vector.mark.kind not in ("invalid", "quarantine") and task.vector.id not in seen:
                     seen.add(task.vector.id)
@@ -100,7 +100,7 @@ class Fuzzer:
         """What cannot be shrunk, such as a failure that does not repeat, is kept as it is."""
         values = task.values
         try:
-            shrunk = Shrinker(self._rig, budget_s).shrink(values)
+            shrunk = Shrinker(self._devices, budget_s).shrink(values)
             values, result = shrunk.values, replace(shrunk.result, module=task.module, suite=SUITE)
         except NothingToRun:
             pass

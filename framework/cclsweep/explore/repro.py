@@ -13,13 +13,13 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from cclsweep.ccl.data import maker
+from cclsweep.ccl.derived import case_of, params_of
 from cclsweep.ccl.symbol import Symbol
-from cclsweep.ccl.vocabulary import case_of, params_of
 from cclsweep.errors import Exit, SweepError
+from cclsweep.execute.collective import seed_of
 from cclsweep.explore.single import Subject
-from cclsweep.runner.collective import seed_of
-from cclsweep.runner.lock import holding_cards
 from cclsweep.space.values import show_all
+from cclsweep.supervise.lock import holding_cards
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import provenance, worker_environment

@@ -15,15 +15,15 @@ from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.tensors import ELEMENT_BYTES
 from cclsweep.errors import NothingToRun
+from cclsweep.execute.task import Outcome, Task
 from cclsweep.explore.hypothesis_setup import quietly
-from cclsweep.explore.ladders import assemble, ladders, refitted
+from cclsweep.explore.simplify import assemble, refitted, simpler_values
 from cclsweep.explore.single import unmarked
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.supervisor import result_of
-from cclsweep.runner.task import Outcome, Task
-from cclsweep.runner.verdict import judge
 from cclsweep.space.values import Values, fingerprint, show
 from cclsweep.store.records import Result
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.judge import judge
+from cclsweep.supervise.supervisor import result_of
 
 _MOST_PASSES = 6
 _ALTERNATIVES: dict[str, list[Any]] = {
@@ -47,8 +47,8 @@ class Shrunk:
 
 
 class Shrinker:
-    def __init__(self, rig: Rig, budget_s: float) -> None:
-        self._rig, self._machine = rig, rig.settings.machine
+    def __init__(self, devices: DeviceSession, budget_s: float) -> None:
+        self._devices, self._machine = devices, devices.settings.machine
         self._ends = time.monotonic() + budget_s
         self._results: dict[str, Result] = {}
         self._signature = self._tolerated = ""
@@ -85,7 +85,7 @@ class Shrinker:
         )
 
     def _run(self, task: Task) -> Result:
-        return result_of(unmarked(task), self._rig.attempt(task), self._rig)
+        return result_of(unmarked(task), self._devices.attempt(task), self._devices)
 
     def _result(self, values: Values) -> Result | None:
         """None if the case may not run, or there is no time to."""
@@ -127,7 +127,7 @@ class Shrinker:
 
     def _shrink_once(self, start: Values, pinned: Collection[str]) -> Values:
         """Hypothesis cannot be handed a first example, so most of each field's range is made to mean `start`."""
-        rungs = {name: ladder[-1:] if name in pinned else ladder for name, ladder in ladders(start).items()}
+        rungs = {name: ladder[-1:] if name in pinned else ladder for name, ladder in simpler_values(start).items()}
         tops = tuple(len(ladder) - 1 for ladder in rungs.values())
         verdicts: dict[tuple[int, ...], bool] = {}
         reached_start = False
@@ -165,7 +165,7 @@ class Shrinker:
 
     def _changes(self, best: Values) -> Iterator[tuple[str, Values]]:
         """One field at a time. The last change of a field that loses the failure is the one reported."""
-        for name, rungs in ladders(best).items():
+        for name, rungs in simpler_values(best).items():
             if name in DEFAULTS and name != "shard_shape":
                 for option in reversed([*rungs[:-1], *_ALTERNATIVES.get(name, [])]):
                     # The public all-gather takes no link count, so the one cannot change without the other.

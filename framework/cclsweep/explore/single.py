@@ -3,14 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from cclsweep.ccl.vocabulary import values_of
+from cclsweep.ccl.derived import values_of
 from cclsweep.errors import SweepError
-from cclsweep.runner.request import Request
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.session import new_run
-from cclsweep.runner.supervisor import result_of
-from cclsweep.runner.task import Outcome, Task
-from cclsweep.runner.verdict import judge
+from cclsweep.execute.task import Outcome, Task
+from cclsweep.plan.request import Request
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values
 from cclsweep.store import plans
@@ -19,11 +15,15 @@ from cclsweep.store.lookup import look_up
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.judge import judge
+from cclsweep.supervise.session import new_run
+from cclsweep.supervise.supervisor import result_of
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.settings import Settings
 
 
-class Notebook:
+class Recorder:
     """A run whose size is not known in advance."""
 
     def __init__(self, store: ResultStore, settings: Settings, kind: str, request: Request) -> None:
@@ -48,16 +48,16 @@ def unmarked(task: Task) -> Task:
     return replace(task, vector=task.vector._replace(mark=Mark()))
 
 
-def try_case(values: Values, rig: Rig, *, force: bool = False) -> tuple[Result, Outcome]:
+def try_case(values: Values, devices: DeviceSession, *, force: bool = False) -> tuple[Result, Outcome]:
     """The status is what happened, even for a known failure: the message says that it is one."""
-    settings = rig.settings
+    settings = devices.settings
     task = Task.single(values, settings.machine, "try")
     mark = task.vector.mark
     if mark.kind in ("invalid", "quarantine") and not force:
         outcome = Outcome("invalid" if mark.kind == "invalid" else "quarantined", mark.reason)
     else:
-        outcome = rig.attempt(task)
-    result = result_of(unmarked(task), outcome, rig)
+        outcome = devices.attempt(task)
+    result = result_of(unmarked(task), outcome, devices)
     status, message = judge(outcome, mark, settings.target_name)
     return replace(result, message=message) if status == "xfail" else result, outcome
 

@@ -9,7 +9,7 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Op, all_ops
 from cclsweep.ccl.placement import find_site, group_size
 from cclsweep.ccl.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, Shape, grid_text
-from cclsweep.explore.ladders import refitted
+from cclsweep.explore.simplify import refitted
 from cclsweep.space.values import Values
 
 _MOST_ELEMENTS = 2**20

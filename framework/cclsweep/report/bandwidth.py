@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from cclsweep import statuses
 from cclsweep.ccl.tensors import ELEMENT_BYTES
-from cclsweep.report.digest import Digest
+from cclsweep.report.summary import Summary
 from cclsweep.space.values import show_all
 from cclsweep.store.records import Json, Result
 from cclsweep.text import duration, one_line
@@ -18,11 +18,11 @@ _SERIES = ("op", "mesh", "topology", "num_links", "api")
 _HEADERS = ("#   size\n#    (B)", "count\n(elements)", "type", "time\n(us)", "spread\n(%)", "p95\n(us)", "cold\n(us)")
 
 
-def tables(digest: Digest) -> Iterator[str]:
+def tables(summary: Summary) -> Iterator[str]:
     """For a run with --perf, and for any `bandwidth` suite. Only right answers are listed, so #wrong is 0."""
-    everything = bool(digest.run.request.get("samples"))
-    timed = digest.store.results(
-        digest.run.id, statuses.CLEAN, "perf IS NOT NULL AND (? OR suite = 'bandwidth')", everything
+    everything = bool(summary.run.request.get("samples"))
+    timed = summary.store.results(
+        summary.run.id, statuses.CLEAN, "perf IS NOT NULL AND (? OR suite = 'bandwidth')", everything
     )
     results = list(islice(timed, _MOST_ROWS + 1))
     series: dict[str, list[Result]] = defaultdict(list)
@@ -33,7 +33,7 @@ def tables(digest: Digest) -> Iterator[str]:
     for title, members in series.items():
         perf = members[0].perf or {}
         table = _collective_table(members) if "bytes" in perf else _plain_table(members)
-        yield f"# {title} on {digest.run.target}, timed by the {perf['timed_by']}\n{table}"
+        yield f"# {title} on {summary.run.target}, timed by the {perf['timed_by']}\n{table}"
     if len(results) > _MOST_ROWS:
         yield f"# Only the first {_MOST_ROWS} timings are shown. `sweep results --format csv` has them all."
 

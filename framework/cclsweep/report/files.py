@@ -4,20 +4,20 @@ from pathlib import Path
 
 from cclsweep.errors import SweepError
 from cclsweep.report.dashboard import dashboard
-from cclsweep.report.digest import Digest
 from cclsweep.report.junit import junit
 from cclsweep.report.markdown import markdown
 from cclsweep.report.oprun import file_name, oprun
+from cclsweep.report.summary import Summary
 
 _RENDERERS = {"html": dashboard, "junit": junit, "markdown": markdown, "oprun": oprun}
 
 
-def write_report(kind: str, digest: Digest, given: Path) -> Path:
+def write_report(kind: str, summary: Summary, given: Path) -> Path:
     """It is rendered before the file is opened, so that a failure leaves the last one in place."""
-    path = given / file_name(digest.run) if kind == "oprun" else given
+    path = given / file_name(summary.run) if kind == "oprun" else given
     if path.suffix == ".db":
         raise SweepError(f"--{kind} would write over the database {path}. Give another name.")
-    content = _RENDERERS[kind](digest)
+    content = _RENDERERS[kind](summary)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, encoding="utf-8")

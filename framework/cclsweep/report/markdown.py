@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from cclsweep.report.comparison import KINDS, Comparison, what_changed
-from cclsweep.report.digest import Digest
+from cclsweep.report.summary import Summary
 from cclsweep.space.values import show_all
 from cclsweep.text import count, one_line, printable
 
 _MOST_ROWS = 20
 
 
-def markdown(digest: Digest) -> str:
-    run, (word, reason) = digest.run, digest.verdict
+def markdown(summary: Summary) -> str:
+    run, (word, reason) = summary.run, summary.verdict
     blocks = [
         f"## {word} on {run.target}: {_text(reason)}",
-        f"Run {run.id} on {run.target} ({run.machine}), ttnn {_text(run.versions['ttnn'])}: {digest.meaning}.",
-        _table(("Status", "Vectors"), ((status, f"{number:,}") for status, number in digest.counts.items())),
-        *(_changes(digest.comparison) if digest.comparison else ()),
-        *_failures(digest),
+        f"Run {run.id} on {run.target} ({run.machine}), ttnn {_text(run.versions['ttnn'])}: {summary.meaning}.",
+        _table(("Status", "Vectors"), ((status, f"{number:,}") for status, number in summary.counts.items())),
+        *(_changes(summary.comparison) if summary.comparison else ()),
+        *_failures(summary),
     ]
     if invalid := list(run.invalid_reasons.items())[:_MOST_ROWS]:
         blocks += ["### Invalid, so not run", _table(("Vectors", "Reason"), ((f"{n:,}", why) for why, n in invalid))]
@@ -40,8 +40,8 @@ def _changes(compared: Comparison) -> Iterator[str]:
         yield f"Only the first {_MOST_ROWS} of each kind are listed."
 
 
-def _failures(digest: Digest) -> Iterator[str]:
-    groups, total = digest.triage
+def _failures(summary: Summary) -> Iterator[str]:
+    groups, total = summary.triage
     if not groups:
         return
     yield f"### {count(total, 'group')} of failures" + (f", the largest {len(groups)}" if total > len(groups) else "")
@@ -49,7 +49,7 @@ def _failures(digest: Digest) -> Iterator[str]:
     yield _table(("Vectors", "Status", "First message", "What they share", "First vector"), rows)
     # Indented and on one line, so that no text can close the block.
     yield "To rerun the first of each:\n\n" + "\n".join(
-        f"    {one_line(printable(digest.rerun_command(group.example)), 1000)}" for group in groups
+        f"    {one_line(printable(summary.rerun_command(group.example)), 1000)}" for group in groups
     )
 
 

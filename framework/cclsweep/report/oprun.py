@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from cclsweep.errors import Exit
-from cclsweep.report.digest import Digest
+from cclsweep.report.summary import Summary
 from cclsweep.store.records import Json, Result, Run
 from cclsweep.text import printable
 
@@ -33,8 +33,8 @@ def file_name(run: Run) -> str:
     return f"oprun_{host}_{run.uid[:12]}_{_moment(run.started):%Y%m%d_%H%M%S}.json"
 
 
-def oprun(digest: Digest) -> str:
-    run = digest.run
+def oprun(summary: Summary) -> str:
+    run = summary.run
     git_sha = os.environ.get("GITHUB_SHA", "Unknown")
     pipeline = os.environ.get("GITHUB_RUN_ID", "")
     document = {
@@ -49,8 +49,8 @@ def oprun(digest: Digest) -> str:
         "github_pipeline_id": int(pipeline) if pipeline.isdecimal() else None,
         "run_start_ts": _iso(run.started),
         "run_end_ts": _iso(run.finished or run.started),
-        "status": _RUN_STATUSES[digest.exit_code],
-        "tests": [_test(result, run, git_sha) for result in digest.store.results(run.id)],
+        "status": _RUN_STATUSES[summary.exit_code],
+        "tests": [_test(result, run, git_sha) for result in summary.store.results(run.id)],
     }
     return json.dumps(document, indent=1)
 

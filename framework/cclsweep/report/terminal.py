@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from cclsweep.report import bandwidth
 from cclsweep.report.comparison import KINDS, Comparison, what_changed
-from cclsweep.report.digest import Digest
+from cclsweep.report.summary import Summary
 from cclsweep.space.values import show, show_all
 from cclsweep.store.records import Json, Result, Run
 from cclsweep.targets.catalog import TARGETS
@@ -55,47 +55,47 @@ def plan(run: Run, first: Sequence[Json]) -> str:
     return "\n".join([sizes, "", *vectors, *more, "", "Nothing was run."])
 
 
-def summary(digest: Digest, program: str = "sweep") -> str:
-    word, reason = digest.verdict
-    run = digest.run
+def overview(summary: Summary, program: str = "sweep") -> str:
+    word, reason = summary.verdict
+    run = summary.run
     sections = [
-        *bandwidth.tables(digest),
-        "\n".join(_not_run(digest)),
-        *_failures(digest, program),
-        comparison(digest.comparison) if digest.comparison else "",
-        f"Run {run.id} on {_place(run)}: {_tally(digest.counts)}.\n"
-        f"On {run.target}: {digest.meaning}.\n{word}: {reason}.",
+        *bandwidth.tables(summary),
+        "\n".join(_not_run(summary)),
+        *_failures(summary, program),
+        comparison(summary.comparison) if summary.comparison else "",
+        f"Run {run.id} on {_place(run)}: {_tally(summary.counts)}.\n"
+        f"On {run.target}: {summary.meaning}.\n{word}: {reason}.",
     ]
     if run.kind == "run" and not run.parts and run.why_incomplete({}):
         sections[-1] += "\nTo finish it, repeat the command with --resume."
     return "\n" + "\n\n".join(filter(None, sections))
 
 
-def _not_run(digest: Digest) -> Iterator[str]:
-    if invalid := digest.run.invalid_reasons:
+def _not_run(summary: Summary) -> Iterator[str]:
+    if invalid := summary.run.invalid_reasons:
         yield f"Invalid, so not planned: {sum(invalid.values()):,}"
         yield from (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(invalid.items())[:_MOST_LISTED])
-    if digest.run.quarantined:
-        yield f"Quarantined, so not planned: {digest.run.quarantined:,} (--include-quarantined runs them)"
-    if digest.after_machine_faults:
-        yield f"Run again after a machine fault: {digest.after_machine_faults:,} (flagged in `sweep results`)"
+    if summary.run.quarantined:
+        yield f"Quarantined, so not planned: {summary.run.quarantined:,} (--include-quarantined runs them)"
+    if summary.after_machine_faults:
+        yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"
     for status in ("xfail", "unsupported", "not_run"):
-        if status in digest.counts:
-            yield f"{status}: {digest.counts[status]:,}"
+        if status in summary.counts:
+            yield f"{status}: {summary.counts[status]:,}"
             yield from (
-                f"  {number:>9,}  {one_line(reason)}" for reason, number in digest.reasons(status, _MOST_LISTED)
+                f"  {number:>9,}  {one_line(reason)}" for reason, number in summary.reasons(status, _MOST_LISTED)
             )
 
 
-def _failures(digest: Digest, program: str) -> Iterator[str]:
-    groups, total = digest.triage
+def _failures(summary: Summary, program: str) -> Iterator[str]:
+    groups, total = summary.triage
     for group in groups[:_MOST_LISTED]:
         example = group.example
         details = [
             group.explanation,
             f"first: {example.vector_id} in {example.module}.{example.suite}: {_case(example.params)}",
             textwrap.indent(clip(example.message, 600), "  "),
-            f"rerun: {digest.rerun_command(example, program)}",
+            f"rerun: {summary.rerun_command(example, program)}",
         ]
         yield f"{group.size:,} x {one_line(group.signature)}\n" + textwrap.indent("\n".join(details), "    ")
     if total > _MOST_LISTED:
@@ -140,7 +140,7 @@ def fuzzed(run: Run, counts: Mapping[str, int], found: Sequence[Result]) -> str:
     return "\n\n".join([*(single(result, None) for result in found), ending + kept + stopped])
 
 
-def dossier(known: Json) -> str:
+def details(known: Json) -> str:
     lines = [f"Vector {known['vector_id']}", f"  {show_all(known['params'])}", ""]
     for place in known["suites"]:
         mark = "no mark" if place["mark"] == "none" else f"{place['mark']}: {place['reason']}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from cclsweep.errors import SweepError
 from cclsweep.space.axis import Axis, EmptyAxis, as_declared
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Rule, Stage, known_failure
 from cclsweep.space.space import Space
 
@@ -39,7 +39,7 @@ def _space(module: ModuleType, name: str, declared: Mapping[str, Any]) -> Space:
     rules = [_XFAIL] if name.lower().startswith("xfail") else []
     if invalidate := getattr(module, "invalidate_vector", None):
         rules.append(_invalidating(invalidate, name, names))
-    return Space(axes, rules, Vocabulary())
+    return Space(axes, rules, Namespace())
 
 
 def _invalidating(invalidate: Callable[[dict[str, Any]], Any], suite: str, names: Sequence[str]) -> Rule:

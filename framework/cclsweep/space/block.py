@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 
 Codes = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
@@ -57,24 +57,24 @@ def distinct(columns: Iterable[Codes], size: int) -> tuple[Codes, Codes]:
 
 
 class Block:
-    def __init__(self, size: int, columns: Mapping[str, Column], vocabulary: Vocabulary) -> None:
+    def __init__(self, size: int, columns: Mapping[str, Column], namespace: Namespace) -> None:
         self.size = size
         self.columns = dict(columns)
-        self.vocabulary = vocabulary
+        self.namespace = namespace
         self._derived: dict[str, Column] = {}
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], vocabulary: Vocabulary) -> "Block":
-        return cls(1, {name: Column(np.zeros(1, np.int32), [value]) for name, value in values.items()}, vocabulary)
+    def of(cls, values: Mapping[str, Any], namespace: Namespace) -> "Block":
+        return cls(1, {name: Column(np.zeros(1, np.int32), [value]) for name, value in values.items()}, namespace)
 
     def take(self, rows: Codes) -> "Block":
-        return Block(len(rows), {name: column.take(rows) for name, column in self.columns.items()}, self.vocabulary)
+        return Block(len(rows), {name: column.take(rows) for name, column in self.columns.items()}, self.namespace)
 
     def column(self, name: str) -> Column:
-        if name not in self.vocabulary.derived:
+        if name not in self.namespace.derived:
             return self._declared(name)
         if name not in self._derived:
-            formula = self.vocabulary.derived[name]
+            formula = self.namespace.derived[name]
             inputs = [self._declared(read) if read == name else self.column(read) for read in formula.reads]
             self._derived[name] = _apply(formula, inputs, self.size).interned()
         return self._derived[name]
@@ -87,7 +87,7 @@ class Block:
         return _apply(formula, [column.take(rows) for column in inputs], len(rows))
 
     def _declared(self, name: str) -> Column:
-        return self.columns.get(name) or Column(np.zeros(self.size, np.int8), [self.vocabulary.fallback(name)])
+        return self.columns.get(name) or Column(np.zeros(self.size, np.int8), [self.namespace.fallback(name)])
 
 
 def _apply(formula: Formula, inputs: Sequence[Column], size: int) -> Column:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cclsweep.errors import SweepError
 from cclsweep.space.axis import Axis, Row
 from cclsweep.space.block import Block, Codes, Column
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.marking import Marker
 from cclsweep.space.space import Space
 from cclsweep.space.values import digest_rows, encode, id_part
@@ -23,10 +23,10 @@ _QUICK_TO_COUNT = 50_000
 class Dictionary:
     """The distinct values of one name, numbered in the order they appear."""
 
-    def __init__(self, name: str, vocabulary: Vocabulary) -> None:
+    def __init__(self, name: str, namespace: Namespace) -> None:
         self.values: list[Any] = []
         self.codes: dict[str, int] = {}
-        self._name, self._defaults = name, vocabulary.defaults
+        self._name, self._defaults = name, namespace.defaults
         self._parts: NDArray[np.object_] = np.empty(0, object)
 
     def code(self, value: Any) -> int:
@@ -54,7 +54,7 @@ class Expansion:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.dictionaries = {name: Dictionary(name, space.vocabulary) for name in space.names}
+        self.dictionaries = {name: Dictionary(name, space.namespace) for name in space.names}
         self.marker = Marker(space.rules)
         self._listed: dict[tuple[str, ...], Codes] = {}
 
@@ -84,11 +84,11 @@ class Expansion:
 
     def _seed(self) -> Block:
         # Bare: a dependent axis reads values as they were declared.
-        return Block(1, {}, Vocabulary())
+        return Block(1, {}, Namespace())
 
     def _blocks(self, block: Block, axes: Sequence[Axis]) -> Iterator[Block]:
         if not axes:
-            yield Block(block.size, block.columns, self.space.vocabulary)
+            yield Block(block.size, block.columns, self.space.namespace)
             return
         for grown in self._cross(block, axes[0]):
             yield from self._blocks(grown, axes[1:])

@@ -40,7 +40,7 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class Namespace:
     """The names that formulas may read besides the axes.
 
     A derived name hides an axis of the same name, and reads that axis by naming itself as a parameter.

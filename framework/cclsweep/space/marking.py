@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cclsweep.space.block import Block, Codes, Column, distinct
-from cclsweep.space.formula import Vocabulary
+from cclsweep.space.formula import Namespace
 from cclsweep.space.rules import Mark, Rule, Stage
 
 
@@ -54,7 +54,7 @@ def _matches(rule: Rule, block: Block, rows: Codes) -> tuple[Codes, Column]:
     return rows, verdicts
 
 
-def mark_one(values: Mapping[str, Any], rules: Sequence[Rule], vocabulary: Vocabulary) -> Mark:
+def mark_one(values: Mapping[str, Any], rules: Sequence[Rule], namespace: Namespace) -> Mark:
     marker = Marker(rules)
-    number = int(marker.mark(Block.of(values, vocabulary))[0])
+    number = int(marker.mark(Block.of(values, namespace))[0])
     return marker.marks[number]

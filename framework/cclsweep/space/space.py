@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.axis import Axis
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Rule
 
 
@@ -15,7 +15,7 @@ from cclsweep.space.rules import Rule
 class Space:
     axes: Sequence[Axis]
     rules: Sequence[Rule]
-    vocabulary: Vocabulary
+    namespace: Namespace
     # Axes that only feed dependent axes. They are stored and covered, but are no part of a vector or its id.
     helpers: Collection[str] = ()
     # The reasons of the rules that the suite itself declares, each of which should mark something.
@@ -32,7 +32,7 @@ class Space:
         for rule in self.rules:
             if not isinstance(rule, Rule):
                 raise SweepError(f"{rule!r} is not a rule. Use invalid, must_reject, known_failure or quarantine")
-            _check_reads(rule.conditions, [*self.names, *self.vocabulary.names()])
+            _check_reads(rule.conditions, [*self.names, *self.namespace.names()])
         self.linked_axes()
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from cclsweep.space.block import Block, Codes, Column
-from cclsweep.space.formula import Vocabulary
+from cclsweep.space.formula import Namespace
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, decode, fingerprint, id_to_number, id_to_text
 from cclsweep.store.database import open_database
@@ -130,9 +130,9 @@ class StoredSuite:
         texts = {name: options[code] for name, options, code in named if name not in self.helpers}
         return Vector(id_to_text(number), texts, self.marks[mark][0])
 
-    def block(self, chunk: Chunk, vocabulary: Vocabulary) -> Block:
+    def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
-        return Block(len(chunk.ids), columns, vocabulary)
+        return Block(len(chunk.ids), columns, namespace)
 
     def chunks(self, ids: Sequence[str] | None = None) -> Iterator[Chunk]:
         """Every vector, or those with these ids. Codes cross from SQLite packed, which is several times faster."""

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.vocabulary import FIELD_NAMES, as_stored, vocabulary
+from cclsweep.ccl.derived import FIELD_NAMES, as_stored, namespace
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space import where
 from cclsweep.space.block import Block
@@ -37,7 +37,7 @@ def declared_faults() -> list[tuple[str, where.Expression | None]]:
 
 
 def faults_for(case: Case) -> set[str]:
-    block = Block.of(case.values, vocabulary(case.machine))
+    block = Block.of(case.values, namespace(case.machine))
     return {name for name, condition in declared_faults() if not condition or where.evaluate(condition, block)[0]}
 
 

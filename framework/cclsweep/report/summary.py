@@ -20,7 +20,7 @@ MOST_GROUPS = 30
 
 
 @dataclass
-class Digest:
+class Summary:
     store: ResultStore
     run: Run
     baseline: Run | None = None

@@ -1,9 +1,9 @@
 """Opens the devices that a task needs."""
 
-from cclsweep.runner import classify
-from cclsweep.runner.collective import CollectiveExecutor
-from cclsweep.runner.function import FunctionExecutor
-from cclsweep.runner.task import Executor, Outcome, Task
+from cclsweep.execute import classify
+from cclsweep.execute.collective import CollectiveExecutor
+from cclsweep.execute.function import FunctionExecutor
+from cclsweep.execute.task import Executor, Outcome, Task
 from cclsweep.statuses import MACHINE_FAULT
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.settings import Settings

@@ -15,7 +15,7 @@ class Stopped(MachineError):
 
 
 @dataclass
-class Brakes:
+class Stopper:
     # On time.monotonic(). No vector starts after it.
     budget_ends: float | None = None
     interrupted: bool = False

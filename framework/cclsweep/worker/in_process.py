@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from cclsweep.errors import SweepError
-from cclsweep.runner.executors import open_executor
-from cclsweep.runner.task import Executor, Outcome, Task
+from cclsweep.execute.executors import open_executor
+from cclsweep.execute.task import Executor, Outcome, Task
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings

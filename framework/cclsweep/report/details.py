@@ -6,7 +6,7 @@ from cclsweep.store.lookup import look_up
 from cclsweep.store.records import Json
 
 
-def dossier_of(root: Root, text: str) -> Json:
+def details_of(root: Root, text: str) -> Json:
     stored, history = look_up(root, text)
     declared = {name: value for name, value in stored[0][1].values.items() if value is not None} if stored else {}
     marks = [

@@ -8,19 +8,19 @@ from itertools import islice
 from pathlib import Path
 
 from cclsweep import statuses
-from cclsweep.runner.planner import Planner, failures_of, replay_order
-from cclsweep.runner.progress import Progress
-from cclsweep.runner.request import Request
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.stopping import Brakes, Stopped
-from cclsweep.runner.supervisor import Supervisor
-from cclsweep.runner.task import Task
+from cclsweep.execute.task import Task
+from cclsweep.plan.planner import Planner, failures_of, replay_order
+from cclsweep.plan.request import Request
 from cclsweep.sources.catalog import known_modules, module_at
 from cclsweep.sources.generation import Expander
 from cclsweep.store import plans
 from cclsweep.store.records import Json, Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import StoredSuite, VectorStore
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.progress import Progress
+from cclsweep.supervise.stopping import Stopped, Stopper
+from cclsweep.supervise.supervisor import Supervisor
 from cclsweep.targets.environment import Provenance
 from cclsweep.targets.settings import Settings
 
@@ -29,15 +29,15 @@ LISTED_NOT_RUN = 20_000
 _PREVIEWED = 100
 
 # Runs tasks somewhere and yields their results. It raises Stopped if it ends early.
-Engine = Callable[[Iterable[Task], Brakes], Generator[Result, None, None]]
+Engine = Callable[[Iterable[Task], Stopper], Generator[Result, None, None]]
 
 
 def local_engine(settings: Settings, *, rerun: bool) -> Engine:
-    def engine(tasks: Iterable[Task], brakes: Brakes) -> Generator[Result, None, None]:
-        with Rig(settings, brakes.checkpoint) as rig:
-            supervisor = Supervisor(rig, rerun=rerun)
+    def engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
+        with DeviceSession(settings, stopper.checkpoint) as devices:
+            supervisor = Supervisor(devices, rerun=rerun)
             try:
-                yield from supervisor.run(tasks, brakes.between_vectors)
+                yield from supervisor.run(tasks, stopper.between_vectors)
             except Stopped as stop:
                 if str(stop) == statuses.BUDGET:
                     yield from supervisor.finish()
@@ -150,12 +150,12 @@ class Session:
             {"module": t.module, "suite": t.suite, "vector_id": t.vector.id, "params": t.params(machine)} for t in tasks
         ]
 
-    def execute(self, engine: Engine, brakes: Brakes) -> None:
+    def execute(self, engine: Engine, stopper: Stopper) -> None:
         store, run = self._store, self._run
         plans.reopen(store, run)
         # In process, Ctrl-C belongs to the debugger.
-        with nullcontext() if self._settings.in_process else brakes.catching_signals():
-            stopped = self._drain(engine, brakes)
+        with nullcontext() if self._settings.in_process else stopper.catching_signals():
+            stopped = self._drain(engine, stopper)
             ending = stopped
             if stopped in ("", statuses.BUDGET):
                 # Neither is a failure, so neither may stand for a night in which the machine failed some vectors.
@@ -166,9 +166,9 @@ class Session:
                 store.put_missing([replace(result, run=run.id) for result in rest])
             plans.finish(store, run, ending)
 
-    def _drain(self, engine: Engine, brakes: Brakes) -> str:
+    def _drain(self, engine: Engine, stopper: Stopper) -> str:
         done = {status: n for status, n in self._store.counts(self._run).items() if status != "not_run"}
-        with closing(Progress(self._run.planned, done)) as progress, closing(engine(self.tasks(), brakes)) as results:
+        with closing(Progress(self._run.planned, done)) as progress, closing(engine(self.tasks(), stopper)) as results:
             try:
                 for result in results:
                     result.run = self._run.id
@@ -186,5 +186,5 @@ class Session:
         return next((result.message for result in list(islice(skipped, 1))), "")
 
 
-def brakes_for(request: Request) -> Brakes:
-    return Brakes(None if request.budget_s is None else time.monotonic() + request.budget_s)
+def stopper_for(request: Request) -> Stopper:
+    return Stopper(None if request.budget_s is None else time.monotonic() + request.budget_s)

@@ -7,9 +7,9 @@ import tempfile
 import time
 from contextlib import suppress
 
-from cclsweep.runner.worker import Checkpoint
 from cclsweep.targets.settings import Settings
 from cclsweep.text import one_line, printable
+from cclsweep.worker.child import Checkpoint
 
 
 def reset_command(settings: Settings) -> str | None:

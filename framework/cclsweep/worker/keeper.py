@@ -73,8 +73,8 @@ def _wait_for(worker: int) -> int:
 def _serve(channel: Connection) -> None:
     """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
-    from cclsweep.runner.executors import open_executor
-    from cclsweep.runner.task import Outcome
+    from cclsweep.execute.executors import open_executor
+    from cclsweep.execute.task import Outcome
 
     own_pid = os.getpid()
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cclsweep.errors import SweepError, Unsupported
-from cclsweep.runner import classify, timing
-from cclsweep.runner.task import Outcome, Renew, Task
+from cclsweep.execute import classify, timing
+from cclsweep.execute.task import Outcome, Renew, Task
 from cclsweep.sources import tt_metal
 from cclsweep.sources.declarations import native_suites
 from cclsweep.sources.loader import load

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from cclsweep import statuses
-from cclsweep.ccl.vocabulary import case_of
-from cclsweep.runner.rig import Rig
-from cclsweep.runner.task import Outcome, Task
-from cclsweep.runner.verdict import judge, signature
+from cclsweep.ccl.derived import case_of
+from cclsweep.execute.task import Outcome, Task
 from cclsweep.store.records import AFTER_MACHINE_FAULT, Json, Result
 from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.judge import judge, signature
 
 # A mass failure is this many failures among the latest vectors. Rerunning each would only double the night.
 MASS_FAILURE, _RECENT = 10, 20
@@ -23,12 +23,12 @@ _SECOND_LOOKS = {
 }
 
 
-def result_of(task: Task, outcome: Outcome, rig: Rig) -> Result:
-    target = rig.settings.target_name
+def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
+    target, machine = devices.settings.target_name, devices.settings.machine
     status, message = judge(outcome, task.vector.mark, target)
-    result = Result(0, *task.key, task.params(rig.settings.machine), status, message, target=target, call=outcome.call)
+    result = Result(0, *task.key, task.params(machine), status, message, target=target, call=outcome.call)
     if outcome.fatal and task.kind == COLLECTIVE:  # a dead worker reports nothing
-        case = case_of(task.values, rig.settings.machine)
+        case = case_of(task.values, machine)
         result.call = case.call_source(reusing=case.reuse_buffers)
     result.duration_s, result.started = outcome.duration_s, time.time() - outcome.duration_s
     result.worker, result.perf = outcome.worker, outcome.perf if status in statuses.CLEAN else None
@@ -49,9 +49,9 @@ def _attempt(result: Result, outcome: Outcome) -> Json:
 
 
 class Supervisor:
-    def __init__(self, rig: Rig, *, rerun: bool = True) -> None:
-        self._rig = rig
-        self._rerun = rerun and not rig.settings.in_process
+    def __init__(self, devices: DeviceSession, *, rerun: bool = True) -> None:
+        self._devices = devices
+        self._rerun = rerun and not devices.settings.in_process
         self._recent: deque[bool] = deque(maxlen=_RECENT)
         # Failures in a row since the machine was last seen to be healthy.
         self._suspects: list[tuple[Task, Result]] = []
@@ -73,50 +73,50 @@ class Supervisor:
         """Answer for the last failures, and leave the machine fit for the next run."""
         if self._suspects:
             yield from self._clear_suspicion()
-        self._rig.make_ready()
+        self._devices.make_ready()
 
     def _judged(self, task: Task) -> Iterator[Result]:
-        rig = self._rig
-        outcome = rig.attempt(task)
+        devices = self._devices
+        outcome = devices.attempt(task)
         had_company = self._last_worker == outcome.worker
         self._last_worker = outcome.worker
-        result = result_of(task, outcome, rig)
+        result = result_of(task, outcome, devices)
         self._note(task, result, outcome)
         yield result
         if result.failed and self._rerun and outcome.worker and sum(self._recent) <= MASS_FAILURE:
-            rig.retire_worker()
-            again = rig.attempt(task)
+            devices.retire_worker()
+            again = devices.attempt(task)
             self._last_worker = again.worker
             if again.fatal:
                 self._suspects = []
-            yield _with_second_look(result, result_of(task, again, rig), again, had_company)
+            yield _with_second_look(result, result_of(task, again, devices), again, had_company)
 
     def _note(self, task: Task, result: Result, outcome: Outcome) -> None:
         self._recent.append(result.failed)
         if result.status in statuses.CLEAN:
             self._suspects, self._patience = [], STREAK_TO_PROBE
         # After a hang or a crash the machine is expected to be unwell, so a failed probe would clear nobody.
-        if outcome.fatal or self._good_probes != self._rig.good_probes:
-            self._suspects, self._good_probes = [], self._rig.good_probes
-        if result.failed and self._rig.can_recover and not outcome.fatal:
+        if outcome.fatal or self._good_probes != self._devices.good_probes:
+            self._suspects, self._good_probes = [], self._devices.good_probes
+        if result.failed and self._devices.can_recover and not outcome.fatal:
             self._suspects.append((task, result))
 
     def _clear_suspicion(self) -> Iterator[Result]:
         """If the machine is broken, take the streak's failures back, mend it, and run them again."""
-        rig = self._rig
+        devices = self._devices
         suspects, self._suspects = self._suspects, []
-        problem = rig.probe()
+        problem = devices.probe()
         if problem is None:
             return
         reason = f"{statuses.BROKEN_MACHINE}: {problem}"
         for task, _ in suspects:
-            yield task.not_run(reason, rig.settings.target_name, rig.settings.machine)
+            yield task.not_run(reason, devices.settings.target_name, devices.settings.machine)
         for task, before in suspects:
-            outcome = replace(rig.attempt(task), machine_fault=reason)
-            result = result_of(task, outcome, rig)
+            outcome = replace(devices.attempt(task), machine_fault=reason)
+            result = result_of(task, outcome, devices)
             yield replace(result, attempts=[*(before.attempts or []), _attempt(result, outcome)])
             if result.failed and not outcome.fatal:
-                rig.probe()  # it may be the one that breaks the machine, and the next must not pay for that
+                devices.probe()  # it may be the one that breaks the machine, and the next must not pay for that
 
 
 def _with_second_look(first: Result, second: Result, outcome: Outcome, had_company: bool) -> Result:

@@ -12,7 +12,7 @@ from cclsweep.ccl.op import Op, all_ops
 from cclsweep.ccl.placement import Site, find_site, group_size, placement_for
 from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec, fitted_shard, scaled_shard
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.values import Values, show
 
 
@@ -100,19 +100,19 @@ FIELD_NAMES = ("op", "mesh", "num_devices", *list(PARSERS)[2:], "rank")
 
 
 @cache
-def vocabulary(machine: Machine) -> Vocabulary:
+def namespace(machine: Machine) -> Namespace:
     derived = {name: Formula.of(function, f"working out {name}") for name, function in _DERIVED.items()}
-    return Vocabulary({"machine": machine}, DEFAULTS, derived)
+    return Namespace({"machine": machine}, DEFAULTS, derived)
 
 
 def case_of(values: Mapping[str, Any], machine: Machine) -> Case:
-    known = vocabulary(machine).resolve(values)
+    known = namespace(machine).resolve(values)
     return Case(values, *(known[field.name] for field in fields(Case)[1:]))
 
 
 def params_of(values: Mapping[str, Any], machine: Machine) -> Values:
     """A vector as results show it."""
-    known = vocabulary(machine).resolve(values)
+    known = namespace(machine).resolve(values)
     shown = _ALWAYS_SHOWN | {"num_devices"} | {name for name, value in values.items() if value is not None}
     shown |= {"dim"} if known["collective"].uses_dim else set()
     return {name: known[name] for name in FIELD_NAMES if name in shown}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cclsweep import statuses
-from cclsweep.runner.selection import Candidates
+from cclsweep.plan.selection import Candidates
 from cclsweep.space.block import Codes
 from cclsweep.space.cover import shuffle_keys
 from cclsweep.space.values import id_to_number

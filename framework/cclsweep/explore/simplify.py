@@ -13,7 +13,7 @@ _GRIDS = ("0,0-0,0", "0,0-1,0", "0,0-0,1", "0,0-1,1")
 _FIT = "fitted"
 
 
-def ladders(values: Mapping[str, Any]) -> dict[str, list[Any]]:
+def simpler_values(values: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Keyed by field, but for the shape: that has its "rank", and a size for each dim, counted from the last."""
     full = {**DEFAULTS, **values}
     shape = full["shape"]

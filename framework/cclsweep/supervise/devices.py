@@ -5,21 +5,21 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from cclsweep import statuses
-from cclsweep.runner.in_process import InProcessWorker
-from cclsweep.runner.reset import reset, reset_command
-from cclsweep.runner.stopping import Stopped
-from cclsweep.runner.task import Outcome, Task
-from cclsweep.runner.worker import Checkpoint, ChildWorker, Worker
+from cclsweep.execute.task import Outcome, Task
 from cclsweep.space.rules import Mark
+from cclsweep.supervise.reset import reset, reset_command
+from cclsweep.supervise.stopping import Stopped
 from cclsweep.targets.settings import Settings
 from cclsweep.text import one_line
+from cclsweep.worker.child import Checkpoint, ChildWorker, Worker
+from cclsweep.worker.in_process import InProcessWorker
 
 RESET_TRIES = 3
 _TRIES_PER_VECTOR, _FAULTED_VECTORS_TO_STOP = 2, 3
 _PROBE = {"op": "line_all_gather", "shape": (1, 1, 32, 32)}
 
 
-class Rig:
+class DeviceSession:
     def __init__(self, settings: Settings, checkpoint: Checkpoint = lambda: None) -> None:
         self.settings, self._checkpoint = settings, checkpoint
         self._reset_command = None if settings.in_process else reset_command(settings)
@@ -31,7 +31,7 @@ class Rig:
         self._faulted_vectors = 0
         self.good_probes = 0
 
-    def __enter__(self) -> "Rig":
+    def __enter__(self) -> "DeviceSession":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -77,8 +77,8 @@ class Rig:
         self.retire_worker()
         task = Task.single(_PROBE, self.settings.machine, "probe", Mark())
         plain = replace(self.settings, timeout=None, samples=0, device_perf=False, host_memory_gib=None)
-        with Rig(plain, self._checkpoint) as rig:
-            outcome = rig._run(task)
+        with DeviceSession(plain, self._checkpoint) as devices:
+            outcome = devices._run(task)
         healthy = outcome.status in statuses.CLEAN
         self._needs_probe, self._needs_reset = False, not healthy
         self.good_probes += healthy

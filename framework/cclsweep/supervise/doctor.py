@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cclsweep.errors import SweepError
-from cclsweep.runner.lock import holding_cards
-from cclsweep.runner.reset import reset_command
-from cclsweep.runner.rig import Rig
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.lock import holding_cards
+from cclsweep.supervise.reset import reset_command
 from cclsweep.targets import catalog
 from cclsweep.targets.environment import versions
 from cclsweep.targets.settings import Settings
@@ -43,8 +43,8 @@ def _probed(subject: str, settings: Settings, success: str) -> Finding:
     if obstacle := catalog.obstacle(settings.target_name):
         return Finding(subject, False, f"not tested: {obstacle}")
     try:
-        with holding_cards(settings), Rig(settings) as rig:
-            problem = rig.probe()
+        with holding_cards(settings), DeviceSession(settings) as devices:
+            problem = devices.probe()
     except SweepError as error:
         problem = f"not tested: {error}"
     return Finding(subject, not problem, problem or success)

@@ -6,7 +6,7 @@ import traceback
 
 from cclsweep.ccl.checker import Mismatch
 from cclsweep.errors import MachineError, SweepError, Unsupported
-from cclsweep.runner.task import Outcome
+from cclsweep.execute.task import Outcome
 from cclsweep.sources.loader import import_remedy
 from cclsweep.statuses import FATAL, MACHINE_FAULT
 from cclsweep.text import clip

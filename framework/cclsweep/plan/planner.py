@@ -8,9 +8,9 @@ import numpy as np
 
 from cclsweep import statuses
 from cclsweep.errors import NothingToRun, SweepError
-from cclsweep.runner import budget
-from cclsweep.runner.request import Request
-from cclsweep.runner.selection import Candidates, block_of, candidates_for, joined, select
+from cclsweep.plan import budget
+from cclsweep.plan.request import Request
+from cclsweep.plan.selection import Candidates, block_of, candidates_for, joined, select
 from cclsweep.space.block import Codes
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
 from cclsweep.store.plans import Entry

@@ -8,12 +8,12 @@ from typing import Any
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.checker import check
 from cclsweep.ccl.data import inputs_for
+from cclsweep.ccl.derived import case_of
 from cclsweep.ccl.op import Array
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.vocabulary import case_of
 from cclsweep.errors import Unsupported
-from cclsweep.runner import classify, timing
-from cclsweep.runner.task import Outcome, Renew, Task
+from cclsweep.execute import classify, timing
+from cclsweep.execute.task import Outcome, Renew, Task
 from cclsweep.store.records import Json
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.mesh import Mesh

@@ -3,7 +3,7 @@
 import re
 
 from cclsweep import statuses
-from cclsweep.runner.task import Outcome
+from cclsweep.execute.task import Outcome
 from cclsweep.space.rules import Mark, Note
 from cclsweep.text import one_line, printable
 

@@ -17,9 +17,9 @@ from typing import Protocol
 
 import psutil
 
-from cclsweep.runner import classify
-from cclsweep.runner.executors import unopened
-from cclsweep.runner.task import Outcome, Task
+from cclsweep.execute import classify
+from cclsweep.execute.executors import unopened
+from cclsweep.execute.task import Outcome, Task
 from cclsweep.sources.child import python_calling
 from cclsweep.statuses import CLEAN
 from cclsweep.targets.environment import worker_environment
@@ -58,7 +58,7 @@ class ChildWorker:
         inherited = (their_channel.fileno(), their_lifeline.fileno())
         with their_channel, their_lifeline:
             self._keeper = subprocess.Popen(
-                python_calling("cclsweep.runner.keeper", *inherited, self._scratch),
+                python_calling("cclsweep.worker.keeper", *inherited, self._scratch),
                 env=worker_environment(settings, self._scratch) | {"PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 
 from cclsweep import statuses
 from cclsweep.errors import MachineError, SweepError
-from cclsweep.runner.lock import holding_cards
-from cclsweep.runner.session import Engine, local_engine
-from cclsweep.runner.stopping import Brakes, Stopped
-from cclsweep.runner.task import Task
+from cclsweep.execute.task import Task
 from cclsweep.store.records import HOST, Result
 from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.supervise.lock import holding_cards
+from cclsweep.supervise.session import Engine, local_engine
+from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.settings import Settings
@@ -57,7 +57,7 @@ def _offer(settings: Settings) -> _Offer | str:
     return _Offer(HOST, target, provenance(replace(settings, target_name=target)))
 
 
-class _RemoteBrakes(Brakes):
+class _RemoteStopper(Stopper):
     """Stops when the coordinator leaves the scheduler, however it came to."""
 
     def __init__(self, is_wanted: Callable[[], bool], budget_s: float | None) -> None:
@@ -77,13 +77,13 @@ def _run_batch(
     """Runs on a Dask worker. Streams (batch name, result), and last (batch name, why it stopped or "")."""
     distributed = importlib.import_module("distributed")
     queue, client = distributed.Queue(channel), distributed.get_client()
-    brakes = _RemoteBrakes(lambda: client.run_on_scheduler(_is_connected, coordinator), budget_s)
+    stopper = _RemoteStopper(lambda: client.run_on_scheduler(_is_connected, coordinator), budget_s)
     stopped = ""
     try:
         for path in {task.path for task in tasks if task.kind != COLLECTIVE and not Path(task.path).is_file()}:
             raise MachineError(f"{path} is missing on {HOST}. Put the module at the same path on every machine")
         with holding_cards(settings):
-            for result in local_engine(settings, rerun=True)(tasks, brakes):
+            for result in local_engine(settings, rerun=True)(tasks, stopper):
                 queue.put((name, json.dumps(vars(result))))
     except (Stopped, SweepError) as stop:
         stopped = str(stop)
@@ -150,9 +150,9 @@ class Farm:
         self.settings = settings  # a resumed run keeps the timing that it began with
         size = max(1, min(_LARGEST_BATCH, planned // (_BATCHES_PER_MACHINE * len(self._machines))))
 
-        def engine(tasks: Iterable[Task], brakes: Brakes) -> Generator[Result, None, None]:
+        def engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
             try:
-                yield from _Dispatch(self, iter(tasks), size, brakes).results()
+                yield from _Dispatch(self, iter(tasks), size, stopper).results()
             except (OSError, CancelledError) as error:
                 raise Stopped(f"{statuses.BROKEN_MACHINE}: lost the Dask scheduler ({error})") from None
 
@@ -166,8 +166,8 @@ def _kind(offer: _Offer) -> str:
 class _Dispatch:
     """Keeps every machine busy with one batch. What a machine leaves unanswered goes to another."""
 
-    def __init__(self, farm: Farm, tasks: Iterator[Task], size: int, brakes: Brakes) -> None:
-        self._farm, self._tasks, self._size, self._brakes = farm, tasks, size, brakes
+    def __init__(self, farm: Farm, tasks: Iterator[Task], size: int, stopper: Stopper) -> None:
+        self._farm, self._tasks, self._size, self._stopper = farm, tasks, size, stopper
         self._client = farm._client
         self._channel = f"cclsweep-{uuid.uuid4().hex}"
         self._queue = farm._distributed.Queue(self._channel, client=self._client)
@@ -177,7 +177,7 @@ class _Dispatch:
 
     def results(self) -> Iterator[Result]:
         while self._hand_out():
-            self._brakes.checkpoint()
+            self._stopper.checkpoint()
             # Looked at first, so that all that a lost machine had sent is read before it is given up.
             lost = self._lost()
             for name, message in self._messages():
@@ -190,7 +190,7 @@ class _Dispatch:
 
     def _hand_out(self) -> bool:
         """Whether any batch is under way."""
-        ends = self._brakes.budget_ends
+        ends = self._stopper.budget_ends
         left = None if ends is None else ends - time.monotonic()
         self._out_of_time |= left is not None and left <= 0
         for address in self._farm._machines:

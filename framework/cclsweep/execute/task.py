@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+from cclsweep.ccl.derived import case_of, params_of
 from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.vocabulary import case_of, params_of
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.store.records import Json, Result

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cclsweep.ccl.derived import FIELD_NAMES, as_stored, namespace
 from cclsweep.ccl.machines import MACHINES
-from cclsweep.ccl.vocabulary import FIELD_NAMES, as_stored, vocabulary
 from cclsweep.errors import SweepError, unknown
-from cclsweep.runner.request import Request
+from cclsweep.plan.request import Request
 from cclsweep.space import where
 from cclsweep.space.block import Block, Codes
 from cclsweep.space.cover import cover, shuffle_keys
-from cclsweep.space.formula import Formula, Vocabulary
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.store.records import Json
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
 
@@ -28,7 +28,7 @@ def _names(suite: StoredSuite) -> list[str]:
 
 
 def block_of(suite: StoredSuite, chunk: Chunk) -> Block:
-    return suite.block(chunk, vocabulary(MACHINES[suite.machine]) if suite.kind == COLLECTIVE else Vocabulary())
+    return suite.block(chunk, namespace(MACHINES[suite.machine]) if suite.kind == COLLECTIVE else Namespace())
 
 
 def joined(chunks: Iterable[Chunk]) -> Chunk | None:

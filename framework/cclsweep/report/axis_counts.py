@@ -15,7 +15,7 @@ import numpy as np
 from cclsweep import statuses
 from cclsweep.ccl.tensors import corners
 from cclsweep.report.charts import Chart, Point, Series, Tick, chart
-from cclsweep.report.digest import Digest
+from cclsweep.report.summary import Summary
 from cclsweep.space.values import show
 from cclsweep.store.records import Json
 from cclsweep.text import clip, printable, size
@@ -51,9 +51,9 @@ class _Axis:
         return [clip(printable(show(value)), 32) for value in values], column
 
 
-class Survey:
-    def __init__(self, digest: Digest) -> None:
-        self._target = digest.run.target
+class AxisCounts:
+    def __init__(self, summary: Summary) -> None:
+        self._target = summary.run.target
         self._axes: dict[str, _Axis] = defaultdict(_Axis)
         self._rates: dict[tuple[bool, str], dict[str, dict[int, list[float]]]] = {}
         failed = []
@@ -61,7 +61,7 @@ class Survey:
         query = f"""SELECT suite, status, params, json_extract(perf, '$.bytes'), json_extract(perf, '$.busbw_gb_s')
                     FROM results WHERE run = ? AND status IN ({", ".join("?" * len(judged))})"""
         for row, (suite, status, text, message_bytes, busbw) in enumerate(
-            digest.store.db.execute(query, [digest.run.id, *judged])
+            summary.store.db.execute(query, [summary.run.id, *judged])
         ):
             params = json.loads(text)
             failed.append(status in statuses.FAILING)

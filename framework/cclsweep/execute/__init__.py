@@ -1,0 +1,1 @@
+"""This package runs one vector, inside a worker, and says what happened."""

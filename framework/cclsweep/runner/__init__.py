@@ -1,1 +1,0 @@
-"""From stored vectors to stored results: plan, supervise, recover."""
