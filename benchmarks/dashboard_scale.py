@@ -9,6 +9,7 @@ from _measure import finish, goal, sweep
 
 from cclsweep.execute import timing
 from cclsweep.space.values import Values
+from cclsweep.statuses import Status
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore
 
@@ -26,9 +27,9 @@ def made_up(run: int, size: int) -> Iterator[Result]:
         }
         params |= {"mesh": dice.choice(["1x2", "1x4", "1x8"]), "shape": [1, 1, 32, 32 * dice.randint(1, 500)]}
         params |= {"dim": dice.randrange(4), "shard_grid": f"0,0-{dice.randrange(8)},{dice.randrange(8)}"}
-        result = Result(run, "all_gather", "sharded", f"{dice.getrandbits(64):016x}", params, "pass")
+        result = Result(run, "all_gather", "sharded", f"{dice.getrandbits(64):016x}", params, Status.PASS)
         if random.Random(number + run).random() < 0.02:
-            result.status, result.message = "error", "it failed " * 20
+            result.status, result.message = Status("error"), "it failed " * 20
             result.signature = f"error: cause {chr(65 + number % 50)}"
         else:
             samples = [10_000 + dice.randrange(200) for _ in range(20)]

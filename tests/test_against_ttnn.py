@@ -16,6 +16,7 @@ from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import id_to_text
 from cclsweep.store.vectors import VectorStore
 from cclsweep.supervise.devices import DeviceSession
+from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from support import MOCK, REPOSITORY, Project
@@ -27,7 +28,7 @@ SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
 
 def run_all(cases, **how):
-    with DeviceSession(Settings("mock")) as devices:
+    with DeviceSession(Settings(TARGETS["mock"])) as devices:
         ordered = sorted(cases, key=lambda values: Task.single(values, T3000, "").placement(T3000))
         return [try_case(values, devices, **how)[0] for values in ordered]
 
@@ -85,7 +86,7 @@ def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
 
 
 def in_mock(project, code):
-    environment = worker_environment(Settings("mock"), project.temporary)
+    environment = worker_environment(Settings(TARGETS["mock"]), project.temporary)
     return project("-c", textwrap.dedent(code), program=sys.executable, env=environment).stdout
 
 
@@ -120,12 +121,13 @@ def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):
         """
         import ttnn
         from cclsweep.ccl.placement import Placement
+        from cclsweep.targets.catalog import TARGETS
         from cclsweep.targets.settings import Settings
         from cclsweep.targets.ttnn_mesh import TtnnMesh
         for name in ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace"):
             print(name, [part.split(":")[0] for part in getattr(ttnn, name).__nb_signature__[0][0].split("(")[1].split(", ") if "*" not in part])
         print(ttnn._ttnn.profiler.ProgramAnalysisData.program_analyses_results, ttnn._ttnn.profiler.ProgramSingleAnalysisResult.duration)
-        print("time", TtnnMesh(Settings("mock"), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
+        print("time", TtnnMesh(Settings(TARGETS["mock"]), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
         """,
     )
     assert "execute_trace ['mesh_device', 'trace_id', 'cq_id', 'blocking']" in out

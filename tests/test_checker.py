@@ -13,6 +13,7 @@ from cclsweep.execute.collective import CollectiveExecutor
 from cclsweep.execute.task import Task
 from cclsweep.explore.strategies import cases
 from cclsweep.sources.spellings import read_case
+from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.pages import Paging
 from cclsweep.targets.settings import Settings
 
@@ -25,7 +26,7 @@ def values_for(op="all_gather", **fields):
 
 def emulate(values, **options):
     task = Task.single(values, T3000, "test")
-    return CollectiveExecutor(Settings("emulator", **options), task.placement(T3000)).run(task, lambda _: None)
+    return CollectiveExecutor(Settings(TARGETS["emulator"], **options), task.placement(T3000)).run(task, lambda _: None)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from cclsweep.ccl.derived import case_of, values_of
 from cclsweep.ccl.machines import T3000
 from cclsweep.execute.collective import seed_of
 from cclsweep.explore.repro import run_script
+from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, MOCK
 
@@ -125,7 +126,8 @@ def test_a_script_makes_the_same_data_and_checks_it(project):
     saved = project.path / "inputs.npy"
     assert (
         run_script(
-            script.replace("    on_host =", f"    np.save({str(saved)!r}, inputs)\n    on_host ="), Settings("mock")
+            script.replace("    on_host =", f"    np.save({str(saved)!r}, inputs)\n    on_host ="),
+            Settings(TARGETS["mock"]),
         )
         == 1
     )

@@ -3,6 +3,7 @@
 import pytest
 
 from cclsweep.supervise.reset import reset_command
+from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, is_gone, wait_until
 
@@ -65,11 +66,11 @@ def test_a_machine_fault_is_never_the_ops_failure(project):
 
 
 def test_which_reset_command_is_used(monkeypatch):
-    assert reset_command(Settings("hardware")) == "tt-smi -r"
+    assert reset_command(Settings(TARGETS["hardware"])) == "tt-smi -r"
     monkeypatch.setenv("TT_SMI_RESET_COMMAND", "theirs")
-    assert reset_command(Settings("hardware")) == "theirs"
-    assert reset_command(Settings("hardware", reset_command="flag")) == "flag"
-    assert reset_command(Settings("mock")) is None
+    assert reset_command(Settings(TARGETS["hardware"])) == "theirs"
+    assert reset_command(Settings(TARGETS["hardware"], reset_command="flag")) == "flag"
+    assert reset_command(Settings(TARGETS["mock"])) is None
 
 
 def test_the_lock_names_its_holder_and_dies_with_it(project):

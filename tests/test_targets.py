@@ -7,6 +7,7 @@ from cclsweep.ccl.machines import MACHINES, T3000
 from cclsweep.ccl.marks import mark_of
 from cclsweep.sources.spellings import read_case
 from cclsweep.targets import catalog
+from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, MOCK
@@ -74,11 +75,11 @@ def test_a_named_target_never_falls_back(project):
 
 
 def test_only_listed_variables_are_recorded(monkeypatch):
-    plain = provenance(Settings("hardware"))
+    plain = provenance(Settings(TARGETS["hardware"]))
     monkeypatch.setenv("TT_METAL_SECRET_TOKEN", "secret")
     monkeypatch.setenv("TT_METAL_HOME", "/somewhere")
-    assert provenance(Settings("hardware")) == plain
-    watched = provenance(Settings("hardware", watcher=True))
+    assert provenance(Settings(TARGETS["hardware"])) == plain
+    watched = provenance(Settings(TARGETS["hardware"], watcher=True))
     assert (watched.environment, watched.environment_hash != plain.environment_hash) == (
         {"TT_METAL_WATCHER": "1"},
         True,
@@ -93,7 +94,9 @@ def test_the_users_settings_win_but_null_kernels_never_reach_their_cache(monkeyp
         "TT_METAL_SIMULATOR": "/sim/lib.so",
     }.items():
         monkeypatch.setenv(name, value)
-    simulated, mocked = (worker_environment(Settings(name, watcher=True), tmp_path) for name in ("ttsim", "mock"))
+    simulated, mocked = (
+        worker_environment(Settings(TARGETS[name], watcher=True), tmp_path) for name in ("ttsim", "mock")
+    )
     assert (simulated["TT_METAL_WATCHER"], simulated["TT_METAL_CACHE"]) == ("30", "theirs")
     assert simulated[catalog.MOCK_DESCRIPTOR] == "/sim/cluster_descriptor.yaml"
     assert (Path(mocked["TT_METAL_CACHE"]).parent, catalog.SIMULATOR in mocked) == (tmp_path, False)

@@ -10,6 +10,7 @@ class Exit(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     INCOMPLETE = 3
+    INTERNAL_ERROR = 4
     NOTHING_RAN = 5
     INTERRUPTED = 130
 
@@ -26,7 +27,19 @@ class MachineError(SweepError):
     exit_code = Exit.INCOMPLETE
 
 
+class WrongMachine(SweepError):
+    """The devices that opened are another machine than the one asked for. The message gives the right name."""
+
+
+class InternalError(SweepError):
+    """cclsweep itself went wrong, in this process or in a child. The message holds the traceback."""
+
+    exit_code = Exit.INTERNAL_ERROR
+
+
 class NothingToRun(SweepError):
+    """Nothing was selected, or nothing that was selected can run."""
+
     exit_code = Exit.NOTHING_RAN
 
 

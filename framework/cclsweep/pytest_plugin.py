@@ -19,6 +19,7 @@ from cclsweep.plan.selection import candidates_for, select
 from cclsweep.sources.generation import Expander
 from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import id_prefix, id_to_text, show, show_all
+from cclsweep.statuses import Status
 from cclsweep.store.database import Root
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import StoredSuite
@@ -48,7 +49,7 @@ class _Bench:
     @cached_property
     def settings(self) -> Settings:
         target, machine = choose_target(self.option("target")), machine_named(self.option("machine"))
-        return Settings(target.name, machine.name, in_process=self.option("in_process"))
+        return Settings(target, machine, in_process=self.option("in_process"))
 
     @cached_property
     def devices(self) -> DeviceSession:
@@ -102,7 +103,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     bench = config.stash[_BENCH]
     if "settings" in vars(bench):
-        terminalreporter.write_line(f"cclsweep target {bench.settings.target_name}: {bench.settings.target.meaning}")
+        terminalreporter.write_line(f"cclsweep target {bench.settings.target.name}: {bench.settings.target.meaning}")
 
 
 def _is_sweep(path: Path, session: pytest.Session) -> bool:
@@ -150,7 +151,7 @@ class VectorItem(pytest.Item):
     def __init__(self, *, task: Task, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._task, self._bench = task, self.config.stash[_BENCH]
-        mark, target = task.vector.mark, self._bench.settings.target_name
+        mark, target = task.vector.mark, self._bench.settings.target.name
         self.user_properties += [("target", target), ("vector_id", task.vector.id)]
         if mark.kind in ("invalid", "quarantine"):
             self.add_marker(pytest.mark.skip(reason=f"{mark.kind}: {mark.reason}"))
@@ -164,9 +165,9 @@ class VectorItem(pytest.Item):
             result = result_of(self._task, devices.attempt(self._task), devices)
         except MachineError as error:
             pytest.exit(str(error), Exit.INCOMPLETE)
-        if result.status == "xfail":
+        if result.status == Status.XFAIL:
             raise KnownFailure(result.message)
-        if result.status != "xpass":  # which the strict mark reports
+        if result.status != Status.XPASS:  # which the strict mark reports
             _conclude(result)
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -174,7 +175,7 @@ class VectorItem(pytest.Item):
 
 
 def _conclude(result: Result) -> None:
-    if result.status == "unsupported":
+    if result.status == Status.UNSUPPORTED:
         pytest.skip(f"unsupported: {result.message}")
     if result.status not in statuses.GOOD:
         details = [attempt[part] for attempt in result.attempts or [] for part in ("traceback", "log")]

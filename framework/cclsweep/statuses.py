@@ -1,17 +1,51 @@
-"""What can become of a vector."""
+"""These are the words for what can become of a vector, and for why a run can end early."""
 
-GOOD = ("pass", "accepted", "rejected", "xfail")
-FAILING = ("mismatch", "error", "oom_l1", "oom_dram", "watcher", "crash", "hang", "not_rejected", "xpass")
-JUDGED = GOOD + FAILING
-NOT_JUDGED = ("invalid", "quarantined", "unsupported", "not_run")
-ALL = JUDGED + NOT_JUDGED
+from enum import Enum
 
-CLEAN = ("pass", "accepted")
-OUT_OF_MEMORY = ("oom_l1", "oom_dram")
+
+class Word(str, Enum):
+    """A word is an enum member that is stored, printed and compared as its text."""
+
+    __str__ = str.__str__
+    __repr__ = str.__repr__
+
+    def __format__(self, format_spec: str) -> str:
+        return str.__format__(self, format_spec)
+
+
+class Status(Word):
+    """A status says what became of one vector. It equals its text, so `result.status == "pass"` works."""
+
+    PASS = "pass"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    XFAIL = "xfail"
+    MISMATCH = "mismatch"
+    ERROR = "error"
+    OOM_L1 = "oom_l1"
+    OOM_DRAM = "oom_dram"
+    WATCHER = "watcher"
+    CRASH = "crash"
+    HANG = "hang"
+    NOT_REJECTED = "not_rejected"
+    XPASS = "xpass"
+    INVALID = "invalid"
+    QUARANTINED = "quarantined"
+    UNSUPPORTED = "unsupported"
+    NOT_RUN = "not_run"
+    # Passes between the worker and the supervisor. It is never stored: the vector becomes NOT_RUN.
+    MACHINE_FAULT = "machine_fault"
+
+
+CLEAN = (Status.PASS, Status.ACCEPTED)
+GOOD = (*CLEAN, Status.REJECTED, Status.XFAIL)
+OUT_OF_MEMORY = (Status.OOM_L1, Status.OOM_DRAM)
 # After one of these the worker is gone, and real chips may need a reset.
-FATAL = ("watcher", "crash", "hang")
-# Passes between the worker and the supervisor. It is never stored: the vector becomes `not_run`.
-MACHINE_FAULT = "machine_fault"
+FATAL = (Status.WATCHER, Status.CRASH, Status.HANG)
+FAILING = (Status.MISMATCH, Status.ERROR, *OUT_OF_MEMORY, *FATAL, Status.NOT_REJECTED, Status.XPASS)
+JUDGED = GOOD + FAILING
+NOT_JUDGED = (Status.INVALID, Status.QUARANTINED, Status.UNSUPPORTED, Status.NOT_RUN)
+ALL = JUDGED + NOT_JUDGED
 
 # Why a run stopped before its plan ended.
 BUDGET, INTERRUPT, BROKEN_MACHINE = "budget", "interrupt", "machine fault"

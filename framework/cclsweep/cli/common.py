@@ -68,10 +68,11 @@ def in_root(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def wrapper(**arguments: Any) -> Any:
+        from cclsweep.sources.extensions import extended
         from cclsweep.store.database import Root, explained
 
         root = Root(click.get_current_context().obj)
-        with explained(f"{root.results} or {root.vectors}"):
+        with explained(f"{root.results} or {root.vectors}"), extended(root.path):
             return function(root, **arguments)
 
     return wrapper
@@ -125,12 +126,13 @@ def settings_from(
     target_name: str, machine_name: str, *, resolve_target: bool = True, perf: bool = False, **rest: Any
 ) -> "Settings":
     from cclsweep.ccl.machines import machine_named
-    from cclsweep.targets.catalog import choose_target
+    from cclsweep.targets.catalog import EMULATOR, TARGETS, choose_target
     from cclsweep.targets.settings import Settings
 
     rest["samples"] = rest.get("samples") or (20 if perf or rest.get("device_perf") else 0)
-    name = machine_named(machine_name).name
-    return Settings(choose_target(target_name).name if resolve_target else target_name, name, **rest)
+    machine, root = machine_named(machine_name), click.get_current_context().obj.absolute()
+    target = choose_target(target_name) if resolve_target else TARGETS.get(target_name, EMULATOR)
+    return Settings(target, machine, root, **rest)
 
 
 def split_names(*groups: Iterable[str]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import click
 from cclsweep.cli import common
 from cclsweep.cli.common import in_root, print_json, say
 from cclsweep.errors import Exit, NothingToRun, SweepError
+from cclsweep.statuses import Status
 from cclsweep.text import count
 
 if TYPE_CHECKING:
@@ -57,10 +58,10 @@ def shrink(
     from cclsweep.supervise.lock import holding_cards
 
     subject = find_subject(root, vector_id)
-    if subject.result and subject.result.status in ("xpass", "not_rejected"):
+    if subject.result and subject.result.status in (Status.XPASS, Status.NOT_REJECTED):
         raise SweepError(f"vector {vector_id} is {subject.result.status}: the op did not fail. Correct its mark.")
     settings = common.settings_from(*_place_of(subject, target_name, machine_name), **arguments)
-    say(f"Shrinking {subject.vector_id} on {settings.target_name}, for up to {budget_s:g} s.", aside=True)
+    say(f"Shrinking {subject.vector_id} on {settings.target.name}, for up to {budget_s:g} s.", aside=True)
     with holding_cards(settings), ResultStore(root.results, write=True) as store, DeviceSession(settings) as devices:
         shrunk = Shrinker(devices, budget_s).shrink(subject.values, subject.result.signature if subject.result else "")
         recorder = Recorder(store, settings, "shrink", Request(vectors=(subject.vector_id,)))
@@ -85,7 +86,7 @@ def shrink(
         say(f"  {name:16}{evidence}")
     if shrunk.largest_that_fits:
         say(f"\nThe largest that fits: {show_all(shrunk.largest_that_fits)}")
-    place = f"--target {settings.target_name} --machine {settings.machine_name}"
+    place = f"--target {settings.target.name} --machine {settings.machine.name}"
     say(f"\nrerun:  {common.program()} try {show_all(shrunk.values).removeprefix('op=')} {place}")
     say(f"script: {common.program()} repro {result.vector_id}")
 
@@ -133,7 +134,7 @@ def fuzz(root: "Root", module: str, budget_s: float, seed: int | None, as_json: 
         DeviceSession(settings, stopper.checkpoint) as devices,
     ):
         fuzzer = Fuzzer(find_modules(root, VectorStore(root.vectors), [module])[0], Expander(root, settings), devices)
-        say(f"Fuzzing {module} on {settings.target_name} for {budget_s:g} s, with seed {request.seed}.", aside=as_json)
+        say(f"Fuzzing {module} on {settings.target.name} for {budget_s:g} s, with seed {request.seed}.", aside=as_json)
         recorder = Recorder(store, settings, "fuzz", request)
         with stopper.catching_signals(), closing(Progress(None, {})) as progress:
             try:
@@ -152,7 +153,7 @@ def fuzz(root: "Root", module: str, budget_s: float, seed: int | None, as_json: 
             print_json(
                 {
                     "run": recorder.run.id,
-                    "target": settings.target_name,
+                    "target": settings.target.name,
                     "seed": request.seed,
                     "counts": counts,
                     "found": found,

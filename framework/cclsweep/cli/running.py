@@ -10,6 +10,7 @@ import click
 from cclsweep.cli import common
 from cclsweep.cli.common import in_root, print_json, say, split_names, warn
 from cclsweep.errors import Exit, SweepError
+from cclsweep.statuses import Status
 
 if TYPE_CHECKING:
     from cclsweep.plan.request import Request
@@ -81,6 +82,7 @@ def run(root: "Root", resume: bool, dry_run: bool, scheduler: str | None, as_jso
     from cclsweep.store.vectors import VectorStore
     from cclsweep.supervise import session
     from cclsweep.supervise.lock import holding_cards
+    from cclsweep.targets.catalog import EMULATOR
     from cclsweep.targets.environment import provenance
 
     request, limit = _request_from(arguments), arguments.pop("max_vectors")
@@ -93,7 +95,7 @@ def run(root: "Root", resume: bool, dry_run: bool, scheduler: str | None, as_jso
         if scheduler:
             from cclsweep.supervise.farm import Farm
 
-            farm = Farm(scheduler, settings, warn)
+            farm = Farm(scheduler, settings, arguments["target_name"], warn)
             stack.callback(farm.close)
             settings = farm.settings
         elif not dry_run:
@@ -101,7 +103,7 @@ def run(root: "Root", resume: bool, dry_run: bool, scheduler: str | None, as_jso
         store = stack.enter_context(ResultStore(root.results, write=not dry_run))
         fresh = session.new_run(settings, farm.origin if farm else provenance(settings), request)
         # A coordinator may have no cards, so modules load there as on the mock.
-        expander = Expander(root, replace(settings, target_name="emulator") if farm else settings, limit)
+        expander = Expander(root, replace(settings, target=EMULATOR) if farm else settings, limit)
         planned_in = stack.enter_context(ResultStore(None)) if dry_run else store
         current, planned_in = _planned(fresh, request, expander, store, planned_in, resume=resume, as_json=as_json)
         settings = replace(settings, samples=current.request["samples"], device_perf=current.request["device_perf"])
@@ -152,7 +154,7 @@ def _print_plan(current: "Run", first: Sequence[dict[str, Any]], as_json: bool) 
     from cclsweep.report import terminal
 
     if as_json:
-        print_json(_totals(current, {"not_run": current.planned}) | {"run": None, "first": first})
+        print_json(_totals(current, {Status.NOT_RUN: current.planned}) | {"run": None, "first": first})
     else:
         say(terminal.plan(current, first))
     return Exit.OK
@@ -247,10 +249,10 @@ def doctor(machine_name: str, as_json: bool) -> None:
     from cclsweep.supervise.doctor import examine
 
     settings = common.settings_from("auto", machine_name)
-    findings = list(examine(settings.machine_name))
+    findings = list(examine(settings.machine))
     if as_json:
-        print_json({"auto": settings.target_name, "checks": [finding._asdict() for finding in findings]})
+        print_json({"auto": settings.target.name, "checks": [finding._asdict() for finding in findings]})
         return
     for subject, ok, detail in findings:
         say(f"{'ok' if ok else 'missing':8}{subject:12}{detail}")
-    say(f"\nThe default target here is {settings.target_name}: {settings.target.meaning}.")
+    say(f"\nThe default target here is {settings.target.name}: {settings.target.meaning}.")

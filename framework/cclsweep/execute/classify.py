@@ -5,62 +5,64 @@ import signal
 import traceback
 
 from cclsweep.ccl.checker import Mismatch
-from cclsweep.errors import MachineError, SweepError, Unsupported
-from cclsweep.execute.task import Outcome
+from cclsweep.errors import MachineError, SweepError, Unsupported, WrongMachine
+from cclsweep.execute.outcome import Outcome
 from cclsweep.sources.loader import import_remedy
-from cclsweep.statuses import FATAL, MACHINE_FAULT
+from cclsweep.statuses import FATAL, Status
 from cclsweep.text import clip
 
 _TEXT_LIMIT = 8000
 _WATCHER = "Watcher detected|Watcher stopped the device"
 _CLASSES = {
-    "watcher": _WATCHER,
-    MACHINE_FAULT: (
+    Status.WATCHER: _WATCHER,
+    Status.MACHINE_FAULT: (
         "could not fit in the discovered physical topology|Timeout waiting for Ethernet core service"
         "|waiting for active ethernet core|Fabric Router Sync: Timeout|the board should be reset|ARC startup error"
         "|unexpected run_mailbox value"
     ),
-    "hang": "TIMEOUT: device timeout|potential hang detected|waiting for physical cores to finish",
-    "oom_l1": (
+    Status.HANG: "TIMEOUT: device timeout|potential hang detected|waiting for physical cores to finish",
+    Status.OOM_L1: (
         r"Not enough space to allocate \d+ B L1(_SMALL)? buffer"
         "|Statically allocated circular buffers.*(clash with L1 buffers|beyond max L1 size)"
     ),
-    "oom_dram": r"Not enough space to allocate \d+ B DRAM buffer",
+    Status.OOM_DRAM: r"Not enough space to allocate \d+ B DRAM buffer",
 }
 _TTNN_ERROR = re.compile(r"TT_(?:FATAL|THROW|ASSERT) @ \S+ ?(.*?)\s+info:\s+(.*?)\s*(?:backtrace:|\Z)", re.DOTALL)
 _SIMULATOR_ERROR = re.compile(r"^\[\d+\] ERROR: (\w+: .*)$", re.MULTILINE)
 _DEFECTS = (NameError, AttributeError, ImportError, SyntaxError, SweepError, SystemExit)
 
 
-def _status_of(text: str, otherwise: str) -> str:
+def _status_of(text: str, otherwise: Status) -> Status:
     head = text[:_TEXT_LIMIT]
     return next((name for name, pattern in _CLASSES.items() if re.search(pattern, head, re.IGNORECASE)), otherwise)
 
 
-def from_text(text: str, otherwise: str) -> Outcome:
+def from_text(text: str, otherwise: Status) -> Outcome:
     """A failure that was reported in words. ttnn's wrapper, with its path and frames, is peeled off."""
     wrapped = _TTNN_ERROR.search(text[:_TEXT_LIMIT])
     if wrapped:
         condition, info = (" ".join(part.split()) for part in wrapped.groups())
         text = info if condition in ("tt::exception", "") else f"{info} | {condition}"
-    status = _status_of(text, "error" if wrapped else otherwise)
-    return Outcome(status, clip(text, _TEXT_LIMIT), fatal=status in (*FATAL, MACHINE_FAULT))
+    status = _status_of(text, Status.ERROR if wrapped else otherwise)
+    return Outcome(status, clip(text, _TEXT_LIMIT), fatal=status in (*FATAL, Status.MACHINE_FAULT))
 
 
 def from_exception(error: BaseException) -> Outcome:
     if isinstance(error, Unsupported):
-        return Outcome("unsupported", str(error))
+        return Outcome(Status.UNSUPPORTED, str(error))
+    if isinstance(error, WrongMachine):
+        return Outcome(Status.MACHINE_FAULT, str(error), fatal=True, wrong_machine=True)
     if isinstance(error, Mismatch):
-        outcome = Outcome("mismatch", str(error))
+        outcome = Outcome(Status.MISMATCH, str(error))
     elif isinstance(error, MachineError):
-        outcome = Outcome(MACHINE_FAULT, str(error), fatal=True)
+        outcome = Outcome(Status.MACHINE_FAULT, str(error), fatal=True)
     elif isinstance(error, SweepError):
-        outcome = Outcome("error", str(error))
+        outcome = Outcome(Status.ERROR, str(error))
     else:
         # A bare assert has no message, and its source line keeps it apart from every other.
         detail = str(error) or traceback.extract_tb(error.__traceback__)[-1].line
         text = f"{type(error).__name__}: {detail}{import_remedy(error)}"
-        outcome = from_text(text, "mismatch" if isinstance(error, AssertionError) else "error")
+        outcome = from_text(text, Status.MISMATCH if isinstance(error, AssertionError) else Status.ERROR)
     outcome.traceback = "".join(clip(part, _TEXT_LIMIT // 2) for part in traceback.format_exception(error))[
         -_TEXT_LIMIT:
     ]
@@ -72,18 +74,18 @@ def from_death(code: int | None, log: str) -> Outcome:
     """The worker ended in the middle of a vector. Exit status 0 is a crash like any other."""
     if stopped := _SIMULATOR_ERROR.search(log):
         its_own_limit = stopped[1].startswith(("UnimplementedFunctionality", "UnsupportedFunctionality"))
-        status = "unsupported" if its_own_limit and "rv32_ecall_ebreak" not in stopped[1] else "crash"
+        status = Status.UNSUPPORTED if its_own_limit and "rv32_ecall_ebreak" not in stopped[1] else Status.CRASH
         return Outcome(status, f"the simulator stopped: {stopped[1]}", fatal=True)
-    return _watcher_trip(log) or Outcome("crash", f"the worker {_ending(code)}", fatal=True)
+    return _watcher_trip(log) or Outcome(Status.CRASH, f"the worker {_ending(code)}", fatal=True)
 
 
 def from_silence(seconds: float, log: str) -> Outcome:
-    return _watcher_trip(log) or Outcome("hang", f"no answer within {seconds:g} s", fatal=True)
+    return _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
 
 
 def _watcher_trip(log: str) -> Outcome | None:
     line = re.search(f"(?:{_WATCHER}).*", log)
-    return Outcome("watcher", line[0], fatal=True) if line else None
+    return Outcome(Status.WATCHER, line[0], fatal=True) if line else None
 
 
 def _ending(code: int | None) -> str:

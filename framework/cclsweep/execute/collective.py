@@ -13,7 +13,9 @@ from cclsweep.ccl.op import Array
 from cclsweep.ccl.placement import Placement
 from cclsweep.errors import Unsupported
 from cclsweep.execute import classify, timing
-from cclsweep.execute.task import Outcome, Renew, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Renew, Task
+from cclsweep.statuses import Status
 from cclsweep.store.records import Json
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.mesh import Mesh
@@ -33,11 +35,10 @@ def seed_of(vector_id: str) -> int:
 class CollectiveExecutor:
     def __init__(self, settings: Settings, placement: Placement) -> None:
         self._settings = settings
-        emulated = settings.target_name == "emulator"
-        self._mesh: Mesh = EmulatedMesh(settings) if emulated else TtnnMesh(settings, placement)
+        self._mesh: Mesh = TtnnMesh(settings, placement) if settings.target.uses_ttnn else EmulatedMesh(settings)
 
     def run(self, task: Task, renew: Renew) -> Outcome:
-        outcome = Outcome("pass" if self._settings.target.moves_data else "accepted")
+        outcome = Outcome(Status.PASS if self._settings.target.moves_data else Status.ACCEPTED)
         try:
             case = case_of(task.values, self._settings.machine)
             _Trial(case, self._mesh, self._settings, seed_of(task.vector.id), renew, outcome).run()
@@ -144,7 +145,7 @@ class _Trial:
                 call = stack.enter_context(self._caller(traced))
             except RuntimeError as error:
                 # Some composite ops write from the host, which a trace cannot hold. They are still worth timing.
-                if classify.from_exception(error).status != "error":
+                if classify.from_exception(error).status != Status.ERROR:
                     raise
                 call, traced = self._call, False
             self._load(in_place=True)
@@ -158,5 +159,5 @@ class _Trial:
     def _sample(self, call: Callable[[], Any], *, checked: bool) -> tuple[int, int | None]:
         self._renew(0)
         elapsed = self._checked(call) if checked else timing.timed(self._mesh, call)[1]
-        profiled = self._settings.device_perf and self._target.name == "hardware"
+        profiled = self._settings.device_perf and self._target.uses_cards
         return elapsed, self._mesh.device_time() if profiled else None

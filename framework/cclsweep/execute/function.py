@@ -16,11 +16,13 @@ import numpy as np
 
 from cclsweep.errors import SweepError, Unsupported
 from cclsweep.execute import classify, timing
-from cclsweep.execute.task import Outcome, Renew, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Renew, Task
 from cclsweep.sources import tt_metal
 from cclsweep.sources.declarations import native_suites
 from cclsweep.sources.loader import load
 from cclsweep.space.values import Values, encode, holds_object
+from cclsweep.statuses import Status
 from cclsweep.store.vectors import TT_METAL
 from cclsweep.targets.settings import Settings
 from cclsweep.text import one_line
@@ -51,7 +53,7 @@ class FunctionExecutor:
         if fixture := getattr(self._module, "mesh_device_fixture", None):
             yield from fixture()
             return
-        if self._settings.target_name == "emulator":
+        if not self._settings.target.uses_ttnn:
             raise Unsupported("a module with no mesh_device_fixture gets ttnn's device 0, and the emulator has none")
         ttnn = importlib.import_module("ttnn")
         device = ttnn.open_device(device_id=0)
@@ -71,7 +73,7 @@ class FunctionExecutor:
 
     def _sampled(self, task: Task, renew: Renew) -> Outcome:
         wanted = self._settings.samples
-        if self._settings.target_name in ("hardware", "ttsim") and not self._settings.timeout and "ttnn" in sys.modules:
+        if self._settings.target.runs_kernels and not self._settings.timeout and "ttnn" in sys.modules:
             renew(self._settings.target.compile_seconds)
         answers = [self._call(task)]
         while wanted and answers[-1].ok and answers[-1].nanoseconds and len(answers) <= wanted + timing.WARM_UP_CALLS:
@@ -79,8 +81,8 @@ class FunctionExecutor:
             answers.append(self._call(task))
         last = answers[-1]
         if not last.ok:
-            return classify.from_text(last.message, "mismatch")
-        outcome = Outcome("pass", last.message[:1000])
+            return classify.from_text(last.message, Status.MISMATCH)
+        outcome = Outcome(Status.PASS, last.message[:1000])
         if last.nanoseconds:
             samples = [answer.nanoseconds or 0 for answer in answers[-(wanted or 1) :]]
             timed_by = "module" if self._is_tt_metal else "host"
@@ -135,21 +137,23 @@ class FunctionExecutor:
 
     def _uses_mock_device(self) -> bool:
         """Modules often open the mesh inside `run`. Opening one makes the worker's private kernel cache."""
-        if self._settings.target_name not in ("mock", "emulator") or "ttnn" not in sys.modules:
+        if self._settings.target.runs_kernels or "ttnn" not in sys.modules:
             return False
         cache_folder = os.environ.get("TT_METAL_CACHE")
         return type(self._device).__module__.startswith("ttnn") or bool(cache_folder and Path(cache_folder).exists())
 
     def _without_kernels(self, outcome: Outcome) -> Outcome:
-        if self._settings.target_name == "emulator":
+        if not self._settings.target.uses_ttnn:
             return Outcome(
-                "unsupported", "the module opens a ttnn device, and the emulator has none. Use another target"
+                Status.UNSUPPORTED, "the module opens a ttnn device, and the emulator has none. Use another target"
             )
-        if outcome.status == "mismatch":
+        if outcome.status == Status.MISMATCH:
             said = one_line(outcome.message)
-            return Outcome("unsupported", f"the mock moves no data, so a module that compares data cannot pass: {said}")
-        if outcome.status == "pass":
-            outcome.status = "accepted"
+            return Outcome(
+                Status.UNSUPPORTED, f"the mock moves no data, so a module that compares data cannot pass: {said}"
+            )
+        if outcome.status == Status.PASS:
+            outcome.status = Status.ACCEPTED
         return outcome
 
 

@@ -10,9 +10,11 @@ from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.placement import Placement
+from cclsweep.execute.outcome import Outcome
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
-from cclsweep.store.records import Json, Result
+from cclsweep.statuses import Status
+from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
 
 
@@ -56,30 +58,7 @@ class Task:
         return params
 
     def not_run(self, reason: str, target: str, machine: Machine) -> Result:
-        return Result(0, *self.key, self.params(machine), "not_run", reason, target=target)
-
-
-@dataclass
-class Outcome:
-    """One attempt, before the vector's mark has been applied."""
-
-    status: str
-    message: str = ""
-    traceback: str = ""
-    log: str = ""
-    call: str = ""
-    output_shape: list[int] | None = None
-    perf: Json | None = None
-    # The op returned, whatever went wrong afterwards.
-    op_ran: bool = False
-    # What the machine did on an earlier try.
-    machine_fault: str = ""
-    # A mistake in the test, such as a NameError. No mark excuses it.
-    defect: bool = False
-    # The worker has ended, or cannot be trusted to close its devices.
-    fatal: bool = False
-    worker: str = ""
-    duration_s: float = 0.0
+        return Result(0, *self.key, self.params(machine), Status.NOT_RUN, reason, target=target)
 
 
 # Restarts the vector's deadline. The argument is extra seconds, for a compile or a large copy.

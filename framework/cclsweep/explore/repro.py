@@ -60,7 +60,7 @@ def script_for(subject: Subject, settings: Settings) -> str:
 
 
 def run_script(script: str, settings: Settings) -> Exit:
-    choose_target(settings.target_name)
+    choose_target(settings.target.name)
     with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
         path = Path(scratch, "repro.py")
         path.write_text(script)

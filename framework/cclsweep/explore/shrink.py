@@ -15,11 +15,13 @@ from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.tensors import ELEMENT_BYTES
 from cclsweep.errors import NothingToRun
-from cclsweep.execute.task import Outcome, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Task
 from cclsweep.explore.hypothesis_setup import quietly
 from cclsweep.explore.simplify import assemble, refitted, simpler_values
 from cclsweep.explore.single import unmarked
 from cclsweep.space.values import Values, fingerprint, show
+from cclsweep.statuses import Status
 from cclsweep.store.records import Result
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.judge import judge
@@ -109,7 +111,7 @@ class Shrinker:
 
     def _is_known(self, values: Values, result: Result) -> bool:
         outcome = Outcome(result.status, result.message)
-        return judge(outcome, mark_of(values, self._machine), result.target)[0] == "xfail"
+        return judge(outcome, mark_of(values, self._machine), result.target)[0] == Status.XFAIL
 
     def _fields_to_pin(self, start: Values) -> dict[str, str]:
         """Those whose default cures the case as it was found, each with that evidence.

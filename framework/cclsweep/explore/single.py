@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from cclsweep.ccl.derived import values_of
 from cclsweep.errors import SweepError
-from cclsweep.execute.task import Outcome, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Task
 from cclsweep.plan.request import Request
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values
+from cclsweep.statuses import Status
 from cclsweep.store import plans
 from cclsweep.store.database import Root
 from cclsweep.store.lookup import look_up
@@ -54,12 +56,12 @@ def try_case(values: Values, devices: DeviceSession, *, force: bool = False) -> 
     task = Task.single(values, settings.machine, "try")
     mark = task.vector.mark
     if mark.kind in ("invalid", "quarantine") and not force:
-        outcome = Outcome("invalid" if mark.kind == "invalid" else "quarantined", mark.reason)
+        outcome = Outcome(Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED, mark.reason)
     else:
         outcome = devices.attempt(task)
     result = result_of(unmarked(task), outcome, devices)
-    status, message = judge(outcome, mark, settings.target_name)
-    return replace(result, message=message) if status == "xfail" else result, outcome
+    status, message = judge(outcome, mark, settings.target.name)
+    return replace(result, message=message) if status == Status.XFAIL else result, outcome
 
 
 class Subject(NamedTuple):

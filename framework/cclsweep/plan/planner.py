@@ -17,6 +17,7 @@ from cclsweep.store.plans import Entry
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
+from cclsweep.targets.catalog import TARGETS
 
 _BATCH = 16_384
 
@@ -55,7 +56,7 @@ class Planner:
     def entries(self) -> Iterator[Entry]:
         """Once they are all drawn, the run has its sizes and its plan key."""
         request = self._request
-        all_by_default = self._run.target == "hardware" or request.budget_s is not None
+        all_by_default = TARGETS[self._run.target].uses_cards or request.budget_s is not None
         chosen = self._in_shard(select(self._candidates, request, all_by_default=all_by_default))
         if self._replayed:
             yield from self._in_replay_order(chosen)

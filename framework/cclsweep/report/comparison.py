@@ -9,6 +9,7 @@ from statistics import median
 from cclsweep import statuses
 from cclsweep.errors import NothingToRun
 from cclsweep.report.significance import DEFAULT_THRESHOLD, FEWEST_SAMPLES, change
+from cclsweep.statuses import Status
 from cclsweep.store.records import PASSED_ON_RERUN, Json, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.text import duration
@@ -134,7 +135,7 @@ def _pairs(store: ResultStore, base: Run, run: Run) -> Iterator[tuple[Json, Json
 def _status_change(now: Json, before: Json, same_place: bool) -> str | None:
     failed_before = same_place and before["status"] in statuses.FAILING
     if now["status"] not in statuses.FAILING:
-        return "fixed" if failed_before and now["status"] in (*statuses.CLEAN, "rejected") else None
+        return "fixed" if failed_before and now["status"] in (*statuses.CLEAN, Status.REJECTED) else None
     if now["flag"] in PASSED_ON_RERUN:
         return "flaky"
     return None if failed_before and before["signature"] == now["signature"] else "new_failures"

@@ -15,6 +15,7 @@ from cclsweep.report.axis_counts import MOST_GRIDS, AxisCounts
 from cclsweep.report.comparison import KINDS, what_changed
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show_all
+from cclsweep.statuses import Status
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _TABLE_BYTES = 2 * 2**20
@@ -66,7 +67,7 @@ def _printable(value: Any) -> Any:
 
 def _table_rows(summary: Summary) -> list[list[str]]:
     """As many as fit, failures first."""
-    kinds = (statuses.FAILING, ("xfail", *statuses.NOT_JUDGED), (*statuses.CLEAN, "rejected"))
+    kinds = (statuses.FAILING, (Status.XFAIL, *statuses.NOT_JUDGED), (*statuses.CLEAN, Status.REJECTED))
     rows, used = [], 0
     for result in chain.from_iterable(summary.store.results(summary.run.id, kind) for kind in kinds):
         time = text.duration(result.perf["median_ns"]) if result.perf else ""

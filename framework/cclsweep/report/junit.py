@@ -9,6 +9,7 @@ from cclsweep import statuses
 from cclsweep.errors import Exit
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show_all
+from cclsweep.statuses import Status
 from cclsweep.store.records import Result
 from cclsweep.text import one_line, printable
 
@@ -44,8 +45,10 @@ def _case(result: Result, summary: Summary) -> TestCase:
         failure.text = printable("\n\n".join([message, *(each["traceback"] for each in attempts[:1]), rerun]))
         case.result = [failure]
         case.system_out = printable("\n".join(attempt["log"] for attempt in attempts))
-    elif result.status == "not_run" and result.message != statuses.BUDGET:
-        case.result = [Error(message, "not_run")]
-    elif result.status == "xfail" or result.status in statuses.NOT_JUDGED:
-        case.result = [Skipped(one_line(message, 1000), "pytest.xfail" if result.status == "xfail" else "pytest.skip")]
+    elif result.status == Status.NOT_RUN and result.message != statuses.BUDGET:
+        case.result = [Error(message, Status.NOT_RUN)]
+    elif result.status == Status.XFAIL or result.status in statuses.NOT_JUDGED:
+        case.result = [
+            Skipped(one_line(message, 1000), "pytest.xfail" if result.status == Status.XFAIL else "pytest.skip")
+        ]
     return case

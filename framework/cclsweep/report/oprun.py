@@ -10,15 +10,16 @@ from typing import Any
 
 from cclsweep.errors import Exit
 from cclsweep.report.summary import Summary
+from cclsweep.statuses import Status
 from cclsweep.store.records import Json, Result, Run
 from cclsweep.text import printable
 
 # `accepted` checked no data, so it is no pass. What is not listed is skipped too.
 _STATUSES = {
-    **dict.fromkeys(("mismatch", "error", "oom_dram", "not_rejected"), "fail_assert_exception"),
-    **dict.fromkeys(("crash", "hang"), "fail_crash_hang"),
-    **dict.fromkeys(("xfail", "rejected"), "xfail"),
-    **{"pass": "pass", "xpass": "xpass", "oom_l1": "fail_l1_out_of_mem", "watcher": "fail_watcher"},
+    **dict.fromkeys((Status.MISMATCH, Status.ERROR, Status.OOM_DRAM, Status.NOT_REJECTED), "fail_assert_exception"),
+    **dict.fromkeys((Status.CRASH, Status.HANG), "fail_crash_hang"),
+    **dict.fromkeys((Status.XFAIL, Status.REJECTED), "xfail"),
+    **{Status.PASS: "pass", Status.XPASS: "xpass", Status.OOM_L1: "fail_l1_out_of_mem", Status.WATCHER: "fail_watcher"},
 }
 _RUN_STATUSES = {
     Exit.OK: "passed",
@@ -63,7 +64,7 @@ def _card_type(run: Run) -> str:
 def _test(result: Result, run: Run, git_sha: str) -> Json:
     status = _STATUSES.get(result.status, "skipped")
     message = printable(result.message) or (
-        "accepted by the mock: no data was checked" if result.status == "accepted" else "None"
+        "accepted by the mock: no data was checked" if result.status == Status.ACCEPTED else "None"
     )
     op = result.params.get("op", result.module)
     return {

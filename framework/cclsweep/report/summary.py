@@ -10,6 +10,7 @@ from cclsweep.report.comparison import Comparison, compare
 from cclsweep.report.significance import DEFAULT_THRESHOLD
 from cclsweep.report.triage import Group, failure_groups
 from cclsweep.space.values import show
+from cclsweep.statuses import Status
 from cclsweep.store.records import AFTER_MACHINE_FAULT, Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS
@@ -55,7 +56,7 @@ class Summary:
             return "Nothing ran", "no vector could be judged"
         if self.comparison and (slower := self.comparison.changes["slower"]):
             return "Slower", f"nothing failed, but {count(len(slower), 'vector')} got slower"
-        unproven = "accepted" in self.counts or (self.run.target == "mock" and "pass" not in self.counts)
+        unproven = Status.ACCEPTED in self.counts or (self.run.target == "mock" and Status.PASS not in self.counts)
         return "Accepted" if unproven else "Passed", f"none of {count(good, 'vector')} failed"
 
     @cached_property

@@ -9,6 +9,7 @@ from cclsweep.report import bandwidth
 from cclsweep.report.comparison import KINDS, Comparison, what_changed
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show, show_all
+from cclsweep.statuses import Status
 from cclsweep.store.records import Json, Result, Run
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.text import clip, count, one_line, when
@@ -79,7 +80,7 @@ def _not_run(summary: Summary) -> Iterator[str]:
         yield f"Quarantined, so not planned: {summary.run.quarantined:,} (--include-quarantined runs them)"
     if summary.after_machine_faults:
         yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"
-    for status in ("xfail", "unsupported", "not_run"):
+    for status in (Status.XFAIL, Status.UNSUPPORTED, Status.NOT_RUN):
         if status in summary.counts:
             yield f"{status}: {summary.counts[status]:,}"
             yield from (

@@ -16,6 +16,7 @@ from cclsweep.errors import SweepError, unknown
 from cclsweep.sources.catalog import Module, find_modules
 from cclsweep.sources.child import python_calling
 from cclsweep.sources.declarations import declared_from_cases, declared_in
+from cclsweep.sources.extensions import extended
 from cclsweep.space.expansion import DEFAULT_LIMIT, Expansion
 from cclsweep.space.values import Values
 from cclsweep.store.database import Root, explained
@@ -82,7 +83,7 @@ class Expander:
 
     def _stored(self, changes: dict[str, dict[str, Change | None]]) -> list[Generated]:
         store = VectorStore(self.root.vectors)
-        stored = {(suite.module, suite.name): suite for suite in store.suites(self.settings.machine_name)}
+        stored = {(suite.module, suite.name): suite for suite in store.suites(self.settings.machine.name)}
         found = [
             Generated(stored[module, name], change) for module, of in changes.items() for name, change in of.items()
         ]
@@ -135,7 +136,7 @@ def main() -> None:
     letter = Path(sys.argv[1])
     expander, module, wanted = pickle.loads(letter.read_bytes())
     try:
-        with explained(expander.root.vectors):
+        with explained(expander.root.vectors), extended(expander.root.path):
             answer = expander._visit(module, wanted)
     except SweepError as error:
         answer = error

@@ -11,6 +11,7 @@ from typing import Any
 from cclsweep import statuses
 from cclsweep.errors import Exit
 from cclsweep.space.values import Values
+from cclsweep.statuses import Status
 
 Json = dict[str, Any]
 HOST = socket.gethostname()
@@ -27,7 +28,7 @@ class Result:
     suite: str
     vector_id: str
     params: Values
-    status: str
+    status: Status
     message: str = ""
     signature: str = ""
     target: str = ""
@@ -42,6 +43,9 @@ class Result:
     worker: str = ""
     # Kept for failures: each attempt's status, message, traceback, log and worker.
     attempts: list[Json] | None = None
+
+    def __post_init__(self) -> None:
+        self.status = Status(self.status)
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -114,7 +118,7 @@ class Run:
             return self.stopped
         if self.finished is None:
             return "it is still running, or was killed"
-        return "some vectors did not run" if counts.get("not_run") and not self.stopped else ""
+        return "some vectors did not run" if counts.get(Status.NOT_RUN) and not self.stopped else ""
 
     def exit_code(self, counts: Mapping[str, int]) -> Exit:
         if self.why_incomplete(counts):

@@ -10,6 +10,7 @@ from typing import Any
 
 from cclsweep import statuses
 from cclsweep.errors import NothingToRun, SweepError, unknown
+from cclsweep.statuses import Status
 from cclsweep.store.database import explained, open_database, transaction
 from cclsweep.store.records import Result, Run
 from cclsweep.store.schema import RESULTS
@@ -116,7 +117,7 @@ class ResultStore:
     def counts(self, run: Run) -> dict[str, int]:
         """They add up to the plan: a vector with no row has not run."""
         found = dict(self.db.execute("SELECT status, count(*) FROM results WHERE run = ? GROUP BY 1", [run.id]))
-        found["not_run"] = found.get("not_run", 0) + max(0, run.planned - sum(found.values()))
+        found[Status.NOT_RUN] = found.get(Status.NOT_RUN, 0) + max(0, run.planned - sum(found.values()))
         return {status: found[status] for status in statuses.ALL if found.get(status)}
 
     def history(self, prefix: str) -> list[Result]:

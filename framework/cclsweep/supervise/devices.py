@@ -5,8 +5,11 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from cclsweep import statuses
-from cclsweep.execute.task import Outcome, Task
+from cclsweep.errors import InternalError, WrongMachine
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Task
 from cclsweep.space.rules import Mark
+from cclsweep.statuses import Status
 from cclsweep.supervise.reset import reset, reset_command
 from cclsweep.supervise.stopping import Stopped
 from cclsweep.targets.settings import Settings
@@ -49,15 +52,15 @@ class DeviceSession:
         for _ in range(_TRIES_PER_VECTOR):
             self.make_ready()
             outcome = self._run(task)
-            self._needs_reset = outcome.fatal and outcome.status != "unsupported" and self.can_recover
-            if outcome.status != statuses.MACHINE_FAULT:
+            self._needs_reset = outcome.fatal and outcome.status != Status.UNSUPPORTED and self.can_recover
+            if outcome.status != Status.MACHINE_FAULT:
                 self._faulted_vectors = 0
                 return replace(outcome, machine_fault=reason) if reason else outcome
             reason = f"{statuses.BROKEN_MACHINE}: {one_line(outcome.message, 400)}"
         self._faulted_vectors += 1
         if self._faulted_vectors >= _FAULTED_VECTORS_TO_STOP:
             raise Stopped(reason)
-        return replace(outcome, status="not_run", message=reason)
+        return replace(outcome, status=Status.NOT_RUN, message=reason)
 
     def make_ready(self) -> None:
         """Reset, if the machine needs it. Raises Stopped if it cannot be mended."""
@@ -95,8 +98,12 @@ class DeviceSession:
         except BaseException:
             self.retire_worker(gracefully=False)
             raise
-        if outcome.fatal:
+        if outcome.fatal or outcome.internal:
             self.retire_worker(gracefully=False)
+        if outcome.wrong_machine:
+            raise WrongMachine(outcome.message)
+        if outcome.internal:
+            raise InternalError(outcome.traceback or outcome.message)
         return outcome
 
     def _open_for(self, task: Task) -> Outcome | None:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cclsweep.ccl.machines import Machine
 from cclsweep.errors import SweepError
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.lock import holding_cards
@@ -20,10 +21,10 @@ class Finding(NamedTuple):
     detail: str
 
 
-def examine(machine_name: str) -> Iterator[Finding]:
+def examine(machine: Machine) -> Iterator[Finding]:
     found = versions()
-    hardware = Settings("hardware", machine_name)
-    machine, cards = hardware.machine, len(catalog.cards())
+    hardware = Settings(catalog.HARDWARE, machine)
+    cards = len(catalog.cards())
     yield Finding("ttnn", bool(catalog.ttnn_folder()), f"{found['ttnn']}, under Python {found['python']}")
     wanted = len(machine.pcie_chips)
     yield Finding("cards", cards == wanted, f"{cards} in {catalog.CARD_DEVICES}; a {machine.title} has {wanted}")
@@ -35,12 +36,12 @@ def examine(machine_name: str) -> Iterator[Finding]:
     command = reset_command(hardware) or ""
     tool = shutil.which(shlex.split(command)[0])
     yield Finding("reset tool", bool(tool), f"`{command}`" + ("" if tool else " is not on PATH; install tt-smi"))
-    yield _probed("mock", Settings("mock", machine_name), f"a mock {machine.title} opened")
+    yield _probed("mock", Settings(catalog.MOCK, machine), f"a mock {machine.title} opened")
     yield Finding("emulator", True, "needs nothing")
 
 
 def _probed(subject: str, settings: Settings, success: str) -> Finding:
-    if obstacle := catalog.obstacle(settings.target_name):
+    if obstacle := catalog.obstacle(settings.target.name):
         return Finding(subject, False, f"not tested: {obstacle}")
     try:
         with holding_cards(settings), DeviceSession(settings) as devices:

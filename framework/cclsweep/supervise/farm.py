@@ -21,12 +21,14 @@ from typing import Any, NamedTuple
 from cclsweep import statuses
 from cclsweep.errors import MachineError, SweepError
 from cclsweep.execute.task import Task
+from cclsweep.sources.extensions import extended
+from cclsweep.statuses import Status
 from cclsweep.store.records import HOST, Result
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.session import Engine, local_engine
 from cclsweep.supervise.stopping import Stopped, Stopper
-from cclsweep.targets.catalog import choose_target
+from cclsweep.targets.catalog import Target, choose_target
 from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.settings import Settings
 
@@ -36,7 +38,7 @@ _CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
 
 class _Offer(NamedTuple):
     host: str
-    target: str
+    target: Target
     origin: Provenance
 
 
@@ -48,13 +50,13 @@ class _Batch:
     answered: set[tuple[str, str, str]] = field(default_factory=set)
 
 
-def _offer(settings: Settings) -> _Offer | str:
+def _offer(settings: Settings, target_name: str) -> _Offer | str:
     """Runs on each Dask worker: what it would run on, or why it cannot."""
     try:
-        target = choose_target(settings.target_name).name
+        target = choose_target(target_name)
     except SweepError as error:
         return str(error)
-    return _Offer(HOST, target, provenance(replace(settings, target_name=target)))
+    return _Offer(HOST, target, provenance(replace(settings, target=target)))
 
 
 class _RemoteStopper(Stopper):
@@ -82,7 +84,7 @@ def _run_batch(
     try:
         for path in {task.path for task in tasks if task.kind != COLLECTIVE and not Path(task.path).is_file()}:
             raise MachineError(f"{path} is missing on {HOST}. Put the module at the same path on every machine")
-        with holding_cards(settings):
+        with extended(settings.root), holding_cards(settings):
             for result in local_engine(settings, rerun=True)(tasks, stopper):
                 queue.put((name, json.dumps(vars(result))))
     except (Stopped, SweepError) as stop:
@@ -95,7 +97,7 @@ def _is_connected(client_id: str, dask_scheduler: Any) -> bool:
 
 
 class Farm:
-    def __init__(self, address: str, settings: Settings, warn: Callable[[str], object]) -> None:
+    def __init__(self, address: str, settings: Settings, target_name: str, warn: Callable[[str], object]) -> None:
         try:
             self._distributed = importlib.import_module("distributed")
         except ImportError:
@@ -109,21 +111,21 @@ class Farm:
         self._warn = warn
         self._retired: dict[str, str] = {}
         try:
-            self._machines, offer = self._enlist(settings)
+            self._machines, offer = self._enlist(settings, target_name)
         except BaseException:
             self.close()
             raise
-        self.settings, self.origin = replace(settings, target_name=offer.target), offer.origin
+        self.settings, self.origin = replace(settings, target=offer.target), offer.origin
 
     def close(self) -> None:
         with suppress(OSError):
             self._client.close(timeout=_CONNECT_SECONDS)
 
-    def _enlist(self, settings: Settings) -> tuple[list[str], _Offer]:
+    def _enlist(self, settings: Settings, target_name: str) -> tuple[list[str], _Offer]:
         """The workers that agree with most others: one run has one target, one ttnn and one environment."""
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        answers = dict(sorted(self._client.run(_offer, settings, on_error="return").items()))
+        answers = dict(sorted(self._client.run(_offer, settings, target_name, on_error="return").items()))
         offers = {address: answer for address, answer in answers.items() if isinstance(answer, _Offer)}
         kinds = [_kind(offer) for offer in offers.values()]
         usual = max(kinds, key=kinds.count, default=None)
@@ -133,7 +135,7 @@ class Farm:
                 self._retire(address, str(answer))
             elif _kind(answer) != usual:
                 self._retire(address, f"it offers {_kind(answer)}, and the others {usual}")
-            elif machines.setdefault(answer.host if answer.target == "hardware" else address, address) != address:
+            elif machines.setdefault(answer.host if answer.target.uses_cards else address, address) != address:
                 self._retire(address, f"another worker already has the cards of {answer.host}")
         if not machines:
             raise MachineError(f"no Dask worker can run vectors. {self._why_retired() or 'Start one on each machine.'}")
@@ -160,7 +162,9 @@ class Farm:
 
 
 def _kind(offer: _Offer) -> str:
-    return f"{offer.target} with ttnn {offer.origin.versions['ttnn']} in environment {offer.origin.environment_hash}"
+    return (
+        f"{offer.target.name} with ttnn {offer.origin.versions['ttnn']} in environment {offer.origin.environment_hash}"
+    )
 
 
 class _Dispatch:
@@ -225,7 +229,7 @@ class _Dispatch:
             self._end_batch(address, "" if message == statuses.BUDGET else message)
             return
         result, batch = Result(**message), self._batches[address]
-        if result.status == "not_run":
+        if result.status == Status.NOT_RUN:
             batch.answered.discard(result.key)
         else:
             batch.answered.add(result.key)

@@ -3,8 +3,9 @@
 import re
 
 from cclsweep import statuses
-from cclsweep.execute.task import Outcome
+from cclsweep.execute.outcome import Outcome
 from cclsweep.space.rules import Mark, Note
+from cclsweep.statuses import Status
 from cclsweep.text import one_line, printable
 
 _INCIDENTAL = [
@@ -23,22 +24,22 @@ _INCIDENTAL = [
 ]
 
 
-def judge(outcome: Outcome, mark: Mark, target: str) -> tuple[str, str]:
+def judge(outcome: Outcome, mark: Mark, target: str) -> tuple[Status, str]:
     """The status and the message."""
     status, message = outcome.status, printable(outcome.message)
     if outcome.defect or status in statuses.NOT_JUDGED or not mark.notes:
         return status, message
     for note in mark.on(target, "must_reject"):
-        if outcome.op_ran or status in (*statuses.CLEAN, "mismatch"):
-            status, message = "not_rejected", f"it ran, and must be rejected: {note.reason}"
+        if outcome.op_ran or status in (*statuses.CLEAN, Status.MISMATCH):
+            status, message = Status.NOT_REJECTED, f"it ran, and must be rejected: {note.reason}"
         elif status not in statuses.FATAL and _describes(note, status, message):
-            status = "rejected"
+            status = Status.REJECTED
     known = mark.known_failures(target)
     if status in statuses.FAILING:
         match = next((note for note in known if _describes(note, status, message)), None)
-        return ("xfail", f"{message}\nknown failure: {match.reason}") if match else (status, message)
+        return (Status.XFAIL, f"{message}\nknown failure: {match.reason}") if match else (status, message)
     fixed = next((note for note in known if note.strict), None)
-    return ("xpass", f"a known failure did not fail: {fixed.reason}") if fixed else (status, message)
+    return (Status.XPASS, f"a known failure did not fail: {fixed.reason}") if fixed else (status, message)
 
 
 def _describes(note: Note, status: str, message: str) -> bool:

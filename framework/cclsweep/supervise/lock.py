@@ -22,7 +22,7 @@ _CARDS_LOCK = "/tmp/cclsweep-cards.lock"
 @contextmanager
 def holding_cards(settings: Settings) -> Iterator[None]:
     """On hardware, and on any target once SWEEP_LOCK names a lock file."""
-    path = os.environ.get(LOCK_VARIABLE) or (_CARDS_LOCK if settings.target_name == "hardware" else None)
+    path = os.environ.get(LOCK_VARIABLE) or (_CARDS_LOCK if settings.target.uses_cards else None)
     if path is None:
         yield
         return

@@ -14,7 +14,7 @@ from cclsweep.worker.child import Checkpoint
 
 def reset_command(settings: Settings) -> str | None:
     """Off hardware, only the flag counts: a mock run must not reset the cards under somebody else's run."""
-    if settings.reset_command or settings.target_name != "hardware":
+    if settings.reset_command or not settings.target.uses_cards:
         return settings.reset_command
     return os.environ.get("TT_SMI_RESET_COMMAND") or "tt-smi -r"
 

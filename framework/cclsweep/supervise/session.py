@@ -13,6 +13,7 @@ from cclsweep.plan.planner import Planner, failures_of, replay_order
 from cclsweep.plan.request import Request
 from cclsweep.sources.catalog import known_modules, module_at
 from cclsweep.sources.generation import Expander
+from cclsweep.statuses import Status
 from cclsweep.store import plans
 from cclsweep.store.records import Json, Result, Run
 from cclsweep.store.results import ResultStore
@@ -50,8 +51,8 @@ def local_engine(settings: Settings, *, rerun: bool) -> Engine:
 def new_run(settings: Settings, origin: Provenance, request: Request, kind: str = "run") -> Run:
     return Run(
         kind=kind,
-        target=settings.target_name,
-        machine=settings.machine_name,
+        target=settings.target.name,
+        machine=settings.machine.name,
         request=request.to_json() | {"samples": settings.samples, "device_perf": settings.device_perf},
         scope=request.scope,
         shard=list(request.shard) if request.shard else None,
@@ -102,7 +103,7 @@ def _homes(request: Request, expander: Expander, history: ResultStore) -> set[tu
         return {(result.module, result.suite) for result in replay_order(history, request)}
     if request.failed:
         return {(result.module, result.suite) for result in failures_of(history, request.failed)}
-    stored = VectorStore(expander.root.vectors).suites(expander.settings.machine_name)
+    stored = VectorStore(expander.root.vectors).suites(expander.settings.machine.name)
     homes = [{(suite.module, suite.name) for suite in stored if suite.find(prefix)} for prefix in request.vectors]
     return set().union(*homes) if all(homes) else set()
 
@@ -134,7 +135,7 @@ class Session:
             if found and kind != "invalid" and (kind != "quarantine" or self._asked.include_quarantined):
                 yield Task.stored(*found)
                 continue
-            status = {"invalid": "invalid", "quarantine": "quarantined"}.get(kind, "not_run")
+            status = {"invalid": Status.INVALID, "quarantine": Status.QUARANTINED}.get(kind, Status.NOT_RUN)
             reason = found[1].mark.reason if found else "it has left its suite since the run was planned"
             params = Task.stored(*found).params(self._settings.machine) if found else {}
             self._store.put(
@@ -167,7 +168,7 @@ class Session:
             plans.finish(store, run, ending)
 
     def _drain(self, engine: Engine, stopper: Stopper) -> str:
-        done = {status: n for status, n in self._store.counts(self._run).items() if status != "not_run"}
+        done = {status: n for status, n in self._store.counts(self._run).items() if status != Status.NOT_RUN}
         with closing(Progress(self._run.planned, done)) as progress, closing(engine(self.tasks(), stopper)) as results:
             try:
                 for result in results:
@@ -182,7 +183,7 @@ class Session:
 
     def _machine_fault(self) -> str:
         """Why the machine failed a vector, if it did. --resume then tries that one again."""
-        skipped = self._store.results(self._run.id, ["not_run"], "message LIKE ?", f"{statuses.BROKEN_MACHINE}%")
+        skipped = self._store.results(self._run.id, [Status.NOT_RUN], "message LIKE ?", f"{statuses.BROKEN_MACHINE}%")
         return next((result.message for result in list(islice(skipped, 1))), "")
 
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from cclsweep import statuses
 from cclsweep.ccl.derived import case_of
-from cclsweep.execute.task import Outcome, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Task
+from cclsweep.statuses import Status
 from cclsweep.store.records import AFTER_MACHINE_FAULT, Json, Result
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.devices import DeviceSession
@@ -24,7 +26,7 @@ _SECOND_LOOKS = {
 
 
 def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
-    target, machine = devices.settings.target_name, devices.settings.machine
+    target, machine = devices.settings.target.name, devices.settings.machine
     status, message = judge(outcome, task.vector.mark, target)
     result = Result(0, *task.key, task.params(machine), status, message, target=target, call=outcome.call)
     if outcome.fatal and task.kind == COLLECTIVE:  # a dead worker reports nothing
@@ -32,8 +34,8 @@ def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
         result.call = case.call_source(reusing=case.reuse_buffers)
     result.duration_s, result.started = outcome.duration_s, time.time() - outcome.duration_s
     result.worker, result.perf = outcome.worker, outcome.perf if status in statuses.CLEAN else None
-    if result.failed or status == "xfail":
-        result.signature = signature(outcome.status if status == "xfail" else status, message)
+    if result.failed or status == Status.XFAIL:
+        result.signature = signature(outcome.status if status == Status.XFAIL else status, message)
     if result.failed:
         result.attempts = [_attempt(result, outcome)]
     if outcome.machine_fault:
@@ -110,7 +112,7 @@ class Supervisor:
             return
         reason = f"{statuses.BROKEN_MACHINE}: {problem}"
         for task, _ in suspects:
-            yield task.not_run(reason, devices.settings.target_name, devices.settings.machine)
+            yield task.not_run(reason, devices.settings.target.name, devices.settings.machine)
         for task, before in suspects:
             outcome = replace(devices.attempt(task), machine_fault=reason)
             result = result_of(task, outcome, devices)

@@ -22,20 +22,27 @@ class Target:
     compile_seconds: float
     vector_seconds: float
     vectors_per_worker: int = 5000
+    # Its calls go through ttnn, and not through a model of it.
+    uses_ttnn: bool = True
+    # Real kernels are compiled and run.
+    runs_kernels: bool = False
+    # It holds a host's cards, which can be locked, reset and profiled.
+    uses_cards: bool = False
+    # Outputs hold data that can be checked.
     moves_data: bool = True
     has_trace: bool = False
 
 
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("hardware", "ttnn on cards", 300, 120, 30, vectors_per_worker=2000, has_trace=True),
-        Target("ttsim", "real kernels on the simulator, not on cards; times are the simulator's", 900, 180, 180),
-        # Each vector leaves about 0.3 MB of null kernels in the worker's cache, which goes when the worker does.
-        Target("mock", "no kernel ran and no data was checked; times are the host's", 120, 60, 60, 400, False),
-        Target("emulator", "a NumPy model, not ttnn; times are the model's", 60, 0, 60, has_trace=True),
-    )
-}
+HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True, has_trace=True)
+TTSIM = Target(
+    "ttsim", "real kernels on the simulator, not on cards; times are the simulator's", 900, 180, 180, runs_kernels=True
+)
+# Each vector leaves about 0.3 MB of null kernels in the worker's cache, which goes when the worker does.
+MOCK = Target("mock", "no kernel ran and no data was checked; times are the host's", 120, 60, 60, 400, moves_data=False)
+EMULATOR = Target(
+    "emulator", "a NumPy model, not ttnn; times are the model's", 60, 0, 60, uses_ttnn=False, has_trace=True
+)
+TARGETS = {target.name: target for target in (HARDWARE, TTSIM, MOCK, EMULATOR)}
 
 
 def ttnn_folder() -> Path | None:

@@ -41,13 +41,13 @@ class Provenance(NamedTuple):
 def _switches(settings: Settings) -> dict[str, str]:
     """The defaults that need no folder. The user's own value wins over each."""
     switches = {"TT_METAL_INSPECTOR_RPC": "0", "LOGURU_LEVEL": "WARNING"}
-    if settings.target_name in ("ttsim", "mock"):
+    if settings.target.name in ("ttsim", "mock"):
         switches |= {"TT_METAL_SLOW_DISPATCH_MODE": "1", "TT_METAL_INSPECTOR": "0", "TT_LOGGER_LEVEL": "Error"}
-    if settings.target_name == "ttsim":
+    if settings.target.name == "ttsim":
         switches |= {"TT_METAL_DISABLE_SFPLOADMACRO": "1", "TT_METAL_FABRIC_ROUTER_SYNC_TIMEOUT_MS": "3600000"}
     if settings.watcher:
         switches["TT_METAL_WATCHER"] = "1"
-    if settings.device_perf and settings.target_name == "hardware":
+    if settings.device_perf and settings.target.name == "hardware":
         switches |= dict.fromkeys(_PROFILER, "1")
     return switches
 
@@ -57,12 +57,12 @@ def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     environment = _switches(settings) | {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | dict(os.environ)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
     environment["TMPDIR"] = str(scratch)
-    if settings.target_name == "ttsim":
+    if settings.target.name == "ttsim":
         descriptor = Path(environment[SIMULATOR]).with_name("cluster_descriptor.yaml")
         cache = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cclsweep/ttsim"
         return {MOCK_DESCRIPTOR: str(descriptor), "TT_METAL_CACHE": f"{cache}/"} | environment
     wheel = ttnn_folder()
-    if settings.target_name == "hardware" or not wheel:
+    if settings.target.name == "hardware" or not wheel:
         return environment
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
     return _as_mock(environment, mock_runtime.prepare(scratch, wheel, settings.machine))
@@ -80,10 +80,10 @@ def provenance(settings: Settings) -> Provenance:
     effective: Mapping[str, str] = _switches(settings) | dict(os.environ)
     recorded = {name: effective[name] for name in _RECORDED if name in effective}
     recorded |= {name: "(set)" for name in _RECORDED_AS_SET if effective.get(name)}
-    if settings.target_name != "ttsim":
+    if settings.target.name != "ttsim":
         recorded.pop(SIMULATOR, None)
     # Kept out of the hash: an injected fault stands for a change in ttnn, which runs are compared across.
-    is_faulted = settings.target_name == "emulator" and declared_faults()
+    is_faulted = settings.target.name == "emulator" and declared_faults()
     faults = {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]} if is_faulted else {}
     return Provenance(recorded | faults, fingerprint(recorded), versions())
 

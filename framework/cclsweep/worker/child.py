@@ -19,9 +19,10 @@ import psutil
 
 from cclsweep.execute import classify
 from cclsweep.execute.executors import unopened
-from cclsweep.execute.task import Outcome, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Task
 from cclsweep.sources.child import python_calling
-from cclsweep.statuses import CLEAN
+from cclsweep.statuses import CLEAN, Status
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from cclsweep.text import printable
@@ -75,9 +76,9 @@ class ChildWorker:
 
     def open(self, task: Task) -> Outcome | None:
         outcome = self._ask((self._settings, task), self._settings.target.open_seconds)
-        if outcome.status == "pass":
+        if outcome.status == Status.PASS:
             return None
-        return unopened(outcome) if outcome.status in ("crash", "hang", "watcher") else outcome
+        return unopened(outcome) if outcome.status in (Status.CRASH, Status.HANG, Status.WATCHER) else outcome
 
     def run(self, task: Task, timeout: float) -> Outcome:
         self.tasks_run += 1

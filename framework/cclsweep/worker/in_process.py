@@ -10,7 +10,8 @@ from typing import ClassVar
 
 from cclsweep.errors import SweepError
 from cclsweep.execute.executors import open_executor
-from cclsweep.execute.task import Executor, Outcome, Task
+from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.task import Executor, Task
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
@@ -34,7 +35,7 @@ class InProcessWorker:
             InProcessWorker._prepared = True
 
     def open(self, task: Task) -> Outcome | None:
-        if task.kind == COLLECTIVE and self._settings.target_name in ("hardware", "ttsim"):
+        if task.kind == COLLECTIVE and self._settings.target.runs_kernels:
             kind = task.placement(self._settings.machine).fabric[:2]
             if InProcessWorker._fabric_kind not in (None, kind):
                 raise SweepError("one process cannot use both 1D and 2D fabric. Narrow the run with --where fabric=2d.")

@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 
 import psutil
@@ -74,7 +74,9 @@ def _serve(channel: Connection) -> None:
     """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
     from cclsweep.execute.executors import open_executor
-    from cclsweep.execute.task import Outcome
+    from cclsweep.execute.outcome import Outcome
+    from cclsweep.sources.extensions import extended
+    from cclsweep.statuses import Status
 
     own_pid = os.getpid()
 
@@ -87,9 +89,11 @@ def _serve(channel: Connection) -> None:
         channel.send(outcome)
 
     faulthandler.enable()
-    with suppress(EOFError, ConnectionError):
-        executor = open_executor(*channel.recv())
-        answer(executor if isinstance(executor, Outcome) else Outcome("pass"))
+    with suppress(EOFError, ConnectionError), ExitStack() as stack:
+        settings, first = channel.recv()
+        stack.enter_context(extended(settings.root))
+        executor = open_executor(settings, first)
+        answer(executor if isinstance(executor, Outcome) else Outcome(Status.PASS))
         if not isinstance(executor, Outcome):
             while task := channel.recv():
                 answer(executor.run(task, channel.send))

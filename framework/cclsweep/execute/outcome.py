@@ -1,0 +1,33 @@
+"""An outcome is what a worker sends back for a task."""
+
+from dataclasses import dataclass
+
+from cclsweep.statuses import Status
+from cclsweep.store.records import Json
+
+
+@dataclass
+class Outcome:
+    """An outcome is one attempt at a vector, before the vector's mark has been applied."""
+
+    status: Status
+    message: str = ""
+    traceback: str = ""
+    log: str = ""
+    call: str = ""
+    output_shape: list[int] | None = None
+    perf: Json | None = None
+    # The op returned, whatever went wrong afterwards.
+    op_ran: bool = False
+    # What the machine did on an earlier try.
+    machine_fault: str = ""
+    # A mistake in the test, such as a NameError. No mark excuses it.
+    defect: bool = False
+    # A mistake in cclsweep itself. It stops the run, and is blamed on no vector.
+    internal: bool = False
+    # The devices are healthy, but are not the machine that was asked for. No reset can mend that.
+    wrong_machine: bool = False
+    # The worker has ended, or cannot be trusted to close its devices.
+    fatal: bool = False
+    worker: str = ""
+    duration_s: float = 0.0
