@@ -264,4 +264,5 @@ def find_machine(text: str, known: Mapping[str, Machine]) -> Machine:
 
 
 def machine_named(name: str) -> Machine:
+    """The machine that `--machine` means where only the shipped ones are known."""
     return find_machine(name, MACHINES)

@@ -1,11 +1,12 @@
 """The four targets, and which of them this host can run."""
 
-import importlib.util
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from cclsweep.errors import MachineError, SweepError, unknown
+from cclsweep.targets.ttnn_build import OLDEST_TTNN, runtime_root, ttnn_build
+from cclsweep.targets.ttnn_build import ttnn_folder as ttnn_folder
 
 CARD_DEVICES = Path("/dev/tenstorrent")
 SIMULATOR, MOCK_DESCRIPTOR = "TT_METAL_SIMULATOR", "TT_METAL_MOCK_CLUSTER_DESC_PATH"
@@ -14,6 +15,8 @@ COMPILER = "compiler/bin/riscv-tt-elf-g++"
 
 @dataclass(frozen=True)
 class Target:
+    """A target is where vectors run. Other layers ask it what it can do, and never what it is called."""
+
     name: str
     # What a good result, and a time, mean here.
     meaning: str
@@ -32,6 +35,11 @@ class Target:
     moves_data: bool = True
     has_trace: bool = False
 
+    @property
+    def is_simulator(self) -> bool:
+        """Whether its kernels run on simulated chips."""
+        return self.runs_kernels and not self.uses_cards
+
 
 HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True, has_trace=True)
 TTSIM = Target(
@@ -45,31 +53,44 @@ EMULATOR = Target(
 TARGETS = {target.name: target for target in (HARDWARE, TTSIM, MOCK, EMULATOR)}
 
 
-def ttnn_folder() -> Path | None:
-    """Found without importing it."""
-    spec = importlib.util.find_spec("ttnn")
-    return Path(spec.origin).parent if spec and spec.origin else None
-
-
 def cards() -> list[Path]:
+    """The device files of this host's cards: one for each chip on PCIe."""
     return sorted(CARD_DEVICES.glob("[0-9]*"))
 
 
 def compiler() -> Path | None:
-    roots = [os.environ.get("TT_METAL_RUNTIME_ROOT"), os.environ.get("TT_METAL_HOME"), ttnn_folder()]
+    """The SFPI kernel compiler, from the first place where ttnn would look, or None."""
+    folder = ttnn_folder()
+    roots = [os.environ.get("TT_METAL_RUNTIME_ROOT"), os.environ.get("TT_METAL_HOME"), folder and runtime_root(folder)]
     homes = [*(Path(root) / "runtime/sfpi" for root in roots if root), Path("/opt/tenstorrent/sfpi")]
     return next((home / COMPILER for home in homes if (home / COMPILER).exists()), None)
 
 
-def obstacle(name: str) -> str | None:
-    """Why this host cannot run a target, with the remedy."""
-    problem = {"hardware": _hardware_obstacle, "ttsim": _simulator_obstacle}.get(name, lambda: None)()
-    if problem is None and name != "emulator" and not ttnn_folder():
+def given_descriptor(target: Target) -> Path | None:
+    """The cluster descriptor that the environment gives a target, in place of the machine's model, or None."""
+    library, named = os.environ.get(SIMULATOR), os.environ.get(MOCK_DESCRIPTOR)
+    if target.is_simulator and library:
+        return Path(named) if named else Path(library).with_name("cluster_descriptor.yaml")
+    # Where a simulator is set up, the descriptor is the simulator's, and says nothing about the mock.
+    return Path(named) if named and not library and target.uses_ttnn and not target.runs_kernels else None
+
+
+def obstacle(target: Target) -> str | None:
+    """Why this host cannot run a target, with the remedy, or None if it can."""
+    if not target.uses_ttnn:
+        return None
+    build = ttnn_build()
+    if build.is_too_old:
+        oldest = ".".join(map(str, OLDEST_TTNN))
+        remedy = "Check out a later commit, or fetch its tags" if build.commit else "Upgrade it: pip install -U ttnn"
+        return f"the ttnn in {build.folder} is {build.version}, and cclsweep needs {oldest} or later. {remedy}"
+    problem = _cards_obstacle() if target.uses_cards else _simulator_obstacle(target) if target.is_simulator else None
+    if problem is None and not build.folder:
         return "ttnn is not installed. It has wheels for Python 3.10 and 3.12 on x86-64 Linux: use one of those"
     return problem
 
 
-def _hardware_obstacle() -> str | None:
+def _cards_obstacle() -> str | None:
     if faked := [name for name in (SIMULATOR, MOCK_DESCRIPTOR) if os.environ.get(name)]:
         return f"with {' and '.join(faked)} set, ttnn would not use the cards. Unset that"
     if not cards():
@@ -77,12 +98,12 @@ def _hardware_obstacle() -> str | None:
     return None
 
 
-def _simulator_obstacle() -> str | None:
+def _simulator_obstacle(target: Target) -> str | None:
     if not os.environ.get(SIMULATOR):
-        return f"{SIMULATOR} is not set. Set it to the path of libttsim_wh_x8.so"
+        return f"{SIMULATOR} is not set. Set it to the path of the simulator's library, such as libttsim_bh_x2.so"
     library = Path(os.environ[SIMULATOR])
-    for needed in (library, library.with_name("soc_descriptor.yaml"), library.with_name("cluster_descriptor.yaml")):
-        if not needed.is_file():
+    for needed in (library, library.with_name("soc_descriptor.yaml"), given_descriptor(target)):
+        if needed and not needed.is_file():
             return f"{needed} is missing. The simulator needs its library and both descriptors in one folder"
     if not compiler():
         return "the SFPI kernel compiler is missing. Install it in /opt/tenstorrent/sfpi"
@@ -90,11 +111,13 @@ def _simulator_obstacle() -> str | None:
 
 
 def choose_target(name: str) -> Target:
-    """`auto` takes the first that can run. A named target never falls back."""
-    if name == "auto":
-        return next(target for target in TARGETS.values() if not obstacle(target.name))
-    if name not in TARGETS:
+    """The target of that name, which never falls back, or for `auto` the first that this host can run."""
+    if name != "auto" and name not in TARGETS:
         raise SweepError(unknown("target", name, ["auto", *TARGETS]))
-    if problem := obstacle(name):
+    # Whoever has an old ttnn meant to test it, so `auto` says that it is too old and does not take the emulator.
+    if name == "auto" and not ttnn_build().is_too_old:
+        return next(target for target in TARGETS.values() if not obstacle(target))
+    target = TARGETS.get(name, MOCK)
+    if problem := obstacle(target):
         raise MachineError(f"cannot run on {name}: {problem}.")
-    return TARGETS[name]
+    return target

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from cclsweep.space.values import fingerprint
 from cclsweep.targets import mock_runtime
-from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, ttnn_folder
+from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, given_descriptor
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
 from cclsweep.targets.settings import Settings
+from cclsweep.targets.ttnn_build import NOT_INSTALLED, runtime_root, ttnn_build, ttnn_folder
 
 # What may be recorded, and so be published. Anything else could hold a secret.
 _RECORDED = (
@@ -33,6 +34,8 @@ _PROFILER = ("TT_METAL_DEVICE_PROFILER", "TT_METAL_PROFILER_MID_RUN_DUMP", "TT_M
 
 
 class Provenance(NamedTuple):
+    """What a run records of the software and the settings that it ran under."""
+
     environment: dict[str, str]
     environment_hash: str
     versions: dict[str, str]
@@ -41,31 +44,30 @@ class Provenance(NamedTuple):
 def _switches(settings: Settings) -> dict[str, str]:
     """The defaults that need no folder. The user's own value wins over each."""
     switches = {"TT_METAL_INSPECTOR_RPC": "0", "LOGURU_LEVEL": "WARNING"}
-    if settings.target.name in ("ttsim", "mock"):
+    if settings.target.uses_ttnn and not settings.target.uses_cards:
         switches |= {"TT_METAL_SLOW_DISPATCH_MODE": "1", "TT_METAL_INSPECTOR": "0", "TT_LOGGER_LEVEL": "Error"}
-    if settings.target.name == "ttsim":
+    if settings.target.is_simulator:
         switches |= {"TT_METAL_DISABLE_SFPLOADMACRO": "1", "TT_METAL_FABRIC_ROUTER_SYNC_TIMEOUT_MS": "3600000"}
     if settings.watcher:
         switches["TT_METAL_WATCHER"] = "1"
-    if settings.device_perf and settings.target.name == "hardware":
+    if settings.device_perf and settings.target.uses_cards:
         switches |= dict.fromkeys(_PROFILER, "1")
     return switches
 
 
 def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
-    """Builds in `scratch` what the target needs. The caller removes it."""
+    """The variables for a worker. What the target needs is built in `scratch`, which the caller removes."""
     environment = _switches(settings) | {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | dict(os.environ)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
     environment["TMPDIR"] = str(scratch)
-    if settings.target.name == "ttsim":
-        descriptor = Path(environment[SIMULATOR]).with_name("cluster_descriptor.yaml")
+    if settings.target.is_simulator:
         cache = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cclsweep/ttsim"
-        return {MOCK_DESCRIPTOR: str(descriptor), "TT_METAL_CACHE": f"{cache}/"} | environment
-    wheel = ttnn_folder()
-    if settings.target.name == "hardware" or not wheel:
+        return {"TT_METAL_CACHE": f"{cache}/"} | environment | {MOCK_DESCRIPTOR: str(given_descriptor(settings.target))}
+    folder = ttnn_folder()
+    if settings.target.uses_cards or not folder:
         return environment
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
-    return _as_mock(environment, mock_runtime.prepare(scratch, wheel, settings.machine))
+    return _as_mock(environment, mock_runtime.prepare(scratch, runtime_root(folder), settings.machine))
 
 
 def _as_mock(environment: dict[str, str], runtime: mock_runtime.Runtime) -> dict[str, str]:
@@ -77,22 +79,32 @@ def _as_mock(environment: dict[str, str], runtime: mock_runtime.Runtime) -> dict
 
 
 def provenance(settings: Settings) -> Provenance:
+    """The record of what a worker started now, with these settings, would run under."""
     effective: Mapping[str, str] = _switches(settings) | dict(os.environ)
     recorded = {name: effective[name] for name in _RECORDED if name in effective}
     recorded |= {name: "(set)" for name in _RECORDED_AS_SET if effective.get(name)}
-    if settings.target.name != "ttsim":
+    if not settings.target.is_simulator:
         recorded.pop(SIMULATOR, None)
     # Kept out of the hash: an injected fault stands for a change in ttnn, which runs are compared across.
-    is_faulted = settings.target.name == "emulator" and declared_faults()
+    is_faulted = not settings.target.uses_ttnn and declared_faults()
     faults = {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]} if is_faulted else {}
     return Provenance(recorded | faults, fingerprint(recorded), versions())
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for package in ("cclsweep", "ttnn", "numpy"):
-        try:
-            found[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            found[package] = "not installed"
-    return found
+    """The versions that a worker would use, with `ttnn_commit` if its ttnn is a source tree."""
+    ttnn = ttnn_build()
+    return {
+        "python": platform.python_version(),
+        "cclsweep": _installed_version("cclsweep"),
+        "ttnn": ttnn.version,
+        **({"ttnn_commit": ttnn.commit} if ttnn.commit else {}),
+        "numpy": _installed_version("numpy"),
+    }
+
+
+def _installed_version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return NOT_INSTALLED

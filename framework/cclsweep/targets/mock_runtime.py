@@ -26,12 +26,14 @@ exec cp "${0%/*}/empty.elf" "$output"
 
 
 class Runtime(NamedTuple):
+    """The paths that ttnn is pointed at: its runtime root, its kernel cache and the cluster descriptor."""
+
     root: Path
     cache: Path
     descriptor: Path
 
 
-def prepare(scratch: Path, wheel: Path, machine: Machine) -> Runtime:
+def prepare(scratch: Path, ttnn_root: Path, machine: Machine) -> Runtime:
     """A runtime made in `scratch`. Its root is links to ttnn's own files, but for the compiler."""
     runtime = Runtime(scratch / "root", scratch / "cache", scratch / "cluster.yaml")
     compiler = runtime.root / "runtime/sfpi" / COMPILER
@@ -39,8 +41,8 @@ def prepare(scratch: Path, wheel: Path, machine: Machine) -> Runtime:
     compiler.write_text(_NULL_COMPILER)
     compiler.chmod(0o755)
     compiler.with_name("empty.elf").write_bytes(_empty_kernel())
-    for entry in (*wheel.glob("*"), *wheel.glob("runtime/*")):
-        link = runtime.root / entry.relative_to(wheel)
+    for entry in (*ttnn_root.glob("*"), *ttnn_root.glob("runtime/*")):
+        link = runtime.root / entry.relative_to(ttnn_root)
         if not link.exists():
             link.symlink_to(entry)
     runtime.descriptor.write_text(yaml.safe_dump(cluster_descriptor(machine)))
