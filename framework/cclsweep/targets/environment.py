@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from cclsweep.ccl.arch import BLACKHOLE
 from cclsweep.space.values import fingerprint
 from cclsweep.targets import mock_runtime
 from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, given_descriptor
@@ -31,6 +32,8 @@ _RECORDED = (
 # Recorded only as being set: a path says nothing about timing, and differs from host to host.
 _RECORDED_AS_SET = (SIMULATOR, "TT_MESH_GRAPH_DESC_PATH", "TT_METAL_DPRINT_CORES", "TTNN_CONFIG_OVERRIDES")
 _PROFILER = ("TT_METAL_DEVICE_PROFILER", "TT_METAL_PROFILER_MID_RUN_DUMP", "TT_METAL_PROFILER_CPP_POST_PROCESS")
+# Slow dispatch simulates faster. But under it a ring of these chips stops the simulator, or hangs.
+_SIMULATED_UNDER_FAST_DISPATCH = (BLACKHOLE.name,)
 
 
 class Provenance(NamedTuple):
@@ -45,7 +48,9 @@ def _switches(settings: Settings) -> dict[str, str]:
     """The defaults that need no folder. The user's own value wins over each."""
     switches = {"TT_METAL_INSPECTOR_RPC": "0", "LOGURU_LEVEL": "WARNING"}
     if settings.target.uses_ttnn and not settings.target.uses_cards:
-        switches |= {"TT_METAL_SLOW_DISPATCH_MODE": "1", "TT_METAL_INSPECTOR": "0", "TT_LOGGER_LEVEL": "Error"}
+        switches |= {"TT_METAL_INSPECTOR": "0", "TT_LOGGER_LEVEL": "Error"}
+        if not (settings.target.is_simulator and settings.machine.arch.name in _SIMULATED_UNDER_FAST_DISPATCH):
+            switches["TT_METAL_SLOW_DISPATCH_MODE"] = "1"
     if settings.target.is_simulator:
         switches |= {"TT_METAL_DISABLE_SFPLOADMACRO": "1", "TT_METAL_FABRIC_ROUTER_SYNC_TIMEOUT_MS": "3600000"}
     if settings.watcher:
