@@ -6,10 +6,11 @@ import textwrap
 
 import pytest
 
+from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.derived import case_of
 from cclsweep.ccl.findings import FINDINGS
-from cclsweep.ccl.machines import T3000
-from cclsweep.ccl.tensors import corners, flat_shape, shard_slots
+from cclsweep.ccl.machines import MACHINES, T3000
+from cclsweep.ccl.tensors import flat_shape, shard_slots
 from cclsweep.execute.task import Task
 from cclsweep.explore.single import try_case
 from cclsweep.sources.spellings import read_case
@@ -27,9 +28,9 @@ UNSEEN_BY_TTNN = "links are not supported|no cable closes|would follow the 1d_ri
 SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
 
-def run_all(cases, **how):
-    with DeviceSession(Settings(TARGETS["mock"])) as devices:
-        ordered = sorted(cases, key=lambda values: Task.single(values, T3000, "").placement(T3000))
+def run_all(cases, machine=T3000, **how):
+    with DeviceSession(Settings(TARGETS["mock"], machine)) as devices:
+        ordered = sorted(cases, key=lambda values: Task.single(values, machine, "").placement(machine))
         return [try_case(values, devices, **how)[0] for values in ordered]
 
 
@@ -53,7 +54,7 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path):
                 _, layout, shard, grid, orientation = source.memory
                 slots = shard_slots(layout, grid, orientation)
                 assert flat_shape(source.shape, source.layout) == (shard[0] * slots[0], shard[1] * slots[1])
-                assert max(corners(grid)) < 8
+                assert max(CoreSet.parse(grid).bounds) < 8
 
         def is_refusable(mark):
             return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
@@ -85,8 +86,8 @@ def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
     assert {result.message.rpartition("known failure: ")[2] for result in run_all(cases)} == on_mock
 
 
-def in_mock(project, code):
-    environment = worker_environment(Settings(TARGETS["mock"]), project.temporary)
+def in_mock(project, code, machine=T3000):
+    environment = worker_environment(Settings(TARGETS["mock"], machine), project.temporary)
     return project("-c", textwrap.dedent(code), program=sys.executable, env=environment).stdout
 
 
@@ -113,6 +114,66 @@ def test_ttnn_holds_our_data_exactly_and_agrees_with_the_machine_model(project):
         """,
     )
     assert f"{T3000.chips} 64 {T3000.l1_bytes_per_core} {T3000.dram_banks} {T3000.dram_bytes_per_bank}" in out
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_each_machines_figures_are_ttnns_and_it_is_told_from_the_others(project, name):
+    in_mock(
+        project,
+        f"""
+        import pytest, ttnn
+        from cclsweep.ccl.machines import MACHINES
+        from cclsweep.ccl.tensors import Memory, TensorSpec, bytes_per_bank
+        from cclsweep.errors import WrongMachine
+        from cclsweep.targets.identity import check_machine
+        machine = MACHINES["{name}"]
+        check_machine(ttnn, machine, MACHINES)
+        for other in set(MACHINES.values()) - {{machine}}:
+            with pytest.raises(WrongMachine, match="use --machine {name}[.]"):
+                check_machine(ttnn, other, MACHINES)
+        ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
+        mesh = ttnn.open_mesh_device(ttnn.MeshShape(*machine.shape), l1_small_size=16384)
+        cores = mesh.compute_with_storage_grid_size()
+        assert (ttnn.get_arch_name(), (cores.x, cores.y)) == (machine.arch.name, machine.cores)
+        assert ttnn.get_num_links(mesh, 1) == machine.links_among(machine.chips)
+        banks = {{"l1": (cores.x * cores.y, machine.l1_bytes_per_core), "dram": (machine.dram_banks, machine.dram_bytes_per_bank)}}
+        for buffer, expected in banks.items():
+            kind = getattr(ttnn.BufferType, buffer.upper())
+            # Rows of 66 bytes, which each alignment pads to another size.
+            spec = TensorSpec((4 * expected[0] * 7, 33), "bfloat16", "row_major", Memory(buffer, "interleaved"))
+            memory = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.INTERLEAVED, kind)
+            held = ttnn.allocate_tensor_on_device(ttnn.Shape(list(spec.shape)), ttnn.bfloat16, ttnn.ROW_MAJOR_LAYOUT, mesh, memory)
+            view = ttnn.get_memory_view(mesh, kind)
+            assert (view.num_banks, view.total_bytes_per_bank) == expected
+            assert view.total_bytes_allocated_per_bank == bytes_per_bank(spec, machine)
+        """,
+        MACHINES[name],
+    )
+
+
+@pytest.mark.parametrize("name", [name for name, machine in MACHINES.items() if machine.arch != T3000.arch])
+def test_ttnn_takes_what_is_just_inside_a_model_and_refuses_what_is_just_outside(name):
+    machine = MACHINES[name]
+    x, y = (size - 1 for size in machine.cores)
+
+    def on_core(x, y):
+        return {"memory_layout": "width", "shard_shape": "32,32", "shard_grid": f"{x},{y}-{x},{y}"}
+
+    def filling(buffer, share):
+        """The input takes a third of the share, and the gathered output two."""
+        whole = {
+            "l1": machine.l1_bytes_per_core * (x + 1) * (y + 1),
+            "dram": machine.dram_bytes_per_bank * machine.dram_banks,
+        }
+        return {"buffer": buffer, "shape": f"{int(whole[buffer] * share / 3 / 2**21)},1,1024,1024", "dim": 0}
+
+    inside = [on_core(x, y), filling("l1", 0.8), filling("dram", 0.99), {"num_links": machine.links_per_cable}]
+    outside = [on_core(x + 1, y), on_core(x, y + 1), filling("l1", 1.05), filling("dram", 1.01)]
+    cases = [read_case({"op": "line_all_gather", "mesh": "1x2", "shape": "32,32"} | each) for each in inside + outside]
+    marks = [Task.single(values, machine, "").vector.mark for values in cases]
+    assert [mark.kind == "invalid" for mark in marks] == [False] * 4 + [True] * 4
+    statuses = [result.status for result in run_all(cases, machine, force=True)]
+    assert statuses == ["accepted"] * 4 + ["error", "error", "oom_l1", "oom_dram"]
 
 
 def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):

@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 
 from cclsweep.ccl.derived import case_of
-from cclsweep.ccl.machines import MACHINES, T3000
+from cclsweep.ccl.machines import MACHINES, T3000, find_machine
 from cclsweep.ccl.marks import mark_of
 from cclsweep.sources.spellings import read_case
+from cclsweep.store.vectors import VectorStore
 from cclsweep.targets import catalog
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
@@ -102,6 +103,14 @@ def test_the_users_settings_win_but_null_kernels_never_reach_their_cache(monkeyp
     assert (Path(mocked["TT_METAL_CACHE"]).parent, catalog.SIMULATOR in mocked) == (tmp_path, False)
 
 
+def test_only_a_simulated_blackhole_leaves_slow_dispatch():
+    def is_slow(target, machine):
+        return "TT_METAL_SLOW_DISPATCH_MODE" in provenance(Settings(target, MACHINES[machine])).environment
+
+    found = [is_slow(target, machine) for target in (catalog.TTSIM, catalog.MOCK) for machine in ("n300", "p300")]
+    assert found == [True, False, True, True]
+
+
 def test_every_ops_smoke_and_negative_suites_on_the_emulator(project):
     done = project.json("run", "--suite", "smoke,negative", *EMULATOR)
     assert (set(done["counts"]), len(done["suites"])) == ({"pass", "rejected"}, 12)
@@ -126,11 +135,29 @@ def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litter
     assert ('"success": true' in exported, "wormhole" in exported) == (False, False)
 
 
+def test_every_ops_smoke_has_runnable_vectors_on_every_machine(project):
+    for machine in MACHINES:
+        project("generate", "--suite", "smoke", "--machine", machine)
+    suites = VectorStore(project.path / "vectors/vectors.db").suites()
+    runnable = {(suite.machine, suite.module) for suite in suites if suite.runnable}
+    assert runnable == {(machine, suite.module) for machine in MACHINES for suite in suites} != set()
+
+
 @pytest.mark.ttnn
-@pytest.mark.parametrize("machine", MACHINES)
-def test_each_machine_opens_on_the_mock(project, machine):
+def test_the_negative_suites_are_true_of_blackhole(project):
+    done = project.json("run", "--suite", "negative", "--machine", "p300", *MOCK)
+    assert set(done["counts"]) == {"accepted", "rejected", "xfail"}
+    assert {row["params"]["shard_grid"] for row in project.results() if row["status"] == "accepted"} == {"6,0-9,0"}
+
+
+@pytest.mark.ttnn
+@pytest.mark.parametrize("machine", ["n300", "galaxy", "p300x2", "p150-2x2-4links-12x10cores"])
+def test_a_ring_of_a_whole_machine_opens_on_the_mock(project, machine):
     tried = project.json(*CASE, "--machine", machine, *MOCK)
-    assert (tried["status"], tried["output_shape"]) == ("accepted", [32, 32 * len(MACHINES[machine].chips)])
+    assert (tried["status"], tried["output_shape"]) == (
+        "accepted",
+        [32, 32 * len(find_machine(machine, MACHINES).chips)],
+    )
 
 
 @pytest.mark.ttnn
