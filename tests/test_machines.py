@@ -12,6 +12,7 @@ import yaml
 from cclsweep.ccl.arch import WORMHOLE
 from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.machines import MACHINES, T3000, Machine, find_machine
+from cclsweep.ccl.marks import mark_of
 from cclsweep.errors import MachineError, SweepError, WrongMachine
 from cclsweep.targets import catalog, identity
 from cclsweep.targets.identity import check_machine, machine_for
@@ -120,6 +121,12 @@ def test_a_descriptor_gives_the_same_machine_however_its_chips_are_numbered(name
     machine = named(name)
     assert machine.name == name
     assert {Machine.from_descriptor(save(described(machine, seed=seed))) for seed in range(2)} == {machine}
+
+
+@pytest.mark.parametrize(("shape", "kind"), [("1x4", "invalid"), ("3x3", "invalid"), ("2x3", "none")])
+def test_a_ring_of_every_chip_needs_a_cable_back_to_the_first(shape, kind):
+    machine = named(f"p150-{shape}-2links-13x10cores")
+    assert mark_of({"op": "all_gather", "shape": (32, 32)}, machine).kind == kind
 
 
 def test_a_descriptor_in_tt_umds_own_style(save):

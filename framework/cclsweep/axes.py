@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from math import isqrt
 
-from cclsweep.ccl.tensors import Shape, grid_text, shard_slots
+from cclsweep.ccl.cores import Rectangle
+from cclsweep.ccl.tensors import Shape, shard_slots
 
 
 def grids(sizes: Iterable[Sequence[int]], offsets: Iterable[Sequence[int]] = ((0, 0),)) -> list[str]:
-    """Shard grids: each (x, y) size at each (x, y) offset. One that runs off the chip is kept, and marked."""
+    """The shard grids of each (x, y) size at each (x, y) offset. One that runs off the chip is kept, and marked."""
     starts = list(offsets)
-    return [grid_text(x, y, x + wide - 1, y + high - 1) for wide, high in sizes for x, y in starts]
+    return [str(Rectangle(x, y, x + wide - 1, y + high - 1)) for wide, high in sizes for x, y in starts]
 
 
 def with_flips(shapes: Iterable[Sequence[int]]) -> list[Shape]:
@@ -23,6 +24,6 @@ def primes(low: int, high: int) -> list[int]:
 
 
 def filling(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str) -> Shape:
-    """A dependent axis for `shape`: the tensor that fills its shard grid exactly."""
+    """The shape that fills its shard grid exactly. Give it as a dependent axis for `shape`."""
     down, across = shard_slots(memory_layout, shard_grid, orientation)
     return 1, 1, shard_shape[0] * down, shard_shape[1] * across

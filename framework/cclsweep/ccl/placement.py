@@ -1,4 +1,4 @@
-"""Which chips a mesh runs on, and over which fabric.
+"""Chooses which chips a mesh runs on, and over which fabric.
 
 The mock accepts placements that real kernels do not, so these choices follow what worked on the simulator.
 """
@@ -14,7 +14,10 @@ Pair = tuple[int, int]
 
 
 class Placement(NamedTuple):
-    """Open `parent` whole, as fabric requires; cut `block` from it at `offset`; reshape that to `mesh`."""
+    """A placement says how a mesh is opened.
+
+    `parent` is opened whole, as fabric requires. `block` is cut from it at `offset`, and reshaped to `mesh`.
+    """
 
     fabric: str
     parent: Pair
@@ -28,7 +31,7 @@ class Placement(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A placement, with what its wiring offers."""
+    """A site is a placement, with what its wiring offers."""
 
     placement: Placement
     links: int
@@ -41,6 +44,7 @@ def mesh_shape(mesh: str) -> Pair:
 
 
 def group_size(mesh: str, cluster_axis: int | str) -> int:
+    """How many devices take part in one collective."""
     rows, columns = mesh_shape(mesh)
     return rows * columns if cluster_axis == "none" else (rows, columns)[int(cluster_axis)]
 
@@ -65,6 +69,7 @@ def find_site(machine: Machine, mesh: str, cluster_axis: int | str, topology: st
 
 
 def _sites(machine: Machine, mesh: Pair, cluster_axis: int | str, ring: bool) -> Iterator[Site]:
+    """Every way to place a mesh, plainest first: cut as it is, along a snake through all chips, or folded in two."""
     size, whole = mesh[0] * mesh[1], len(machine.chips)
     in_a_line = 1 in mesh
     for parent, offset, links in _fits(machine, mesh):
@@ -78,11 +83,17 @@ def _sites(machine: Machine, mesh: Pair, cluster_axis: int | str, ring: bool) ->
         return
     snake = (1, whole) if mesh[0] == 1 else (whole, 1)
     fabric = "1d_ring" if ring else "1d"
-    yield Site(Placement(fabric, snake, mesh, (0, 0), mesh), machine.links_among(machine.chips), size == whole)
+    closes = size == whole and _has_tour(machine)
+    yield Site(Placement(fabric, snake, mesh, (0, 0), mesh), machine.links_among(machine.chips), closes)
     if size % 2 == 0 and size >= 4:
         block = (2, size // 2)
         for parent, offset, links in _fits(machine, block):
             yield Site(Placement("2d", parent, block, offset, mesh), links, closes_ring=True)
+
+
+def _has_tour(machine: Machine) -> bool:
+    """Whether a path through every chip can end beside its start. In a row, or an odd number of chips, none can."""
+    return len(machine.chips) == 2 or (1 not in machine.shape and len(machine.chips) % 2 == 0)
 
 
 def _fits(machine: Machine, block: Pair) -> Iterator[tuple[Pair, Pair, int]]:
@@ -101,6 +112,6 @@ def _fits(machine: Machine, block: Pair) -> Iterator[tuple[Pair, Pair, int]]:
 
 
 def placement_for(site: Site | None, mesh: str, fabric: str) -> Placement:
-    """A mesh that fits nowhere is asked of ttnn as it is, which only --force gets to do."""
+    """The site's placement, on this fabric. A mesh that fits nowhere is left as it is, for --force to ask of ttnn."""
     shape = mesh_shape(mesh)
     return site.placement._replace(fabric=fabric) if site else Placement(fabric, shape, shape, (0, 0), shape)

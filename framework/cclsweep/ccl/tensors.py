@@ -1,4 +1,4 @@
-"""How a tensor lies in a chip's memory."""
+"""Works out how a tensor lies in a chip's memory."""
 
 from functools import lru_cache
 from math import prod
@@ -17,6 +17,8 @@ Shape = tuple[int, ...]
 
 
 class Memory(NamedTuple):
+    """A memory config, as ttnn has one. `grid` is the text of a CoreSet."""
+
     buffer: str
     layout: str
     shard_shape: Shape | None = None
@@ -31,6 +33,8 @@ class Memory(NamedTuple):
 
 
 class TensorSpec(NamedTuple):
+    """All that describes one device's tensor, but for its values."""
+
     shape: Shape
     dtype: str
     layout: str
@@ -74,7 +78,7 @@ def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple
 
 
 def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
-    """Rows and columns as stored: outer dims stacked, and tiles padded."""
+    """The rows and columns as they are stored, with outer dims stacked and tiles padded."""
     if layout == "tile":
         return prod(shape[:-2]) * round_up(shape[-2], TILE), round_up(shape[-1], TILE)
     return prod(shape[:-1]), shape[-1]

@@ -1,4 +1,4 @@
-"""Which implementation ttnn 0.81.1 picks for a call. Most of its faults lie on the slower, composite paths."""
+"""Predicts which implementation ttnn 0.81.1 picks for a call. Most of its faults lie on the slower, composite paths."""
 
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.placement import Placement

@@ -1,4 +1,4 @@
-"""What this host can run, and what is missing."""
+"""Finds out what this host can run, and what is missing."""
 
 import platform
 import shlex

@@ -1,4 +1,4 @@
-"""The environment that turns one ttnn code path into hardware, ttsim or the mock, and the record kept of it."""
+"""Builds the environment that turns one ttnn code path into hardware, ttsim or the mock, and records it."""
 
 import os
 import platform

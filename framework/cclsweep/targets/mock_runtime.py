@@ -1,4 +1,4 @@
-"""What ttnn needs to open a mock cluster: a description of the machine, and a compiler that compiles nothing."""
+"""Builds what ttnn needs to open a mock cluster: a description of the machine, and a compiler that compiles nothing."""
 
 import struct
 from pathlib import Path

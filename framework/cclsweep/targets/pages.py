@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.op import Array
-from cclsweep.ccl.tensors import TILE, TensorSpec, ceil_div, corners, flat_shape, round_up, shard_slots
+from cclsweep.ccl.tensors import TILE, TensorSpec, ceil_div, flat_shape, round_up, shard_slots
 
 
 class Paging:
@@ -19,14 +20,14 @@ class Paging:
         self._core_order = self._cores(down, across).argsort()
 
     def _cores(self, down: int, across: int) -> Array:
-        """The core of each shard."""
+        """The core of each shard, as its place among the grid's cores taken row by row."""
         _, layout, _, grid, orientation = self._spec.memory
         if not grid:
             return np.zeros(1, int)
         slots = (np.arange(down)[:, None] * shard_slots(layout, grid, orientation)[1] + np.arange(across)).ravel()
-        x0, y0, x1, y1 = corners(grid)
-        wide, high = x1 - x0 + 1, y1 - y0 + 1
-        return np.asarray(slots % high * wide + slots // high if orientation == "col" else slots)
+        cores = CoreSet.parse(grid)
+        place = {core: number for number, core in enumerate(cores)}
+        return np.asarray(np.array([place[core] for core in cores.in_order(orientation)])[slots])
 
     def write(self, array: Array) -> Array:
         if self._spec.layout == "tile":
