@@ -1,7 +1,10 @@
 # Every target does its own set-up. PYTHON=/path/to/python chooses the interpreter of a new environment.
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# ttnn is pinned only where it is missing, so that a team's own build is never replaced.
+HAS_TTNN := $(BIN)/python -c 'import importlib.metadata as installed; installed.version("ttnn")' 2>/dev/null
+PINS := { if $(HAS_TTNN); then grep -v '^ttnn==' constraints.txt; else cat constraints.txt; fi; } >$(VENV)/constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(VENV)/constraints.txt
 
 .PHONY: run test lint bench install
 
@@ -33,12 +36,14 @@ $(BIN)/python:
 	echo "No Python 3.10 or later with venv was found. Install Python 3.12." >&2; exit 1
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	@$(PINS)
+	$(PIP) --editable .
 	@$(BIN)/python -m compileall -q framework
 	@$(BIN)/python -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("ttnn"))' || \
 		echo "ttnn is missing: it needs Python 3.12 or 3.10 on x86-64 Linux. Only the emulator will run." >&2
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) --editable '.[dev]'
+	@$(PINS)
+	$(PIP) --editable '.[dev]'
 	@touch $@
