@@ -12,6 +12,35 @@ from cclsweep.space.expansion import Expansion
 from cclsweep.space.values import decode, encode, id_to_text, vector_id
 
 BASE = {"op": ["all_gather"], "shape": [(32, 32)]}
+RELEASED_DEFAULTS = {
+    "cluster_axis": "none",
+    "num_links": "auto",
+    "dim": -1,
+    "sender": 0,
+    "receiver": -1,
+    "layout": "tile",
+    "dtype": "bfloat16",
+    "memory_layout": "interleaved",
+    "orientation": "row",
+    "iterations": 1,
+    "reuse_buffers": False,
+    "trace": False,
+} | dict.fromkeys(
+    [
+        "mesh",
+        "topology",
+        "fabric",
+        "api",
+        "concat_dim",
+        "buffer",
+        "shard_shape",
+        "shard_grid",
+        "out_buffer",
+        "out_memory_layout",
+        "out_shard_shape",
+        "out_shard_grid",
+    ]
+)
 
 
 def expand(suite):
@@ -110,7 +139,9 @@ def test_ids_are_fixed_for_ever():
     case = {"op": "all_gather", "mesh": "1x8", "shape": (1, 1, 32, 64), "dim": 3, "num_links": 1}
     assert vector_id(case, DEFAULTS) == "f54b8ea8a0a33038"
     assert vector_id({"a": [1.5, None, True], "b": {"k": ("é", {2, 1})}}, {}) == "6e1327656e8b0bd7"
-    assert vector_id(DEFAULTS, {}) == "8d8fab11da40699f"
+    # A value that equals its default has no part in an id, so these may never change. New fields may come.
+    for name, default in RELEASED_DEFAULTS.items():
+        assert vector_id({name: default}, DEFAULTS) == vector_id({}, DEFAULTS), name
 
 
 def test_an_id_depends_on_the_values_alone():

@@ -46,7 +46,7 @@ def test_error_texts(info, status):
     ],
 )
 def test_a_death_is_read_with_its_log(log, status):
-    assert classify.from_death(-signal.SIGABRT, log).status == status
+    assert classify.from_death(-signal.SIGABRT, log, simulated=True).status == status
 
 
 def test_signatures_drop_the_incidental_and_keep_causes_apart():
@@ -199,10 +199,12 @@ def test_in_process_runs_in_the_runner_itself(project):
 
 
 def test_must_reject_takes_a_refusal_and_no_slip_of_the_test(project):
+    project.write("sweeps/_library.py", "def refuse(error): raise error")
     project.suite(
         """
+        from _library import refuse
         ERRORS = [RuntimeError("no"), TypeError("no len"), FileNotFoundError("x"), RuntimeError("Not enough space to allocate 1 B DRAM buffer")]
-        def run(x): raise ERRORS[x]
+        def run(x): refuse(ERRORS[x])
         s = Suite("s", dict(x=range(4)), [must_reject("r")], run=run)
         """
     )

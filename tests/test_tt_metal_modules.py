@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from cclsweep.errors import SweepError
-from cclsweep.execute.function import read_answer
+from cclsweep.execute.answers import read_answer
 from support import EMULATOR, MOCK
 
 NO_DEVICE = """
@@ -102,7 +103,7 @@ def test_a_fixture_that_fails_is_an_error_and_no_pass(project):
 
 
 @pytest.mark.ttnn
-def test_ttnn_objects_arrive_live_and_the_mock_makes_no_false_mismatch(project):
+def test_ttnn_objects_arrive_live_and_the_emulator_runs_none_of_them(project):
     project.write(
         "sweeps/real.py",
         """
@@ -128,9 +129,11 @@ def test_ttnn_objects_arrive_live_and_the_mock_makes_no_false_mismatch(project):
     )
     project("run", "real", *MOCK, code=1)
     rows = project.by("does")
-    assert [row["status"] for row in rows.values()] == ["accepted", "unsupported", "oom_l1"]
-    assert "a module that compares data cannot pass" in rows["compare"]["message"]
-    project("run", "real", "--where", "does=compare", *MOCK, code=5)
+    assert [row["status"] for row in rows.values()] == [
+        "accepted",
+        "mismatch",
+        "oom_l1",
+    ]  # no op ran before the comparison
     assert project.json("run", "real", *EMULATOR, code=5)["counts"] == {"unsupported": 3}
 
 
@@ -145,8 +148,166 @@ def test_without_a_fixture_it_gets_device_0_and_without_a_device_it_passes_on_th
 
 @pytest.mark.parametrize(
     "returned",
-    [None, "ok", [(True, "a"), (False, "b")], [True, True, False], (True, False), (0.99, "pcc"), [[(True, ""), 1], 2]],
+    [
+        *(None, "ok", [(True, "a"), (False, "b")], [True, True, False], (True, False), (0.99, "pcc")),
+        *([[(True, ""), 1], 2], [1, 0], (True, [False]), (True, [[1, 0]]), (True, {"chip 3": False})),
+        *((True, np.array([True, False])), (True, np.int64(0)), (True, iter([False])), (True, AssertionError())),
+    ],
 )
 def test_an_answer_that_could_hide_a_failure_is_refused(returned):
     with pytest.raises(SweepError, match="Return"):
         read_answer(returned)
+
+
+@pytest.mark.parametrize("message", [None, "", 0.9999, ["a", "b"], {"errors": 0}, 1500])
+def test_a_pass_may_say_anything_that_is_no_verdict(message):
+    assert read_answer((True, message)).ok
+
+
+GATHERS = """
+from contextlib import contextmanager
+import numpy, ttnn
+
+WRONG_DATA = ["returned", "asserted", "numpy", "flag", "collected", "helper", "wrapped", "caught", "context", "raised"]
+OTHER = ["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape", "other_shape", "deferred", "no_op", "typo", "refused", "refused_later", "sub_device"]
+parameters = {"s": {"does": WRONG_DATA + OTHER}, "xfail_data": {"does": ["returned"]}}
+
+def mesh_device_fixture():
+    ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
+    mesh = ttnn.open_mesh_device(ttnn.MeshShape(1, 2))
+    yield mesh, "two chips"
+    ttnn.close_mesh_device(mesh)
+
+@contextmanager
+def forgiving():
+    try:
+        yield
+    except AssertionError:
+        yield
+
+def read(tensor):
+    return ttnn.get_device_tensors(tensor)[0].cpu().to_numpy()
+
+def compare(got, wanted):
+    return bool((got == wanted).all()), "they differ"
+
+def verdict(tensor, wanted):
+    same, text = compare(read(tensor), wanted)
+    return same, text
+
+def insist(tensor, wanted):
+    same, text = verdict(tensor, wanted)
+    assert same, text
+
+def run(does, *, device):
+    given = numpy.arange(2048, dtype="float32").reshape(2, 1, 32, 32) + 1
+    wanted = numpy.concatenate(list(given), -1)[None]
+    on_host = ttnn.Tensor(tensor=given, data_type=ttnn.float32, layout=ttnn.TILE_LAYOUT, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(device, 0))
+    source = ttnn.to_device(on_host, device)
+    if does == "no_op":
+        assert numpy.array_equal(read(source), given[:1] * 2)
+    if does == "sub_device":
+        cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(3, 3))})
+        device.load_sub_device_manager(device.create_sub_device_manager([ttnn.SubDevice([cores])], 0))
+    out = ttnn.all_gather(source, 9 if does == "refused" else 3)
+    with forgiving():
+        if does == "context":
+            insist(out, wanted)
+        if does == "helper":
+            return [verdict(out, wanted), 5]
+        got = read(out)
+        eq, text = compare(got, wanted)
+        if does == "returned":
+            return [(eq, text), 5]
+        if does == "returned_shape" and got.shape != (1, 1, 32, 32):
+            return False, "not as planned"
+    if does == "asserted":
+        assert numpy.array_equal(got, wanted)
+    if does == "numpy":
+        numpy.testing.assert_array_equal(got, wanted)
+    if does == "raised" and not eq:
+        raise ValueError("they differ")
+    if does in ("wrapped", "caught"):
+        try:
+            insist(out, wanted)
+        except AssertionError as error:
+            if does == "caught":
+                return False, error
+            raise RuntimeError(f"Execution failed: {error}")
+    if does == "arithmetic":
+        assert 1 + 1 == 3
+    if does == "shape":
+        assert got.shape == (1, 1, 32, 32)
+    if does == "and_shape":
+        return got.shape == (1, 1, 32, 32) and eq, text
+    if does == "other_shape":
+        assert numpy.array_equal(got, given)
+    if does == "deferred":
+        assert device.num_program_cache_entries() == 99
+    if does == "typo":
+        assert numpy.array_equal(got, wanetd)
+    if does == "refused_later":
+        try:
+            assert eq
+        finally:
+            ttnn.all_gather(source, 9)
+    errors, passed = [], True
+    if not eq:
+        passed = False
+        errors.append("chip 0")
+    if does == "flag_shape" and len(got.shape) != 9:
+        passed = False
+    if does == "collected":
+        assert not errors
+    return passed, "a chip is wrong"
+"""
+
+
+@pytest.mark.ttnn
+def test_on_the_mock_only_a_failed_comparison_of_an_ops_data_is_accepted(project):
+    project.write("sweeps/gathers.py", GATHERS)
+    # Each failure is rerun in a new worker, which would open the mock again.
+    project("run", "gathers", "--in-process", "--machine", "n300", *MOCK, code=1)
+    rows = {(row["suite"], row["params"]["does"]): row for row in project.results()}
+    assert rows.pop(("xfail_data", "returned"))["status"] == "unsupported"
+    accepted = [
+        "returned",
+        "asserted",
+        "numpy",
+        "flag",
+        "collected",
+        "helper",
+        "wrapped",
+        "caught",
+        "context",
+        "raised",
+    ]
+    assert {does: row["status"] for (_, does), row in rows.items()} == {
+        **dict.fromkeys(accepted, "accepted"),
+        **dict.fromkeys(["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape"], "mismatch"),
+        **dict.fromkeys(["other_shape", "deferred", "no_op"], "mismatch"),
+        **dict.fromkeys(["typo", "refused", "refused_later"], "error"),
+        "sub_device": "unsupported",
+    }
+    assert all("no data was checked" in rows["s", does]["message"] for does in accepted)
+
+
+@pytest.mark.ttnn
+@pytest.mark.parametrize(("target", "opener"), [("mock", "accepted"), ("emulator", "unsupported")])
+def test_one_vectors_device_excuses_no_other_vectors_assert(project, target, opener):
+    project.suite(
+        """
+        def run(step):
+            if step == "opens":
+                import ttnn
+                ttnn.close_device(ttnn.open_device(device_id=0))
+            else:
+                assert 1 + 1 == 3
+        s = Suite("s", dict(step=["opens", "later"]), run=run)
+        """
+    )
+    project("run", "mine", "--machine", "n300", "--target", target, code=1)
+    assert [(row["params"]["step"], row["status"]) for row in project.results()] == [
+        ("opens", opener),
+        ("later", "mismatch"),
+    ]

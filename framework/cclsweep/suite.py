@@ -1,7 +1,10 @@
-"""A suite, as users declare it."""
+"""A suite is what users declare: axes, rules, and perhaps a function to run."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from cclsweep.ccl.derived import namespace
@@ -9,14 +12,19 @@ from cclsweep.ccl.fields import PARSERS, REQUIRED, parse_field
 from cclsweep.ccl.machines import T3000, Machine
 from cclsweep.ccl.marks import collective_rules
 from cclsweep.errors import SweepError, unknown
-from cclsweep.space.axis import Axis, as_declared
+from cclsweep.space.axis import MAX_VALUES, Axis, as_declared, bounded, drain
 from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Rule
 from cclsweep.space.space import Space
 
+# A module that is being loaded has a list under this name. It gets every suite that the module makes, so that none
+# is lost for want of a variable.
+SUITES_MADE = "__cclsweep_suites__"
+_CASES_ARE = "cases must be a list of dicts that are not empty, such as [{'shape': (32, 64)}]"
+
 
 class Suite:
-    """Every combination of `axes`, crossed with each of `cases`, and marked by `rules`.
+    """A suite is every combination of `axes`, crossed with each of `cases`, and marked by `rules`.
 
     The axes are the fields of a collective case, unless `run` is given: then they are whatever it reads.
     """
@@ -34,13 +42,31 @@ class Suite:
         try:
             if not isinstance(axes or {}, Mapping):
                 raise SweepError("axes must be a dict, such as axes={'dim': [2, 3]}")
-            declared = [*(axes or {}).items(), *([] if cases is None else [_zipped(list(cases))])]
-            self._run = Formula.of(run, "run") if run else None
-            self._axes = [Axis.declare(key, values, as_declared if run else parse_field) for key, values in declared]
-            self._rules = [rules] if isinstance(rules, Rule) else list(rules)
+            # Both are kept, in case another suite shares their generators.
+            self._given_cases = None if cases is None else drain(cases, _zipped)
+            self._given_rules = drain(
+                [rules] if isinstance(rules, Rule) else rules, lambda each: bounded("rules", each)
+            )
+            declared = [*(axes or {}).items(), *([self._given_cases.values] if self._given_cases else [])]
+            made = [Axis.declare(key, values, as_declared if run else parse_field) for key, values in declared]
+            names = {name for axis in made for name in axis.names}
+            self._axes = [axis.reading(names) for axis in made]
+            self._rules = [_reading(rule, names) for rule in self._given_rules.values]
+            self._run = None if run is None else Formula.of(run, "run").reading(names, keep_captured=False)
             self._check(self._space(T3000))
         except SweepError as error:
             raise SweepError(f"suite '{name}': {error}") from None
+        self._place = self._join_its_module()
+
+    def _join_its_module(self) -> str:
+        """Adds this suite to the module whose top level is making it, and returns the file and line there."""
+        frame = inspect.currentframe()
+        while frame and (frame.f_code.co_name != "<module>" or frame.f_code.co_filename.startswith("<")):
+            frame = frame.f_back
+        if frame is None:
+            return ""
+        frame.f_globals.get(SUITES_MADE, []).append(self)
+        return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
     def _space(self, machine: Machine) -> Space:
         reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
@@ -62,15 +88,35 @@ class Suite:
 
 
 def checked_name(name: str) -> str:
+    """Returns a suite's name, or refuses it."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise SweepError(f"{name!r} cannot name a suite. Use letters, digits, '_', '-' and '.'")
     return name
 
 
-def _zipped(cases: Sequence[Mapping[str, Any]]) -> tuple[str, list[Any]]:
-    """Listed cases as one axis of many names. A field that a case leaves out takes its default."""
-    if not cases or not all(isinstance(case, Mapping) and case for case in cases):
-        raise SweepError("cases must be a list of dicts that are not empty, such as [{'shape': (32, 64)}]")
-    names = list(dict.fromkeys(name for case in cases for name in case))
-    rows = [tuple(case.get(name) for name in names) for case in cases]
+def _reading(rule: Rule, axes: set[str]) -> Rule:
+    if not isinstance(rule, Rule):
+        return rule  # the space refuses it
+    return replace(rule, conditions=tuple(each.reading(axes).as_condition() for each in rule.conditions))
+
+
+def _zipped(cases: Iterable[Mapping[str, Any]]) -> tuple[str, list[Any]]:
+    """Returns listed cases as one axis of many names. A field that a case leaves out takes its default."""
+    # Only the values are kept, in one list: a million dicts would take most of a gigabyte before they were refused.
+    layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
+    keys: list[tuple[str, ...]] = []
+    values: list[Any] = []
+    for case in islice(cases, MAX_VALUES + 1):
+        if not isinstance(case, Mapping) or not case:
+            raise SweepError(_CASES_ARE)
+        layout = tuple(case)
+        keys.append(layouts.setdefault(layout, layout))
+        values += case.values()
+    if len(keys) > MAX_VALUES:
+        raise SweepError(f"there are more than {MAX_VALUES:,} cases, or they never end. Declare them as axes")
+    names = list(dict.fromkeys(name for layout in layouts for name in layout))
+    if not names or not all(isinstance(name, str) for name in names):
+        raise SweepError(_CASES_ARE)
+    stream = iter(values)
+    rows = [tuple(map(dict(zip(layout, stream, strict=False)).get, names)) for layout in keys]
     return ",".join(names), [row if len(names) > 1 else row[0] for row in rows]

@@ -1,11 +1,12 @@
-"""Tells faults apart: by the exception or the exit status first, since logs are full of routine alarms."""
+"""This module tells faults apart. The exception or exit status comes first, since logs are full of routine alarms."""
 
 import re
 import signal
 import traceback
 
 from cclsweep.ccl.checker import Mismatch
-from cclsweep.errors import MachineError, SweepError, Unsupported, WrongMachine
+from cclsweep.errors import InternalError, MachineError, SweepError, Unsupported, WrongMachine
+from cclsweep.execute import blame
 from cclsweep.execute.outcome import Outcome
 from cclsweep.sources.loader import import_remedy
 from cclsweep.statuses import FATAL, Status
@@ -38,7 +39,7 @@ def _status_of(text: str, otherwise: Status) -> Status:
 
 
 def from_text(text: str, otherwise: Status) -> Outcome:
-    """A failure that was reported in words. ttnn's wrapper, with its path and frames, is peeled off."""
+    """Returns a failure that was reported in words. ttnn's wrapper, with its path and frames, is peeled off."""
     wrapped = _TTNN_ERROR.search(text[:_TEXT_LIMIT])
     if wrapped:
         condition, info = (" ".join(part.split()) for part in wrapped.groups())
@@ -48,6 +49,18 @@ def from_text(text: str, otherwise: Status) -> Outcome:
 
 
 def from_exception(error: BaseException) -> Outcome:
+    """Returns the outcome of an exception that came through our own code, and so may be our own mistake."""
+    outcome = from_users_exception(error)
+    is_expected = isinstance(error, (SweepError, Unsupported, Mismatch)) or _TTNN_ERROR.search(
+        _text_of(error)[:_TEXT_LIMIT]
+    )
+    is_unexplained = not is_expected and outcome.status in (Status.ERROR, Status.MISMATCH)
+    outcome.internal = isinstance(error, InternalError) or (is_unexplained and blame.is_internal(error))
+    return outcome
+
+
+def from_users_exception(error: BaseException) -> Outcome:
+    """Returns the outcome of an exception that the user's code raised or let through."""
     if isinstance(error, Unsupported):
         return Outcome(Status.UNSUPPORTED, str(error))
     if isinstance(error, WrongMachine):
@@ -60,19 +73,32 @@ def from_exception(error: BaseException) -> Outcome:
         outcome = Outcome(Status.ERROR, str(error))
     else:
         # A bare assert has no message, and its source line keeps it apart from every other.
-        detail = str(error) or traceback.extract_tb(error.__traceback__)[-1].line
+        frames = traceback.extract_tb(error.__traceback__)
+        detail = _text_of(error) or (frames[-1].line if frames else "")
         text = f"{type(error).__name__}: {detail}{import_remedy(error)}"
-        outcome = from_text(text, Status.MISMATCH if isinstance(error, AssertionError) else Status.ERROR)
+        outcome = from_text(text, Status.MISMATCH if _is_assertion(error) else Status.ERROR)
     outcome.traceback = "".join(clip(part, _TEXT_LIMIT // 2) for part in traceback.format_exception(error))[
         -_TEXT_LIMIT:
     ]
-    outcome.defect = isinstance(error, _DEFECTS)
+    outcome.defect = isinstance(error, _DEFECTS) or not (isinstance(error, Exception) or _is_assertion(error))
     return outcome
 
 
-def from_death(code: int | None, log: str) -> Outcome:
-    """The worker ended in the middle of a vector. Exit status 0 is a crash like any other."""
-    if stopped := _SIMULATOR_ERROR.search(log):
+def _is_assertion(error: BaseException) -> bool:
+    """Returns whether an exception is a failed assert, or pytest.fail, which is known without importing pytest."""
+    return isinstance(error, AssertionError) or (type(error).__name__ == "Failed" and hasattr(error, "pytrace"))
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # the user's own __str__
+        return ""
+
+
+def from_death(code: int | None, log: str, *, simulated: bool) -> Outcome:
+    """Returns the outcome of a worker that ended in the middle of a vector. Exit status 0 is a crash like any other."""
+    if simulated and (stopped := _SIMULATOR_ERROR.search(log)):
         its_own_limit = stopped[1].startswith(("UnimplementedFunctionality", "UnsupportedFunctionality"))
         status = Status.UNSUPPORTED if its_own_limit and "rv32_ecall_ebreak" not in stopped[1] else Status.CRASH
         return Outcome(status, f"the simulator stopped: {stopped[1]}", fatal=True)
@@ -80,6 +106,7 @@ def from_death(code: int | None, log: str) -> Outcome:
 
 
 def from_silence(seconds: float, log: str) -> Outcome:
+    """Returns the outcome of a worker that missed its deadline."""
     return _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
 
 

@@ -1,53 +1,79 @@
-"""Runs a module's own `run`: a tt-metal module's, or that of a Suite(run=...)."""
+"""This module runs a module's own `run`: a tt-metal module's, or that of a Suite(run=...)."""
 
 import importlib
 import inspect
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator
-from functools import cache
-from math import inf
-from numbers import Real
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, TypeVar
 
 from cclsweep.errors import SweepError, Unsupported
-from cclsweep.execute import classify, timing
+from cclsweep.execute import blame, classify, timing
+from cclsweep.execute.answers import Answer, read_answer
+from cclsweep.execute.comparisons import is_only_data
 from cclsweep.execute.outcome import Outcome
+from cclsweep.execute.strays import Strays
 from cclsweep.execute.task import Renew, Task
+from cclsweep.execute.ttnn_watch import Activity, TtnnWatch
 from cclsweep.sources import tt_metal
 from cclsweep.sources.declarations import native_suites
-from cclsweep.sources.loader import load
+from cclsweep.sources.loader import loading
+from cclsweep.space.origins import is_users
 from cclsweep.space.values import Values, encode, holds_object
 from cclsweep.statuses import Status
 from cclsweep.store.vectors import TT_METAL
 from cclsweep.targets.settings import Settings
 from cclsweep.text import one_line
 
-_PROTOCOL = "Return (ok, message), or [(ok, message), nanoseconds]"
+Returned = TypeVar("Returned")
+
+# The mock runs under slow dispatch, and ttnn refuses these there alone.
+_MOCK_LIMIT = re.compile(r"slow dispatch|fast dispatch", re.IGNORECASE)
 
 
-class Answer(NamedTuple):
-    ok: bool
-    message: str
-    nanoseconds: float | None
+class UsersError(Exception):
+    """This carries what the user's code raised, so that it is never taken for a mistake of ours."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+def _users(call: Callable[[], Returned]) -> Returned:
+    try:
+        return call()
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # pytest.fail and sys.exit raise no Exception
+        raise UsersError(error) from None
 
 
 class FunctionExecutor:
+    """This holds one module, loaded, and its fixture, open."""
+
     def __init__(self, settings: Settings, task: Task) -> None:
-        self._settings = settings
-        self._module = load(Path(task.path))
-        self._is_tt_metal = task.kind == TT_METAL
-        self._suites = native_suites(self._module)
-        self._live = cache(self._live_values)
-        self._fixture = self._open_fixture() if self._is_tt_metal else iter([(None, "")])
-        opened = next(self._fixture, None)
-        if not isinstance(opened, tuple) or len(opened) != 2:
-            raise SweepError("mesh_device_fixture must yield (device, label)")
-        self._device = opened[0]
+        self._settings, self._strays, self._watch = settings, Strays(), TtnnWatch()
+        with ExitStack() as stack:
+            stack.enter_context(self._strays.catching())
+            if not settings.target.runs_kernels:
+                stack.enter_context(self._watch.installed())
+            self._module = stack.enter_context(loading(Path(task.path), in_worker=True))
+            self._is_tt_metal = task.kind == TT_METAL
+            self._suites = native_suites(self._module)
+            self._theirs = cache(lambda: tt_metal.spaces(self._module, lambda _: None))
+            self._live = cache(self._live_values)
+            self._fixture = self._open_fixture() if self._is_tt_metal else iter([(None, "")])
+            opened = _users(partial(next, self._fixture, None))
+            if not isinstance(opened, tuple) or len(opened) != 2:
+                raise SweepError("mesh_device_fixture must yield (device, label)")
+            self._device = opened[0]
+            self._strays.ignore_running_threads()
+            self._scope = stack.pop_all()
 
     def _open_fixture(self) -> Iterator[Any]:
         if fixture := getattr(self._module, "mesh_device_fixture", None):
@@ -61,15 +87,43 @@ class FunctionExecutor:
         ttnn.close_device(device)
 
     def close(self) -> None:
-        next(self._fixture, None)
+        """Tears the fixture down. It raises UsersError if that fails, or if a thread has since the last vector."""
+        with self._scope:
+            _users(partial(next, self._fixture, None))
+            if stray := self._strays.take_last():
+                raise UsersError(stray[1])
+
+    def abandon(self) -> None:
+        """Forgets the module without tearing its fixture down."""
+        self._scope.close()
 
     def run(self, task: Task, renew: Renew) -> Outcome:
-        try:
-            outcome = self._sampled(task, renew)
-        except (Exception, SystemExit) as error:
-            outcome = classify.from_exception(error)
+        error = None
+        with self._watch.vector() as activity:
+            try:
+                outcome = self._sampled(task, renew)
+            except (UsersError, SweepError) as caught:
+                error = caught.error if isinstance(caught, UsersError) else caught
+                outcome = self._failure(task, error)
+        if not self._settings.target.runs_kernels:
+            outcome = self._without_kernels(task, outcome, error, activity)
+        if not outcome.fatal and (stray := self._strays.take(renew)):
+            # It outweighs the vector's own failure, which a mark may excuse.
+            outcome = self._failure(task, stray[1])
+            outcome.message = f"{outcome.message} ({stray[0]})"
+            if not self._settings.target.runs_kernels:
+                outcome = self._without_kernels(task, outcome, stray[1], activity)
         outcome.call = f"{task.module}.run"
-        return self._without_kernels(outcome) if self._uses_mock_device() else outcome
+        activity.readers.clear()
+        return outcome
+
+    def _failure(self, task: Task, error: BaseException) -> Outcome:
+        outcome = classify.from_users_exception(error)
+        suite = self._suites.get(task.suite)
+        run = suite._run.declared if suite and suite._run else getattr(self._module, "run", None)
+        file = getattr(getattr(run, "__code__", None), "co_filename", "")
+        outcome.raised_by_test = blame.is_tests_own(error, (task.path, file if is_users(file) else task.path))
+        return outcome
 
     def _sampled(self, task: Task, renew: Renew) -> Outcome:
         wanted = self._settings.samples
@@ -96,15 +150,19 @@ class FunctionExecutor:
         arguments = self._arguments(task)
         if not self._is_tt_metal:
             run = self._suites[task.suite]._run
-            assert run is not None
+            if run is None or not set(run.reads) <= set(arguments):
+                raise SweepError(f"suite '{task.suite}' has changed since it was expanded. Start a new run")
+            call = partial(run.function, *(arguments[name] for name in run.reads))
             start = time.perf_counter_ns()
-            returned = run.function(*(arguments[name] for name in run.reads))
-            answer = Answer(True, "", None) if returned is None else read_answer(returned)
-            return answer._replace(nanoseconds=time.perf_counter_ns() - start)
+            returned = _users(call)
+            elapsed = time.perf_counter_ns() - start
+            answer = Answer(True, "", None) if returned is None else _users(partial(read_answer, returned))
+            return answer._replace(nanoseconds=elapsed)
         try:
-            return read_answer(self._module.run(**arguments, device=self._device))
-        except TypeError:
-            self._check_signature(arguments)
+            return _users(lambda: read_answer(self._module.run(**arguments, device=self._device)))
+        except UsersError as caught:
+            if isinstance(caught.error, TypeError):
+                self._check_signature(arguments)
             raise
 
     def _check_signature(self, arguments: Values) -> None:
@@ -114,7 +172,7 @@ class FunctionExecutor:
             raise SweepError(f"run does not take the suite's axes and `device`: {error}") from None
 
     def _arguments(self, task: Task) -> Values:
-        """The module's own objects, found by their stable form."""
+        """Returns the vector's values as the module's own objects, which are found by their stable form."""
         live, arguments = self._live(task.suite), {}
         for name, text in task.vector.texts.items():
             if (name, text) not in live and holds_object(text):
@@ -126,7 +184,7 @@ class FunctionExecutor:
 
     def _live_values(self, suite: str) -> dict[tuple[str, str], Any]:
         if self._is_tt_metal:
-            space = tt_metal.spaces(self._module, lambda _: None).get(suite)
+            space = self._theirs().get(suite)
         else:
             space = self._suites[suite]._space(self._settings.machine) if suite in self._suites else None
         if space is None:
@@ -135,40 +193,36 @@ class FunctionExecutor:
         pairs = (pair for axis in space.axes for row in axis.rows() for pair in zip(axis.names, row, strict=True))
         return {(name, encode(value)): value for name, value in pairs if type(value) not in (int, float, str)}
 
-    def _uses_mock_device(self) -> bool:
-        """Modules often open the mesh inside `run`. Opening one makes the worker's private kernel cache."""
-        if self._settings.target.runs_kernels or "ttnn" not in sys.modules:
-            return False
-        cache_folder = os.environ.get("TT_METAL_CACHE")
-        return type(self._device).__module__.startswith("ttnn") or bool(cache_folder and Path(cache_folder).exists())
-
-    def _without_kernels(self, outcome: Outcome) -> Outcome:
+    def _without_kernels(self, task: Task, outcome: Outcome, error: BaseException | None, did: Activity) -> Outcome:
+        """Returns what an outcome is worth where ttnn's devices are only the mock."""
+        has_device = type(self._device).__module__.startswith("ttnn")
+        # A pass may rest on a device that an earlier vector opened. Only this vector's own use excuses a failure.
+        if not (has_device or did.used_ttnn or (outcome.status == Status.PASS and _has_opened_a_device())):
+            return outcome
         if not self._settings.target.uses_ttnn:
-            return Outcome(
-                Status.UNSUPPORTED, "the module opens a ttnn device, and the emulator has none. Use another target"
-            )
-        if outcome.status == Status.MISMATCH:
-            said = one_line(outcome.message)
-            return Outcome(
-                Status.UNSUPPORTED, f"the mock moves no data, so a module that compares data cannot pass: {said}"
-            )
+            reason = "the module opens a ttnn device, and the emulator has none. Use another target"
+            return Outcome(Status.UNSUPPORTED, reason)
         if outcome.status == Status.PASS:
-            outcome.status = Status.ACCEPTED
+            outcome.status = Status.ACCEPTED if has_device or _has_opened_a_device() else Status.PASS
+        elif outcome.status == Status.ERROR and not outcome.defect and _MOCK_LIMIT.search(outcome.message[:500]):
+            return Outcome(Status.UNSUPPORTED, f"the mock runs under slow dispatch: {one_line(outcome.message)}")
+        elif outcome.status in (Status.MISMATCH, Status.ERROR) and is_only_data(did, error, outcome.message):
+            return self._unchecked(task, outcome)
         return outcome
 
+    def _unchecked(self, task: Task, failure: Outcome) -> Outcome:
+        said = one_line(failure.message)
+        known = task.vector.mark.known_failures(self._settings.target.name)
+        if any(re.search(note.matching, f"{failure.status}: {failure.message}") for note in known):
+            # Accepted, it would be reported as a known failure that has been fixed.
+            return Outcome(Status.UNSUPPORTED, f"it is expected to give wrong data, and the mock moves none: {said}")
+        message = (
+            f"the op ran, and no data was checked, since the mock moves none. The module's comparison said: {said}"
+        )
+        return Outcome(Status.ACCEPTED, message, op_ran=True)
 
-def read_answer(returned: Any) -> Answer:
-    """Strict, since any list or tuple is true: a loose reading would turn [(False, ...), 12] into a pass."""
-    verdict, nanoseconds = returned, None
-    if isinstance(returned, (list, tuple)) and len(returned) == 2 and isinstance(returned[0], (list, tuple)):
-        verdict, nanoseconds = returned
-    ok, message, *rest = verdict if isinstance(verdict, (list, tuple)) and len(verdict) >= 2 else (verdict, "")
-    if getattr(ok, "shape", None) == ():  # a numpy or torch scalar
-        ok = ok.item()
-    is_number = isinstance(nanoseconds, Real) and not isinstance(nanoseconds, bool)
-    # Anything more could be another device's verdict, and that one could be False.
-    has_more = isinstance(message, (bool, np.bool_, tuple)) or any(each is not None for each in rest)
-    if not isinstance(ok, int) or ok not in (0, 1) or (ok and (has_more or not (is_number or nanoseconds is None))):
-        raise SweepError(f"run returned {one_line(repr(returned), 100)}. {_PROTOCOL}")
-    time_taken = float(nanoseconds or 0) if is_number else 0
-    return Answer(bool(ok), "" if message is None else str(message), time_taken if 0 < time_taken < inf else None)
+
+def _has_opened_a_device() -> bool:
+    """Returns whether this worker has opened a mock device, which makes its private kernel cache."""
+    cache_folder = os.environ.get("TT_METAL_CACHE")
+    return "ttnn" in sys.modules and bool(cache_folder and Path(cache_folder).exists())

@@ -23,6 +23,8 @@ class Outcome:
     machine_fault: str = ""
     # A mistake in the test, such as a NameError. No mark excuses it.
     defect: bool = False
+    # The test raised it, and not the code under test, so a must_reject with no `matching` does not take it.
+    raised_by_test: bool = False
     # A mistake in cclsweep itself. It stops the run, and is blamed on no vector.
     internal: bool = False
     # The devices are healthy, but are not the machine that was asked for. No reset can mend that.

@@ -1,9 +1,9 @@
-"""Finds suite modules: the user's, the shipped ones, and those that the store remembers."""
+"""This module finds suite modules: the user's, the shipped ones, and those that the store remembers."""
 
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +15,15 @@ IMPORTED = "imported"
 
 
 class Module(NamedTuple):
+    """A module is a named group of suites, which a file declares or the store holds."""
+
     name: str
     # None for one that has only saved cases.
     path: Path | None
 
     @property
     def is_native(self) -> bool:
-        """Told from its text, because a tt-metal module may import ttnn and so must be loaded in a child."""
+        """This says whether the runner should try to load it. It is a guess from the text, which saves time only."""
         if self.path is None:
             return True
         source = self.path.read_bytes()
@@ -29,7 +31,7 @@ class Module(NamedTuple):
 
 
 def shipped_folder() -> Path:
-    """In a checkout, even with an editable install, the files that are being edited."""
+    """Returns the folder of the shipped modules. In a checkout, that is the files that are being edited."""
     package = Path(__file__).resolve().parent.parent
     checkout = package.parent.parent / "sweeps"
     if package.parent.name == "framework" and checkout.is_dir():
@@ -39,13 +41,37 @@ def shipped_folder() -> Path:
 
 
 def _modules_in(folder: Path) -> dict[str, Path | None]:
-    files = (path.relative_to(folder) for path in sorted(folder.rglob("*.py")))
-    visible = (file for file in files if not any(part.startswith(("_", ".", "conftest")) for part in file.parts))
-    return {".".join(file.with_suffix("").parts): (folder / file).resolve() for file in visible}
+    found: dict[str, Path | None] = {}
+    for file in _visible_files(folder, ()):
+        name = ".".join(file.relative_to(folder).with_suffix("").parts)
+        if found.setdefault(name, file.resolve()) != file.resolve():
+            raise SweepError(_one_name(name, found[name], file))
+    return found
+
+
+def _visible_files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Yields the .py files under a folder. Unlike rglob, it enters linked folders and skips nothing in silence."""
+    if not folder.is_dir() or folder.resolve() in above:
+        return
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise SweepError(f"cannot look for modules in {folder}: {error.strerror}. Check its permissions.") from None
+    for entry in entries:
+        if entry.name.startswith(("_", ".", "conftest")):
+            continue
+        if entry.is_dir():
+            yield from _visible_files(entry, (*above, folder.resolve()))
+        elif entry.suffix == ".py":
+            yield entry
+
+
+def _one_name(name: str, first: Path | None, second: Path | None) -> str:
+    return f"{first} and {second} would both be the module '{name}'. Rename one, or put both under sweeps/."
 
 
 def known_modules(root: Root, store: VectorStore) -> dict[str, Path | None]:
-    """A file in the root's sweeps/ hides a shipped one of the same name."""
+    """Returns each module's file by its name. A file in the root's sweeps/ hides a shipped one of the same name."""
     remembered = {suite.module: Path(suite.path) for suite in store.suites() if Path(suite.path).is_file()}
     saved = dict.fromkeys(store.modules_with_saved_cases())
     return dict(sorted((saved | remembered | _declared_modules(root)).items()))
@@ -56,7 +82,7 @@ def _declared_modules(root: Root) -> dict[str, Path | None]:
 
 
 def find_modules(root: Root, store: VectorStore, names: Sequence[str]) -> list[Module]:
-    """Each name is a module's, or the path of a .py file. With no names, all of them."""
+    """Returns the modules named, or all with no names. Each name is a module's, or the path of a .py file."""
     known = known_modules(root, store)
     if not names:
         return [Module(*item) for item in known.items()]
@@ -70,10 +96,15 @@ def find_modules(root: Root, store: VectorStore, names: Sequence[str]) -> list[M
             modules.append(Module(name, in_checkout))
         else:
             raise SweepError(unknown("module", name, known) + " Or give the path of a .py file.")
-    return list(dict.fromkeys(modules))
+    by_name: dict[str, Module] = {}
+    for module in modules:
+        if (first := by_name.setdefault(module.name, module)) != module:
+            raise SweepError(_one_name(module.name, first.path, module.path))
+    return list(by_name.values())
 
 
 def module_at(root: Root, given: Path) -> Module:
+    """Returns the module in a file, under the name that it has in sweeps/ or in tt-metal, or else its stem."""
     if not given.is_file():
         raise SweepError(f"there is no file {given}. Check the path, or give a module's name from `sweep list`.")
     path = given.resolve()

@@ -1,4 +1,4 @@
-"""Turns a file's rows into cases, all or none."""
+"""This module turns a file's rows into cases, all or none."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,11 +13,14 @@ _MOST_PROBLEMS = 10
 
 
 class Cases(NamedTuple):
+    """These are a file's cases, and the number of rows that only repeated one."""
+
     distinct: list[Values]
     repeats: int
 
 
 def cases_in(rows: Sequence[Row], ignored: Sequence[str] = (), default_op: str | None = None) -> Cases:
+    """Returns the cases in some rows, or raises with the first few problems."""
     skipped = {name.strip().lower() for name in ignored}
     headings = dict.fromkeys(heading for row in rows for heading in row.cells if heading.lower() not in skipped)
     if strangers := [heading for heading in headings if field_named(heading) is None]:

@@ -1,54 +1,156 @@
-"""Loads a module by its path, so that no package named `sweeps` is needed."""
+"""This module loads a user's file by its path, and leaves no trace of it or of its helpers in the host program."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from importlib.abc import MetaPathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
-from cclsweep.errors import SweepError
+from cclsweep.errors import InternalError, SweepError
 from cclsweep.sources.catalog import shipped_folder
-from cclsweep.space.formula import located
+from cclsweep.sources.guards import guarded
+from cclsweep.space.origins import is_users, located
 from cclsweep.space.values import fingerprint
+from cclsweep.suite import SUITES_MADE
 
 _TT_METAL_PACKAGES = ("tests", "models", "framework", "sweep_utils", "tt_lib", "tracy")
+# In a loaded module, this name lists the user's files that were imported for it.
+FILES_IMPORTED = "__cclsweep_files__"
 
 
 def load(path: Path) -> ModuleType:
-    """Always from the source: a cached .pyc can miss an edit made within the same second, and would litter."""
+    """Returns a file's module, with sys.path and sys.modules as they were.
+
+    Its functions can then import none of its helpers. Use `loading` where they will be called.
+    """
+    with loading(path) as module:
+        return module
+
+
+@contextmanager
+def loading(path: Path, *, in_worker: bool = False) -> Iterator[ModuleType]:
+    """Yields a file's module, whose helpers can be imported until the block ends, and are then forgotten.
+
+    So two roots may have helpers of one name, and an edited helper is read again. Whatever the file raises is a
+    SweepError with its line; outside a worker, importing ttnn is an ImportsTtnn.
+    """
     module = ModuleType(f"cclsweep_module_{fingerprint(str(path))}")
-    module.__file__ = str(path)
-    _extend_import_path(path)
-    sys.modules[module.__name__] = module
-    writing, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    finder = _SourceFinder()
+    vars(module).update({"__file__": str(path), SUITES_MADE: [], FILES_IMPORTED: finder.files})
+    with ExitStack() as stack:
+        stack.enter_context(helpers_importable(path))
+        stack.callback(_forget_users_modules, set(sys.modules))
+        sys.meta_path.insert(_place_of_path_finder(), finder)
+        stack.callback(sys.meta_path.remove, finder)
+        sys.modules[module.__name__] = module
+        with nullcontext() if in_worker else guarded():
+            _execute(path, module)
+        yield module
+
+
+def _execute(path: Path, module: ModuleType) -> None:
     try:
-        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        raise SweepError(f"cannot load {path.name}: {located(error)}{import_remedy(error)}") from error
-    finally:
-        sys.dont_write_bytecode = writing
-    return module
+        exec(_compiled(str(path)), vars(module))
+    except (KeyboardInterrupt, InternalError):
+        raise
+    except BaseException as error:  # pytest.importorskip and sys.exit raise no Exception
+        raise SweepError(f"cannot load {path.name}: {located(error, str(path))}{import_remedy(error)}") from error
 
 
-def _extend_import_path(path: Path) -> None:
+def _compiled(file: str) -> CodeType:
+    """Returns a file's code, with its asserts even under `python -O`."""
+    return compile(Path(file).read_bytes(), file, "exec", dont_inherit=True, optimize=0)
+
+
+class _SourceLoader(SourceFileLoader):
+    """This always reads the source: a .pyc can miss an edit made within the same second, and would litter."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return _compiled(self.path)
+
+
+class _SourceFinder(MetaPathFinder):
+    """This finds what Python would, has the user's files loaded from their source, and lists them."""
+
+    def __init__(self) -> None:
+        self.files: list[str] = []
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader and not is_framework(name):
+            if is_users(spec.origin):
+                self.files.append(spec.origin)
+            if is_users(spec.origin) or sys.flags.optimize:
+                spec.loader = _SourceLoader(name, spec.origin)
+        return spec
+
+
+def is_framework(name: str) -> bool:
+    """Returns whether a module is part of cclsweep or ttnn, which are no helpers even when run from a checkout."""
+    return name.partition(".")[0] in ("cclsweep", "ttnn")
+
+
+def _place_of_path_finder() -> int:
+    """Returns the place after the built-in modules' finders, and before that of any enclosing `loading`."""
+    places = (i for i, each in enumerate(sys.meta_path) if each is PathFinder or isinstance(each, _SourceFinder))  # type: ignore[comparison-overlap,unused-ignore]
+    return next(places, len(sys.meta_path))
+
+
+def _forget_users_modules(before: set[str]) -> None:
+    fresh = {name: _place_of(module) for name, module in list(sys.modules.items()) if name not in before}
+    # A package with compiled parts cannot be imported twice.
+    compiled = {name.partition(".")[0] for name, place in fresh.items() if place.endswith(tuple(EXTENSION_SUFFIXES))}
+    for name, place in fresh.items():
+        if place and is_users(place) and not is_framework(name) and name.partition(".")[0] not in compiled:
+            module = sys.modules.pop(name, None)
+            package, _, last = name.rpartition(".")
+            if package in before and getattr(sys.modules.get(package), last, None) is module:
+                with suppress(AttributeError):
+                    delattr(sys.modules[package], last)  # or `from package import last` would find the old one
+
+
+def _place_of(module: object) -> str:
+    """Returns a module's file, or a namespace package's folder. It reads no attribute, which a lazy module acts on."""
+    names = vars(module) if isinstance(module, ModuleType) else {}
+    if isinstance(file := names.get("__file__"), str):
+        return file if os.path.isabs(file) else ""  # noqa: PTH117 - torch.ops claims a bare "_ops.py"
+    with suppress(KeyError, TypeError):
+        return str(next(iter(names["__path__"]), ""))
+    return ""
+
+
+@contextmanager
+def helpers_importable(path: Path) -> Iterator[None]:
+    """Puts the folders of a file's helpers on sys.path for a block. Changes made to it within are undone too."""
+    before, cached = list(sys.path), set(sys.path_importer_cache)
     for checkout in _checkouts(path):
         sys.path[:0] = [
             str(each) for each in (checkout, checkout / "tests/sweep_framework") if str(each) not in sys.path
         ]
     # Last, so that a suite named like a library hides nothing. A copy of a shipped module finds its helpers too.
-    sys.path += [
-        str(folder) for folder in dict.fromkeys((path.parent, shipped_folder())) if str(folder) not in sys.path
-    ]
+    # An enclosing block may have added the shipped folder, which must not hide this file's own helpers.
+    folders = [str(folder) for folder in dict.fromkeys((path.parent, shipped_folder()))]
+    sys.path[:] = [*(each for each in sys.path if each != str(shipped_folder())), *folders]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+        for folder in set(sys.path_importer_cache) - cached:
+            sys.path_importer_cache.pop(folder, None)  # it remembers which files there were
 
 
 def _checkouts(path: Path) -> Iterator[Path]:
-    """The least preferred first."""
+    """Yields the tt-metal checkouts that a file may import from, the least preferred first."""
     if home := os.environ.get("TT_METAL_HOME"):
         yield Path(home).resolve()
     yield from (folder for folder in reversed(path.parents) if (folder / "tests/sweep_framework").is_dir())
 
 
 def import_remedy(error: BaseException) -> str:
+    """Returns what to do about a missing module, as a sentence to append, or "" for any other error."""
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return ""
     package = error.name.partition(".")[0]

@@ -1,12 +1,12 @@
-"""Splits a file into rows of named cells: CSV or TSV as people save or type them, JSON Lines, or tt-metal's vectors."""
+"""This module splits a file into rows of named cells: CSV or TSV as people save it, JSON, or tt-metal's vectors."""
 
 import codecs
 import csv
-import io
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections import Counter
+from collections.abc import Generator, Iterator
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,13 @@ from cclsweep.errors import SweepError
 from cclsweep.sources.spellings import field_named
 
 MAX_BYTES, MAX_ROWS, MAX_DEPTH = 64 * 2**20, 100_000, 16
+# These are checked before parsing, which takes tens of bytes for each cell or bracket, even an empty one. A sheet of
+# Excel's greatest width, or of its greatest height, fits.
+MAX_COLUMNS, MAX_LINES, MAX_CELLS = 16_384, 2_000_000, 30_000_000
+MAX_JSON_BRACKETS, MAX_JSON_VALUES = 3_000_000, 10_000_000
 _HEADER_WITHIN_ROWS = 50
+_SPLIT_IT = "Split it, or declare its axes in a suite"
+_NOT_A_SEPARATOR, _SPACE, _LINE = re.compile(r"[^\s,]"), re.compile(r"[ \t\n]*"), re.compile(r"[^\n]+\n?|\n")
 _MARKS = (
     *((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32")),
     *((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")),
@@ -22,12 +28,15 @@ _MARKS = (
 
 
 class Row(NamedTuple):
+    """A row is one case as its file gives it, with no cell parsed yet."""
+
     # Where it is, as its author would look for it.
     place: str
     cells: dict[str, Any]
 
 
 def read_file(path: Path) -> list[Row]:
+    """Returns the rows of a file, whose format is told from its contents."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -37,16 +46,21 @@ def read_file(path: Path) -> list[Row]:
 
 
 def read_bytes(data: bytes) -> list[Row]:
+    """Returns the rows of a file's contents."""
     if len(data) > MAX_BYTES:
-        raise SweepError(f"it is larger than {MAX_BYTES // 2**20} MiB. Split it, or declare its axes in a suite")
-    text = re.sub("\r\n?", "\n", _decoded(data)).rstrip("\x1a")
+        raise SweepError(f"it is larger than {MAX_BYTES // 2**20} MiB. {_SPLIT_IT}")
+    text = _decoded(data).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     is_json = re.match(r"\s*(\{|\[\s*[\[{\]])", text)
     rows = list(islice(_json_rows(text) if is_json else _table_rows(text), MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise SweepError(f"it has more than {MAX_ROWS:,} rows. Split it, or declare its axes in a suite")
+    _check_limit(len(rows), MAX_ROWS, "rows")
     if not rows:
         raise SweepError("it has no cases. Put one on each row below the header")
     return rows
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise SweepError(f"it has more than {limit:,} {what}. {_SPLIT_IT}")
 
 
 def _decoded(data: bytes) -> str:
@@ -64,21 +78,46 @@ def _decoded(data: bytes) -> str:
 
 
 def _json_rows(text: str) -> Iterator[Row]:
+    _check_limit(text.count("{") + text.count("["), MAX_JSON_BRACKETS, "objects and lists")
+    _check_limit(text.count(","), MAX_JSON_VALUES, "values")
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    position, line = 0, 1
-    while start := re.compile(r"[^\s,]").search(text, position):
+    position, line, values = 0, 1, 0
+    while start := _NOT_A_SEPARATOR.search(text, position):
         line += text.count("\n", position, start.start())
+        values += 1
+        _check_limit(values, MAX_ROWS, "rows")  # an empty object gives no row, but takes as long as one
         try:
-            value, position = decoder.raw_decode(text, start.start())
-            _check_depth(value, 0)
+            if start[0] == "[":
+                position = yield from _listed_rows(decoder, text, start.end())
+            else:
+                value, position = decoder.raw_decode(text, start.start())
+                _check_depth(value, 0)
+                yield from _rows_in(value, f"row {line}")
         except json.JSONDecodeError as error:
             raise SweepError(f"row {error.lineno}, column {error.colno}: bad JSON: {error.msg}. Correct it") from None
         except RecursionError:
             raise SweepError(f"row {line} is nested more than {MAX_DEPTH} deep. Flatten it") from None
         except ValueError as error:
             raise SweepError(f"row {line}: {str(error)[:100]}") from None
-        yield from _rows_in(value, f"row {line}")
         line += text.count("\n", start.start(), position)
+
+
+def _listed_rows(decoder: json.JSONDecoder, text: str, position: int) -> Generator[Row, None, int]:
+    """Yields a list's items as they are parsed, so that a list too long is never built. Returns where it ends."""
+    number = 0
+    while not text.startswith("]", position := _after_space(text, position)):
+        if number and not text.startswith(",", position):
+            raise json.JSONDecodeError("Expecting ',' delimiter", text, position)
+        item, position = decoder.raw_decode(text, _after_space(text, position + bool(number)))
+        _check_depth(item, 1)
+        number += 1
+        yield _row(f"item {number}", item)
+    return position + 1
+
+
+def _after_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -99,20 +138,18 @@ def _check_depth(value: Any, depth: int) -> None:
 
 
 def _rows_in(value: Any, place: str) -> Iterator[Row]:
-    if isinstance(value, list):
-        found = [(f"item {number}", item) for number, item in enumerate(value, 1)]
-    elif _is_dict_of_dicts(value) and all(map(_is_dict_of_dicts, value.values())):
-        found = [
-            (f"suite {suite}, row {number} (vector {name[:12]})", cells)
-            for suite, vectors in value.items()
-            for number, (name, cells) in enumerate(vectors.items(), 1)
-        ]
+    if _is_dict_of_dicts(value) and all(map(_is_dict_of_dicts, value.values())):
+        for suite, vectors in value.items():
+            for number, (name, cells) in enumerate(vectors.items(), 1):
+                yield Row(f"suite {suite}, row {number} (vector {name[:12]})", cells)
     else:
-        found = [(place, value)]
-    for where, cells in found:
-        if not isinstance(cells, dict):
-            raise SweepError(f'{where} is not an object. Write a case as {{"op": "all_gather", "shape": [32, 64]}}')
-        yield Row(where, cells)
+        yield _row(place, value)
+
+
+def _row(place: str, cells: Any) -> Row:
+    if not isinstance(cells, dict):
+        raise SweepError(f'{place} is not an object. Write a case as {{"op": "all_gather", "shape": [32, 64]}}')
+    return Row(place, cells)
 
 
 def _is_dict_of_dicts(value: Any) -> bool:
@@ -121,35 +158,40 @@ def _is_dict_of_dicts(value: Any) -> bool:
 
 def _table_rows(text: str) -> Iterator[Row]:
     delimiter, header_row = _find_header(text)
+    _check_limit(text.count("\n"), MAX_LINES, "lines")
+    _check_limit(text.count(delimiter), MAX_CELLS, "cells")
     records = islice(enumerate(_records(text, delimiter), 1), header_row - 1, None)
     header = [cell or f"column {number}" for number, cell in enumerate(next(records)[1], 1)]
-    for index, heading in enumerate(header):
-        if heading in header[:index]:
+    for heading, times in Counter(header).items():
+        if times > 1:
             raise SweepError(f"row {header_row} has the column {heading!r} twice. Keep one")
+    # The first row names every column, so that an unknown one is refused even if it is empty throughout.
+    empty = dict.fromkeys((name for name in header if not name.startswith("column ")), "")
     for number, cells in records:
-        filled = [cell for cell in cells if cell]
-        if (
-            not filled
-            or filled[0].startswith("# ")
-            or filled == [name for name in header if name in filled] != filled[:1]
-        ):
-            continue  # empty, a comment, or the header again
+        filled = list(filter(None, cells))
+        if not filled or filled[0].startswith("# ") or _is_header_again(filled, header):
+            continue
         if any(cells[len(header) :]):
             raise SweepError(
                 f"row {number} has {len(cells)} cells, and the header has {len(header)}. "
                 'Put a value with commas in quotes, as "1,1,32,64", or write it as 1x1x32x64'
             )
-        named = zip(header, cells, strict=False)
-        yield Row(f"row {number}", {name: cell for name, cell in named if cell or not name.startswith("column ")})
+        yield Row(f"row {number}", empty | dict(compress(zip(header, cells, strict=False), cells)))
+        empty = {}
+
+
+def _is_header_again(filled: list[str], header: list[str]) -> bool:
+    return len(filled) > 1 and filled[0] in header and filled == list(filter(set(filled).__contains__, header))
 
 
 def _find_header(text: str) -> tuple[str, int]:
-    """The delimiter, and the row counted from 1, that give the most field names."""
+    """Returns the delimiter, and the row counted from 1, that give the most field names."""
     best = (0, 0, "")
-    start = "".join(islice(io.StringIO(text[: 2**20]), _HEADER_WITHIN_ROWS))
+    start = "".join(islice(_lines(text[: 2**20]), _HEADER_WITHIN_ROWS))
     for delimiter in ",\t;|":
         for number, cells in enumerate(_records(start, delimiter, strict=False), 1):
-            best = max(best, (sum(field_named(cell) is not None for cell in cells), -number, delimiter))
+            names = sum(field_named(cell) is not None for cell in cells[:MAX_COLUMNS] if cell)
+            best = max(best, (names, -number, delimiter))
     if not best[0]:
         raise SweepError(
             f"none of its first {_HEADER_WITHIN_ROWS} rows is a header. Add a row of field names, such as op,shape,dim"
@@ -157,18 +199,33 @@ def _find_header(text: str) -> tuple[str, int]:
     return best[2], -best[1]
 
 
+def _lines(text: str) -> Iterator[str]:
+    """Yields a text's lines. StringIO would copy the whole of it, at four bytes to a character."""
+    return (line[0] for line in _LINE.finditer(text))
+
+
+def _narrow_lines(text: str, delimiter: str) -> Iterator[str]:
+    for number, line in enumerate(_lines(text), 1):
+        if line.count(delimiter) >= MAX_COLUMNS:
+            raise SweepError(f"row {number} has more than {MAX_COLUMNS:,} columns. Put each case on a row of its own")
+        yield line
+
+
 def _records(text: str, delimiter: str, *, strict: bool = True) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = _narrow_lines(text, delimiter) if strict else _lines(text)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            yield _rejoined([cell.strip(" \t\n\xa0\u200b") for cell in cells], delimiter)
+            joined = "".join(cells)
+            stripped = [cell and cell.strip(" \t\n\xa0\u200b") for cell in cells] if joined else []
+            yield _rejoined(stripped, delimiter) if "[" in joined or "(" in joined else stripped
     except csv.Error as error:
         if strict:
             raise SweepError(f"row {reader.line_num} is not CSV: {error}. Check its quotes") from None
 
 
 def _rejoined(cells: list[str], delimiter: str) -> list[str]:
-    """Typed by hand, [1, 1, 32, 64] has no quotes, and its brackets say where it ends."""
+    """Returns the cells with each bracketed list whole again: typed by hand, [1, 1, 32, 64] has no quotes."""
     whole: list[str] = []
     pending: list[str] = []
     depth = 0

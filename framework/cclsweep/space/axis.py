@@ -1,9 +1,10 @@
-"""One axis of a suite, checked when it is declared."""
+"""An axis is one dimension of a suite. It is checked when it is declared."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
+from weakref import WeakValueDictionary
 
 from cclsweep.errors import SweepError
 from cclsweep.space.formula import Formula
@@ -14,8 +15,25 @@ MAX_VALUES = 1_000_000
 Row = tuple[Any, ...]
 Normaliser = Callable[[str, Any], Any]
 
-# Two suites may share one generator. The second would find it spent, so what it gave is kept.
-_drained: dict[int, tuple[Any, list[Any]]] = {}
+
+@dataclass
+class Drained:
+    """This is what an iterator gave. Two suites may share a generator, and the second would find it spent."""
+
+    # It is kept so that no other iterator can be given its id.
+    iterator: Iterable[Any]
+    values: Any
+
+
+# An entry lasts only as long as an axis or a suite that was made from it.
+_drained: WeakValueDictionary[int, Drained] = WeakValueDictionary()
+
+
+def drain(values: Iterable[Any], read: Callable[[Iterable[Any]], Any]) -> Drained:
+    """Returns what `read` makes of some values. An iterator is read once, for as long as the answer is held."""
+    if not isinstance(values, Iterator):
+        return Drained((), read(values))
+    return _drained.get(id(values)) or _drained.setdefault(id(values), Drained(values, read(values)))
 
 
 def as_declared(_name: str, value: Any) -> Any:
@@ -24,13 +42,14 @@ def as_declared(_name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Axis:
-    """One name, or several that vary together. Its values are listed, or come from a formula."""
+    """An axis has one name, or several that vary together. Its values are listed, or come from a formula."""
 
     names: tuple[str, ...]
     normalise: Normaliser
     # A range is kept as it is, so that a huge one is refused by its size and never built.
     listed: Sequence[Row] | range = ()
     formula: Formula | None = None
+    source: Drained | None = field(default=None, compare=False, repr=False)
 
     @property
     def label(self) -> str:
@@ -45,7 +64,13 @@ class Axis:
             return cls(axis.names, normalise, formula=Formula.of(values, axis.label))
         if isinstance(values, range) and values[MAX_VALUES:]:
             return cls(axis.names, normalise, values)
-        return cls(axis.names, normalise, axis.checked_rows(_listed(axis.label, values), drop_duplicates))
+        source = drain(values, lambda each: _listed(axis.label, each))
+        rows = axis.checked_rows(source.values, drop_duplicates)
+        return cls(axis.names, normalise, rows, source=source if source.iterator is values else None)
+
+    def reading(self, names: Collection[str]) -> "Axis":
+        """Returns this axis, with its formula also reading those of `names` that it has defaults for."""
+        return replace(self, formula=self.formula.reading(set(names) - set(self.names))) if self.formula else self
 
     def rows(self) -> Sequence[Row]:
         if isinstance(self.listed, range):
@@ -69,13 +94,22 @@ class Axis:
                 raise SweepError(f"{self.label} has the duplicate value {value!r}. List each value once")
             rows.setdefault(text, row)
         if not rows:
-            raise EmptyAxis(f"{self.label} is empty, so it would make no vectors. Give it a value")
+            raise self._empty()
         return list(rows.values())
 
-    def rows_from(self, answer: Any) -> list[Row]:
-        """What a formula gave. A list, range or generator is many values; anything else is one."""
-        many = isinstance(answer, (list, range, Iterator))
-        return self.checked_rows(_bounded(self.label, answer) if many else [answer])
+    def offered(self, answer: Any) -> Sequence[Any]:
+        """Returns the values in a formula's answer. A list, range or generator is many; anything else is one."""
+        if not isinstance(answer, (list, range, Iterator)):
+            return [answer]
+        values = bounded(self.label, answer) if isinstance(answer, Iterator) else answer
+        if values[MAX_VALUES:]:
+            raise _too_long(self.label)
+        if not values:
+            raise self._empty()
+        return values
+
+    def _empty(self) -> SweepError:
+        return EmptyAxis(f"{self.label} is empty, so it would make no vectors. Give it a value")
 
     def _split(self, value: Any) -> Row:
         if len(self.names) == 1:
@@ -86,7 +120,7 @@ class Axis:
 
 
 class EmptyAxis(SweepError):
-    pass
+    """An axis has no value. That is how a tt-metal module switches a suite off."""
 
 
 def _listed(label: str, values: Any) -> list[Any]:
@@ -96,17 +130,11 @@ def _listed(label: str, values: Any) -> list[Any]:
         raise SweepError(f"{label} must be a list, a range, a generator or a function. Write [{values!r}]")
     if isinstance(values, (set, frozenset)):
         return sorted(values, key=encode)
-    return _drain(label, values) if isinstance(values, Iterator) else _bounded(label, values)
+    return bounded(label, values)
 
 
-def _drain(label: str, iterator: Iterator[Any]) -> list[Any]:
-    if id(iterator) not in _drained:
-        # The iterator is kept too, or another could be given its id.
-        _drained[id(iterator)] = (iterator, _bounded(label, iterator))
-    return _drained[id(iterator)][1]
-
-
-def _bounded(label: str, values: Iterable[Any]) -> list[Any]:
+def bounded(label: str, values: Iterable[Any]) -> list[Any]:
+    """Returns the values as a list, and refuses more than MAX_VALUES without reading the rest."""
     found = list(islice(values, MAX_VALUES + 1))
     if len(found) > MAX_VALUES:
         raise _too_long(label)

@@ -1,4 +1,4 @@
-"""Many vectors at once, column by column, so that a formula runs once for each distinct input."""
+"""A block holds many vectors, column by column, so that a formula runs once for each distinct input."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 
 
 class Column(NamedTuple):
-    """Row i holds values[codes[i]]."""
+    """A column holds one name's values: row i has values[codes[i]]."""
 
     codes: Codes
     values: Sequence[Any]
@@ -31,7 +31,7 @@ class Column(NamedTuple):
 
 
 def combine(columns: Iterable[Codes], size: int) -> tuple[Codes, int]:
-    """One key for each row, equal where the rows are, and a bound on the keys that is near `size`."""
+    """Returns a key for each row, equal where the rows are, and a bound on the keys that is near `size`."""
     keys: Codes = np.zeros(size, np.int64)
     bound = 1
     for codes in columns:
@@ -48,7 +48,7 @@ def _renumber(keys: Codes) -> tuple[Codes, int]:
 
 
 def distinct(columns: Iterable[Codes], size: int) -> tuple[Codes, Codes]:
-    """A sample row for each distinct combination, and each row's index among those samples."""
+    """Returns a sample row for each distinct combination, and each row's index among those samples."""
     keys, bound = combine(columns, size)
     sample = np.full(bound, -1)
     sample[keys] = np.arange(size)
@@ -80,7 +80,7 @@ class Block:
         return self._derived[name]
 
     def map(self, formula: Formula, rows: Codes | None = None) -> Column:
-        """The formula's value for each row, or for each of `rows`."""
+        """Returns the formula's value for each row, or for each of `rows`."""
         inputs = [self.column(read) for read in formula.reads]
         if rows is None or len(rows) == self.size:
             return _apply(formula, inputs, self.size)

@@ -1,6 +1,7 @@
-"""Expands a space lazily, a bounded block at a time."""
+"""This module expands a space lazily, a bounded block at a time."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from cclsweep.errors import SweepError
 from cclsweep.space.axis import Axis, Row
 from cclsweep.space.block import Block, Codes, Column
-from cclsweep.space.formula import Formula, Namespace
+from cclsweep.space.estimate import likely_floor
+from cclsweep.space.formula import Namespace
 from cclsweep.space.marking import Marker
 from cclsweep.space.space import Space
 from cclsweep.space.values import digest_rows, encode, id_part
@@ -21,7 +23,7 @@ _QUICK_TO_COUNT = 50_000
 
 
 class Dictionary:
-    """The distinct values of one name, numbered in the order they appear."""
+    """A dictionary holds the distinct values of one name, numbered in the order they appear."""
 
     def __init__(self, name: str, namespace: Namespace) -> None:
         self.values: list[Any] = []
@@ -50,7 +52,7 @@ class Batch(NamedTuple):
 
 
 class Expansion:
-    """Iterate once. The dictionaries and the marker's marks are whole only after that."""
+    """An expansion yields a space's vectors in batches, once. Its dictionaries and marks are whole after that."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -59,21 +61,31 @@ class Expansion:
         self._listed: dict[tuple[str, ...], Codes] = {}
 
     def size(self, limit: int = DEFAULT_LIMIT) -> int:
-        """The number of vectors, without making them. More than `limit` is an error."""
+        """Returns the number of vectors, without making them. More than `limit` is an error."""
         linked = self.space.linked_axes()
         free = prod(axis.length() for axis in self.space.free_axes())
         # A dependent axis gives at least one value, so the listed ones set a floor.
         roots = prod(axis.length() for axis in linked if not axis.formula)
         if roots * free > limit and roots > _QUICK_TO_COUNT:
             raise _too_large(f"at least {roots * free:,}", limit)
+        if linked and (floor := likely_floor(linked)) > 20 * _QUICK_TO_COUNT and floor * free > limit:
+            raise _too_large(f"some {floor * free:,} or more", limit)
         total = 0
-        for block in self._blocks(self._seed(), linked):
-            total += block.size * free
+        for block in self._blocks(self._seed(), linked[:-1]):
+            total += (self._count(block, linked[-1]) if linked else 1) * free
             if total > limit and total > 20 * _QUICK_TO_COUNT * free:
                 raise _too_large(f"at least {total:,}", limit)
         if total > limit:
             raise _too_large(f"{total:,}", limit)
         return total
+
+    def _count(self, block: Block, last: Axis) -> int:
+        """Returns the size that a block would have with the last dependent axis, whose values it need not check."""
+        formula = last.formula
+        assert formula is not None
+        counting = replace(formula, function=lambda *inputs: len(last.offered(formula.function(*inputs))))
+        lengths = Block(block.size, block.columns, Namespace()).map(counting)
+        return int(np.array(lengths.values)[lengths.codes].sum())
 
     def __iter__(self) -> Iterator[Batch]:
         in_id = sorted(name for name in self.space.names if name not in self.space.helpers)
@@ -94,7 +106,7 @@ class Expansion:
             yield from self._blocks(grown, axes[1:])
 
     def _cross(self, block: Block, axis: Axis) -> Iterator[Block]:
-        """Each row of the block with each value that the axis has for it."""
+        """Yields each row of the block with each value that the axis has for it."""
         choices = self._choices(block, axis)
         lengths = np.array([len(table) for table in choices.values])
         table = np.concatenate(choices.values)
@@ -114,9 +126,9 @@ class Expansion:
         if formula := axis.formula:
 
             def table(*inputs: Any) -> Codes:
-                return self._table(axis, axis.rows_from(formula.function(*inputs)))
+                return self._table(axis, axis.checked_rows(axis.offered(formula.function(*inputs))))
 
-            return block.map(Formula(table, formula.reads, formula.label))
+            return block.map(replace(formula, function=table))
         if axis.names not in self._listed:
             self._listed[axis.names] = self._table(axis, axis.rows())
         return Column(np.zeros(block.size, np.int8), [self._listed[axis.names]])

@@ -1,47 +1,109 @@
-"""Functions that name the values they read by their parameters, as pytest fixtures do."""
+"""A formula is a function that names the values it reads by its parameters, as a pytest test names fixtures."""
 
+import ast
 import inspect
-import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from cclsweep.errors import SweepError
+from cclsweep.errors import InternalError, SweepError
+from cclsweep.space.origins import defined_at, definition_of, located
 
-_PACKAGE = str(Path(__file__).parent.parent)
+__all__ = ["Formula", "Namespace", "located"]
 
 
 @dataclass(frozen=True)
 class Formula:
+    """A formula calls its function with the values named in `reads`. What that raises is bad input."""
+
     function: Callable[..., Any]
     reads: tuple[str, ...]
     label: str
+    # The function as the user wrote it, which `function` may wrap.
+    declared: Callable[..., Any] | None = None
 
     @classmethod
     def of(cls, function: Callable[..., Any], label: str) -> "Formula":
-        """Parameters with defaults are left alone, so that `lambda dim, n=n: ...` works in a loop."""
+        """Returns the formula that reads a function's required parameters. `reading` adds those with defaults."""
         if not callable(function):
             raise SweepError(f"{label} needs a function, such as `lambda dim: dim == 3`, not {function!r}")
         parameters = list(inspect.signature(function).parameters.values())
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
             raise SweepError(f"{label} takes *args or **kwargs. Name each axis that it reads as a parameter")
         reads = tuple(p.name for p in parameters if p.default is p.empty)
-        if any(p.kind is p.KEYWORD_ONLY for p in parameters):
-            return cls(lambda *values: function(**dict(zip(reads, values, strict=True))), reads, label)
-        return cls(function, reads, label)
+        by_name = any(p.kind is p.KEYWORD_ONLY for p in parameters)
+        return cls(_taking(function, reads) if by_name else function, reads, label, function)
+
+    def reading(self, axes: Collection[str], *, keep_captured: bool = True) -> "Formula":
+        """Returns this formula, also reading each of `axes` that it has a default for.
+
+        The default would otherwise stand in for every value of the axis. A parameter that was written `n=n`, or
+        bound by `partial`, holds a loop's value on purpose, and keeps it.
+        """
+        if self.declared is None:
+            return self
+        parameters = inspect.signature(self.declared).parameters
+        more = [name for name in parameters if name in axes and name not in self.reads]
+        if more and keep_captured:
+            captured = set(_captured(self.declared))
+            more = [name for name in more if name not in captured]
+        reads = (*self.reads, *more)
+        return replace(self, function=_taking(self.declared, reads), reads=reads) if more else self
+
+    def as_condition(self) -> "Formula":
+        """Returns this formula, refusing an answer that is neither true nor false."""
+        function = self.function
+
+        def checked(*values: Any) -> Any:
+            answer = function(*values)
+            if type(answer) is bool:
+                return answer
+            if isinstance(answer, Iterator) or inspect.iscoroutine(answer) or inspect.isroutine(answer):
+                raise SweepError(f"it gave a {type(answer).__name__}, which is always true. Return True or False")
+            return answer if answer else False
+
+        return replace(self, function=checked)
 
     def __call__(self, *values: Any) -> Any:
         try:
             return self.function(*values)
-        except Exception as error:
+        except (KeyboardInterrupt, InternalError):
+            raise
+        except BaseException as error:  # sys.exit(0) too, which would end the command as a pass
             inputs = ", ".join(f"{name}={value!r}" for name, value in zip(self.reads, values, strict=True))
-            raise SweepError(f"{self.label} failed for {inputs[:400]}: {located(error)}") from error
+            cause = located(error, defined_at(self.declared))
+            raise SweepError(f"{self.label} failed for {inputs[:400]}: {cause}") from error
+
+
+def _taking(function: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any]:
+    """Returns a function that takes the named parameters, in that order."""
+    unnamed = [p for p in inspect.signature(function).parameters.values() if p.kind is p.POSITIONAL_ONLY]
+
+    def call(*values: Any) -> Any:
+        given = dict(zip(names, values, strict=True))
+        first = [given.pop(p.name, p.default) for p in unnamed]
+        return function(*first, **given)
+
+    return call
+
+
+def _captured(function: Callable[..., Any]) -> Iterator[str]:
+    """Yields the parameters that were bound by `partial`, or written as `n=n`."""
+    if isinstance(function, partial):
+        yield from (*function.keywords, *_captured(function.func))
+    elif (code := getattr(inspect.unwrap(function), "__code__", None)) and (node := definition_of(code)):
+        given = node.args
+        pairs = [
+            *zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False),
+            *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+        ]
+        yield from (name.arg for name, value in pairs if isinstance(value, ast.Name) and value.id == name.arg)
 
 
 @dataclass(frozen=True)
 class Namespace:
-    """The names that formulas may read besides the axes.
+    """A namespace holds the names that formulas may read besides the axes.
 
     A derived name hides an axis of the same name, and reads that axis by naming itself as a parameter.
     """
@@ -57,21 +119,8 @@ class Namespace:
         return self.constants[name] if name in self.constants else self.defaults.get(name)
 
     def resolve(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Every name for one vector. Derived names are declared after the ones they read."""
+        """Returns every name's value for one vector. Derived names are declared after the ones they read."""
         known = {**self.defaults, **values, **self.constants}
         for name, formula in self.derived.items():
             known[name] = formula.function(*(known[read] for read in formula.reads))
         return known
-
-
-def located(error: BaseException) -> str:
-    """An exception with the last place in the user's own code that it came through."""
-    if isinstance(error, SyntaxError):
-        return f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}"
-    text = str(error) if isinstance(error, SweepError) else f"{type(error).__name__}: {error}"
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_PACKAGE, "<")) and "/lib/python" not in frame.filename
-    ]
-    return f"{frames[-1].filename}:{frames[-1].lineno}: {text}" if frames else text

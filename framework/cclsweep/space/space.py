@@ -1,4 +1,4 @@
-"""A suite's axes and rules, checked against each other."""
+"""A space is a suite's axes and rules, checked against each other."""
 
 import graphlib
 from collections import Counter
@@ -13,6 +13,8 @@ from cclsweep.space.rules import Rule
 
 @dataclass(frozen=True)
 class Space:
+    """A space holds all that is needed to expand a suite for one machine. A mistake in it is a SweepError."""
+
     axes: Sequence[Axis]
     rules: Sequence[Rule]
     namespace: Namespace
@@ -40,7 +42,7 @@ class Space:
         return [name for axis in self.axes for name in axis.names]
 
     def linked_axes(self) -> list[Axis]:
-        """The dependent axes and all that they read, each after its inputs."""
+        """Returns the dependent axes and all that they read, each after its inputs."""
         position = {name: index for index, axis in enumerate(self.axes) for name in axis.names}
         inputs = {
             i: [position[name] for name in axis.formula.reads] for i, axis in enumerate(self.axes) if axis.formula
@@ -52,7 +54,7 @@ class Space:
             raise SweepError(f"dependent axes form a cycle: {cycle}. List the values of one of them") from None
 
     def free_axes(self) -> list[Axis]:
-        """The others, longest first: short axes then vary within a block, where rules share their work."""
+        """Returns the other axes, longest first: short axes then vary within a block, where rules share their work."""
         linked = {axis.names for axis in self.linked_axes()}
         return sorted((axis for axis in self.axes if axis.names not in linked), key=lambda axis: -axis.length())
 

@@ -1,4 +1,4 @@
-"""The stable form of a value, and the vector id that is made from it.
+"""This module defines the stable form of a value, and the vector id that is made from it.
 
 Ids never change, so neither may the output of `encode` or `id_part` for any value that they accept today.
 """
@@ -22,7 +22,7 @@ _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode(value: object) -> str:
-    """JSON that keeps types apart: (1,) from [1], and "1" from 1, 1.0 and True."""
+    """Returns a value as JSON that keeps types apart: (1,) from [1], and "1" from 1, 1.0 and True."""
     return _dumps(_tagged(value, 0))
 
 
@@ -68,7 +68,7 @@ def _object_name(value: Any, depth: int) -> str:
 
 
 def decode(text: str) -> Any:
-    """The value again. An object comes back as its name: only its module can supply the real one."""
+    """Returns the value that was encoded. An object comes back as its name: only its module can supply the real one."""
     return _untagged(json.loads(text))
 
 
@@ -91,7 +91,7 @@ def holds_object(text: str) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """A decoded value as strict JSON data, for results and reports."""
+    """Returns a decoded value as strict JSON data, for results and reports."""
     if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
     if isinstance(value, frozenset):
@@ -104,7 +104,7 @@ def plain(value: Any) -> Any:
 
 
 def show(value: Any) -> str:
-    """A decoded value as a user would type it: 1,1,32,64 for a shape."""
+    """Returns a decoded value as a user would type it: 1,1,32,64 for a shape."""
     if isinstance(value, str):
         return value
     if value is None or isinstance(value, bool):
@@ -119,12 +119,12 @@ def show_all(values: Mapping[str, Any]) -> str:
 
 
 def id_part(name: str, text: str, defaults: Mapping[str, Any]) -> bytes:
-    """One value's share of an id. A default has none, so that spelling it out changes no id."""
+    """Returns one value's share of an id. A default has none, so that spelling it out changes no id."""
     return b"" if name in defaults and text == encode(defaults[name]) else f"{_dumps(name)}:{text}\n".encode()
 
 
 def digest_rows(rows: Iterable[Iterable[bytes]]) -> bytes:
-    """Eight bytes for each row of id parts, which must be in the order of their names."""
+    """Returns eight bytes for each row of id parts, which must be in the order of their names."""
     return b"".join([blake2b(joined, digest_size=8).digest() for joined in map(b"".join, rows)])
 
 
@@ -148,5 +148,5 @@ def id_prefix(text: str) -> str:
 
 
 def fingerprint(data: object) -> str:
-    """A short hash of JSON data, for telling whether something has changed."""
+    """Returns a short hash of JSON data, for telling whether something has changed."""
     return blake2b(json.dumps(data, sort_keys=True).encode(), digest_size=8).hexdigest()

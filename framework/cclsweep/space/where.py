@@ -1,8 +1,8 @@
-"""The --where language: comparisons joined by and, or, not and parentheses. It is parsed, never evaluated as code."""
+"""The --where language is comparisons joined by and, or, not and parentheses. It is parsed, never run as code."""
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -29,13 +29,20 @@ class Comparison:
     operator: str  # "in", "not in" or an ordering
     operands: tuple[str, ...]
 
-    def holds(self, value: Any) -> bool:
+    def fits(self, value: Any) -> bool:
+        """Returns whether a value is of a kind that this can compare: it has the index, and is a number to order."""
         if self.index is not None:
             if not isinstance(value, (list, tuple)) or not -len(value) <= self.index < len(value):
                 return False
             value = value[self.index]
+        return self.operator not in _ORDERINGS or type(value) in (int, float)
+
+    def holds(self, value: Any) -> bool:
+        if not self.fits(value):
+            return False
+        value = value if self.index is None else value[self.index]
         if self.operator in _ORDERINGS:
-            return type(value) in (int, float) and _ORDERINGS[self.operator](value, float(self.operands[0]))
+            return bool(_ORDERINGS[self.operator](value, float(self.operands[0])))
         return any(_equal(value, operand) for operand in self.operands) == (self.operator == "in")
 
 
@@ -74,7 +81,7 @@ def comparisons(expression: Expression) -> Iterator[Comparison]:
 
 
 def respelled(expression: Expression, spell: Callable[[str, str], str]) -> Expression:
-    """The expression with each whole-value operand replaced by spell(name, operand)."""
+    """Returns the expression with each whole-value operand replaced by spell(name, operand)."""
     if isinstance(expression, Junction):
         return replace(expression, parts=tuple(respelled(part, spell) for part in expression.parts))
     if expression.index is not None or expression.operator in _ORDERINGS:
@@ -82,7 +89,35 @@ def respelled(expression: Expression, spell: Callable[[str, str], str]) -> Expre
     return replace(expression, operands=tuple(spell(expression.name, operand) for operand in expression.operands))
 
 
+def check(expression: Expression, blocks: Iterable[Block]) -> None:
+    """Refuses an ordering or an index that fits no value in any of the blocks, such as `layout>3`.
+
+    It would match nothing, and under `not` or `or` nobody would notice. The blocks are read only until each
+    comparison has met a value that it fits. A name that is none throughout says nothing of its kind, and passes.
+    """
+    doubts = {each: None for each in comparisons(expression) if each.index is not None or each.operator in _ORDERINGS}
+    for block in blocks if doubts else ():
+        for each in list(doubts):
+            values = [value for value in block.column(each.name).values if value is not None]
+            if any(map(each.fits, values)):
+                del doubts[each]
+            elif values:
+                doubts[each] = values[0]
+        if not doubts:
+            return
+    for each, example in doubts.items():
+        if example is not None:
+            written = each.name if each.index is None else f"{each.name}[{each.index}]"
+            need = "is never a number" if each.operator in _ORDERINGS else "never exists"
+            remedy = f"Give an index that it has, as in {each.name}[-1]" if isinstance(example, (list, tuple)) else ""
+            raise SweepError(
+                f"--where: {written} {need}: {each.name} has values such as {show(example)[:80]}. "
+                f"{remedy or f'Compare {each.name} with =, != or `in`'}."
+            )
+
+
 def evaluate(expression: Expression, block: Block) -> Mask:
+    """Returns which rows of a block match."""
     if isinstance(expression, Comparison):
         return block.map(Formula(expression.holds, (expression.name,), "--where")).truth()
     masks = np.array([evaluate(part, block) for part in expression.parts])

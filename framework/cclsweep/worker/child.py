@@ -1,4 +1,4 @@
-"""The runner's side of one worker: start it, give it tasks under a deadline, end it."""
+"""This is the runner's side of one worker: it starts it, gives it tasks under a deadline, and ends it."""
 
 import os
 import select
@@ -18,16 +18,18 @@ from typing import Protocol
 import psutil
 
 from cclsweep.execute import classify
-from cclsweep.execute.executors import unopened
+from cclsweep.execute.executors import in_teardown, unopened
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
-from cclsweep.sources.child import python_calling
+from cclsweep.sources.child import python_calling, with_asserts
 from cclsweep.statuses import CLEAN, Status
+from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from cclsweep.text import printable
 
 LOG_TAIL_BYTES = 8192
+_IS_TRACEBACK = "Traceback (most recent call last)"
 _POLL_SECONDS, _CLOSE_SECONDS, _KILL_SECONDS = 0.1, 20, 10
 _GROWTH_LIMIT_BYTES, _WEIGH_EVERY = 2**30, 10
 
@@ -36,20 +38,25 @@ Checkpoint = Callable[[], None]
 
 
 class Worker(Protocol):
+    """A worker holds one group's devices, and runs its tasks one at a time."""
+
     name: str
     tasks_run: int
 
     def open(self, task: Task) -> Outcome | None:
-        """Why it could not open, if so."""
+        """Opens the devices that a task needs. Returns why it could not, or None."""
 
     def run(self, task: Task, timeout: float) -> Outcome: ...
 
     def is_worn(self) -> bool: ...
 
-    def end(self, *, gracefully: bool) -> None: ...
+    def end(self, *, gracefully: bool) -> Outcome | None:
+        """Ends the worker. Returns the failure of a graceful teardown, or None."""
 
 
 class ChildWorker:
+    """This worker is a process of its own, under a keeper, so that a crash or a hang costs one vector."""
+
     def __init__(self, settings: Settings, checkpoint: Checkpoint) -> None:
         self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
         self._settings, self._checkpoint = settings, checkpoint
@@ -60,7 +67,7 @@ class ChildWorker:
         with their_channel, their_lifeline:
             self._keeper = subprocess.Popen(
                 python_calling("cclsweep.worker.keeper", *inherited, self._scratch),
-                env=worker_environment(settings, self._scratch) | {"PYTHONUNBUFFERED": "1"},
+                env=with_asserts(worker_environment(settings, self._scratch)) | {"PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -73,11 +80,16 @@ class ChildWorker:
         self._tail = b""
         self._processes: list[psutil.Process] = []
         self._first_weight: int | None = None
+        self._opened_for: Task | None = None
+        self._has_started = False
 
     def open(self, task: Task) -> Outcome | None:
         outcome = self._ask((self._settings, task), self._settings.target.open_seconds)
         if outcome.status == Status.PASS:
+            self._opened_for = task
             return None
+        if not self._has_started and outcome.status == Status.CRASH and _IS_TRACEBACK in outcome.log:
+            return Outcome(Status.ERROR, f"the worker could not start:\n{outcome.log}", internal=True)
         return unopened(outcome) if outcome.status in (Status.CRASH, Status.HANG, Status.WATCHER) else outcome
 
     def run(self, task: Task, timeout: float) -> Outcome:
@@ -85,7 +97,7 @@ class ChildWorker:
         return self._ask(task, timeout)
 
     def is_worn(self) -> bool:
-        """Whether to replace it, so that what it leaks stays bounded."""
+        """Returns whether to replace it, so that what it leaks stays bounded."""
         if self.tasks_run % _WEIGH_EVERY == 1:
             weight = self._weight()
             self._first_weight = self._first_weight or weight
@@ -125,10 +137,12 @@ class ChildWorker:
                     continue
                 if isinstance(answer, Outcome):
                     return answer
+                self._has_started = True
                 allowed, since = timeout + answer, time.monotonic()
             elif self._lifeline in ready:
                 code = self._lifeline.recv(16)
-                return classify.from_death(int(code) if code else None, self._log())
+                simulated = self._settings.target.is_simulator
+                return classify.from_death(int(code) if code else None, self._log(), simulated=simulated)
             elif left <= 0:
                 return classify.from_silence(round(allowed, 3), self._log())
 
@@ -145,10 +159,14 @@ class ChildWorker:
                 break
         return printable(self._tail.decode(errors="replace"))[-LOG_TAIL_BYTES:]
 
-    def end(self, *, gracefully: bool) -> None:
-        """Closing after a hang can take four minutes a chip, so then it is killed."""
-        if gracefully:
-            self._let_it_close()
+    def end(self, *, gracefully: bool) -> Outcome | None:
+        """Ends the worker. Closing after a hang can take four minutes a chip, so then it is only killed."""
+        try:
+            return self._let_it_close(self._opened_for) if gracefully and self._opened_for else None
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
         self._lifeline.shutdown(socket.SHUT_WR)
         select.select([self._lifeline], [], [], _KILL_SECONDS)
         # In case the keeper itself was killed or stopped. It has not been reaped, so its id is still its own.
@@ -159,14 +177,11 @@ class ChildWorker:
             handle.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _let_it_close(self) -> None:
-        with suppress(OSError):
-            self._channel.send(None)
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        while (left := deadline - time.monotonic()) > 0:
-            if (
-                self._lifeline.fileno()
-                in select.select([self._lifeline.fileno(), self._output.fileno()], [], [], left)[0]
-            ):
-                return
-            self._read_output()
+    def _let_it_close(self, task: Task) -> Outcome | None:
+        self._checkpoint = lambda: None  # a run that is stopping still closes its devices
+        outcome = self._ask(None, _CLOSE_SECONDS)
+        # Real devices, and simulated ones, can be slower than this to close with nothing wrong.
+        if outcome.status == Status.HANG and (task.kind == COLLECTIVE or self._settings.target.runs_kernels):
+            return None
+        outcome.worker = self.name
+        return in_teardown(outcome, task.module)

@@ -1,4 +1,4 @@
-"""A worker that is this very process, so that a debugger can reach it. It has no deadline and survives no crash."""
+"""An in-process worker is this very process, so that a debugger can reach it."""
 
 import atexit
 import os
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from cclsweep.errors import SweepError
-from cclsweep.execute.executors import open_executor
+from cclsweep.execute.executors import close_executor, in_teardown, open_executor, run_task
+from cclsweep.execute.function import FunctionExecutor
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Executor, Task
 from cclsweep.store.vectors import COLLECTIVE
@@ -18,6 +19,8 @@ from cclsweep.targets.settings import Settings
 
 
 class InProcessWorker:
+    """This worker has no deadline and survives no crash. Unlike any other, it changes its host's environment."""
+
     # ttnn reads its environment once, and keeps its fabric's routers for the life of the process.
     _prepared: ClassVar[bool] = False
     _fabric_kind: ClassVar[str | None] = None
@@ -26,6 +29,7 @@ class InProcessWorker:
         self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
         self._settings = settings
         self._executor: Executor | None = None
+        self._module = ""
         if not InProcessWorker._prepared:
             scratch = Path(tempfile.mkdtemp(prefix="cclsweep-"))
             atexit.register(shutil.rmtree, scratch, ignore_errors=True)
@@ -43,17 +47,21 @@ class InProcessWorker:
         opened = open_executor(self._settings, task)
         if isinstance(opened, Outcome):
             return opened
-        self._executor = opened
+        self._executor, self._module = opened, task.module
         return None
 
     def run(self, task: Task, timeout: float) -> Outcome:
         assert self._executor is not None
         self.tasks_run += 1
-        return self._executor.run(task, lambda _: None)
+        return run_task(self._executor, task, lambda _: None)
 
     def is_worn(self) -> bool:
         return False
 
-    def end(self, *, gracefully: bool) -> None:
-        if self._executor and gracefully:
-            self._executor.close()
+    def end(self, *, gracefully: bool) -> Outcome | None:
+        executor, self._executor = self._executor, None
+        if executor and gracefully:
+            return in_teardown(close_executor(executor), self._module)
+        if isinstance(executor, FunctionExecutor):
+            executor.abandon()
+        return None

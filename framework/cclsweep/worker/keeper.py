@@ -1,4 +1,4 @@
-"""The worker's side: a keeper process, which forks the worker and sees that nothing of it outlives the runner.
+"""This is the worker's side. A keeper process forks the worker, and sees that nothing of it outlives the runner.
 
 The runner holds the other end of the lifeline. However the runner ends, the kernel closes that end, and the
 keeper, which no stuck device call can block, kills the worker and all that the worker started.
@@ -12,15 +12,19 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 
 import psutil
 
+from cclsweep.startup import without_pandas
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def main() -> None:
+    """Forks the worker, waits for it, kills what it left, and tells the runner how it ended."""
     channel, lifeline, scratch = int(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), sys.argv[3]
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to the keeper, even those that left its session
     worker = os.fork()
@@ -28,7 +32,12 @@ def main() -> None:
         lifeline.close()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.set_inheritable(channel, False)
-        _serve(Connection(channel))
+        try:
+            _serve(Connection(channel))
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)  # ttnn's exit handlers can take minutes
     os.close(channel)
     # A batch system signals every process of a job. The runner decides what then becomes of the worker.
     for ignored in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -73,9 +82,12 @@ def _wait_for(worker: int) -> int:
 def _serve(channel: Connection) -> None:
     """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
-    from cclsweep.execute.executors import open_executor
+    without_pandas()
+    from cclsweep.execute import classify
+    from cclsweep.execute.executors import close_executor, open_executor, run_task
     from cclsweep.execute.outcome import Outcome
     from cclsweep.sources.extensions import extended
+    from cclsweep.sources.guards import allow_ttnn
     from cclsweep.statuses import Status
 
     own_pid = os.getpid()
@@ -89,13 +101,18 @@ def _serve(channel: Connection) -> None:
         channel.send(outcome)
 
     faulthandler.enable()
+    allow_ttnn()
     with suppress(EOFError, ConnectionError), ExitStack() as stack:
         settings, first = channel.recv()
-        stack.enter_context(extended(settings.root))
+        channel.send(0)  # all that has run so far is ours, so the runner blames an earlier death on nobody else
+        try:
+            stack.enter_context(extended(settings.root))
+        except Exception as error:
+            answer(classify.from_exception(error))
+            return
         executor = open_executor(settings, first)
         answer(executor if isinstance(executor, Outcome) else Outcome(Status.PASS))
         if not isinstance(executor, Outcome):
             while task := channel.recv():
-                answer(executor.run(task, channel.send))
-            executor.close()
-    os._exit(0)  # ttnn's exit handlers can take minutes
+                answer(run_task(executor, task, channel.send))
+            answer(close_executor(executor) or Outcome(Status.PASS))

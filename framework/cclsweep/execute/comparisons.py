@@ -1,0 +1,206 @@
+"""This module tells whether a module's failure is only its comparison of data, which cannot pass on the mock.
+
+It starts from the `assert`, `raise` or `return` that failed, and follows the names in it back through the function.
+The failure is the data's if they lead to a tensor's values on the host, and to nothing else that is seen to be
+wrong. Whatever it cannot follow stays a failure.
+"""
+
+import ast
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from cclsweep.execute.blame import is_raise, last_step, original
+from cclsweep.execute.ttnn_watch import READERS, Activity, Reader
+from cclsweep.space.origins import definition_of, is_users
+
+# The mock gets all of these right.
+_METADATA = {
+    *("shape", "padded_shape", "dtype", "ndim", "dim", "size", "numel", "volume", "layout", "memory_config"),
+    *("len", "type", "isinstance"),
+}
+_ABOUT_METADATA = re.compile(r"\(shapes .* mismatch\)|attribute '(shape|dtype)'|^\W*(\w+Error: )?shape", re.I | re.M)
+_ABOUT_DATA = re.compile(r"\bPCC\b|\bATOL\b|allclose|Equal check failed", re.I)
+_COMPARER = re.compile("equal|close|pcc")
+_HARMLESS_CALLS = ("len", "tuple", "list", "type", "isinstance", "int")
+
+
+class _OtherFailure(Exception):
+    """Something besides the data is wrong."""
+
+
+def is_only_data(activity: Activity, error: BaseException | None, message: str) -> bool:
+    """Returns whether a vector's op ran, and only its data was found wrong. With no error, `run` returned False."""
+    if not activity.op_ran or _ABOUT_METADATA.search(message):
+        return False
+    # The words decide where the comparison is out of sight: on the device, or in a thread.
+    says_so = bool(_ABOUT_DATA.search(message)) and (error is None or isinstance(original(error), AssertionError))
+    outermost = [each for each in activity.readers.values() if each.frame.f_back not in activity.readers]
+    try:
+        if error is not None:
+            return (bool(activity.readers) and _raised_over_data(error, activity)) or says_so
+        return any(_Call(each.frame, activity).returned_over_data(each) for each in outermost) or says_so
+    except _OtherFailure:
+        return False
+
+
+def _raised_over_data(error: BaseException, activity: Activity) -> bool:
+    error, call = original(error), None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if is_users(frame.f_code.co_filename):
+            call = _Call(frame, activity, call, line)
+    statement = call.statement if call else None
+    if call is None or statement is None or _ABOUT_METADATA.search(str(error)):
+        return False
+    if isinstance(statement, ast.Assert):
+        return isinstance(error, AssertionError) and call.decided_by_data(statement, statement.test)
+    step = last_step(error)
+    if isinstance(statement, ast.Raise) and step and step.tb_frame is call.frame and is_raise(step):
+        return call.decided_by_data(statement, ast.Constant(False))
+    if isinstance(error, AssertionError):  # a library's, such as numpy.testing
+        return call.reads_data(statement)
+    return type(error).__name__ == "Failed" and call.decided_by_data(statement, ast.Constant(False))  # pytest.fail
+
+
+class _Call:
+    """A call is one of the user's functions, with its text and the values that its names were left with."""
+
+    def __init__(self, frame: FrameType, activity: Activity, caller: "_Call | None" = None, line: int = 0) -> None:
+        self.frame, self._activity, self._caller = frame, activity, caller
+        self._names: Mapping[str, Any] = {**frame.f_globals, **frame.f_locals}
+        # None stands for a name that is still being followed.
+        self._followed: dict[tuple[str, bool | None], bool | None] = {}
+        function = definition_of(frame.f_code) or ast.Pass()
+        self._parents = {child: node for node in ast.walk(function) for child in ast.iter_child_nodes(node)}
+        self.statement = self._statement_at(line)
+
+    def _statement_at(self, line: int) -> ast.stmt | None:
+        spanning = [n for n in self._parents if isinstance(n, ast.stmt) and n.lineno <= line <= (n.end_lineno or 0)]
+        return spanning[-1] if spanning else None
+
+    def returned_over_data(self, reader: Reader) -> bool:
+        statements = map(self._statement_at, reversed(reader.lines))
+        statement = next((each for each in statements if isinstance(each, ast.Return)), None)
+        if statement is None or (verdict := statement.value) is None:
+            return False
+        if reader.error and any(isinstance(node, ast.ExceptHandler) for node in self._around(statement)):
+            return _raised_over_data(reader.error, self._activity)
+        return self.decided_by_data(statement, _verdict_in(verdict))
+
+    def decided_by_data(self, statement: ast.AST, verdict: ast.expr, fails_when: bool | None = False) -> bool:
+        """Returns whether data decided a verdict. A constant one was decided by the `if` that it stands under."""
+        if not isinstance(verdict, ast.Constant):
+            return self.reads_data(verdict, fails_when)
+        guard = self._guard(statement)
+        if guard is None:
+            return False
+        is_in_body = any(node in guard.body for node in (statement, *self._around(statement)))
+        return self._tests_data(guard.test, is_in_body if bool(verdict.value) is fails_when else None)
+
+    def _tests_data(self, test: ast.expr, fails_when: bool | None) -> bool:
+        """Returns whether a test reads data. One that does not, and has the failing value, is another failure."""
+        is_data = self.reads_data(test, fails_when)
+        # In `ok = ok and ...`, the value that `ok` was left with says nothing of what it was then.
+        is_circular = isinstance(test, ast.Name) and self._followed.get((test.id, fails_when), False) is None
+        if not is_data and not is_circular and fails_when is not None and self._value(test) is fails_when:
+            raise _OtherFailure
+        return is_data
+
+    def reads_data(self, node: ast.AST, fails_when: bool | None = None) -> bool:
+        """Returns whether an expression depends on a tensor's values. `fails_when` is its value that means failure."""
+        if isinstance(node, ast.Name):
+            return self._name_reads_data(node.id, fails_when)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return self.reads_data(node.operand, None if fails_when is None else not fails_when)
+        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or) is fails_when:
+            # Any one of its parts is enough to fail, so every part is looked at.
+            return sum(self._tests_data(part, fails_when) for part in node.values) > 0
+        called = _last_name(node.func) if isinstance(node, ast.Call) else ""
+        if called in _METADATA or (isinstance(node, ast.Attribute) and node.attr in _METADATA):
+            return False
+        if isinstance(node, ast.Call) and _COMPARER.search(called):
+            self._check_shapes(node)
+        helpers = [each for each in self._activity.readers.values() if each.frame.f_back is self.frame]
+        helper = next((each for each in reversed(helpers) if each.frame.f_code.co_name == called), None)
+        if helper:
+            return _Call(helper.frame, self._activity).returned_over_data(helper)
+        return called in READERS or sum(map(self.reads_data, ast.iter_child_nodes(node))) > 0
+
+    def _name_reads_data(self, name: str, fails_when: bool | None) -> bool:
+        value = self._names.get(name)
+        if _holds_array(value):
+            return True
+        if type(value).__module__.startswith("ttnn"):
+            return False
+        if (name, fails_when) in self._followed:
+            return bool(self._followed[name, fails_when])
+        self._followed[name, fails_when] = None
+        sources = list(self._sources(name))
+        answers = [self.decided_by_data(statement, source, fails_when) for statement, source in sources]
+        caller = self._caller
+        if not sources and name in self.frame.f_code.co_varnames and caller and caller.statement:
+            answers.append(caller.reads_data(caller.statement))  # it is a parameter
+        self._followed[name, fails_when] = any(answers)
+        return any(answers)
+
+    def _sources(self, name: str) -> Iterator[tuple[ast.AST, ast.expr]]:
+        """Yields each statement that gives a name a value, or adds to its list, with what decides that value."""
+        for node in self._parents:
+            if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
+                for above in self._around(node):
+                    if isinstance(above, (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr)) and above.value:
+                        yield above, above.value
+                    elif isinstance(above, (ast.For, ast.comprehension)):
+                        yield above, above.iter
+                    if not isinstance(above, (ast.Tuple, ast.List, ast.Starred)):
+                        break
+            elif isinstance(node, ast.Call) and ast.unparse(node.func) in (f"{name}.append", f"{name}.extend"):
+                yield node, ast.Constant(True) if self._guard(node) or not node.args else node.args[0]
+
+    def _around(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self._parents:
+            node = self._parents[node]
+            yield node
+
+    def _guard(self, statement: ast.AST) -> ast.If | None:
+        return next((node for node in self._around(statement) if isinstance(node, ast.If)), None)
+
+    def _check_shapes(self, call: ast.Call) -> None:
+        """Refuses to blame the data where two arrays of different shapes were compared."""
+        values = [self._names.get(each.id) for each in call.args[:2] if isinstance(each, ast.Name)]
+        shapes = {
+            tuple(size for size in each.shape if size != 1) for each in values if each is not None and _is_array(each)
+        }
+        if len(shapes - {()}) > 1:
+            raise _OtherFailure
+
+    def _value(self, node: ast.AST) -> bool | None:
+        """Returns whether an expression is true now, or None if working that out could have an effect."""
+        calls = [_last_name(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)]
+        if isinstance(node, ast.expr) and all(name in (*_HARMLESS_CALLS, *_METADATA) for name in calls):
+            with suppress(Exception):
+                return bool(eval(compile(ast.Expression(node), "<check>", "eval"), dict(self._names)))
+        return None
+
+
+def _verdict_in(returned: ast.expr) -> ast.expr:
+    while isinstance(returned, (ast.Tuple, ast.List)) and returned.elts:
+        returned = returned.elts[0]
+    return returned
+
+
+def _last_name(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def _is_array(value: object) -> bool:
+    return any(
+        f"{each.__module__}.{each.__name__}" in ("numpy.ndarray", "torch.Tensor") for each in type(value).__mro__
+    )
+
+
+def _holds_array(value: object) -> bool:
+    return _is_array(value) or (isinstance(value, (list, tuple)) and any(map(_is_array, value[:8])))
