@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from cclsweep.ccl.data import inputs_for
 from cclsweep.ccl.derived import case_of
 from cclsweep.ccl.machines import T3000
-from cclsweep.ccl.op import all_ops
+from cclsweep.ccl.registry import current
 from cclsweep.ccl.tensors import ELEMENT_BYTES, Memory, TensorSpec
 from cclsweep.execute.collective import CollectiveExecutor
 from cclsweep.execute.task import Task
@@ -60,7 +60,7 @@ def emulate(values, **options):
             for fault in ("return_input", "drop_device")
             for dtype in ELEMENT_BYTES
         ),
-        *(("zeros", {"op": op}, ["has zeros"]) for op in all_ops()),
+        *(("zeros", {"op": op}, ["has zeros"]) for op in current().ops),
     ],
 )
 def test_an_injected_fault_is_caught(monkeypatch, fault, fields, expected):
@@ -85,13 +85,13 @@ def test_an_injected_fault_is_caught(monkeypatch, fault, fields, expected):
 )
 def test_the_references_against_answers_written_out(fields, position, expected):
     pieces = case_of(values_for(mesh="1x2", shape="1,2", **fields), T3000).expected(
-        [np.array([[1, 2]]), np.array([[30, 40]])], position
+        [[np.array([[1, 2]]), np.array([[30, 40]])]], [0, 1], position
     )
-    assert [(output, start, values.tolist()) for output, _, start, _, values in pieces] == expected
+    assert [(each.output, each.start, each.values.tolist()) for each in pieces if each.defined] == expected
 
 
 @settings(max_examples=60)
-@given(cases(list(all_ops()), T3000))
+@given(cases(list(current().ops), T3000))
 def test_any_valid_case_passes_on_the_emulator(values):
     assume(Task.single(values, T3000, "test").vector.mark.kind != "invalid")
     outcome = emulate(values)

@@ -93,7 +93,7 @@ def test_the_row_major_bug_shrinks_and_its_script_shows_it_on_the_mock(project):
         for alias in node.names
     }
     assert imported == {"os", "sys", "numpy", "ttnn"}
-    assert len(script.splitlines()) < 90
+    assert len(script.splitlines()) < 115
     assert [
         word for word in ("secret", str(project.path.parent), socket.gethostname()) if re.search(rf"\b{word}\b", script)
     ] == []
@@ -114,7 +114,8 @@ def test_the_row_major_bug_shrinks_and_its_script_shows_it_on_the_mock(project):
 )
 def test_the_script_of_a_good_case_runs_on_the_mock(project, case):
     tried = project.json("try", *case.split(), "shape=64,256", *EMULATOR)
-    assert tried["call"] in project("repro", tried["vector"]).stdout
+    script = project("repro", tried["vector"]).stdout
+    assert [line for line in tried["call"].splitlines() if line not in script] == []
     assert "no fault seen" in project("repro", tried["vector"], "--run", *MOCK).stdout
 
 
@@ -126,7 +127,7 @@ def test_a_script_makes_the_same_data_and_checks_it(project):
     saved = project.path / "inputs.npy"
     assert (
         run_script(
-            script.replace("    on_host =", f"    np.save({str(saved)!r}, inputs)\n    on_host ="),
+            script.replace("on_host =", f"np.save({str(saved)!r}, inputs[0]); on_host ="),
             Settings(TARGETS["mock"]),
         )
         == 1

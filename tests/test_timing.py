@@ -1,14 +1,23 @@
+import os
 import threading
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from cclsweep.ccl.machines import T3000
 from cclsweep.execute import timing
+from cclsweep.execute.collective import CollectiveExecutor
+from cclsweep.execute.task import Task
 from cclsweep.report.significance import change
+from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.settings import Settings
 from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
 from support import EMULATOR
+
+WEARS_OUT = {"SWEEP_EMULATOR_FAULTS": "wears_out"}
 
 
 class SlowDevice:
@@ -66,8 +75,22 @@ def test_perf_keeps_its_samples_prints_a_table_and_still_checks(project):
     ] == []
     perf = project.results()[0]["perf"]
     assert (len(perf["samples_ns"]), perf["timed_by"], perf["device_median_ns"]) == (20, "trace", None)
-    assert project.json(*options, code=1, env={"SWEEP_EMULATOR_FAULTS": "stale"})["counts"] == {"mismatch": 6}
+    assert perf["samples_checked"] == 1
+    assert project.json(*options, code=1, env=WEARS_OUT)["counts"] == {"mismatch": 6}
     assert project.results()[0]["perf"] is None
+
+
+def test_only_the_check_of_the_last_sample_sees_a_device_that_wears_out():
+    """The calls before the samples pass, and the worn device leaves the right answer to older data in the output."""
+    task = Task.single({"op": "all_gather", "shape": (32, 32), "iterations": 3}, T3000, "test")
+
+    def run(samples):
+        executor = CollectiveExecutor(Settings(TARGETS["emulator"], samples=samples), task.placement(T3000))
+        with mock.patch.dict(os.environ, WEARS_OUT):
+            return executor.run(task, lambda _: None)
+
+    assert (run(0).status, run(0).perf["samples_checked"]) == ("pass", 3)
+    assert (run(2).status, run(20).status) == ("pass", "mismatch")
 
 
 def test_the_summary_of_samples():

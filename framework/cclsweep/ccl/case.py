@@ -1,22 +1,33 @@
-"""One collective call, with nothing left to work out."""
+"""A case is one collective call, with nothing left to work out."""
 
-import inspect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from cclsweep.ccl.machines import LINK_BYTES_PER_SECOND, Machine
-from cclsweep.ccl.op import Array, Op, Operands, Pieces
+from cclsweep.ccl.declared import Tensors
+from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import Operands
 from cclsweep.ccl.placement import Placement, Site, groups
-from cclsweep.ccl.symbol import Symbol
-from cclsweep.ccl.tensors import TensorSpec
+from cclsweep.ccl.reference import Array, BadReferenceError, Piece, covering, pieces_of
+from cclsweep.ccl.symbol import Script
+from cclsweep.ccl.tensors import Memory, TensorSpec
+from cclsweep.space.formula import located
+
+# These are one call's data: for each input, an array for each device of the mesh.
+Inputs = Sequence[Sequence[Array]]
 
 
 @dataclass(frozen=True)
 class Case:
-    """After `values`, each attribute is the field or derived name of the same name in derived.py."""
+    """A case has its `values` as declared, and `names`, which are all that a rule can read.
+
+    The other attributes are the names that the runner itself needs. An op's own fields are only in `names`.
+    """
 
     values: Mapping[str, Any]
+    names: Mapping[str, Any]
+    tensors: Tensors
     collective: Op
     machine: Machine
     mesh: str
@@ -29,14 +40,13 @@ class Case:
     placement: Placement
     source: TensorSpec
     result: TensorSpec
-    copies: int
-    dim: int
-    concat_dim: int
-    sender: int
-    receiver: int
     iterations: int
     reuse_buffers: bool
     trace: bool
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], names: Mapping[str, Any]) -> "Case":
+        return cls(values, names, names["_tensors"], *(names[field.name] for field in fields(cls)[3:]))
 
     @property
     def axis(self) -> int | None:
@@ -61,26 +71,66 @@ class Case:
         return self.topology == "ring" and self.num_devices > 2
 
     @property
+    def out_memory(self) -> Memory:
+        """This is the memory config that the call is asked for, with its shards sized for the first output in it."""
+        asked: Memory = self.names["out_memory"]
+        like = (
+            spec.memory for spec in self.tensors.outputs if spec.memory._replace(shard_shape=asked.shard_shape) == asked
+        )
+        return next(like, self.result.memory)
+
+    @property
+    def semaphores(self) -> int:
+        return self.collective.semaphores.get(self.api, 0)
+
+    @property
     def message_bytes(self) -> int:
-        """nccl-tests' S: the whole gathered or unscattered array."""
-        return max(self.source.payload_bytes, self.result.payload_bytes * self.copies)
+        """This is nccl-tests' S: the whole gathered or unscattered array."""
+        return max(self.source.payload_bytes, sum(spec.payload_bytes for spec in self.tensors.outputs))
 
     @property
     def peak_bytes_per_second(self) -> float:
-        """What the worst-placed device can take in: from both neighbours on a ring, from one at a line's end."""
-        return LINK_BYTES_PER_SECOND * self.links * (2 if self.is_ring else 1)
+        """This is what the worst-placed device can take in: from both neighbours on a ring, or one on a line."""
+        return self.machine.arch.link_bytes_per_second * self.links * (2 if self.is_ring else 1)
 
-    def reference_arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in list(inspect.signature(self.collective.reference).parameters)[2:]}
-
-    def expected(self, inputs: Sequence[Array], position: int) -> Pieces:
-        return self.collective.reference(inputs, position, **self.reference_arguments())
+    def expected(self, inputs: Inputs, group: Sequence[int], position: int, *, model: bool = False) -> Iterator[Piece]:
+        """Yields one device's answer, from the op's reference or its model. `inputs` are by position in the group."""
+        answering = self.collective._model if model else self.collective._reference
+        try:
+            answer = answering(self.names, *inputs, position=position, group=group)
+            if answer is None:
+                raise ValueError("it returns nothing. For elements that may hold anything, give Piece(defined=False)")
+            yield from covering(pieces_of(answer), [spec.shape for spec in self.tensors.outputs])
+        except Exception as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise BadReferenceError(f"{answering.label} of {self.collective.name}: {located(error)}") from error
 
     def call(self, ttnn: Any, operands: Operands) -> Any:
-        return self.collective.calls[self.api](ttnn, operands, self)
+        routing = {
+            "cluster_axis": self.axis,
+            "num_links": None if self.num_links == "auto" else self.num_links,
+            "topology": ttnn.Topology.Ring if self.topology == "ring" else ttnn.Topology.Linear,
+        }
+        call = self.collective._calls[self.api]
+        return call(self.names, ttnn, replace(operands, _routing=routing), groups=self.groups)
+
+    def statements(self, *, reusing: bool = False, assigned_to: str = "") -> str:
+        """Returns the call as Python, in the names that a `repro` script gives its operands. It may raise."""
+        script, counts = Script(), (len(self.tensors.inputs), len(self.tensors.buffers))
+        operands = Operands(
+            script.symbol("tensor"),
+            script.symbol("out_memory"),
+            script.symbol("semaphores", length=self.semaphores),
+            script.symbol("output") if reusing else None,
+            [script.symbol(f"buffers[{number}]") for number in range(counts[1])],
+            [script.symbol(f"further[{number}]") for number in range(counts[0] - 1)],
+        )
+        return script.source(self.call(script.symbol("ttnn"), operands), assigned_to)
 
     def call_source(self, reusing: bool = False) -> str:
-        names = Operands(
-            Symbol("tensor"), Symbol("out_memory"), Symbol("semaphores"), Symbol("output") if reusing else None
-        )
-        return repr(self.call(Symbol("ttnn"), names))
+        """Returns the call as a result records it. One that cannot be written down can still run."""
+        try:
+            return self.statements(reusing=reusing)
+        except Exception as error:
+            return f"# the {self.api} call of {self.collective.name} cannot be written down: {error}"

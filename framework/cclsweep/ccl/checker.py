@@ -1,96 +1,116 @@
-"""Decides whether a collective's outputs are right: exactly, and on every device."""
+"""The checker decides whether a collective's outputs are right: on every device, and exactly unless told otherwise."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Piece
+from cclsweep.ccl.case import Case, Inputs
+from cclsweep.ccl.reference import Array, BadReferenceError, Piece, elements_pinned, region_of, wrong_in
 from cclsweep.ccl.tensors import TensorSpec
 from cclsweep.space.values import show
 
-# Given an output's number and a device's. One is read at a time, which bounds the host's memory.
+# A reader is given an output's number and a device's. One is read at a time, which bounds the host's memory.
 Reader = Callable[[int, int], Array]
 
 
 class Mismatch(Exception):
-    pass
+    """An output is not what the op must give."""
 
 
-def check(case: Case, found: Sequence[Sequence[TensorSpec]], inputs: Sequence[Array], read: Reader | None) -> None:
-    """`found` has, for each output, what each device holds. With no reader, there is no data to compare."""
-    if len(found) != case.copies:
-        raise Mismatch(f"wrong number of outputs: expected {case.copies}, got {len(found)}")
+def check(case: Case, found: Sequence[Sequence[TensorSpec]], inputs: Inputs | None, read: Reader | None) -> None:
+    """Raises Mismatch unless the outputs are right. `found` has, for each output, what each device holds.
+
+    With no reader there is no data to compare, but the reference is still run on any inputs, to check its shapes.
+    """
+    for _, error in case.tensors.errors:
+        raise BadReferenceError(f"{case.collective.name}: {error}")
+    if len(found) != len(case.tensors.outputs):
+        raise Mismatch(f"wrong number of outputs: expected {len(case.tensors.outputs)}, got {len(found)}")
     for specs in found:
         if len(specs) != case.mesh_size:
             raise Mismatch(f"the output is on {len(specs)} devices, not {case.mesh_size}")
     for part in ("shape", "dtype", "layout"):
         _check_part(case, found, part)
-    if read:
-        _check_data(case, inputs, read)
-    # Last, so that a known fault in where the output lands cannot hide wrong data.
+    if read or inputs:
+        _check_data(case, inputs or [], read)
+    # This is last, so that a known fault in where the output lands cannot hide wrong data.
     _check_part(case, found, "memory")
 
 
 def _check_part(case: Case, found: Sequence[Sequence[TensorSpec]], part: str) -> None:
     name, text = ("memory config", str) if part == "memory" else (part, show)
-    asked = getattr(case.result, part)
-    for specs in found:
+    for number, (declared, specs) in enumerate(zip(case.tensors.outputs, found, strict=True)):
+        asked = getattr(declared, part)
         for device, spec in enumerate(specs):
             if (got := getattr(spec, part)) != asked:
-                raise Mismatch(f"wrong {name} on device {device}: asked for {text(asked)}, got {text(got)}")
+                problem = f"wrong {name} on device {device}: asked for {text(asked)}, got {text(got)}"
+                raise Mismatch(problem + _which(case, number))
 
 
-def _check_data(case: Case, inputs: Sequence[Array], read: Reader) -> None:
+def _which(case: Case, output: int) -> str:
+    """Returns a line that names the output. It is never the first, from which a failure's signature is made."""
+    return f"\nin output {output}" if len(case.tensors.outputs) > 1 else ""
+
+
+def _check_data(case: Case, inputs: Inputs, read: Reader | None) -> None:
     problems: list[str] = []
-    compared = 0
+    pinned = [0] * len(case.tensors.outputs)
+
+    def counted(pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            pinned[piece.output] += elements_pinned(piece)
+            yield piece
+
     for group in case.groups:
-        members = [inputs[device] for device in group]
+        members = [[arrays[device] for device in group] for arrays in inputs]
         for position, device in enumerate(group):
-            elements, problem = _check_device(case, members, position, device, read)
-            compared += elements
-            problems += [problem] if problem else []
+            pieces = counted(case.expected(members, group, position))
+            if read is None:
+                for _ in pieces:
+                    pass
+            elif problem := _check_device(case, pieces, members[0], device, read):
+                problems.append(problem)
     if problems:
         raise Mismatch(f"{problems[0]}\n{len(problems)} of {case.mesh_size} devices are wrong")
-    if not compared:
-        raise RuntimeError(f"the reference of {case.collective.name} gave nothing to compare")
+    if not all(pinned):
+        raise BadReferenceError(
+            f"the reference of {case.collective.name} gave nothing to compare in output {pinned.index(0)}: "
+            "on every device, each element is undefined or has a tolerance as large as itself"
+        )
 
 
-def _check_device(case: Case, inputs: Sequence[Array], position: int, device: int, read: Reader) -> tuple[int, str]:
-    """How many elements were compared, and what is wrong with them."""
+def _check_device(case: Case, pieces: Iterable[Piece], sent: Sequence[Array], device: int, read: Reader) -> str:
+    """Returns what is wrong with one device's outputs, or ""."""
     loaded, output = -1, np.empty(0)
-    compared, wrong, first = 0, 0, ""
-    for piece in case.expected(inputs, position):
-        number, dim, start, _, expected = piece
-        if number != loaded:
-            loaded, output = number, read(number, device)
-        if output.shape != case.result.shape:
-            raise Mismatch(f"wrong shape on device {device}: asked for {show(case.result.shape)}, read {output.shape}")
-        found = output[region(output.ndim, dim, start, expected.shape[dim])]
-        differs = found != expected
-        compared += expected.size
+    compared, wrong, first, which = 0, 0, "", ""
+    for piece in pieces:
+        if piece.defined is False:
+            continue
+        if piece.output != loaded:
+            loaded, output = piece.output, read(piece.output, device)
+        if output.shape != (asked := case.tensors.outputs[loaded].shape):
+            raise Mismatch(f"wrong shape on device {device}: asked for {show(asked)}, read {output.shape}")
+        found = output[region_of(piece)]
+        differs = wrong_in(found, piece)
+        compared += found.size if piece.defined is True else int(np.broadcast_to(piece.defined, found.shape).sum())
         if count := int(np.count_nonzero(differs)):
             wrong += count
-            first = first or _describe(piece, found, differs, inputs, device)
-    if compared not in (0, case.result.elements * case.copies):
-        raise RuntimeError(f"the reference of {case.collective.name} covers only part of the output")
-    return compared, first and f"{first}; {wrong:,} of {compared:,} elements differ"
+            if not first:
+                first, which = _describe(piece, found, differs, sent, device), _which(case, loaded)
+    return first and f"{first}; {wrong:,} of {compared:,} elements differ{which}"
 
 
-def region(rank: int, dim: int, start: int, length: int) -> tuple[slice, ...]:
-    return (*[slice(None)] * (dim % rank), slice(start, start + length))
-
-
-def _describe(piece: Piece, found: Array, differs: Array, inputs: Sequence[Array], device: int) -> str:
-    _, dim, start, source, expected = piece
+def _describe(piece: Piece, found: Array, differs: Array, sent: Sequence[Array], device: int) -> str:
     at = np.unravel_index(int(differs.argmax()), differs.shape)
     index = [int(each) for each in at]
-    index[dim] += start
-    chunk = "the sum" if source is None else f"the chunk from source {source}"
-    twins = [number for number, values in enumerate(inputs) if np.array_equal(values, found)]
+    index[piece.dim] += piece.start
+    chunk = piece.source if isinstance(piece.source, str) else f"the chunk from source {piece.source}"
+    twins = [number for number, values in enumerate(sent) if np.array_equal(values, found)]
     if twins:
         kind = f"holds the input of source {twins[0]}"
     else:
         kind = "has wrong values" if found[differs].any() else "has zeros"
-    values = f"expected {expected[at].item()!r}, got {found[at].item()!r}"
+    tolerance = np.broadcast_to(piece.tolerance, found.shape)[at]
+    within = f" within {tolerance:g}" if tolerance else ""
+    values = f"expected {piece.values[at].item()!r}{within}, got {found[at].item()!r}"
     return f"wrong data on device {device}: {chunk} {kind}\nfirst at index {index}: {values}"

@@ -1,23 +1,25 @@
-"""Seeded inputs that their dtype holds exactly, so that outputs are compared with ==.
+"""Inputs are seeded values that their dtype holds exactly, so that outputs are compared with ==.
 
 `repro` prints the source of the two makers, so they may use numpy and nothing else.
 """
 
-from collections.abc import Callable
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cclsweep.ccl.callback import Callback, Function
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array
+from cclsweep.ccl.reference import Array
 from cclsweep.ccl.tensors import Shape
+from cclsweep.errors import SweepError
+from cclsweep.space.formula import located
 
 # The largest whole number up to which every sum is exact. The matrix engine adds float32 at TF32's 11 bits.
 _EXACT_SUMS = {"bfloat16": 256, "bfloat8_b": 127, "bfloat4_b": 7, "float32": 2048, "int32": 2**24, "uint32": 2**24}
 
 
 def data_to_move(shape: Shape, dtype: str, seed: int, turn: int, device: int) -> Array:
-    """Random bits, never zero for floats, and stepped so that devices and turns differ at every position."""
+    """Returns random bits, never zero for floats, and stepped so that devices and turns differ at every position."""
     bits = np.random.default_rng(seed).integers(0, 2**32, shape, np.uint32)
     step = device + 37 * turn
     if dtype in ("bfloat8_b", "bfloat4_b"):  # small whole numbers survive any shared exponent
@@ -33,7 +35,7 @@ def data_to_move(shape: Shape, dtype: str, seed: int, turn: int, device: int) ->
 
 
 def data_to_sum(shape: Shape, dtype: str, seed: int, limit: int, devices: int, turn: int, device: int) -> Array:
-    """Whole numbers with a sum of at most `limit`. None is negative, so a missing device cannot cancel out."""
+    """Returns whole numbers with a sum of at most `limit`. None is negative, so a missing device shows."""
     kind = dtype if dtype in ("int32", "uint32") else "float32"
     if limit >= 2 * devices:
         return np.random.default_rng([seed, turn, device]).integers(1, limit // devices + 1, shape).astype(kind)
@@ -43,16 +45,64 @@ def data_to_sum(shape: Shape, dtype: str, seed: int, limit: int, devices: int, t
     return np.asarray((shared.integers(0, devices, shape) + first) % devices < givers).astype(kind)
 
 
-def maker(case: Case, seed: int) -> "partial[Array]":
-    """Makes one device's input, given the turn and the device."""
-    shape, dtype = case.source.shape, case.source.dtype
-    if not case.collective.reduces:
-        return partial(data_to_move, shape, dtype, seed)
-    # Groups down a column hold devices that are a row apart, so those must be told apart by the whole mesh.
-    devices = case.num_devices if _EXACT_SUMS[dtype] >= 2 * case.num_devices else case.mesh_size
-    return partial(data_to_sum, shape, dtype, seed, _EXACT_SUMS[dtype], devices)
+def host_dtype(dtype: str) -> str:
+    """Returns the numpy dtype in which the host holds a tensor."""
+    return "float32" if dtype.startswith("bfloat") else dtype
 
 
-def inputs_for(case: Case, seed: int, turn: int) -> list[Array]:
-    make: Callable[[int, int], Array] = maker(case, seed)
-    return [make(turn, device) for device in range(case.mesh_size)]
+class Maker(NamedTuple):
+    """A maker makes one device's share of an input. It takes these arguments, and any of `turn` and `device`."""
+
+    function: Function
+    arguments: dict[str, Any]
+    varies_by: tuple[str, ...]
+
+
+def maker(case: Case, seed: int, number: int = 0) -> Maker:
+    """Returns the maker of one of the case's inputs, each of which has a seed of its own."""
+    spec = case.tensors.inputs[number]
+    given = {"shape": spec.shape, "dtype": spec.dtype, "seed": seed + number}
+    if own := case.tensors.makers[number]:
+        function = own
+    elif case.collective.reduces:
+        # Groups down a column hold devices that are a row apart, so those must be told apart by the whole mesh.
+        limit = _EXACT_SUMS[spec.dtype]
+        given |= {"limit": limit, "devices": case.num_devices if limit >= 2 * case.num_devices else case.mesh_size}
+        function = data_to_sum
+    else:
+        function = data_to_move
+    reads = Callback.of(function, f"the data of input {number}").reads
+    varying = tuple(name for name in reads if name in ("turn", "device"))
+    try:
+        fixed = {name: given[name] if name in given else case.names[name] for name in reads if name not in varying}
+    except KeyError as error:
+        raise SweepError(
+            f"the data of {case.collective.name}'s input {number} reads {error}, which is no field"
+        ) from None
+    return Maker(function, fixed, varying)
+
+
+def inputs_for(case: Case, seed: int, turn: int, number: int = 0) -> list[Array]:
+    """Returns one input by device. The arrays are read-only, so that no reference can change what it is judging."""
+    make, spec, arrays = maker(case, seed, number), case.tensors.inputs[number], []
+    for device in range(case.mesh_size):
+        varying = {name: turn if name == "turn" else device for name in make.varies_by}
+        if case.tensors.makers[number] is None:
+            array = make.function(**make.arguments, **varying)
+        else:
+            try:
+                array = _held_exactly(make.function(**make.arguments, **varying), spec.shape, spec.dtype)
+            except Exception as error:
+                raise SweepError(f"the data of {case.collective.name}'s input {number}: {located(error)}") from error
+        array.flags.writeable = False
+        arrays.append(array)
+    return arrays
+
+
+def _held_exactly(values: Any, shape: Shape, dtype: str) -> Array:
+    array = np.array(values, order="C").astype(host_dtype(dtype))
+    if array.shape != shape:
+        raise SweepError(f"it has shape {array.shape}, and the tensor has {shape}")
+    if (array != values).any() or (dtype.startswith("bfloat") and (array.view(np.uint32) & 0xFFFF).any()):
+        raise SweepError(f"{dtype} cannot hold its values exactly, so ttnn and the reference would see different data")
+    return array

@@ -1,18 +1,20 @@
-"""Works out what a vector leaves unsaid. Rules, --where and the runner all read these same names."""
+"""This module works out what a vector leaves unsaid. Rules, --where and the runner all read these same names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
-from functools import cache
+from functools import partial
 from typing import Any
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.fields import DEFAULTS, PARSERS, parse_field
+from cclsweep.ccl.declared import Tensors, tensors_of
+from cclsweep.ccl.field import Field
+from cclsweep.ccl.fields import _Live
 from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import Op, all_ops
+from cclsweep.ccl.op import Declarations, Op
 from cclsweep.ccl.placement import Site, find_site, group_size, placement_for
-from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec, fitted_shard, scaled_shard
+from cclsweep.ccl.registry import current, per_registry
+from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import Formula, Namespace
+from cclsweep.space.formula import Formula, Namespace, located
 from cclsweep.space.values import Values, show
 
 
@@ -49,33 +51,14 @@ def _out_memory(
     return _memory(out_buffer, out_memory_layout, out_shard_shape, grid, orientation)
 
 
-def _result(
-    source: TensorSpec,
-    reshape: Callable[[Shape, int, int, int], Shape],
-    num_devices: int,
-    dim: int,
-    concat_dim: int,
-    out_memory: Memory,
-) -> TensorSpec:
-    rank = len(source.shape)
-    # A dim that is out of range still needs an answer, since a must_reject vector runs.
-    in_range = -rank <= dim < rank and -rank <= concat_dim < rank
-    shape = reshape(source.shape, num_devices, dim, concat_dim) if in_range else source.shape
-    buffer, layout, shard, grid, orientation = out_memory
-    if grid and not shard and layout in SHARDED:
-        before = source.memory
-        if before.shard_shape and (before.layout, before.grid) == (layout, grid):
-            shard = scaled_shard(before.shard_shape, source.layout, source.shape, shape)
-        else:
-            shard = fitted_shard(shape, source.layout, layout, grid, orientation)
-        out_memory = Memory(buffer, layout, shard, grid, orientation)
-    return TensorSpec(shape, source.dtype, source.layout, out_memory)
+def _reshape(op: str, machine: Machine, shape: Shape, devices: int, dim: int, concat_dim: int) -> Shape:
+    values = {"op": op, "shape": shape, "mesh": f"1x{devices}", "dim": dim, "concat_dim": concat_dim}
+    return case_of(values, machine).result.shape
 
 
-_DERIVED: dict[str, Callable[..., Any]] = {
-    "collective": lambda op: all_ops()[op],
-    "reshape": lambda collective: collective.output_shape,
+_BEFORE_TENSORS: dict[str, Callable[..., Any]] = {
     "uses_dim": lambda collective: collective.uses_dim,
+    "reshape": lambda op, machine: partial(_reshape, op, machine),
     "rank": lambda shape: len(shape),
     "mesh": lambda mesh, machine: mesh or f"1x{len(machine.chips)}",
     "num_devices": group_size,
@@ -84,48 +67,124 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "fabric": _fabric,
     "placement": placement_for,
     "api": _api,
-    "concat_dim": lambda concat_dim, dim: dim if concat_dim is None else concat_dim,
     "buffer": lambda buffer, memory_layout: buffer or ("l1" if memory_layout in SHARDED else "dram"),
     "memory": _memory,
     "source": lambda shape, dtype, layout, memory: TensorSpec(shape, dtype, layout, memory),
     "out_memory_layout": lambda out_memory_layout, memory_layout: out_memory_layout or memory_layout,
     "out_buffer": _out_buffer,
     "out_memory": _out_memory,
-    "result": _result,
-    "copies": lambda collective, num_devices: num_devices if collective.output_per_device else 1,
+    # A derived name hides a user's axis of that name, so each new one begins with an underscore.
+    "_declarations": lambda collective: collective._declarations,
+}
+_AFTER_TENSORS: dict[str, Callable[..., Any]] = {
+    "result": lambda _tensors: _tensors.outputs[0],
+    "_tensor_errors": lambda _tensors: _tensors.errors,
+    "copies": lambda _tensors: len(_tensors.outputs),
 }
 # Every result shows these, declared or not, so that results from different suites can be read together.
 _ALWAYS_SHOWN = {"mesh", "topology", "fabric", "num_links", "api", "layout", "dtype", "buffer", "memory_layout"}
-FIELD_NAMES = ("op", "mesh", "num_devices", *list(PARSERS)[2:], "rank")
 
 
-@cache
+@per_registry
+def field_names() -> tuple[str, ...]:
+    """Returns the names that results show and --where reads."""
+    op, mesh, *others = current().fields
+    return (op, mesh, "num_devices", *others, "rank")
+
+
+FIELD_NAMES = _Live(lambda: dict.fromkeys(field_names()))
+
+
+@per_registry
 def namespace(machine: Machine) -> Namespace:
-    derived = {name: Formula.of(function, f"working out {name}") for name, function in _DERIVED.items()}
-    return Namespace({"machine": machine}, DEFAULTS, derived)
+    """Returns all that a rule may read. Each derived name comes after those that it reads."""
+    registry = current()
+
+    def formulas(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Formula]:
+        return {name: Formula.of(function, f"working out {name}") for name, function in functions.items()}
+
+    derived = {"collective": Formula(registry.op, ("op",), "finding the op"), **formulas(_BEFORE_TENSORS)}
+    derived |= {name: _filled_in(field) for name, field in registry.own_fields.items() if field._work_out}
+    derived |= {"_tensors": _tensors_formula(list(registry.ops.values())), **formulas(_AFTER_TENSORS)}
+    return Namespace({"machine": machine}, registry.defaults, derived)
+
+
+def value_if_unset(field: Field, op: Op, names: Mapping[str, Any]) -> Any:
+    """Returns a field's default for one case. One op's mistake in working it out must not stop another op."""
+    if not field._work_out:
+        return field.default
+    try:
+        return field.parse(field._work_out(names))
+    except Exception as error:
+        if field.name in op.own_fields:
+            raise SweepError(f"{field._work_out.label} failed: {located(error)}") from None
+        return None
+
+
+def _filled_in(field: Field) -> Formula:
+    reads = field._work_out.reads if field._work_out else ()
+
+    def value(given: Any, op: Op, *values: Any) -> Any:
+        return value_if_unset(field, op, dict(zip(reads, values, strict=True))) if given is None else given
+
+    return Formula(value, (field.name, "collective", *reads), f"working out {field.name}")
+
+
+def _tensors_formula(ops: list[Op]) -> Formula:
+    """Returns one formula for all ops, which reads whatever the declarations of any of them read."""
+    read = (name for op in ops for callback in op._declarations if callback for name in callback.reads)
+    reads = tuple(dict.fromkeys(("source", "out_memory", *read)))
+
+    def tensors(declarations: Declarations, *values: Any) -> Tensors:
+        return tensors_of(declarations, dict(zip(reads, values, strict=True)))
+
+    return Formula(tensors, ("_declarations", *reads), "working out the tensors")
+
+
+class Resolved(dict[str, Any]):
+    """This holds every name for one vector, and works each out when it is first read."""
+
+    def __init__(self, values: Mapping[str, Any], machine: Machine) -> None:
+        super().__init__(machine=machine)
+        self._namespace = namespace(machine)
+        self._given = {**self._namespace.defaults, **values}
+
+    def __missing__(self, name: str) -> Any:
+        formula = self._namespace.derived.get(name)
+        if formula is None:
+            return self._given[name]
+        self[name] = formula.function(*[self._given[read] if read == name else self[read] for read in formula.reads])
+        return self[name]
 
 
 def case_of(values: Mapping[str, Any], machine: Machine) -> Case:
-    known = namespace(machine).resolve(values)
-    return Case(values, *(known[field.name] for field in fields(Case)[1:]))
+    return Case.of(values, Resolved(values, machine))
 
 
 def params_of(values: Mapping[str, Any], machine: Machine) -> Values:
-    """A vector as results show it."""
-    known = namespace(machine).resolve(values)
+    """Returns a vector as results show it. A field that its op lacks shows only if it was set to something."""
+    known = Resolved(values, machine)
+    op = known["collective"]
     shown = _ALWAYS_SHOWN | {"num_devices"} | {name for name, value in values.items() if value is not None}
-    shown |= {"dim"} if known["collective"].uses_dim else set()
-    return {name: known[name] for name in FIELD_NAMES if name in shown}
+    shown |= {"dim"} if op.uses_dim else set()
+    for name, field in current().own_fields.items():
+        if name in shown and name not in op.own_fields and known[name] == value_if_unset(field, op, known):
+            shown.remove(name)
+    return {name: known[name] for name in field_names() if name in shown}
 
 
 def values_of(params: Mapping[str, Any]) -> Values:
-    """The same case again, from a result's params."""
-    return {name: parse_field(name, value) for name, value in params.items() if name in PARSERS}
+    """Returns the same case again, from a result's params."""
+    registry = current()
+    registry.op(params["op"])
+    for name in params.keys() - set(field_names()):
+        raise SweepError(f"the case has the field '{name}', which no op has now. Register it again to run the case.")
+    return {name: registry.parse(name, value) for name, value in params.items() if name in registry.fields}
 
 
 def as_stored(name: str, operand: str) -> str:
-    """An operand of --where, in its field's one spelling."""
+    """Returns an operand of --where in its field's one spelling."""
     try:
-        return show(parse_field(name, operand)) if name in PARSERS and operand.lower() != "none" else operand
+        return show(current().parse(name, operand)) if operand.lower() != "none" else operand
     except SweepError as error:
         raise SweepError(f"--where: {name}: {error}.") from None

@@ -1,97 +1,149 @@
-"""What the definition of a collective holds, and the list of those in ops/."""
+"""An op defines one collective: how ttnn is called, on what, and what the right answer is."""
 
 import importlib
-import pkgutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
-from numpy.typing import NDArray
+from cclsweep.ccl.callback import Callback, Function
+from cclsweep.ccl.field import Field, checked_name, listed
+from cclsweep.ccl.operands import Operands as Operands
+from cclsweep.ccl.operands import scaled as scaled
+from cclsweep.ccl.reference import Array as Array
+from cclsweep.errors import SweepError, unknown
+from cclsweep.space.formula import Formula
+from cclsweep.space.rules import Rule, Stage
 
-from cclsweep.ccl.tensors import Shape
-from cclsweep.space.rules import Rule
-
-if TYPE_CHECKING:
-    from cclsweep.ccl.case import Case
-
-Array = NDArray[Any]
-# Part of a device's right answer: which output, along which dim, from which index, whose data (None for a sum),
-# and the values. Answers come in pieces so that a large one is never built whole.
-Piece = tuple[int, int, int, int | None, Array]
-Pieces = Iterator[Piece]
+APIS = ("public", "async")
+Value = TypeVar("Value")
 
 
-class Operands(NamedTuple):
-    """ttnn objects that are made before the timer starts."""
+class Declarations(NamedTuple):
+    """These functions each return a list of Tensor. Ops that share them share the work of calling them."""
 
-    tensor: Any
-    memory_config: Any
-    semaphores: Any
-    # The last output, when buffers are reused.
-    reused: Any = None
+    inputs: Callback | None
+    buffers: Callback | None
+    outputs: Callback | None
 
 
-Call = Callable[[Any, Operands, "Case"], Any]
-
-
-def same_shape(shape: Shape, _devices: int, _dim: int, _concat_dim: int) -> Shape:
-    return shape
-
-
-def each_sends_its_share(devices: int) -> float:
+def _each_sends_its_share(devices: int) -> float:
     return (devices - 1) / devices
 
 
-@dataclass(frozen=True, eq=False)
 class Op:
-    name: str
-    # By api, the default first. Each is called with (ttnn, operands, case).
-    calls: Mapping[str, Call]
-    # Called with a group's inputs, a position in the group, and the fields that its other parameters name.
-    # `repro` prints its source, so it may use numpy and nothing else.
-    reference: Callable[..., Pieces]
-    output_shape: Callable[[Shape, int, int, int], Shape] = same_shape
-    bus_factor: Callable[[int], float] = each_sends_its_share
-    rules: Sequence[Rule] = ()
-    topology: str | None = None
-    # The apis that take num_links and topology and obey them.
-    honours_links: tuple[str, ...] = ("public", "async")
-    reduces: bool = False
-    uses_dim: bool = True
-    output_per_device: bool = False
-    # Fields that no other op has.
-    own_fields: tuple[str, ...] = ()
-    semaphores: int = 0
+    """An op defines a collective. Pass it to `register`, and suites and commands can name it.
+
+    >>> first = Op(
+    ...     "from_first",
+    ...     calls={"public": lambda ttnn, operands: ttnn.broadcast(operands.tensor, ttnn.MeshCoordinate(0, 0))},
+    ...     reference=lambda inputs, position: inputs[0],
+    ...     honours_links=[],
+    ... )
+
+    After the parameters that are shown here, each function names the fields that it reads, as a rule does.
+
+    calls: By api, "public" or "async", with the default first: `call(ttnn, operands)` returns the output, or a list.
+    reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
+        array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
+        which is a list of arrays by position.
+    model: A second reference, written another way, from which the emulator takes its outputs.
+    fields: Its own fields. Each is a `Field`, or the name of one that is known already, such as "dim".
+    inputs, buffers, outputs: Each returns a list of `Tensor`. By default there is one input, one output like it,
+        and no buffer.
+    semaphores: By api, how many global semaphores the call needs.
+    rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
+    reduces: Whether it sums, so that inputs must be whole numbers whose sums are exact.
+    topology: "ring" or "line", if it is always one.
+    honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
+    bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
+    strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        calls: Mapping[str, Function],
+        reference: Function,
+        model: Function | None = None,
+        fields: Iterable[Field | str] = (),
+        inputs: Function | None = None,
+        buffers: Function | None = None,
+        outputs: Function | None = None,
+        semaphores: Mapping[str, int] | None = None,
+        rules: Iterable[Rule] = (),
+        reduces: bool = False,
+        topology: str | None = None,
+        honours_links: Iterable[str] = APIS,
+        bus_factor: Callable[[int], float] = _each_sends_its_share,
+        strategies: Mapping[str, Function] | None = None,
+    ) -> None:
+        self.name = checked_name(name, "an op")
+        try:
+            self.calls = dict(_checked_keys(calls, "calls", APIS))
+            self.reference, self.reduces, self.topology, self.bus_factor = reference, reduces, topology, bus_factor
+            self.semaphores = dict(_checked_keys(semaphores or {}, "semaphores", self.calls))
+            self.honours_links = listed(honours_links, str, "honours_links")
+            self.rules = tuple(map(overrulable, listed(rules, Rule, "rules")))
+            self._fields: tuple[Field | str, ...] = listed(fields, (Field, str), "fields")
+            self.own_fields = tuple(each if isinstance(each, str) else each.name for each in self._fields)
+            self._calls = {api: Callback.of(call, f"the {api} call", "ttnn", "operands") for api, call in calls.items()}
+            self._reference = _answering(reference, "the reference")
+            self._model = _answering(model, "the model") if model else self._reference
+            declared = zip(Declarations._fields, (inputs, buffers, outputs), strict=True)
+            self._declarations = Declarations(*(None if each is None else Callback.of(each, n) for n, each in declared))
+            self._strategies = {
+                field: Callback.of(strategy, f"the strategy for {field}", "st")
+                for field, strategy in _checked_keys(strategies or {}, "strategies", None).items()
+            }
+            self._check()
+        except SweepError as error:
+            raise SweepError(f"op '{name}': {error}") from None
+
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
+    @property
+    def uses_dim(self) -> bool:
+        return "dim" in self.own_fields
+
+    def _check(self) -> None:
+        if not self.calls:
+            raise SweepError("calls is empty. Give one, such as calls={'public': call}")
+        if self.topology not in (None, "ring", "line"):
+            raise SweepError(unknown("topology", str(self.topology), ["ring", "line"]))
+        if not all(type(count) is int and count >= 0 for count in self.semaphores.values()):
+            raise SweepError("semaphores must be counts by api, such as {'async': 3}")
+        if not callable(self.bus_factor):
+            raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
+        _checked_keys(dict.fromkeys(self.honours_links), "honours_links", APIS)
+
+    def _callbacks(self) -> Iterator[Callback]:
+        yield from (*self._calls.values(), self._reference, self._model, *filter(None, self._declarations))
 
 
-def scaled(shape: Shape, dim: int, times: int = 1, over: int = 1) -> Shape:
-    sizes = list(shape)
-    sizes[dim] = max(1, sizes[dim] * times // over)
-    return tuple(sizes)
+def overrulable(rule: Rule) -> Rule:
+    """Returns a rule of an op or a field. What it calls invalid is a bad argument, which ttnn may refuse."""
+    return replace(rule, stage=Stage.MALFORMED) if rule.stage is Stage.INVALID else rule
 
 
-def given(**arguments: Any) -> dict[str, Any]:
-    """The arguments that have a value, so that ttnn's own defaults serve for the rest."""
-    return {name: value for name, value in arguments.items() if value is not None}
+def _checked_keys(given: Mapping[str, Value], what: str, keys: Iterable[str] | None) -> Mapping[str, Value]:
+    if not isinstance(given, Mapping):
+        raise SweepError(f"{what} must be a dict by {'field' if keys is None else 'api'}, not {given!r:.60}")
+    for key in given:
+        if keys is not None and key not in keys:
+            raise SweepError(f"{what}: {unknown('api', str(key), keys)}")
+    return given
 
 
-def topology_of(ttnn: Any, case: "Case") -> Any:
-    return ttnn.Topology.Ring if case.topology == "ring" else ttnn.Topology.Linear
+def _answering(function: Function, label: str) -> Callback:
+    parameters = Formula.of(function, label).reads
+    if "position" not in parameters[1:]:
+        raise SweepError(f"{label} must take each input, then `position`, and then any fields that it reads")
+    return Callback.of(function, label, *parameters[: parameters.index("position")])
 
 
-def routing(ttnn: Any, operands: Operands, case: "Case") -> dict[str, Any]:
-    """The keyword arguments that most collectives share."""
-    return given(
-        cluster_axis=case.axis,
-        num_links=None if case.num_links == "auto" else case.num_links,
-        topology=topology_of(ttnn, case),
-        memory_config=operands.memory_config,
-    )
-
-
-@cache
 def all_ops() -> dict[str, Op]:
-    package = importlib.import_module("cclsweep.ccl.ops")
-    modules = (importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__))
-    return {op.name: op for module in modules for op in vars(module).values() if isinstance(op, Op)}
+    """Returns `current().ops`, for callers that have not moved to it yet."""
+    ops: dict[str, Op] = importlib.import_module("cclsweep.ccl.registry").current().ops
+    return ops

@@ -1,20 +1,194 @@
-"""A registry holds the ops and machines that a project knows."""
+"""A registry holds the ops, fields, machines and findings that a project knows.
 
-from collections.abc import Iterator
+The built-ins are added in the way that a user's are. sources/extensions.py adds those.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
-from cclsweep.ccl.machines import MACHINES, Machine
-from cclsweep.ccl.op import Op, all_ops
+from cclsweep.ccl import common_fields as common
+from cclsweep.ccl.callback import Callback
+from cclsweep.ccl.field import Field
+from cclsweep.ccl.machines import SHIPPED_MACHINES, Machine
+from cclsweep.ccl.op import Op
+from cclsweep.errors import SweepError, unknown
+from cclsweep.space.values import fingerprint
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+# These are given to a call, a reference and a maker of data, besides the fields.
+_GIVEN_TO_CALLS, _GIVEN_TO_REFERENCES, _GIVEN_TO_DATA = ("groups",), ("position", "group"), ("seed", "turn", "device")
+_RESERVED = (
+    *(*common.DERIVED, *common.DERIVED_FROM_TENSORS, *_GIVEN_TO_CALLS, *_GIVEN_TO_REFERENCES, *_GIVEN_TO_DATA),
+    *(*common.BOOKKEEPING_HEADINGS, *common.COMPOUND_HEADINGS),
+    *(alias for aliases in common.COMPOUND_HEADINGS.values() for alias in aliases),
+)
 
 
-@dataclass
+@dataclass(eq=False)
 class Registry:
-    """A registry maps names to ops and to machines. Each project has its own."""
+    """A registry maps names to ops, machines and findings. Each project has its own."""
 
-    ops: dict[str, Op] = field(default_factory=lambda: dict(all_ops()))
-    machines: dict[str, Machine] = field(default_factory=lambda: dict(MACHINES))
+    ops: dict[str, Op] = field(default_factory=dict)
+    machines: dict[str, Machine] = field(default_factory=dict)
+    findings: dict[str, Any] = field(default_factory=dict)
+    # These are the fields that only some ops have.
+    own_fields: dict[str, Field] = field(default_factory=lambda: {"dim": common.DIM})
+    # For each op that a user added, this is a hash of the code behind it.
+    code_hashes: dict[str, str] = field(default_factory=dict)
+    # For each op or machine that a user added, by its kind and name, this is the file and line that did so.
+    places: dict[tuple[str, str], str] = field(default_factory=dict)
+    root: Path | None = None
+    # This ends the message about an unknown op, and says where one would have been found.
+    missing_op_hint: str = ""
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def copy(self) -> "Registry":
+        tables = {name: dict(table) for name, table in vars(self).items() if isinstance(table, dict)}
+        return replace(self, **{name: table for name, table in tables.items() if name != "_cache"})  # type: ignore[arg-type]
+
+    def add(self, extension: Op | Machine) -> None:
+        """Adds an op or a machine, or raises SweepError and adds nothing."""
+        if not isinstance(extension, (Op, Machine)):
+            raise SweepError(f"register() takes an Op or a Machine, not {extension!r:.60}")
+        kind, taken = ("an op", self.ops) if isinstance(extension, Op) else ("a machine", self.machines)
+        if extension.name in taken:
+            raise SweepError(f"there is already {kind} named '{extension.name}'. Choose another name")
+        if isinstance(extension, Machine):
+            self.machines[extension.name] = extension
+        else:
+            try:
+                self.own_fields = self._with_fields_of(extension)
+            except SweepError as error:
+                raise SweepError(f"op '{extension.name}': {error}") from None
+            self.ops[extension.name] = extension
+        self._cache.clear()
+
+    def op(self, name: str) -> Op:
+        if name not in self.ops:
+            raise SweepError(f"{unknown('op', name, self.ops)} {self.missing_op_hint}".strip())
+        return self.ops[name]
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """These are all the fields by name, in the order that results show them."""
+
+        def table() -> dict[str, Field]:
+            op = Field("op", choices=list(self.ops) or ["none"], aliases=["all_gather_operation", "operation"])
+            return {each.name: each for each in (op, *common.BEFORE_OWN, *self.own_fields.values(), *common.AFTER_OWN)}
+
+        return self.cached("fields", table)
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """These are the values that ids leave out. None stands for one that is worked out from other fields."""
+        return self.cached("defaults", lambda: {name: each.default for name, each in self.fields.items()})
+
+    def parse(self, name: str, value: Any) -> Any:
+        """Returns a value in its one stored form. None means the default; a name that is no field keeps its value."""
+        if name not in self.fields:
+            return value
+        return self.fields[name]._parse_given(value) if name in common.REQUIRED else self.fields[name].parse(value)
+
+    def fingerprint(self, ops: Iterable[str] | None = None) -> str:
+        """Returns a hash that changes with the code of these ops, or of any, and is the same on every host."""
+        names = self.ops if ops is None else set(ops)
+        return fingerprint({name: code for name, code in self.code_hashes.items() if name in names})
+
+    def for_suite(self, ops: Iterable[Any], feeding: Collection[str]) -> "Registry":
+        """Returns the registry as it is for a suite that lists `ops`, and whose dependent axes read `feeding`.
+
+        It lacks any other op with a field of such a name. That axis was a helper before the op was registered, and
+        must stay one, or the suite's ids would change.
+        """
+        helpers = set(feeding) & set(self.own_fields) - set(built_in().own_fields)
+        if helpers:
+            helpers -= {name for op in ops for name in self.ops[self.parse("op", op)].own_fields}
+        if not helpers:
+            return self
+        narrowed = self.copy()
+        narrowed.ops = {name: op for name, op in self.ops.items() if helpers.isdisjoint(op.own_fields)}
+        kept = {"dim", *(name for op in narrowed.ops.values() for name in op.own_fields)}
+        narrowed.own_fields = {name: each for name, each in self.own_fields.items() if name in kept}
+        return narrowed
+
+    def cached(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
+        if key not in self._cache:
+            self._cache[key] = make()
+        found: Answer = self._cache[key]
+        return found
+
+    def _with_fields_of(self, op: Op) -> dict[str, Field]:
+        own = dict(self.own_fields)
+        # Headings are matched by their letters alone.
+        names = [*_RESERVED, *(name for each in self.fields.values() for name in (each.name, *each.aliases))]
+        taken = {name.replace("_", "") for name in names}
+        for each in op._fields:
+            if isinstance(each, str) and each not in own:
+                raise SweepError(f"fields: {unknown('field', each, own)} For a new one, give a Field")
+            if isinstance(each, Field) and own.get(each.name) is not each:
+                for name in (each.name, *each.aliases):
+                    if name.replace("_", "") in taken:
+                        sharing = f", or list it as '{name}' to share that field" if name in own else ""
+                        raise SweepError(f"the name '{name}' is taken. Choose another{sharing}")
+                    taken.add(name.replace("_", ""))
+                own[each.name] = each
+        _check_reads(op, own)
+        return own
+
+
+def _check_reads(op: Op, own: Mapping[str, Field]) -> None:
+    """Raises SweepError if a function of the op reads a name that it will not get, or none reads one of its fields."""
+    early = [*common.COMMON, *op.own_fields, *common.DERIVED]
+    late = [*early, *common.DERIVED_FROM_TENSORS]
+    fields = [own[name] for name in op.own_fields]
+    rules = [*op.rules, *(rule for each in fields for rule in each.rules)]
+    readers: list[tuple[Iterable[Any], list[str]]] = [
+        (op._calls.values(), [*late, *_GIVEN_TO_CALLS]),
+        ([op._reference, op._model], [*late, *_GIVEN_TO_REFERENCES]),
+        ([*op._declarations, *op._strategies.values(), *(each._strategy for each in fields)], early),
+        ([each._simpler for each in fields], [*common.COMMON, *op.own_fields, "rank"]),
+        ([condition for rule in rules for condition in rule.conditions], late),
+        # A default reads only fields that come before it, so that there can be no cycle.
+        *(
+            ([each._work_out], [*common.COMMON, *common.DERIVED, *list(own)[: list(own).index(each.name)]])
+            for each in fields
+        ),
+    ]
+    for functions, known in readers:
+        for function in filter(None, functions):
+            for name in function.reads:
+                if name not in known:
+                    remedy = f"Add '{name}' to the op's fields." if name in own else unknown("name", name, known)
+                    raise SweepError(f"{function.label} reads '{name}', which it cannot. {remedy}")
+    for name in set(op._strategies) - {*common.COMMON[1:], *op.own_fields}:
+        raise SweepError(f"strategies: {unknown('field', name, [*common.COMMON[1:], *op.own_fields])}")
+    callbacks: list[Callback] = [*op._callbacks(), *(each._work_out for each in fields if each._work_out)]
+    # What makes an input's data is only known for a given case, and may read any field.
+    unread = set() if op._declarations.inputs else set(op.own_fields)
+    for name in sorted(unread - {name for each in callbacks for name in each.reads}):
+        raise SweepError(f"none of its functions reads the field '{name}', which would be ignored. Name it in one")
+
+
+@cache
+def built_in() -> Registry:
+    """Returns the registry of what is shipped. Every Op that a file in ops/ defines is found by itself."""
+    registry = Registry()
+    package = importlib.import_module("cclsweep.ccl.ops")
+    modules = [importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__)]
+    ops = dict.fromkeys(op for module in modules for op in vars(module).values() if isinstance(op, Op))
+    shipped: list[Op | Machine] = [*ops, *SHIPPED_MACHINES]
+    for extension in shipped:
+        registry.add(extension)
+    return registry
 
 
 _current: ContextVar[Registry | None] = ContextVar("cclsweep_registry", default=None)
@@ -22,7 +196,7 @@ _current: ContextVar[Registry | None] = ContextVar("cclsweep_registry", default=
 
 def current() -> Registry:
     """Returns the registry of the project that is at work, or else one of the built-ins alone."""
-    return _current.get() or Registry()
+    return _current.get() or built_in()
 
 
 @contextmanager
@@ -33,3 +207,13 @@ def using(registry: Registry) -> Iterator[Registry]:
         yield registry
     finally:
         _current.reset(token)
+
+
+def per_registry(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Caches a function's answers in the current registry, so that no project sees another's."""
+
+    @wraps(function)
+    def cached(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
+        return current().cached((function, arguments, *keywords.items()), lambda: function(*arguments, **keywords))
+
+    return cached

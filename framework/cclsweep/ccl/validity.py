@@ -1,23 +1,34 @@
-"""What can never work, by the machine's wiring, its memory, or the tensor format."""
+"""These rules mark what can never work, by the machine's wiring, its memory, the tensor format or the op."""
 
-from cclsweep.ccl.fields import DEFAULTS
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from cclsweep.ccl.cores import CoreSet
+from cclsweep.ccl.declared import Tensors
+from cclsweep.ccl.derived import value_if_unset
+from cclsweep.ccl.field import Field
 from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import Op
+from cclsweep.ccl.op import Op, overrulable
 from cclsweep.ccl.placement import Placement, Site
+from cclsweep.ccl.registry import current, per_registry
 from cclsweep.ccl.tensors import (
     BLOCK_FLOATS,
     SHARDED,
     TILE,
     Memory,
-    Shape,
     TensorSpec,
+    bytes_per_bank,
     ceil_div,
-    corners,
     flat_shape,
     shard_slots,
-    shares_of_memory,
 )
-from cclsweep.space.rules import Stage, check, quarantine
+from cclsweep.errors import SweepError
+from cclsweep.space.formula import Formula
+from cclsweep.space.rules import Rule, Stage, check, quarantine
+
+# Suites cross `dim` with ops that have none, and those vectors have always run. Results still show the dim.
+_HARMLESS_STRAYS = ("dim",)
 
 
 def fits_wiring(
@@ -54,14 +65,15 @@ def call_honours_fields(collective: Op, api: str, num_links: int | str, topology
     return None
 
 
-def fields_belong_to_op(collective: Op, dim: int, concat_dim: int, sender: int, receiver: int) -> str | None:
-    is_set = {
-        "concat_dim": concat_dim != dim,
-        "sender": sender != DEFAULTS["sender"],
-        "receiver": receiver != DEFAULTS["receiver"],
-    }
-    strays = [name for name, given in is_set.items() if given and name not in collective.own_fields]
-    return f"{collective.name} has no {strays[0]}" if strays else None
+def _belongs_to_op(field: Field) -> Rule:
+    reads = field._work_out.reads if field._work_out else ()
+
+    def stray(op: Op, value: Any, *values: Any) -> str | None:
+        if field.name in op.own_fields or value == value_if_unset(field, op, dict(zip(reads, values, strict=True))):
+            return None
+        return f"{op.name} has no {field.name}"
+
+    return Rule(Stage.INVALID, None, (Formula(stray, ("collective", field.name, *reads), f"checking {field.name}"),))
 
 
 def sharding_is_described(memory: Memory, out_memory: Memory) -> str | None:
@@ -78,27 +90,25 @@ def has_peers(num_devices: int) -> str | None:
     return "a collective needs at least 2 devices" if num_devices < 2 else None
 
 
-def dims_exist(uses_dim: bool, rank: int, dim: int, concat_dim: int) -> str | None:
-    exist = -rank <= dim < rank and -rank <= concat_dim < rank
-    return "the dim is out of range for the shape" if uses_dim and not exist else None
-
-
-def splits_evenly(shape: Shape, dim: int, num_devices: int) -> str | None:
-    return "the size of the dim must divide by the number of devices" if shape[dim] % num_devices else None
-
-
 def input_can_exist(source: TensorSpec, machine: Machine) -> str | None:
     if source.dtype in BLOCK_FLOATS and source.layout != "tile":
         return "block floats exist only in tile layout"
     return _shard_problem(source, machine, "input")
 
 
-def tensors_fit(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> str | None:
-    if problem := _shard_problem(result, machine, "output"):
-        return problem
-    shares = shares_of_memory(source, result, copies, machine)
-    full = [buffer for buffer, share in shares.items() if share > 1]
-    return f"the input and output cannot fit in {full[0].upper()}" if full else None
+def tensors_fit(_tensors: Tensors, machine: Machine) -> str | None:
+    used = {"l1": 0, "dram": 0}
+    used[_tensors.inputs[0].memory.buffer] += bytes_per_bank(_tensors.inputs[0], machine)
+    for kind, specs in (("output", _tensors.outputs), ("input", _tensors.inputs[1:]), ("buffer", _tensors.buffers)):
+        for spec, equal in groupby(specs):
+            if spec.dtype in BLOCK_FLOATS and spec.layout != "tile":
+                return "block floats exist only in tile layout"
+            if problem := _shard_problem(spec, machine, kind):
+                return problem
+            used[spec.memory.buffer] += bytes_per_bank(spec, machine) * len(list(equal))
+    if used["l1"] > machine.l1_bytes_per_core:
+        return "the input and output cannot fit in L1"
+    return "the input and output cannot fit in DRAM" if used["dram"] > machine.dram_bytes_per_bank else None
 
 
 def _shard_problem(spec: TensorSpec, machine: Machine, which: str) -> str | None:
@@ -106,7 +116,7 @@ def _shard_problem(spec: TensorSpec, machine: Machine, which: str) -> str | None
     if not (shard and grid):
         return None
     wide, high = machine.cores if buffer == "l1" else (machine.dram_banks, 1)
-    *_, last_x, last_y = corners(grid)
+    *_, last_x, last_y = CoreSet.parse(grid).bounds
     if last_x >= wide or last_y >= high:
         return f"the {which}'s shard grid is off the chip's {wide}x{high} {'cores' if buffer == 'l1' else 'DRAM banks'}"
     if spec.layout == "tile" and (shard[0] % TILE or shard[1] % TILE):
@@ -124,13 +134,40 @@ def _folded_on_1d(placement: Placement) -> bool:
     return placement.folded and placement.fabric != "2d"
 
 
-SPLITS_EVENLY = check(Stage.MALFORMED, splits_evenly)
-RULES = (
-    # No must_reject overrides these: asking a real machine for links that it lacks has hung it.
-    *(
-        check(Stage.INVALID, function)
-        for function in (fits_wiring, fabric_serves, call_honours_fields, fields_belong_to_op, sharding_is_described)
-    ),
-    *(check(Stage.MALFORMED, function) for function in (has_peers, dims_exist, input_can_exist, tensors_fit)),
-    quarantine("a kernel traps when a line is folded into a block on a 1D fabric", when=_folded_on_1d),
-)
+def _declares_its_tensors(op: str, errors: tuple[tuple[str, str], ...]) -> None:
+    """Raises SweepError for a case that no rule explains. To mark it invalid would hide a mistake in the op."""
+    for _, error in errors:
+        raise SweepError(f"op '{op}': {error}. Mend it, or give the op a rule that marks such a case invalid")
+
+
+class _Unwrapped(Formula):
+    """This formula's errors say all that is needed, so its arguments are not added to them."""
+
+    def __call__(self, *values: Any) -> Any:
+        return self.function(*values)
+
+
+def _only_for(ops: list[str], rule: Rule) -> Rule:
+    return replace(overrulable(rule), conditions=(Formula(ops.__contains__, ("op",), "the op"), *rule.conditions))
+
+
+@per_registry
+def built_in_rules() -> tuple[Rule, ...]:
+    """Returns the rules of the machine, of the fields and of the ops. Of those that say invalid, the first decides."""
+    ops, fields = current().ops, current().fields.values()
+    own = current().own_fields
+    having = {
+        each: [n for n, op in ops.items() if each.name not in own or each.name in op.own_fields] for each in fields
+    }
+    return (
+        # No must_reject overrides these: asking a real machine for links that it lacks has hung it.
+        *(check(Stage.INVALID, function) for function in (fits_wiring, fabric_serves, call_honours_fields)),
+        *(_belongs_to_op(field) for name, field in own.items() if name not in _HARMLESS_STRAYS),
+        check(Stage.INVALID, sharding_is_described),
+        check(Stage.MALFORMED, has_peers),
+        *(_only_for(having[field], rule) for field in fields for rule in field.rules),
+        *(check(Stage.MALFORMED, function) for function in (input_can_exist, tensors_fit)),
+        quarantine("a kernel traps when a line is folded into a block on a 1D fabric", when=_folded_on_1d),
+        *(_only_for([name], rule) for name, op in ops.items() for rule in op.rules),
+        Rule(Stage.MALFORMED, None, (_Unwrapped(_declares_its_tensors, ("op", "_tensor_errors"), "the op's tensors"),)),
+    )

@@ -1,4 +1,4 @@
-"""What goes to a worker, and what comes back."""
+"""A task is one vector as it goes to a worker, and an executor is what runs it there."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from cclsweep.ccl.derived import case_of, params_of
-from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.registry import current
 from cclsweep.execute.outcome import Outcome
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
@@ -33,9 +33,11 @@ class Task:
 
     @classmethod
     def single(cls, values: Mapping[str, Any], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
-        """A collective case that no suite declares."""
+        """Returns the task of a collective case that no suite declares."""
         texts = {name: encode(value) for name, value in values.items()}
-        vector = Vector(vector_id(values, DEFAULTS), texts, mark_of(values, machine) if mark is None else mark)
+        vector = Vector(
+            vector_id(values, current().defaults), texts, mark_of(values, machine) if mark is None else mark
+        )
         return cls(values["op"], suite, vector)
 
     @property
@@ -47,7 +49,7 @@ class Task:
         return self.vector.values
 
     def worker_group(self, machine: Machine) -> Hashable:
-        """Tasks of one group can share a worker. A change of fabric in a live process hangs a T3000."""
+        """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
         return self.placement(machine) if self.kind == COLLECTIVE else self.path
 
     def placement(self, machine: Machine) -> Placement:
@@ -61,12 +63,12 @@ class Task:
         return Result(0, *self.key, self.params(machine), Status.NOT_RUN, reason, target=target)
 
 
-# Restarts the vector's deadline. The argument is extra seconds, for a compile or a large copy.
+# This restarts the vector's deadline. The argument is extra seconds, for a compile or a large copy.
 Renew = Callable[[float], None]
 
 
 class Executor(Protocol):
-    """Holds one group's devices open, in the worker."""
+    """An executor holds one group's devices open, in the worker."""
 
     def run(self, task: Task, renew: Renew) -> Outcome: ...
 

@@ -1,4 +1,4 @@
-"""The synced timer, and the figures that are made from its samples."""
+"""This module holds the synced timer, and makes figures from its samples."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -13,7 +13,10 @@ WARM_UP_CALLS = 3
 
 
 def timed(mesh: Mesh, call: Callable[[], Any]) -> tuple[Any, int]:
-    """The first sync keeps earlier work out; the second keeps the op in, since a call returns before it ends."""
+    """Returns what the call does, and its nanoseconds.
+
+    The first sync keeps earlier work out; the second keeps the op in, since a call returns before it ends.
+    """
     mesh.sync()
     start = mesh.now()
     output = call()
@@ -36,14 +39,14 @@ def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> J
 
 
 def bandwidth(case: Case, median_ns: float) -> Json:
-    """As nccl-tests defines it. Bytes per nanosecond are GB/s."""
+    """Returns the bandwidths as nccl-tests defines them. Bytes per nanosecond are GB/s."""
     algbw = case.message_bytes / median_ns
     busbw = algbw * case.collective.bus_factor(case.num_devices)
     return {"algbw_gb_s": algbw, "busbw_gb_s": busbw, "link_share": busbw * 1e9 / case.peak_bytes_per_second}
 
 
 def device_summary(samples: Sequence[int | None]) -> Json:
-    """None for all if any is missing: the median of what is left could flatter."""
+    """Returns the device times. There is no median if any is missing, since that of the rest could flatter."""
     found = [sample for sample in samples if sample is not None]
     whole = bool(found) and len(found) == len(samples)
     return {"device_samples_ns": list(samples), "device_median_ns": statistics.median(found) if whole else None}

@@ -1,23 +1,27 @@
-"""Writes a script that repeats one case with ttnn and numpy alone, and is fit for a public issue."""
+"""This module writes a script that repeats cases with ttnn and numpy alone, and is fit for a public issue."""
 
-import ast
-import inspect
+import re
 import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from cclsweep.ccl.data import maker
+from cclsweep.ccl.case import Case
+from cclsweep.ccl.data import host_dtype, maker
 from cclsweep.ccl.derived import case_of, params_of
-from cclsweep.ccl.symbol import Symbol
+from cclsweep.ccl.reference import pieces_of, region_of, wrong_in
+from cclsweep.ccl.symbol import Script, Unwritable, written
+from cclsweep.ccl.tensors import Memory, TensorSpec
 from cclsweep.errors import Exit, SweepError
 from cclsweep.execute.collective import seed_of
+from cclsweep.explore.definitions import Definitions, is_literal
 from cclsweep.explore.single import Subject
+from cclsweep.space.formula import located
 from cclsweep.space.values import show_all
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.targets import ttnn_objects as objects
@@ -26,40 +30,140 @@ from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.settings import Settings
 
 _TEMPLATE = Path(__file__).with_name("repro.py.jinja")
+# No copied function or constant may take a name that the script has at its top, or where it calls them.
+_SCRIPTS_OWN = (
+    *("os", "sys", "np", "ttnn", "ON_MOCK", "Piece", "describe", "check", "parent", "mesh", "out_memory", "asked"),
+    *("semaphores", "buffers", "answer", "members", "group", "position", "turn", "device", "inputs", "on_host"),
+    *("tensor", "further", "output", "fresh", "held", "trace"),
+)
 
 
-def script_for(subject: Subject, settings: Settings) -> str:
-    """No host name, path or log goes in: the failure is described by its signature."""
-    case = case_of(subject.values, settings.machine)
-    if case.api not in case.collective.calls:
-        raise SweepError(f"ttnn has no {case.api} call for {case.collective.name}, so there is nothing to reproduce.")
-    ttnn, mesh, origin = Symbol("ttnn"), Symbol("mesh"), subject.run or provenance(settings)
-    make = maker(case, seed_of(subject.vector_id))
-    arguments = [f"{name}={value!r}" for name, value in case.reference_arguments().items()]
+class _Written(NamedTuple):
+    """This is one case, as the pieces of source that the template puts together."""
+
+    case: Case
+    out_memory: str
+    asked: str
+    buffers: list[str]
+    inputs: list[str]
+    on_host: list[str]
+    uploads: str
+    reference: str
+    call: str
+    call_reusing: str
+
+
+def script_for(subject: Subject, settings: Settings, earlier: Sequence[Subject] = ()) -> str:
+    """Returns a script that runs any `earlier` cases and then the subject, on one mesh and one program cache.
+
+    No host name, path or log goes in: the failure is described by its signature.
+    """
+    subjects = [*earlier, subject]
+    cases = [case_of(each.values, settings.machine) for each in subjects]
+    placement, origin = cases[-1].placement, subject.run or provenance(settings)
+    if any(case.placement != placement for case in cases):
+        raise SweepError("one script opens one mesh, and these cases need different meshes or fabrics.")
+    definitions = Definitions([*_SCRIPTS_OWN, *(f"{name}_{n}" for name in ("case", "step") for n in range(1, 200))])
+    for function in (pieces_of, region_of, wrong_in):
+        definitions.name_of(function, function.__name__)
+    parts = [_written(case, seed_of(each.vector_id), definitions) for case, each in zip(cases, subjects, strict=True)]
+    with_trace = any(case.trace for case in cases)
     jinja = Environment(trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined, keep_trailing_newline=True)
     return jinja.from_string(_TEMPLATE.read_text()).render(
-        case=case,
+        cases=parts,
         header=_comment(subject, settings, origin.versions, origin.environment),
-        functions=[_source(make.func), _source(case.collective.reference)],
-        make=f"{make.func.__name__}({', '.join(map(repr, make.args))}, turn, device)",
-        reference=f"{case.collective.reference.__name__}({', '.join(['members', 'position', *arguments])})",
-        set_fabric=objects.set_fabric(ttnn, case.placement),
-        parent=objects.open_parent(ttnn, case.placement, case.trace),
-        block=objects.cut_block(ttnn, Symbol("parent"), case.placement),
-        unfold=objects.unfold(ttnn, mesh, case.placement),
-        in_memory=objects.memory_config(ttnn, case.source.memory),
-        out_memory=objects.memory_config(ttnn, case.result.memory),
-        semaphore=objects.semaphore(ttnn, mesh),
-        semaphores=objects.semaphores_needed(case),
-        on_host=objects.host_tensor(ttnn, mesh, case.source, Symbol("np.concatenate(inputs)")),
-        as_numpy=objects.as_numpy(ttnn, Symbol("shards[number][device].cpu()"), case.result.dtype),
-        kind=objects.dtype_and_layout(ttnn, case.result),
-        call=case.call_source(),
-        call_reusing=case.call_source(reusing=case.reuse_buffers),
+        definitions=definitions.statements,
+        set_fabric=written(lambda ttnn: objects.set_fabric(ttnn, placement), "ttnn"),
+        parent=written(lambda ttnn: objects.open_parent(ttnn, placement, with_trace), "ttnn"),
+        block=written(lambda ttnn, parent: objects.cut_block(ttnn, parent, placement), "ttnn", "parent"),
+        unfold=written(lambda ttnn, mesh: objects.unfold(ttnn, mesh, placement), "ttnn", "mesh"),
+        semaphore=written(objects.semaphore, "ttnn", "mesh"),
     )
 
 
+def _written(case: Case, seed: int, definitions: Definitions) -> _Written:
+    name, tensors = case.collective.name, case.tensors
+    if case.api not in case.collective.calls:
+        raise SweepError(f"ttnn has no {case.api} call for {name}, so there is nothing to reproduce.")
+    try:
+        calls = [case.statements(reusing=each, assigned_to="output") for each in (False, case.reuse_buffers)]
+    except Exception as error:
+        why = str(error) if isinstance(error, Unwritable) else located(error)
+        raise SweepError(f"no script can hold the {case.api} call of {name}: {why}.") from None
+    try:
+        inputs = [_input(case, seed, number, definitions) for number in range(len(tensors.inputs))]
+        answering = case.collective._reference
+        arguments = answering.arguments(case.names, position=_Name("position"), group=_Name("group"))
+        reference = _call_of(answering.function, "reference", definitions, "*members", arguments)
+    except SweepError as error:
+        raise SweepError(
+            f"a script has only ttnn and numpy, so it cannot hold the reference or the data of {name}: {error}. "
+            "Write them as plain functions that use numpy, constants and other such functions."
+        ) from None
+    # Equal outputs are written once.
+    distinct = tensors.outputs[:1] if len(set(tensors.outputs)) == 1 else tensors.outputs
+    asked = f"[{', '.join(_asked(spec, case) for spec in distinct)}]"
+    uploads = (
+        f"ttnn.to_device(on_host[{n}], mesh, memory_config={_memory(s.memory)})" for n, s in enumerate(tensors.inputs)
+    )
+    return _Written(
+        case,
+        _memory(case.out_memory),
+        asked if distinct == tensors.outputs else f"{asked} * {len(tensors.outputs)}",
+        [_allocated(spec) for spec in tensors.buffers],
+        inputs,
+        [_on_host(spec, number) for number, spec in enumerate(tensors.inputs)],
+        f"[{', '.join(uploads)}]",
+        reference,
+        *calls,
+    )
+
+
+class _Name(str):
+    """This is an argument that the script holds in a variable."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _call_of(function: Any, role: str, definitions: Definitions, leading: str, arguments: Mapping[str, Any]) -> str:
+    for name, value in arguments.items():
+        if not (isinstance(value, _Name) or is_literal(value)):
+            raise SweepError(f"it reads '{name}', which is a {type(value).__name__} of cclsweep's own")
+    own_name = getattr(function, "__name__", role)
+    name = definitions.name_of(function, own_name if re.fullmatch(r"\w+", own_name) else role)
+    return f"{name}({', '.join(filter(None, [leading, *(f'{key}={value!r}' for key, value in arguments.items())]))})"
+
+
+def _input(case: Case, seed: int, number: int, definitions: Definitions) -> str:
+    make = maker(case, seed, number)
+    made = _call_of(make.function, "data", definitions, "", make.arguments | {n: _Name(n) for n in make.varies_by})
+    if case.tensors.makers[number]:
+        made = f"np.array({made}, {host_dtype(case.tensors.inputs[number].dtype)!r}, order='C')"
+    return f"[{made} for device in range({case.mesh_size})]"
+
+
+def _memory(memory: Memory) -> str:
+    return written(lambda ttnn: objects.memory_config(ttnn, memory), "ttnn")
+
+
+def _asked(spec: TensorSpec, case: Case) -> str:
+    script = Script()
+    memory = script.symbol("out_memory" if spec.memory == case.out_memory else _memory(spec.memory))
+    return script.source((spec.shape, *objects.dtype_and_layout(script.symbol("ttnn"), spec), memory))
+
+
+def _allocated(spec: TensorSpec) -> str:
+    return written(lambda ttnn, mesh: objects.allocated(ttnn, mesh, spec), "ttnn", "mesh")
+
+
+def _on_host(spec: TensorSpec, number: int) -> str:
+    names = ("ttnn", "mesh", f"np.concatenate(inputs[{number}])")
+    return written(lambda ttnn, mesh, stacked: objects.host_tensor(ttnn, mesh, spec, stacked), *names)
+
+
 def run_script(script: str, settings: Settings) -> Exit:
+    """Runs a script in the environment of the settings' target."""
     choose_target(settings.target.name)
     with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
         path = Path(scratch, "repro.py")
@@ -78,14 +182,3 @@ def _comment(subject: Subject, settings: Settings, versions: dict[str, str], env
     ]
     lines = (textwrap.wrap(text, 116, subsequent_indent="  ", break_on_hyphens=False) for text in paragraphs)
     return "\n".join(f"# {line}" for wrapped in lines for line in wrapped)
-
-
-def _source(function: Callable[..., Any]) -> str:
-    """Without annotations, which name our types."""
-    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.FunctionDef):
-            node.returns = None
-    return ast.unparse(tree)

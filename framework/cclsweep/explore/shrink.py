@@ -1,4 +1,4 @@
-"""Finds the simplest valid case that fails as a given one does."""
+"""A shrinker finds the simplest valid case that fails as a given one does."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from cclsweep import statuses
-from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.marks import mark_of
-from cclsweep.ccl.tensors import ELEMENT_BYTES
+from cclsweep.ccl.registry import current
 from cclsweep.errors import NothingToRun
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
@@ -28,17 +27,14 @@ from cclsweep.supervise.judge import judge
 from cclsweep.supervise.supervisor import result_of
 
 _MOST_PASSES = 6
-_ALTERNATIVES: dict[str, list[Any]] = {
-    "layout": ["tile", "row_major"],
-    "dtype": [name for name in ELEMENT_BYTES if name != "uint32"],
-    "buffer": ["dram", "l1"],
-    "api": ["public", "async"],
-    "dim": [-1, -2],
-}
+# A field with more choices than this is tried only at its simpler values, when asking whether it matters.
+_MOST_ALTERNATIVES = 8
 
 
 @dataclass
 class Shrunk:
+    """This is the simplest case that was found, and what was learned on the way."""
+
     values: Values
     result: Result
     # For each field that matters, a change to it that lost the failure.
@@ -57,7 +53,7 @@ class Shrinker:
         self._out_of_time = self._began_as_known = False
 
     def shrink(self, values: Values, seen_before: str = "") -> Shrunk:
-        """`seen_before` is the signature that the case is remembered for, if any."""
+        """Returns the simplest case that fails alike. `seen_before` is the signature that it is remembered for."""
         task = Task.single(values, self._machine, "shrink")
         # A case that was forced, though invalid, may shrink to others that are invalid in the same way.
         self._tolerated = task.vector.mark.reason
@@ -83,14 +79,14 @@ class Shrinker:
 
     def _key(self, task: Task) -> str:
         return fingerprint(
-            {name: value for name, value in task.params(self._machine).items() if value != DEFAULTS.get(name)}
+            {name: value for name, value in task.params(self._machine).items() if value != current().defaults.get(name)}
         )
 
     def _run(self, task: Task) -> Result:
         return result_of(unmarked(task), self._devices.attempt(task), self._devices)
 
     def _result(self, values: Values) -> Result | None:
-        """None if the case may not run, or there is no time to."""
+        """Returns the case's result, or None if it may not run, or there is no time to."""
         task = Task.single(values, self._machine, "shrink")
         mark, key = task.vector.mark, self._key(task)
         if mark.kind in ("invalid", "quarantine") and mark.reason != self._tolerated:
@@ -114,13 +110,13 @@ class Shrinker:
         return judge(outcome, mark_of(values, self._machine), result.target)[0] == Status.XFAIL
 
     def _fields_to_pin(self, start: Values) -> dict[str, str]:
-        """Those whose default cures the case as it was found, each with that evidence.
+        """Returns the fields whose default cures the case as it was found, each with that evidence.
 
         A tiny tensor can reach the same error by another road, such as tile padding in place of row major, and
         the shrunk case would then explain a failure that the user never had.
         """
         given = (name for name in ("layout", "api", "dtype", "buffer") if name in start)
-        results = {name: self._result(refitted(start | {name: DEFAULTS[name]})) for name in given}
+        results = {name: self._result(refitted(start | {name: current().defaults[name]})) for name in given}
         return {
             name: f"the original case does not fail with {name}={result.params[name]}"
             for name, result in results.items()
@@ -128,7 +124,7 @@ class Shrinker:
         }
 
     def _shrink_once(self, start: Values, pinned: Collection[str]) -> Values:
-        """Hypothesis cannot be handed a first example, so most of each field's range is made to mean `start`."""
+        """Returns a simpler case. Hypothesis takes no first example, so most of each range is made to mean `start`."""
         rungs = {name: ladder[-1:] if name in pinned else ladder for name, ladder in simpler_values(start).items()}
         tops = tuple(len(ladder) - 1 for ladder in rungs.values())
         verdicts: dict[tuple[int, ...], bool] = {}
@@ -166,10 +162,10 @@ class Shrinker:
                 )
 
     def _changes(self, best: Values) -> Iterator[tuple[str, Values]]:
-        """One field at a time. The last change of a field that loses the failure is the one reported."""
+        """Yields changes of one field each. The last change of a field that loses the failure is the one reported."""
         for name, rungs in simpler_values(best).items():
-            if name in DEFAULTS and name != "shard_shape":
-                for option in reversed([*rungs[:-1], *_ALTERNATIVES.get(name, [])]):
+            if name in current().fields and name != "shard_shape":
+                for option in reversed([*rungs[:-1], *_alternatives(name, best["op"])]):
                     # The public all-gather takes no link count, so the one cannot change without the other.
                     yield name, {name: option} | ({"num_links": "auto"} if option == "public" else {})
         for dim, size in enumerate(best["shape"]):
@@ -177,7 +173,7 @@ class Shrinker:
                 yield "shape", {"shape": _resized(best["shape"], dim, size // 2)}
 
     def _largest_that_fits(self, failing: Values) -> Values | None:
-        """A bisection of the longest dim, in whole tiles where there are tiles."""
+        """Returns the largest case that passes, by bisecting the longest dim in whole tiles where there are tiles."""
         shape = failing["shape"]
         dim = shape.index(max(shape))
         unit = 32 if dim >= len(shape) - 2 and failing.get("layout") != "row_major" and shape[dim] > 32 else 1
@@ -193,6 +189,17 @@ class Shrinker:
             else:
                 high = middle
         return largest
+
+
+def _alternatives(name: str, op: str) -> list[Any]:
+    """Returns other values of a field, which are no simpler, but may show that it matters."""
+    registry = current()
+    if name in registry.own_fields and name not in registry.op(op).own_fields:
+        return []
+    choices = registry.fields[name].choices
+    if name == "dim":
+        return [-1, -2]
+    return list(choices) if len(choices) <= _MOST_ALTERNATIVES else []
 
 
 def _resized(shape: tuple[int, ...], dim: int, size: int) -> tuple[int, ...]:

@@ -1,71 +1,70 @@
-"""Draws collective cases from far beyond the declared values. Most are valid as drawn."""
+"""This module draws collective cases, each field from its own strategy."""
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hypothesis import strategies as st
 
+from cclsweep.ccl.common_fields import COMMON, bounded
+from cclsweep.ccl.derived import Resolved
+from cclsweep.ccl.field import Field
 from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import Op, all_ops
-from cclsweep.ccl.placement import find_site, group_size
-from cclsweep.ccl.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, Shape, grid_text
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import scaled
+from cclsweep.ccl.registry import current
+from cclsweep.errors import SweepError
 from cclsweep.explore.simplify import refitted
+from cclsweep.space.formula import located
 from cclsweep.space.values import Values
 
-_MOST_ELEMENTS = 2**20
-_inner_sizes = st.one_of(st.integers(1, 12).map(lambda tiles: 32 * tiles), st.integers(1, 300))
+# A strategy that reads one of these derived names needs these fields to have been drawn.
+_DRAWN_FROM = {"rank": ("shape",), "num_devices": ("mesh", "cluster_axis")}
 
 
 @st.composite
 def cases(draw: st.DrawFn, ops: Sequence[str], machine: Machine) -> Values:
-    op = all_ops()[draw(st.sampled_from(ops))]
-    values: Values = {"op": op.name} | draw(_placing(op, machine))
-    devices = group_size(values["mesh"], values["cluster_axis"])
-    values["dtype"] = draw(st.sampled_from(list(ELEMENT_BYTES)))
-    values["layout"] = "tile" if values["dtype"] in BLOCK_FLOATS else draw(st.sampled_from(["tile", "row_major"]))
-    shape = [*draw(st.lists(st.integers(1, 5), max_size=3)), draw(_inner_sizes), draw(_inner_sizes)]
-    dims = st.integers(-len(shape), len(shape) - 1)
-    if op.uses_dim:
-        values["dim"] = draw(dims)
-        if op.rules:  # it splits that dim among the devices
-            shape[values["dim"]] *= devices
-    own = {"concat_dim": dims, "sender": st.integers(0, devices - 1), "receiver": st.integers(0, devices - 1)}
-    values |= {name: draw(own[name]) for name in op.own_fields if name in own}
-    values |= {"shape": _bounded(shape), "iterations": draw(st.integers(1, 3)), "reuse_buffers": draw(st.booleans())}
-    values |= draw(_memory("", machine))
-    if draw(st.integers(0, 3)) == 3:
-        values |= draw(_memory("out_", machine))
-    return refitted(values, shard_too=True)
+    op, fields = current().op(draw(st.sampled_from(ops))), current().fields
+    values: Values = {"op": op.name}
+    waiting = [name for name in fields if name in (*COMMON[1:], *op.own_fields)]
+
+    def settle(name: str) -> None:
+        """Draws a field, after those that its strategy reads."""
+        if name in waiting:
+            waiting.remove(name)
+            strategy = op._strategies.get(name, fields[name]._strategy)
+            for read in strategy.reads if strategy else ():
+                for needed in _DRAWN_FROM.get(read, (read,)):
+                    settle(needed)
+            values[name] = _drawn(draw, op, fields[name], Resolved(values, machine))
+
+    while waiting:
+        settle(waiting[0])
+    return refitted(_divisible(values, op, machine), shard_too=True)
 
 
-def _bounded(shape: list[int]) -> Shape:
-    """Small, so that a budget buys many cases."""
-    for dim in range(len(shape) - 2):
-        if prod(shape) > _MOST_ELEMENTS:
-            shape[dim] = 1
-    return tuple(shape)
+def _drawn(draw: st.DrawFn, op: Op, field: Field, names: Mapping[str, Any]) -> Any:
+    strategy = op._strategies.get(field.name, field._strategy)
+    if strategy is None:
+        return draw(st.sampled_from(field.choices)) if field.choices else field.default
+    try:
+        found = strategy(names, st)
+        found.validate()
+    except Exception as error:
+        raise SweepError(f"{strategy.label} must return one of Hypothesis's strategies: {located(error)}") from None
+    return field.parse(draw(found))
 
 
-@st.composite
-def _placing(draw: st.DrawFn, op: Op, machine: Machine) -> Values:
-    rows, columns = machine.shape
-    lines = [(f"1x{size}", "none") for size in (2, 3, 4, 6, 8, 32) if size <= rows * columns]
-    blocks = [(mesh, axis) for mesh in ("2x2", f"{rows}x{columns}") for axis in (1, 0, "none") if rows > 1]
-    mesh, axis = draw(st.sampled_from(lines + blocks))
-    topology = op.topology or draw(st.sampled_from(["line", "ring"]))
-    api = draw(st.sampled_from(list(op.calls)))
-    site = find_site(machine, mesh, axis, topology, "auto")
-    links = range(1, site.links + 1) if site and api in op.honours_links else ()
-    num_links = draw(st.sampled_from(["auto", *links]))
-    return {"mesh": mesh, "cluster_axis": axis, "topology": topology, "api": api, "num_links": num_links}
+def _divisible(values: Values, op: Op, machine: Machine) -> Values:
+    """Returns the case with one dim multiplied by the size of the group, if the op's rules then stop refusing it."""
+    devices, shape = Resolved(values, machine)["num_devices"], values["shape"]
+    shapes = [shape, *(bounded(scaled(shape, dim, times=devices)) for dim in reversed(range(len(shape))))]
+    refusals = [rule for rule in op.rules if rule.stage.kind == "invalid"]
 
+    def is_refused(case: Values) -> bool:
+        names = Resolved(case, machine)
+        try:
+            return any(all(each(*map(names.__getitem__, each.reads)) for each in rule.conditions) for rule in refusals)
+        except SweepError:
+            return True  # an op's rule may count on the built-in ones, which have not been applied yet
 
-@st.composite
-def _memory(draw: st.DrawFn, prefix: str, machine: Machine) -> Values:
-    layout = draw(st.sampled_from(["interleaved", "interleaved", *SHARDED]))
-    if layout == "interleaved":
-        return {f"{prefix}memory_layout": layout, f"{prefix}buffer": draw(st.sampled_from(["dram", "l1"]))}
-    xs, ys = (sorted(draw(st.tuples(*[st.integers(0, size - 1)] * 2))) for size in machine.cores)
-    grid = grid_text(xs[0], ys[0], xs[1], ys[1])
-    sharding = {f"{prefix}memory_layout": layout, f"{prefix}shard_grid": grid, f"{prefix}buffer": "l1"}
-    return sharding | {"orientation": draw(st.sampled_from(["row", "col"]))}
+    return next((case for case in (values | {"shape": each} for each in shapes) if not is_refused(case)), values)

@@ -1,11 +1,192 @@
-"""This module gives a project its registry."""
+"""This module gives a project its registry: the built-ins, then installed packages, then the root's sweepconf.py."""
 
-from contextlib import AbstractContextManager
+import inspect
+import socket
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from hashlib import blake2b
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
-from cclsweep.ccl.registry import Registry, using
+from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.registry import Registry, built_in, current, using
+from cclsweep.errors import InternalError, SweepError
+from cclsweep.sources.loader import load
+from cclsweep.space.formula import located
+from cclsweep.space.values import encode
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+CONFIGURATION, GROUP = "sweepconf.py", "cclsweep"
+Extension = TypeVar("Extension", Op, Machine)
 
 
-def extended(root: Path | None) -> AbstractContextManager[Registry]:
-    """Returns a context in which the root's ops and machines are known. Every process enters it before its work."""
-    return using(Registry())
+@dataclass
+class _Load:
+    """A load is the reading of one sweepconf.py or entry point, which is the only time that `register` works."""
+
+    registry: Registry
+    ops: list[Op] = field(default_factory=list)
+    # These are the modules whose import called `register`, with the line of each that did.
+    importing: dict[str, str] = field(default_factory=dict)
+
+
+_load: ContextVar[_Load | None] = ContextVar("cclsweep_load", default=None)
+
+
+def register(extension: Extension) -> Extension:
+    """Adds an `Op` or a `Machine` to the project, and returns it. Call it from sweepconf.py, or from an entry point.
+
+        # sweepconf.py
+        from cclsweep import Machine, register
+
+        register(Machine("lab", board="p150", grid=[[0, 1], [2, 3]], links_per_cable=4))
+
+    Anywhere else it raises SweepError, since the processes that run vectors read only those two.
+    """
+    frame = sys._getframe(1)
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    place, loading = f"{frame.f_code.co_filename}:{frame.f_lineno}", _load.get()
+    key = (type(extension).__name__, str(getattr(extension, "name", "")))
+    if loading is None:
+        # A suite may import sweepconf.py or one of its helpers, which runs the same line again.
+        if current().places.get(key) == place:
+            return extension
+        raise SweepError(
+            f"register() was called outside {CONFIGURATION}, where the workers that run vectors would never see it. "
+            f"Move it to {CONFIGURATION} in the project's root, or to an entry point in the group '{GROUP}'"
+        )
+    loading.registry.add(extension)
+    loading.registry.places[key] = loading.importing[frame.f_globals.get("__name__", "")] = place
+    loading.ops += [extension] if isinstance(extension, Op) else []
+    return extension
+
+
+@contextmanager
+def extended(root: Path | None) -> Iterator[Registry]:
+    """Makes the root's ops and machines known for a block. Every process enters one before its work.
+
+    sweepconf.py is read afresh each time, but for a block inside another of the same root.
+    """
+    folder = None if root is None else Path(root).resolve()
+    with using(current() if folder and current().root == folder else _registry_of(folder)) as registry:
+        yield registry
+
+
+def _registry_of(folder: Path | None) -> Registry:
+    registry = _installed().copy()
+    if folder is None:
+        return registry
+    path = folder / CONFIGURATION
+    registry.root = folder
+    if not (path.exists() or path.is_symlink()):
+        registry.missing_op_hint = (
+            f"If it is one of your own, {path} is missing on {socket.gethostname()}: "
+            "put it, or the package with the op's entry point, on every machine."
+        )
+        return registry
+    registry.missing_op_hint = f"If it is one of your own, {path} on {socket.gethostname()} does not register it."
+    with _loading(registry) as loading:
+        module = load(path)
+    for name, place in loading.importing.items():
+        if name != module.__name__ and name in sys.modules:
+            raise SweepError(
+                f"{place}: {name} calls register() as it is imported, which happens only once in a process. "
+                f"Make it an entry point in the group '{GROUP}', or call register() from {CONFIGURATION}"
+            )
+    _record_code(loading, [str(path), *vars(module).get("__cclsweep_files__", ())], vars(module))
+    return registry
+
+
+@cache
+def _installed() -> Registry:
+    """Returns the built-ins and what installed packages add. A package is imported once, so this is read once."""
+    from importlib.metadata import entry_points  # it is slow to import, and `sweep --help` has no use for it
+
+    registry = built_in().copy()
+    for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
+        before = set(sys.modules)
+        with _loading(registry) as loading:
+            try:
+                _register_entry(entry)
+            except (KeyboardInterrupt, InternalError):
+                raise
+            except BaseException as error:
+                package = f" of the package {entry.dist.name}" if entry.dist else ""
+                raise SweepError(
+                    f"cannot load the entry point '{entry.name} = {entry.value}'{package}: {_raised_at(error)}. "
+                    "Mend it, or uninstall that package"
+                ) from error
+        _record_code(loading, _files_behind(entry, before), {})
+    return registry
+
+
+def _register_entry(entry: "EntryPoint") -> None:
+    """An entry point names a module or a function that calls `register`, or an Op or a Machine, or a list of them."""
+    known = set(current().places)
+    found = entry.load()
+    if callable(found):
+        found = found()
+    for each in (
+        [] if found is None or inspect.ismodule(found) else found if isinstance(found, (list, tuple)) else [found]
+    ):
+        if not any(each is other for other in (*current().ops.values(), *current().machines.values())):
+            register(each)
+    if set(current().places) == known:
+        raise SweepError("it registers nothing")
+
+
+def _raised_at(error: BaseException) -> str:
+    """Returns an error with its file and line, which for an installed package are in a library's folder."""
+    from traceback import extract_tb
+
+    ours = (str(Path(__file__).parent.parent), str(Path(inspect.__file__).parent / "importlib"), "<")
+    frames = [each for each in extract_tb(error.__traceback__) if not each.filename.startswith(ours)]
+    text = located(error)
+    if not frames or any(each.filename in text for each in frames) or isinstance(error, SyntaxError):
+        return text
+    return f"{frames[-1].filename}:{frames[-1].lineno}: {text}"
+
+
+def _files_behind(entry: "EntryPoint", imported_before: set[str]) -> list[str]:
+    """Returns the files of the entry point's package, and of the helpers that it imported from the same folder."""
+    top = sys.modules[entry.module.partition(".")[0]]
+    folders = [Path(each) for each in getattr(top, "__path__", ())]
+    files = [str(file) for folder in folders for file in sorted(folder.rglob("*.py"))]
+    home = folders[0].parent if folders else Path(top.__file__ or "").parent
+    fresh = (vars(sys.modules[name]).get("__file__") for name in sorted(set(sys.modules) - imported_before))
+    return [*files, *(file for file in (top.__file__, *fresh) if isinstance(file, str) and Path(file).parent == home)]
+
+
+@contextmanager
+def _loading(registry: Registry) -> Iterator[_Load]:
+    token = _load.set(loading := _Load(registry))
+    try:
+        with using(registry):
+            yield loading
+    finally:
+        _load.reset(token)
+
+
+def _record_code(loading: _Load, files: list[str], constants: dict[str, object]) -> None:
+    """Hashes what each new op was made from. No path goes in, so that two hosts with the same files agree."""
+    values = []
+    for name, value in constants.items():
+        # A constant may come from outside the files, as from the environment.
+        if not name.startswith("_") and isinstance(value, (int, float, str, tuple, list, dict)):
+            with suppress(SweepError):
+                values.append(name + encode(value).replace(str(loading.registry.root), ""))
+    for op in loading.ops:
+        functions: Iterable[Callable[..., object]] = (each.function for each in op._callbacks())
+        homes = (each.__code__.co_filename for each in functions if inspect.isfunction(each))
+        paths = {Path(file).resolve() for file in (*files, *homes)}
+        contents = sorted(blake2b(path.read_bytes()).hexdigest() for path in paths if path.is_file())
+        defaults = [repr(loading.registry.defaults[name]) for name in op.own_fields]
+        loading.registry.code_hashes[op.name] = blake2b(repr((contents, values, defaults)).encode()).hexdigest()

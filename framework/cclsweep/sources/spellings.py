@@ -1,4 +1,4 @@
-"""Reads one case from named cells, under our names or tt-metal's. `try` and `import` both come through here."""
+"""This module reads one case from named cells, under our names or tt-metal's, for both `try` and `import`."""
 
 import json
 import re
@@ -6,40 +6,15 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cclsweep.ccl.fields import PARSERS, REQUIRED, parse_device_count, parse_field
-from cclsweep.ccl.op import all_ops
+from cclsweep.ccl.common_fields import BOOKKEEPING_HEADINGS, COMPOUND_HEADINGS, REQUIRED
+from cclsweep.ccl.fields import parse_field
+from cclsweep.ccl.parsers import whole_number
 from cclsweep.ccl.placement import group_size, mesh_shape
+from cclsweep.ccl.registry import current, per_registry
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.values import Values, show
 
-_ALIASES = {
-    "op": ("all_gather_operation", "operation"),
-    "mesh": ("mesh_shape", "mesh_device_shape"),
-    "num_devices": ("devices",),
-    "num_links": ("links",),
-    "fabric": ("fabric_config",),
-    "shape": ("input_shape", "input_tensor_shape"),
-    "layout": ("tensor_layout", "input_layout"),
-    "dtype": ("input_dtype", "data_type"),
-    "buffer": ("buffer_type",),
-    "memory_layout": ("tensor_mem_layout", "mem_layout"),
-    "shard_shape": ("input_shard_shape",),
-    "shard_grid": ("input_shard_grid",),
-    "orientation": ("shard_orientation",),
-    "out_shard_shape": ("output_shard_shape",),
-    "out_shard_grid": ("output_shard_grid",),
-    "iterations": ("num_iters",),
-    "trace": ("enable_trace", "trace_mode"),
-    "memory_config": ("mem_config", "input_memory_config", "input_mem_config"),
-    "out_memory_config": ("output_memory_config", "output_mem_config"),
-}
-# tt-metal's own records about a vector. Its validity is left out too: our rules mark the case afresh.
-_BOOKKEEPING = (
-    *("suite_name", "validity", "invalid_reason", "status", "sweep_name"),
-    *("timestamp", "input_hash", "tag", "traced_source"),
-)
-_NAMES = {alias: name for name in (*PARSERS, *_ALIASES, *_BOOKKEEPING) for alias in (name, *_ALIASES.get(name, ()))}
-_BY_LETTERS = {alias.replace("_", ""): name for alias, name in _NAMES.items()}
+_parse_device_count = whole_number(1, 4096)
 # ttnn writes these enums as numbers in a MemoryConfig's JSON.
 _NUMBERED = {
     "buffer": {0: "dram", 1: "l1"},
@@ -49,28 +24,38 @@ _NUMBERED = {
 
 
 class BadCell(SweepError):
+    """One cell cannot be read. Its column is kept apart, so that `import` can put the row before it."""
+
     def __init__(self, column: str, problem: str) -> None:
         super().__init__(f"{column}: {problem}")
         self.column, self.problem = column, problem
 
 
+@per_registry
+def _names_by_letters() -> dict[str, str]:
+    aliases = {name: field.aliases for name, field in current().fields.items()} | COMPOUND_HEADINGS
+    aliases |= dict.fromkeys(BOOKKEEPING_HEADINGS, ())
+    return {each.replace("_", ""): name for name, others in aliases.items() for each in (name, *others)}
+
+
 def field_named(heading: str) -> str | None:
-    return _BY_LETTERS.get(re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:100]).lower()))
+    """Returns our name for a heading, which is matched by its letters alone, or None."""
+    return _names_by_letters().get(re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:100]).lower()))
 
 
 def unknown_field(heading: str, what: str) -> str:
-    return unknown(what, heading, [*PARSERS, "num_devices"])
+    return unknown(what, heading, [*current().fields, "num_devices"])
 
 
 def read_case(cells: Mapping[str, Any], default_op: str | None = None) -> Values:
-    """An empty cell takes its default. Every heading must be one that `field_named` knows."""
+    """Returns the case. An empty cell takes its default. Every heading must be one that `field_named` knows."""
     values: Values = {}
     for heading, cell in cells.items():
         name = field_named(heading)
         if name is None:
             raise SweepError(unknown_field(heading, "field"))
         try:
-            for field, value in () if name in _BOOKKEEPING else _fields(name, _unwrapped(cell)):
+            for field, value in () if name in BOOKKEEPING_HEADINGS else _fields(name, _unwrapped(cell)):
                 if values.setdefault(field, value) != value:
                     raise SweepError(f"it says {field}={show(value)}, and another says {show(values[field])}")
         except SweepError as error:
@@ -81,11 +66,11 @@ def read_case(cells: Mapping[str, Any], default_op: str | None = None) -> Values
         if name not in values:
             example = "an op, or pass --op" if name == "op" else "one, such as shape=1,1,32,64"
             raise BadCell(name, f"it is missing. Give {example}")
-    return {name: values[name] for name in PARSERS if name in values}
+    return {name: values[name] for name in current().fields if name in values}
 
 
 def _unwrapped(cell: Any) -> Any:
-    """The data of a ttnn object as tt-metal saves it: {type, data}, where either level may be JSON in a string."""
+    """Returns the data of a ttnn object that tt-metal saved as {type, data}. Either level may be JSON in a string."""
     for _ in range(3):
         if isinstance(cell, str) and re.match(r"\s*\[?\s*\{\s*['\"]", cell):
             try:
@@ -98,16 +83,19 @@ def _unwrapped(cell: Any) -> Any:
 
 
 def _fields(name: str, cell: Any) -> Iterator[tuple[str, Any]]:
-    if cell is None or (isinstance(cell, str) and cell.strip().lower() in ("", "none", "null")):
+    field = current().own_fields.get(name)
+    # An op's own field may have "none" among its choices, and another default.
+    empty = {"", "none", "null"} - set(field.choices if field and not isinstance(field.choices, range) else ())
+    if cell is None or (isinstance(cell, str) and cell.strip().lower() in empty):
         return
     if name == "num_devices":
-        yield name, parse_device_count(cell)
-    elif name.endswith("memory_config"):
+        yield name, _parse_device_count(cell)
+    elif name in COMPOUND_HEADINGS:
         prefix = name.removesuffix("memory_config")
-        for field, value in _memory_fields(cell):
-            yield (field if field == "orientation" else prefix + field), parse_field(field, value)
+        for part, value in _memory_fields(cell):
+            yield (part if part == "orientation" else prefix + part), parse_field(part, value)
     else:
-        yield name, parse_field(name, _corners(cell) if name.endswith("shard_grid") else cell)
+        yield name, parse_field(name, _corners(cell) if name in ("shard_grid", "out_shard_grid") else cell)
 
 
 def _memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
@@ -136,7 +124,7 @@ def _corners(cell: Any) -> Any:
 
 
 def _settle_op(values: Values, implied: str) -> None:
-    if "op" not in values and implied in all_ops():
+    if "op" not in values and implied in current().ops:
         # tt-metal has one all_gather module for both topologies.
         values["op"] = "line_all_gather" if (implied, values.get("topology")) == ("all_gather", "line") else implied
 

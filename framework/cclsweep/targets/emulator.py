@@ -1,25 +1,28 @@
-"""A NumPy model of the mesh. It tests suites, the checker and the pipeline, and says nothing about ttnn.
+"""The emulator is a NumPy model of the mesh. It tests suites and the checker, and says nothing about ttnn.
 
 Every op is carried the same way: each input's pages step from chip to chip, over the links, until every chip of
-the group has them all. The op's reference then says what each chip keeps.
+the group has them all. The op's model then says what each chip keeps. With no model the reference does, so
+that a reference whose values are wrong agrees with itself here.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.checker import region
-from cclsweep.ccl.machines import LINK_BYTES_PER_SECOND
+from cclsweep.ccl.data import host_dtype
 from cclsweep.ccl.marks import mark_of
-from cclsweep.ccl.op import Array, Operands
+from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.reference import Array, region_of
+from cclsweep.ccl.symbol import Unwritable
 from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
-from cclsweep.errors import MachineError, Unsupported
-from cclsweep.targets.faults import faults_for, machine_is_broken, strike
-from cclsweep.targets.mesh import Replay
+from cclsweep.errors import MachineError, SweepError, Unsupported
+from cclsweep.space.formula import located
+from cclsweep.targets.faults import CALLS_BEFORE_WEAR, faults_for, machine_is_broken, strike
+from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.pages import Paging
 from cclsweep.targets.settings import Settings
 
@@ -41,7 +44,7 @@ class EmulatedMesh:
         self._clock = 0
         self._queue: list[Callable[[], None]] = []
         self._faults: set[str] = set()
-        self._devices = 0
+        self._devices = self._calls = 0
         self._first_input: Tensor | None = None
 
     def now(self) -> int:
@@ -57,79 +60,110 @@ class EmulatedMesh:
         mark = mark_of(case.values, case.machine)
         if mark.kind == "invalid":
             raise RuntimeError(f"the emulator refuses this case: {mark.reason}")
+        try:
+            # No ttnn is here to call, but a mistake in the call's own Python can still be found.
+            with suppress(Unwritable):
+                case.statements(reusing=case.reuse_buffers)
+        except Exception as error:
+            raise SweepError(f"the {case.api} call of {case.collective.name}: {located(error)}") from error
         self._faults, self._devices = faults_for(case), case.mesh_size
         return Operands(None, None, [])
 
     def host_bytes(self, case: Case) -> int:
-        source, result = (4 * prod(flat_shape(spec.shape, spec.layout)) for spec in (case.source, case.result))
-        return case.mesh_size * (4 * source + result * case.copies) + 4 * result
+        inputs, outputs = (
+            [4 * prod(flat_shape(spec.shape, spec.layout)) for spec in specs]
+            for specs in (case.tensors.inputs, case.tensors.outputs)
+        )
+        return case.mesh_size * (4 * sum(inputs) + sum(outputs)) + 4 * max(outputs)
 
-    def upload(self, case: Case, inputs: Sequence[Array] | None, into: Tensor | None) -> Tensor:
-        tensor = into or Tensor(case.source)
-        tensor.pages = dict(enumerate(map(Paging(case.source).write, inputs or ())))
+    def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Tensor | None = None) -> Tensor:
+        tensor = into or Tensor(spec)
+        tensor.pages = dict(enumerate(map(Paging(spec).write, arrays or ())))
         return tensor
 
     def call(self, case: Case, operands: Operands) -> list[Tensor]:
-        spec = case.result
-        if "wrong_buffer" in self._faults:
-            spec = spec._replace(memory=spec.memory._replace(buffer="l1" if spec.memory.buffer == "dram" else "dram"))
-        outputs: list[Tensor] = operands.reused or [Tensor(spec) for _ in range(case.copies)]
-        self._queue.append(lambda: self._execute(case, operands.tensor, outputs))
+        specs = map(_in_other_buffer, case.tensors.outputs) if "wrong_buffer" in self._faults else case.tensors.outputs
+        outputs: list[Tensor] = operands.reused or [Tensor(spec) for spec in specs]
+        self._queue.append(lambda: self._execute(case, operands.inputs, outputs))
         return outputs
 
     @contextmanager
-    def traced(self, case: Case, operands: Operands) -> Iterator[Replay]:
-        outputs = self.call(case, operands)
-        self._queue.pop()  # a capture records the call and does not run it
-        yield lambda: self.call(case, operands._replace(reused=outputs))
+    def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:
+        waiting = len(self._queue)
+        enqueue()
+        self._queue, captured = self._queue[:waiting], self._queue[waiting:]
+        yield lambda: self._queue.extend(captured)
 
     def specs(self, output: list[Tensor]) -> list[list[TensorSpec]]:
         return [[tensor.spec] * self._devices for tensor in output]
 
     def read(self, output: list[Tensor], number: int, device: int) -> Array:
-        return Paging(output[number].spec).read(output[number].pages[device])
+        spec, pages = output[number].spec, output[number].pages
+        return Paging(spec).read(pages[device]) if device in pages else np.zeros(spec.shape, host_dtype(spec.dtype))
 
     def device_time(self) -> int | None:
         return None
 
     def forget_case(self) -> None:
         self._queue.clear()
-        self._first_input = None
+        self._first_input, self._calls = None, 0
 
     def close(self) -> None:
         self.forget_case()
 
-    def _execute(self, case: Case, tensor: Tensor, outputs: list[Tensor]) -> None:
+    def _execute(self, case: Case, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         strike(self._faults)
+        self._calls += 1
         if "stale" in self._faults:
-            tensor = self._first_input = self._first_input or Tensor(tensor.spec, tensor.pages)
-        paging = Paging(case.source)
+            inputs[0] = self._first_input = self._first_input or Tensor(inputs[0].spec, inputs[0].pages)
+        pagings = [Paging(tensor.spec) for tensor in inputs]
         for group in case.groups:
-            received, hops = _circulate([tensor.pages[device] for device in group], case.is_ring, case.links)
-            for position, device in enumerate(group):
-                inputs = [paging.read(np.concatenate(lanes)) for lanes in received[position]]
-                self._keep(case, inputs, position, device, outputs)
-        bytes_per_link = tensor.pages[0].size * ELEMENT_BYTES[case.source.dtype] / case.links
-        elapsed = LAUNCH_NS + hops * (HOP_NS + bytes_per_link / LINK_BYTES_PER_SECOND * 1e9)
+            carried = [
+                _circulate([each.pages[device] for device in group], case.is_ring, case.links) for each in inputs
+            ]
+            for position in range(len(group)):
+                arrived = [
+                    [paging.read(np.concatenate(lanes)) for lanes in received[position]]
+                    for paging, (received, _) in zip(pagings, carried, strict=True)
+                ]
+                if "wears_out" not in self._faults or self._calls <= CALLS_BEFORE_WEAR:
+                    self._keep(case, arrived, group, position, outputs)
+        hops, bytes_per_link = carried[0][1], inputs[0].pages[0].size * ELEMENT_BYTES[case.source.dtype] / case.links
+        elapsed = LAUNCH_NS + hops * (HOP_NS + bytes_per_link / case.machine.arch.link_bytes_per_second * 1e9)
         self._clock += round(elapsed * (1.1 if "slow" in self._faults else 1))
 
-    def _keep(self, case: Case, inputs: list[Array], position: int, device: int, outputs: list[Tensor]) -> None:
+    def _keep(
+        self, case: Case, inputs: list[list[Array]], group: list[int], position: int, outputs: list[Tensor]
+    ) -> None:
+        device, sent = group[position], inputs[0]
         faults, last = self._faults, device == self._devices - 1
         if "swap_chunks" in faults and last:
-            inputs[:2] = inputs[1], inputs[0]
-        for source in range(len(inputs)):
+            sent[:2] = sent[1], sent[0]
+        for source in range(len(sent)):
             if ("return_input" in faults and source != position) or ("drop_device" in faults and source == 1):
-                inputs[source] = np.zeros_like(inputs[source])
-        arrays = [np.zeros(case.result.shape, inputs[0].dtype) for _ in outputs]
-        for number, dim, start, _, values in case.expected(inputs, position):
-            arrays[number][region(values.ndim, dim, start, values.shape[dim])] = values
-        for output, array in zip(outputs, arrays, strict=True):
-            pages = Paging(case.result).write(array)
-            output.pages[device] = _spoiled(pages, case, faults | ({"last"} if last else set()))
+                sent[source] = np.zeros_like(sent[source])
+        specs = case.tensors.outputs
+        arrays = [np.zeros(spec.shape, host_dtype(spec.dtype)) for spec in specs]
+        for piece in case.expected(inputs, group, position, model=True):
+            np.copyto(arrays[piece.output][region_of(piece)], piece.values, "unsafe", where=piece.defined)
+        for output, spec, array in zip(outputs, specs, arrays, strict=True):
+            pages = Paging(spec).write(_rounded(array) if spec.dtype == "bfloat16" else array)
+            output.pages[device] = _spoiled(pages, spec, faults | ({"last"} if last else set()))
+
+
+def _rounded(array: Array) -> Array:
+    """Returns the nearest bfloat16 values, so that an answer which a chip could not hold does not pass."""
+    bits = array.view(np.uint32)
+    rounded: Array = (bits + (np.uint32(0x7FFF) + (bits >> 16 & 1))) & np.uint32(0xFFFF0000)
+    return rounded.view(np.float32)
+
+
+def _in_other_buffer(spec: TensorSpec) -> TensorSpec:
+    return spec._replace(memory=spec.memory._replace(buffer="l1" if spec.memory.buffer == "dram" else "dram"))
 
 
 def _circulate(held: Sequence[Array], ring: bool, links: int) -> tuple[list[list[list[Array]]], int]:
-    """What each chip receives from each source, one lane of pages for each link, and the hops that took."""
+    """Returns what each chip receives from each source, one lane of pages for each link, and the hops that took."""
     size = len(held)
     received = [{chip: np.array_split(pages, links)} for chip, pages in enumerate(held)]
     # (chip, direction, source): the chip is about to pass that source's pages on.
@@ -146,15 +180,15 @@ def _circulate(held: Sequence[Array], ring: bool, links: int) -> tuple[list[list
     return [[lanes[source] for source in range(size)] for lanes in received], hops
 
 
-def _spoiled(pages: Array, case: Case, faults: set[str]) -> Array:
+def _spoiled(pages: Array, spec: TensorSpec, faults: set[str]) -> Array:
     if "zeros" in faults or machine_is_broken():
         pages[:] = 0
     if {"drop_page", "last"} <= faults:
         pages[0] = 0
     if "cut_to_bfloat16" in faults:
         pages.view(np.uint32)[:] &= 0xFFFF0000
-    if "flip_orientation" in faults and case.result.memory.grid:
-        return _in_other_core_order(pages, case.result)
+    if "flip_orientation" in faults and spec.memory.grid:
+        return _in_other_core_order(pages, spec)
     return pages
 
 

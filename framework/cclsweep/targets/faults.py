@@ -1,4 +1,4 @@
-"""Faults for the emulator to inject, which prove that the checker, the supervisor and the reports see them."""
+"""The emulator injects these faults, to prove that the checker, the supervisor and the reports see them."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.derived import FIELD_NAMES, as_stored, namespace
+from cclsweep.ccl.derived import as_stored, field_names, namespace
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space import where
 from cclsweep.space.block import Block
@@ -18,11 +18,14 @@ BROKEN_VARIABLE = "SWEEP_EMULATOR_BROKEN"
 FAULTS = (
     *("swap_chunks", "drop_page", "zeros", "stale", "flip_orientation", "cut_to_bfloat16"),
     *("return_input", "drop_device", "wrong_buffer", "slow", "error", "oom", "crash", "hang", "break_machine"),
+    "wears_out",
 )
+# With `wears_out`, a vector's calls after this many do nothing, and leave the output as it was.
+CALLS_BEFORE_WEAR = 10
 
 
 def declared_faults() -> list[tuple[str, where.Expression | None]]:
-    """Each with its condition. A mistake is an error, since a fault that is never injected proves nothing."""
+    """Returns each fault with its condition. A mistake is an error: a fault never injected proves nothing."""
     found = []
     for clause in filter(str.strip, os.environ.get(FAULTS_VARIABLE, "").split(";")):
         name, _, text = clause.strip().partition(" if ")
@@ -30,8 +33,8 @@ def declared_faults() -> list[tuple[str, where.Expression | None]]:
             raise SweepError(f"{FAULTS_VARIABLE}: {unknown('fault', name, FAULTS)}")
         condition = where.respelled(where.parse(text), as_stored) if text else None
         for comparison in where.comparisons(condition) if condition else ():
-            if comparison.name not in FIELD_NAMES:
-                raise SweepError(f"{FAULTS_VARIABLE}: {unknown('field', comparison.name, FIELD_NAMES)}")
+            if comparison.name not in field_names():
+                raise SweepError(f"{FAULTS_VARIABLE}: {unknown('field', comparison.name, field_names())}")
         found.append((name, condition))
     return found
 
@@ -46,7 +49,7 @@ def machine_is_broken() -> bool:
 
 
 def strike(faults: set[str]) -> None:
-    """The faults that stop a call instead of spoiling its data."""
+    """Injects the faults that stop a call instead of spoiling its data."""
     if "break_machine" in faults:
         Path(os.environ[BROKEN_VARIABLE]).touch()
     if "error" in faults:

@@ -1,45 +1,47 @@
-"""What running a case needs from a target."""
+"""A mesh is what running a case needs from a target."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Operands
+from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.reference import Array
 from cclsweep.ccl.tensors import TensorSpec
 
-# Replays a captured call, and returns its output.
-Replay = Callable[[], Any]
+# This puts calls on the mesh's queue, and does not wait for them.
+Enqueue = Callable[[], None]
 
 
 class Mesh(Protocol):
-    """Calls are asynchronous: an output is ready, and a hang shows, only after `sync`."""
+    """A mesh runs calls asynchronously: an output is ready, and a hang shows, only after `sync`."""
 
     def now(self) -> int:
-        """Nanoseconds on the target's clock."""
+        """Returns nanoseconds on the target's clock."""
 
     def sync(self) -> None: ...
 
     def prepare(self, case: Case) -> Operands:
-        """The operands but for the tensor. Raises Unsupported if the target lacks a feature."""
+        """Returns operands with semaphores of their own, and no tensors. It may raise Unsupported."""
 
     def host_bytes(self, case: Case) -> int:
-        """An estimate of the host memory that running and checking the case takes."""
+        """Returns an estimate of the host memory that running and checking one call takes."""
 
-    def upload(self, case: Case, inputs: Sequence[Array] | None, into: Any) -> Any:
-        """The input tensor, written into `into` if that is one. With no inputs it is only allocated."""
+    def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Any = None) -> Any:
+        """Returns a tensor of one array for each device, in `into` if given. With no arrays it is only allocated."""
 
     def call(self, case: Case, operands: Operands) -> Any: ...
 
-    def traced(self, case: Case, operands: Operands) -> AbstractContextManager[Replay]: ...
+    def traced(self, enqueue: Enqueue) -> AbstractContextManager[Enqueue]:
+        """Captures the calls that `enqueue` makes, without running them, and gives a function that replays them."""
 
     def specs(self, output: Any) -> list[list[TensorSpec]]:
-        """For each output tensor, what each device holds."""
+        """Returns, for each output tensor, what each device holds."""
 
     def read(self, output: Any, number: int, device: int) -> Array: ...
 
     def device_time(self) -> int | None:
-        """The slowest chip's kernel nanoseconds since this was last asked, or None where a chip has no data."""
+        """Returns the slowest chip's kernel nanoseconds since this was last asked, or None where a chip has no data."""
 
     def forget_case(self) -> None: ...
 

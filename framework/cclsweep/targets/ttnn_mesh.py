@@ -1,20 +1,23 @@
-"""Real ttnn. The environment alone decides whether that means cards, the simulator or the mock."""
+"""This mesh is real ttnn. The environment alone decides whether that means cards, the simulator or the mock."""
 
 import importlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Operands
+from cclsweep.ccl.operands import Operands
 from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.reference import Array
+from cclsweep.ccl.registry import current
 from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
-from cclsweep.errors import MachineError
 from cclsweep.targets import ttnn_objects as objects
-from cclsweep.targets.mesh import Replay
+from cclsweep.targets.identity import check_machine
+from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.settings import Settings
 
 KERNEL_DURATION = "DEVICE KERNEL DURATION [ns]"
@@ -25,9 +28,7 @@ class TtnnMesh:
         self._ttnn = ttnn = importlib.import_module("ttnn")
         self._settings = settings
         objects.set_fabric(ttnn, placement)
-        found, expected = ttnn.get_num_devices(), len(settings.machine.chips)
-        if found != expected:
-            raise MachineError(f"found {found} chips, and a {settings.machine.title} has {expected}. Check --machine")
+        check_machine(ttnn, settings.machine, current().machines)
         self._parent = objects.open_parent(ttnn, placement, settings.target.has_trace)
         self._mesh = objects.cut_block(ttnn, self._parent, placement)
         objects.unfold(ttnn, self._mesh, placement)
@@ -40,27 +41,24 @@ class TtnnMesh:
 
     def prepare(self, case: Case) -> Operands:
         objects.memory_config(self._ttnn, case.source.memory)  # a layout that ttnn lacks shows before any upload
-        semaphores = [objects.semaphore(self._ttnn, self._mesh) for _ in range(objects.semaphores_needed(case))]
-        return Operands(None, objects.memory_config(self._ttnn, case.result.memory), semaphores)
+        semaphores = [objects.semaphore(self._ttnn, self._mesh) for _ in range(case.semaphores)]
+        return Operands(None, objects.memory_config(self._ttnn, case.out_memory), semaphores)
 
     def host_bytes(self, case: Case) -> int:
         if not self._settings.target.moves_data:
             return 0
         # Each input as float32, stacked, padded and converted; then one device's output, read, widened and compared.
-        stored = ELEMENT_BYTES[case.source.dtype]
-        source, result = (np.prod(flat_shape(s.shape, s.layout), dtype=float) for s in (case.source, case.result))
-        return int(case.mesh_size * source * (12 + stored) + result * (9 + stored))
+        inputs = sum(_elements(spec) * (12 + ELEMENT_BYTES[spec.dtype]) for spec in case.tensors.inputs)
+        output = max(_elements(spec) * (9 + ELEMENT_BYTES[spec.dtype]) for spec in case.tensors.outputs)
+        return int(case.mesh_size * inputs + output)
 
-    def upload(self, case: Case, inputs: Sequence[Array] | None, into: Any) -> Any:
-        ttnn, spec = self._ttnn, case.source
-        memory = objects.memory_config(ttnn, spec.memory)
-        if inputs is None:
-            shape = ttnn.Shape(list(spec.shape))
-            kind = objects.dtype_and_layout(ttnn, spec)
-            return ttnn.allocate_tensor_on_device(shape, *kind, self._mesh, memory) if into is None else into
-        on_host = objects.host_tensor(ttnn, self._mesh, spec, np.concatenate(inputs))
+    def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Any = None) -> Any:
+        ttnn = self._ttnn
+        if arrays is None:
+            return objects.allocated(ttnn, self._mesh, spec) if into is None else into
+        on_host = objects.host_tensor(ttnn, self._mesh, spec, np.concatenate(arrays))
         if into is None:
-            return ttnn.to_device(on_host, self._mesh, memory_config=memory)
+            return ttnn.to_device(on_host, self._mesh, memory_config=objects.memory_config(ttnn, spec.memory))
         ttnn.copy_host_to_device_tensor(on_host, into)
         return into
 
@@ -68,20 +66,15 @@ class TtnnMesh:
         return case.call(self._ttnn, operands)
 
     @contextmanager
-    def traced(self, case: Case, operands: Operands) -> Iterator[Replay]:
+    def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:
         ttnn, mesh = self._ttnn, self._mesh
         trace = ttnn.begin_trace_capture(mesh)
         try:
             try:
-                output = self.call(case, operands)  # and no sync: one inside a capture is fatal
+                enqueue()  # and no sync: one inside a capture is fatal
             finally:
                 ttnn.end_trace_capture(mesh, trace)
-
-            def replay() -> Any:
-                ttnn.execute_trace(mesh, trace, blocking=False)
-                return output
-
-            yield replay
+            yield lambda: ttnn.execute_trace(mesh, trace, blocking=False)
         finally:
             ttnn.release_trace(mesh, trace)
 
@@ -107,12 +100,18 @@ class TtnnMesh:
         self._ttnn.set_fabric_config(self._ttnn.FabricConfig.DISABLED)
 
 
+def _elements(spec: TensorSpec) -> int:
+    return prod(flat_shape(spec.shape, spec.layout))
+
+
 def _tensors(output: Any) -> Sequence[Any]:
+    if output is None:
+        return []
     return output if isinstance(output, (list, tuple)) else [output]
 
 
 def slowest_chip(programs_by_chip: Mapping[int, Sequence[Any]], chips: Sequence[int]) -> int | None:
-    """A composite op is several programs, which add up. A chip with no data could have been the slowest."""
+    """Returns the most that one chip's programs add up to, or None if a chip, maybe the slowest, has no data."""
     totals = []
     for chip in chips:
         results = [program.program_analyses_results.get(KERNEL_DURATION) for program in programs_by_chip.get(chip, ())]

@@ -1,11 +1,11 @@
-"""Our values as ttnn's objects, and back. The builders also run on a Symbol, to write `repro` scripts."""
+"""This module turns our values into ttnn's objects, and back. The builders also run on symbols, for `repro`."""
 
 from typing import Any
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.machines import L1_SMALL_BYTES
+from cclsweep.ccl.arch import L1_SMALL_BYTES
+from cclsweep.ccl.cores import CoreSet, Rectangle
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec, corners, grid_text
+from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec
 from cclsweep.errors import Unsupported
 
 _TRACE_REGION_BYTES = 32 * 2**20
@@ -30,17 +30,14 @@ def unfold(ttnn: Any, mesh: Any, placement: Placement) -> Any:
     return mesh.reshape(ttnn.MeshShape(*placement.mesh)) if placement.folded else None
 
 
-def core_range_set(ttnn: Any, x0: int, y0: int, x1: int, y1: int) -> Any:
-    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(x0, y0), ttnn.CoreCoord(x1, y1))])
+def core_range_set(ttnn: Any, cores: CoreSet) -> Any:
+    corners = cores.rectangles
+    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(a, b), ttnn.CoreCoord(c, d)) for a, b, c, d in corners])
 
 
 def semaphore(ttnn: Any, mesh: Any) -> Any:
     cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, mesh.compute_with_storage_grid_size(), True)
     return ttnn.create_global_semaphore(mesh, cores, 0, ttnn.BufferType.L1_SMALL)
-
-
-def semaphores_needed(case: Case) -> int:
-    return case.collective.semaphores if case.api == "async" else 0
 
 
 def memory_config(ttnn: Any, memory: Memory) -> Any:
@@ -50,7 +47,7 @@ def memory_config(ttnn: Any, memory: Memory) -> Any:
     arguments = [getattr(ttnn.TensorMemoryLayout, name), getattr(ttnn.BufferType, memory.buffer.upper())]
     if memory.grid and memory.shard_shape:
         orientation = getattr(ttnn.ShardOrientation, f"{memory.orientation}_major".upper())
-        grid = core_range_set(ttnn, *corners(memory.grid))
+        grid = core_range_set(ttnn, CoreSet.parse(memory.grid))
         arguments.append(ttnn.ShardSpec(grid, list(memory.shard_shape), orientation))
     return ttnn.MemoryConfig(*arguments)
 
@@ -59,8 +56,14 @@ def dtype_and_layout(ttnn: Any, spec: TensorSpec) -> tuple[Any, Any]:
     return getattr(ttnn, spec.dtype), getattr(ttnn.Layout, spec.layout.upper())
 
 
+def allocated(ttnn: Any, mesh: Any, spec: TensorSpec) -> Any:
+    """Returns a tensor on the mesh that holds whatever was in its memory."""
+    shape = ttnn.Shape(list(spec.shape))
+    return ttnn.allocate_tensor_on_device(shape, *dtype_and_layout(ttnn, spec), mesh, memory_config(ttnn, spec.memory))
+
+
 def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
-    """Converted on the host: with device=, ttnn would convert with kernels that are not under test."""
+    """Returns a tensor converted on the host. With device=, ttnn would use kernels that are not under test."""
     dtype, layout = dtype_and_layout(ttnn, spec)
     return ttnn.Tensor(
         tensor=stacked, data_type=dtype, layout=layout, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(mesh, 0)
@@ -84,4 +87,4 @@ def _grid_of(cores: Any) -> str:
     box = cores.bounding_box()
     whole = (box.end.x - box.start.x + 1) * (box.end.y - box.start.y + 1) == cores.num_cores()
     ranges = [box] if whole else cores.ranges()
-    return " and ".join(grid_text(each.start.x, each.start.y, each.end.x, each.end.y) for each in ranges)
+    return "+".join(str(Rectangle(each.start.x, each.start.y, each.end.x, each.end.y)) for each in ranges)

@@ -1,1 +1,1 @@
-"""One file for each collective. Every Op that a file here defines is found by itself."""
+"""Each file here defines a collective, with public names alone. Every Op in one is registered by itself."""

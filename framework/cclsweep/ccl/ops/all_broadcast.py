@@ -1,25 +1,25 @@
 """Every device ends with a list: a copy of each device's input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Op, Operands, Pieces, routing
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import Operands, Tensor
+from cclsweep.ccl.reference import Array, Piece
 
 
-def copy_of_each(inputs: Sequence[Array], position: int) -> Pieces:
+def copy_of_each(inputs: Sequence[Array], position: int) -> Iterator[Piece]:
     for source, values in enumerate(inputs):
-        yield source, 0, 0, source, values
+        yield Piece(values, output=source, source=source)
 
 
-def call_public(ttnn: Any, operands: Operands, case: Case) -> Any:
-    return ttnn.all_broadcast(operands.tensor, **routing(ttnn, operands, case))
+def call_public(ttnn: Any, operands: Operands) -> Any:
+    return ttnn.all_broadcast(operands.tensor, **operands.options())
 
 
 ALL_BROADCAST = Op(
     "all_broadcast",
     calls={"public": call_public},
     reference=copy_of_each,
-    uses_dim=False,
-    output_per_device=True,
+    outputs=lambda num_devices: [Tensor()] * num_devices,
 )

@@ -1,42 +1,49 @@
 """Every device ends with all the inputs, joined along `dim`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Op, Operands, Pieces, given, routing, scaled
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import Operands, Tensor, scaled
+from cclsweep.ccl.reference import Array, Piece
 
 
-def gathered(inputs: Sequence[Array], position: int, dim: int) -> Pieces:
+def gathered(inputs: Sequence[Array], position: int, dim: int) -> Iterator[Piece]:
     for source, values in enumerate(inputs):
-        yield 0, dim, source * values.shape[dim], source, values
+        yield Piece(values, dim=dim, start=source * values.shape[dim], source=source)
 
 
-def call_public(ttnn: Any, operands: Operands, case: Case) -> Any:
+def outputs(shape: Sequence[int], dim: int, num_devices: int) -> list[Tensor]:
+    return [Tensor(scaled(shape, dim, times=num_devices))]
+
+
+def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
     # It ignores num_links and topology, and follows the fabric, so passing them would only mislead the record.
-    options = given(cluster_axis=case.axis, memory_config=operands.memory_config, output_tensor=operands.reused)
-    return ttnn.all_gather(operands.tensor, dim=case.dim, **options)
+    options = operands.options("cluster_axis", "memory_config", output_tensor=operands.reused)
+    return ttnn.all_gather(operands.tensor, dim=dim, **options)
 
 
-def call_async(ttnn: Any, operands: Operands, case: Case) -> Any:
+def call_async(ttnn: Any, operands: Operands, dim: int) -> Any:
     return ttnn.experimental.all_gather_async(
         operands.tensor,
         persistent_output_buffer=operands.reused,
-        dim=case.dim,
+        dim=dim,
         multi_device_global_semaphore=operands.semaphores[:2],
         barrier_semaphore=operands.semaphores[2],
-        **routing(ttnn, operands, case),
+        **operands.options(),
     )
 
 
-ALL_GATHER = Op(
-    "all_gather",
-    calls={"public": call_public, "async": call_async},
-    reference=gathered,
-    output_shape=lambda shape, devices, dim, _: scaled(shape, dim, times=devices),
-    topology="ring",
-    honours_links=("async",),
-    semaphores=3,
+ALL_GATHER, LINE_ALL_GATHER = (
+    Op(
+        name,
+        calls={"public": call_public, "async": call_async},
+        reference=gathered,
+        fields=["dim"],
+        outputs=outputs,
+        semaphores={"async": 3},
+        topology=topology,
+        honours_links=["async"],
+    )
+    for name, topology in (("all_gather", "ring"), ("line_all_gather", "line"))
 )
-LINE_ALL_GATHER = replace(ALL_GATHER, name="line_all_gather", topology="line")

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Op, Operands, Pieces, routing
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.reference import Array, Piece
 
 
-def whole_sum(inputs: Sequence[Array], position: int) -> Pieces:
-    yield 0, 0, 0, None, sum(inputs[1:], inputs[0])
+def whole_sum(inputs: Sequence[Array], position: int) -> Piece:
+    return Piece(sum(inputs[1:], inputs[0]), source="the sum")
 
 
-def call_public(ttnn: Any, operands: Operands, case: Case) -> Any:
-    return ttnn.all_reduce(operands.tensor, **routing(ttnn, operands, case))
+def call_public(ttnn: Any, operands: Operands) -> Any:
+    return ttnn.all_reduce(operands.tensor, **operands.options())
 
 
-def call_async(ttnn: Any, operands: Operands, case: Case) -> Any:
+def call_async(ttnn: Any, operands: Operands, cluster_axis: int | str, num_devices: int) -> Any:
     # One overload spans the mesh, and the other needs a cluster axis.
-    group = {"num_devices": case.num_devices} if case.axis is None else {"mesh_device": operands.tensor.device()}
+    group = {"num_devices": num_devices} if cluster_axis == "none" else {"mesh_device": operands.tensor.device()}
     return ttnn.experimental.all_reduce_async(
         operands.tensor,
         **group,
@@ -25,7 +26,7 @@ def call_async(ttnn: Any, operands: Operands, case: Case) -> Any:
         rs_global_semaphores=operands.semaphores[2:5],
         ag_global_semaphores=operands.semaphores[5:7],
         math_op=ttnn.ReduceType.Sum,
-        **routing(ttnn, operands, case),
+        **operands.options(),
     )
 
 
@@ -33,8 +34,7 @@ ALL_REDUCE = Op(
     "all_reduce",
     calls={"public": call_public, "async": call_async},
     reference=whole_sum,
-    bus_factor=lambda devices: 2 * (devices - 1) / devices,
+    semaphores={"async": 7},
     reduces=True,
-    uses_dim=False,
-    semaphores=7,
+    bus_factor=lambda devices: 2 * (devices - 1) / devices,
 )

@@ -1,25 +1,43 @@
 """Each input is split along `dim`; device i ends with every input's part i, joined along `concat_dim`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Op, Operands, Pieces, given, routing, scaled
-from cclsweep.ccl.validity import SPLITS_EVENLY
+from cclsweep.ccl.field import Field
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import Operands, Tensor, scaled
+from cclsweep.ccl.reference import Array, Piece
+from cclsweep.space.rules import invalid
+
+CONCAT_DIM = Field(
+    "concat_dim",
+    default=lambda dim: dim,
+    choices=range(-16, 17),
+    strategy=lambda st, rank: st.integers(-rank, rank - 1),
+    # Counted from the end, a dim means the same after leading dims are dropped.
+    simpler=lambda dim, rank: [None] if dim is None else [None, dim % rank - rank],
+    rules=[
+        invalid("the dim is out of range for the shape", when=lambda concat_dim, rank: not -rank <= concat_dim < rank)
+    ],
+)
 
 
-def exchanged(inputs: Sequence[Array], position: int, dim: int, concat_dim: int) -> Pieces:
+def exchanged(inputs: Sequence[Array], position: int, dim: int, concat_dim: int) -> Iterator[Piece]:
     for source, values in enumerate(inputs):
         part = np.split(values, len(inputs), dim)[position]
-        yield 0, concat_dim, source * part.shape[concat_dim], source, part
+        yield Piece(part, dim=concat_dim, start=source * part.shape[concat_dim], source=source)
 
 
-def call_async(ttnn: Any, operands: Operands, case: Case) -> Any:
+def outputs(shape: Sequence[int], dim: int, concat_dim: int, num_devices: int) -> list[Tensor]:
+    return [Tensor(scaled(scaled(shape, dim, over=num_devices), concat_dim, times=num_devices))]
+
+
+def call_async(ttnn: Any, operands: Operands, dim: int, concat_dim: int, rank: int) -> Any:
     # ttnn joins along in_dim and splits out_dim, the reverse of its docstring, and takes no negative dims.
-    joined, split = (dim + len(case.source.shape) if dim < 0 else dim for dim in (case.concat_dim, case.dim))
-    options = routing(ttnn, operands, case) | given(persistent_output_buffer=operands.reused)
+    joined, split = (each + rank if each < 0 else each for each in (concat_dim, dim))
+    options = operands.options(persistent_output_buffer=operands.reused)
     return ttnn.experimental.all_to_all_async_generic(operands.tensor, in_dim=joined, out_dim=split, **options)
 
 
@@ -27,7 +45,12 @@ ALL_TO_ALL = Op(
     "all_to_all",
     calls={"async": call_async},
     reference=exchanged,
-    output_shape=lambda shape, devices, dim, joined: scaled(scaled(shape, dim, over=devices), joined, times=devices),
-    rules=[SPLITS_EVENLY],
-    own_fields=("concat_dim",),
+    fields=["dim", CONCAT_DIM],
+    outputs=outputs,
+    rules=[
+        invalid(
+            "the size of the dim must divide by the number of devices",
+            when=lambda shape, dim, num_devices: shape[dim] % num_devices,
+        )
+    ],
 )

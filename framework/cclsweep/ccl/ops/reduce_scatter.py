@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.op import Array, Op, Operands, Pieces, given, routing, scaled
-from cclsweep.ccl.validity import SPLITS_EVENLY
+from cclsweep.ccl.op import Op
+from cclsweep.ccl.operands import Operands, Tensor, scaled
+from cclsweep.ccl.reference import Array, Piece
+from cclsweep.space.rules import invalid
 
 
-def slice_of_sum(inputs: Sequence[Array], position: int, dim: int) -> Pieces:
-    yield 0, dim, 0, None, np.add.reduce([np.split(values, len(inputs), dim)[position] for values in inputs])
+def slice_of_sum(inputs: Sequence[Array], position: int, dim: int) -> Piece:
+    return Piece(np.add.reduce([np.split(values, len(inputs), dim)[position] for values in inputs]), source="the sum")
 
 
-def call_public(ttnn: Any, operands: Operands, case: Case) -> Any:
-    options = routing(ttnn, operands, case) | given(output_tensor=operands.reused)
-    return ttnn.reduce_scatter(operands.tensor, dim=case.dim, **options)
+def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
+    return ttnn.reduce_scatter(operands.tensor, dim=dim, **operands.options(output_tensor=operands.reused))
 
 
-def call_async(ttnn: Any, operands: Operands, case: Case) -> Any:
+def call_async(ttnn: Any, operands: Operands, dim: int) -> Any:
     return ttnn.experimental.reduce_scatter_minimal_async(
         operands.tensor,
-        dim=case.dim,
+        dim=dim,
         multi_device_global_semaphore=operands.semaphores[:3],
         barrier_semaphore=operands.semaphores[3],
-        **routing(ttnn, operands, case),
+        **operands.options(),
     )
 
 
@@ -33,8 +33,14 @@ REDUCE_SCATTER = Op(
     "reduce_scatter",
     calls={"public": call_public, "async": call_async},
     reference=slice_of_sum,
-    output_shape=lambda shape, devices, dim, _: scaled(shape, dim, over=devices),
-    rules=[SPLITS_EVENLY],
+    fields=["dim"],
+    outputs=lambda shape, dim, num_devices: [Tensor(scaled(shape, dim, over=num_devices))],
+    semaphores={"async": 4},
+    rules=[
+        invalid(
+            "the size of the dim must divide by the number of devices",
+            when=lambda shape, dim, num_devices: shape[dim] % num_devices,
+        )
+    ],
     reduces=True,
-    semaphores=4,
 )

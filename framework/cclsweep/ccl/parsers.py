@@ -1,0 +1,112 @@
+"""Parsers turn a field's value, however it was spelled, into its one stored form."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from cclsweep.ccl.cores import Rectangle
+from cclsweep.ccl.tensors import Shape
+from cclsweep.errors import SweepError, nearest
+
+MAX_TEXT, MAX_SIZE = 200, 2**31 - 1
+Parser = Callable[[Any], Any]
+
+# Not 3.000, which is three thousand in much of the world.
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,10}(\.0{1,2})?(e\+0\d)?", re.ASCII)
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+
+
+def _text(value: Any) -> str:
+    """Returns the value in lower case, with a word processor's dashes, spaces and multiplication signs made plain."""
+    text = str(value)
+    if len(text) > MAX_TEXT:
+        raise SweepError(f"a value is longer than {MAX_TEXT} characters")
+    text = unicodedata.normalize("NFKC", text).lower().replace("\u00d7", "x")
+    return re.sub("[\u2010-\u2015\u2212]", "-", text).strip().strip("'\"\u2018\u2019\u201c\u201d").strip()
+
+
+def _refuse(value: Any, expected: str) -> SweepError:
+    return SweepError(f"{str(value)[:60]!r} is not {expected}")
+
+
+def one_of(*choices: Any, **aliases: Any) -> Parser:
+    """Returns a parser of the choices, each of which may also be spelled as an alias or as ttnn's enum."""
+    spellings = {str(choice).lower(): choice for choice in choices} | aliases
+
+    def parse(value: Any) -> Any:
+        text = re.sub(r"\.0+$", "", _text(value))
+        # ttnn.bfloat16, DataType.BFLOAT16, DataType::BFLOAT16 and <DataType.BFLOAT16: 0> all end in the name.
+        word = re.sub(r"^<?(?:[a-z_]\w*(?:\.|::))+|: \d+>$", "", text)
+        word = re.sub(r"[\s-]+", "_", word) if word[:1].isalpha() else word
+        for spelling in (_text(value), word):
+            if spelling in spellings:
+                return spellings[spelling]
+        match = spellings[nearest(word, spellings, cutoff=0) or ""]
+        listing = ", ".join(str(choice).lower() for choice in choices)
+        raise _refuse(value, f"valid. The nearest valid value is '{str(match).lower()}'; choose from {listing}")
+
+    return parse
+
+
+def whole_number(low: int, high: int, *words: str) -> Parser:
+    """Returns a parser of the numbers from `low` to `high`, and of a few words such as "auto"."""
+
+    def parse(value: Any) -> int | str:
+        text = _text(value)
+        if text in words:
+            return text
+        if _WHOLE_NUMBER.fullmatch(text) and low <= int(float(text)) <= high:
+            return int(float(text))
+        number = re.match(r"-?\d{1,10}", text, re.ASCII)
+        match = min(high, max(low, int(number[0]))) if number else nearest(text, words)
+        expected = " or ".join([*words, f"a whole number from {low} to {high:,}"])
+        raise _refuse(value, expected + ("" if match is None else f". The nearest valid value is '{match}'"))
+
+    return parse
+
+
+def _sizes(value: Any, counts: range, expected: str) -> Shape:
+    if type(value) is tuple and all(type(size) is int for size in value):
+        sizes = value
+    else:
+        text = re.sub(r"^(?:[a-z_][\w.]*)?[(\[]+|,?\s*[)\]]+$", "", _text(value)).strip()
+        parts = re.split(r"\s*[,x*;]\s*|\s+", text)
+        # In 32,1,024 or 1x1,024 a comma groups thousands.
+        if any(re.match(r"0\d", part) for part in parts) or ("x" in text and _THOUSANDS.search(text)):
+            raise _refuse(value, f"clear: write each size with no thousands separator. Expected {expected}")
+        if not all(_WHOLE_NUMBER.fullmatch(part) for part in parts):
+            raise _refuse(value, expected)
+        sizes = tuple(int(float(part)) for part in parts)
+    if len(sizes) not in counts or not all(1 <= size <= MAX_SIZE for size in sizes):
+        raise _refuse(value, expected)
+    return sizes
+
+
+def parse_shape(value: Any) -> Shape:
+    if type(value) is int:
+        raise _refuse(value, "a shape. A list is many values: write [(1, 1, 32, 64)], or return a tuple")
+    return _sizes(value, range(2, 6), "a shape: 2 to 5 positive sizes, such as (1, 1, 32, 64)")
+
+
+def parse_shard_shape(value: Any) -> Shape:
+    return _sizes(value, range(2, 3), "a shard shape: a height and a width, such as (32, 64)")
+
+
+def parse_mesh(value: Any) -> str:
+    rows, columns = _sizes(value, range(2, 3), "a mesh: rows and columns, such as 1x8")
+    if rows * columns > 4096:
+        raise _refuse(value, "a mesh of at most 4,096 devices")
+    return f"{rows}x{columns}"
+
+
+def parse_grid(value: Any) -> str:
+    text = re.sub(r"corerange(set)?|corecoord|ttnn\.|[xy]\s*=|[\s()\[\]{}]", "", _text(value))
+    match = re.fullmatch(r"(\d{1,3}),(\d{1,3})[-,](\d{1,3}),(\d{1,3})", text, re.ASCII)
+    if not match:
+        raise _refuse(value, "a shard grid: one rectangle's corner cores as x,y-x,y, such as 0,0-7,3")
+    x0, y0, x1, y1 = map(int, match.groups())
+    if x0 > x1 or y0 > y1:
+        proper = Rectangle(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
+        raise _refuse(value, f"in order: the lower corner comes first. The nearest valid value is '{proper}'")
+    return str(Rectangle(x0, y0, x1, y1))

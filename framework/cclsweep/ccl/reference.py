@@ -1,0 +1,109 @@
+"""A reference answers with pieces, which say what a device's outputs must hold.
+
+`repro` prints the source of `pieces_of` and `wrong_in`, so that a script judges as the checker does.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cclsweep.ccl.tensors import Shape
+
+Array = NDArray[Any]
+
+
+class BadReferenceError(Exception):
+    """An op's reference is at fault, and not ttnn. The name ends in Error so that no must_reject takes it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A piece is a part of one device's right answer, for a reference that has more to say than an array can.
+
+    >>> Piece(np.ones((2, 4)), dim=0, start=2, defined=np.array([[True], [False]])).output
+    0
+
+    It is the slice of output number `output` that begins at `start` along `dim`, so a large answer is never built
+    whole. A mismatch names its `source`: the position in the group that it came from, or words such as "the sum".
+    Elements where `defined` is false may hold anything, and the rest may be off by `tolerance`. Each of those two is
+    one value, or an array that broadcasts to `values`.
+    """
+
+    values: Array
+    _: KW_ONLY
+    output: int = 0
+    dim: int = 0
+    start: int = 0
+    source: int | str = "the output"
+    defined: bool | Array = True
+    tolerance: float | Array = 0
+
+
+def pieces_of(answer: Any) -> Iterator[Piece]:
+    """Yields the pieces of an answer, which is one array or piece, or several. An array is a whole output."""
+    for number, each in enumerate([answer] if isinstance(answer, (np.ndarray, Piece)) else answer):
+        yield each if isinstance(each, Piece) else Piece(each, output=number)
+
+
+def wrong_in(found: Array, piece: Piece) -> Array:
+    """Returns where the elements that were found break the piece. NaN is within no tolerance."""
+    wrong: Array = found != piece.values
+    if np.any(piece.tolerance):
+        wrong &= ~(np.abs(found.astype(np.float64) - piece.values) <= piece.tolerance)
+    return wrong if piece.defined is True else wrong & piece.defined
+
+
+def region_of(piece: Piece) -> tuple[slice, ...]:
+    before = [slice(None)] * (piece.dim % piece.values.ndim)
+    return (*before, slice(piece.start, piece.start + piece.values.shape[piece.dim]))
+
+
+def elements_pinned(piece: Piece) -> int:
+    """Returns how many elements the piece really tests. A tolerance that lets a zero pass tests nothing."""
+    if piece.defined is True and not np.any(piece.tolerance):
+        return int(piece.values.size)
+    tight = (np.asarray(piece.tolerance) == 0) | (piece.tolerance < np.abs(piece.values))
+    return int(np.count_nonzero(tight & piece.defined))
+
+
+def covering(pieces: Iterable[Piece], shapes: Sequence[Shape]) -> Iterator[Piece]:
+    """Yields the pieces, and raises ValueError unless they cover outputs of these shapes exactly once.
+
+    Undefined elements must be declared so, or a reference that forgot a device would pass it.
+    """
+    spans: list[list[tuple[int, int, int]]] = [[] for _ in shapes]
+    for piece in pieces:
+        if piece.output not in range(len(shapes)):
+            raise ValueError(f"it gives output {piece.output}, and the op declares {len(shapes)}, counted from 0")
+        _check_fit(piece, shapes[piece.output])
+        spans[piece.output].append((piece.dim % piece.values.ndim, piece.start, piece.values.shape[piece.dim]))
+        yield piece
+    for number, (shape, found) in enumerate(zip(shapes, spans, strict=True)):
+        dims, end = {dim for dim, _, _ in found}, 0
+        for _, start, length in sorted(found):
+            end = end + length if start == end else -1
+        if len(dims) != 1 or end != shape[dims.pop()]:
+            raise ValueError(
+                f"it does not cover output {number}, of shape {shape}, exactly once and along one dim. "
+                "For elements that may hold anything, give a Piece with defined=False"
+            )
+
+
+def _check_fit(piece: Piece, shape: Shape) -> None:
+    values = piece.values
+    if not isinstance(values, np.ndarray) or type(values).__name__ == "MaskedArray":
+        raise ValueError(f"it gives a {type(values).__name__}. Give a plain numpy array, or a Piece of one")
+    dim, rank = piece.dim % len(shape), len(shape)
+    fits = values.ndim == rank and all(values.shape[at] == shape[at] for at in range(rank) if at != dim)
+    if not fits or not 0 <= piece.start <= shape[dim] - values.shape[dim]:
+        place = f" at {piece.start} along dim {piece.dim}" if piece.start else ""
+        raise ValueError(f"it gives shape {values.shape}{place}, and output {piece.output} has shape {shape}")
+    if piece.defined is not True and np.broadcast_to(piece.defined, values.shape).dtype != bool:
+        raise ValueError("defined must be True, False or an array of bool")
+    if type(piece.tolerance) is not int or piece.tolerance:
+        np.broadcast_to(piece.tolerance, values.shape)
+        if not np.all(np.isfinite(piece.tolerance) & (np.asarray(piece.tolerance) >= 0)):
+            raise ValueError("a tolerance must be finite, and not negative")
