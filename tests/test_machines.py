@@ -14,9 +14,12 @@ from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.machines import MACHINES, T3000, Machine, find_machine
 from cclsweep.ccl.marks import mark_of
 from cclsweep.errors import MachineError, SweepError, WrongMachine
+from cclsweep.execute.task import Task
+from cclsweep.supervise.devices import DeviceSession
 from cclsweep.targets import catalog, identity
 from cclsweep.targets.identity import check_machine, machine_for
 from cclsweep.targets.mock_cluster import cluster_descriptor
+from cclsweep.targets.settings import Settings
 from support import MOCK
 
 LAB = {"board": "p150", "grid": [[0, 1], [2, 3]], "links_per_cable": 4}
@@ -237,3 +240,21 @@ def test_a_run_is_stored_under_the_machine_that_opened(project, save):
     assert project.json(*case, "--machine", lab, "num_links=4")["output_shape"] == [32, 128]
     stored = project.sql("results", "SELECT machine FROM runs ORDER BY id")
     assert stored == [("p300",), ("p150-2x2-4links-13x10cores",)]
+
+
+@pytest.mark.ttnn
+def test_a_worker_on_the_wrong_machine_resets_nothing_and_one_that_lost_a_card_does(save, monkeypatch, tmp_path):
+    """The descriptor stands in for the cards: here only the worker reads it."""
+    resets = tmp_path / "reset"
+    settings = Settings(catalog.MOCK, T3000, reset_command=f"touch {resets}")
+    monkeypatch.setenv(catalog.MOCK_DESCRIPTOR, str(save(cluster_descriptor(MACHINES["p150x8"]))))
+    with pytest.raises(WrongMachine, match="use --machine p150x8"), DeviceSession(settings) as devices:
+        devices.attempt(Task.single({"op": "all_gather", "shape": (32, 32)}, T3000, "test"))
+    assert not resets.exists()
+
+    save(cluster_descriptor(replace(T3000, grid=[[3, 0, 2], [4, 1, 5]], pcie_chips=[0, 1, 2])))
+    with DeviceSession(settings) as devices:
+        assert "found 6 chips" in devices.probe()
+        save(cluster_descriptor(T3000))
+        devices.make_ready()
+    assert resets.exists()

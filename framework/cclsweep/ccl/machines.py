@@ -6,12 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cclsweep.ccl.arch import BOARDS, WORMHOLE, Arch
-from cclsweep.ccl.arch import L1_SMALL_BYTES as L1_SMALL_BYTES
+from cclsweep.ccl.arch import BOARDS, Arch
 from cclsweep.ccl.descriptors import MOST_CHIPS, Cluster, Grid, read_cluster
 from cclsweep.errors import SweepError, unknown
-
-LINK_BYTES_PER_SECOND = WORMHOLE.link_bytes_per_second
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,159}")
 _SPELLED_OUT = re.compile(

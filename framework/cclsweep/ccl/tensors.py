@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from cclsweep.ccl.cores import CoreSet, Rectangle
+from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.machines import Machine
 from cclsweep.space.values import show
 
@@ -61,10 +61,6 @@ def round_up(number: int, multiple: int) -> int:
 def corners(grid: str) -> tuple[int, int, int, int]:
     """The x and y of the first core, then of the last."""
     return CoreSet.parse(grid).bounds
-
-
-def grid_text(x0: int, y0: int, x1: int, y1: int) -> str:
-    return str(Rectangle(x0, y0, x1, y1))
 
 
 @lru_cache(maxsize=4096)
