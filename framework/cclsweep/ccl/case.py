@@ -12,7 +12,8 @@ from cclsweep.ccl.placement import Placement, Site, groups
 from cclsweep.ccl.reference import Array, BadReferenceError, Piece, covering, pieces_of
 from cclsweep.ccl.symbol import Script
 from cclsweep.ccl.tensors import Memory, TensorSpec
-from cclsweep.space.formula import located
+from cclsweep.errors import SweepError
+from cclsweep.space.origins import defined_at, located
 
 # These are one call's data: for each input, an array for each device of the mesh.
 Inputs = Sequence[Sequence[Array]]
@@ -99,12 +100,13 @@ class Case:
         try:
             answer = answering(self.names, *inputs, position=position, group=group)
             if answer is None:
-                raise ValueError("it returns nothing. For elements that may hold anything, give Piece(defined=False)")
+                raise SweepError("it returns nothing. For elements that may hold anything, give Piece(defined=False)")
             yield from covering(pieces_of(answer), [spec.shape for spec in self.tensors.outputs])
         except Exception as error:
             if isinstance(error, MemoryError):
                 raise
-            raise BadReferenceError(f"{answering.label} of {self.collective.name}: {located(error)}") from error
+            problem = located(error, defined_at(answering.function))
+            raise BadReferenceError(f"{answering.label} of {self.collective.name}: {problem}") from error
 
     def call(self, ttnn: Any, operands: Operands) -> Any:
         routing = {

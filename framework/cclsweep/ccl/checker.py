@@ -23,7 +23,7 @@ def check(case: Case, found: Sequence[Sequence[TensorSpec]], inputs: Inputs | No
     With no reader there is no data to compare, but the reference is still run on any inputs, to check its shapes.
     """
     for _, error in case.tensors.errors:
-        raise BadReferenceError(f"{case.collective.name}: {error}")
+        raise Mismatch(f"it ran, though {case.collective.name} has no right output for it\n{error}")
     if len(found) != len(case.tensors.outputs):
         raise Mismatch(f"wrong number of outputs: expected {len(case.tensors.outputs)}, got {len(found)}")
     for specs in found:

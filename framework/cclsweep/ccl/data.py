@@ -12,7 +12,7 @@ from cclsweep.ccl.case import Case
 from cclsweep.ccl.reference import Array
 from cclsweep.ccl.tensors import Shape
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 
 # The largest whole number up to which every sum is exact. The matrix engine adds float32 at TF32's 11 bits.
 _EXACT_SUMS = {"bfloat16": 256, "bfloat8_b": 127, "bfloat4_b": 7, "float32": 2048, "int32": 2**24, "uint32": 2**24}

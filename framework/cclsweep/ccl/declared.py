@@ -10,7 +10,7 @@ from cclsweep.ccl.op import Declarations
 from cclsweep.ccl.operands import Tensor
 from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec, fitted_shard, scaled_shard
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 
 # These are the inputs, buffers and outputs of an op that declares none.
 _UNDECLARED: tuple[tuple[Tensor, ...], ...] = ((Tensor(),), (), (Tensor(),))

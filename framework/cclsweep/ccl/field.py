@@ -8,7 +8,7 @@ from typing import Any
 from cclsweep.ccl.callback import Callback, Function
 from cclsweep.ccl.parsers import Parser, one_of, whole_number
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 from cclsweep.space.rules import Rule
 from cclsweep.space.values import encode, holds_object, plain
 

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cclsweep.ccl.tensors import Shape
+from cclsweep.errors import SweepError
 
 Array = NDArray[Any]
 
 
-class BadReferenceError(Exception):
-    """An op's reference is at fault, and not ttnn. The name ends in Error so that no must_reject takes it."""
+class BadReferenceError(SweepError):
+    """An op's reference is at fault, and not ttnn, so no mark can excuse it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +71,14 @@ def elements_pinned(piece: Piece) -> int:
 
 
 def covering(pieces: Iterable[Piece], shapes: Sequence[Shape]) -> Iterator[Piece]:
-    """Yields the pieces, and raises ValueError unless they cover outputs of these shapes exactly once.
+    """Yields the pieces, and raises SweepError unless they cover outputs of these shapes exactly once.
 
     Undefined elements must be declared so, or a reference that forgot a device would pass it.
     """
     spans: list[list[tuple[int, int, int]]] = [[] for _ in shapes]
     for piece in pieces:
         if piece.output not in range(len(shapes)):
-            raise ValueError(f"it gives output {piece.output}, and the op declares {len(shapes)}, counted from 0")
+            raise SweepError(f"it gives output {piece.output}, and the op declares {len(shapes)}, counted from 0")
         _check_fit(piece, shapes[piece.output])
         spans[piece.output].append((piece.dim % piece.values.ndim, piece.start, piece.values.shape[piece.dim]))
         yield piece
@@ -86,7 +87,7 @@ def covering(pieces: Iterable[Piece], shapes: Sequence[Shape]) -> Iterator[Piece
         for _, start, length in sorted(found):
             end = end + length if start == end else -1
         if len(dims) != 1 or end != shape[dims.pop()]:
-            raise ValueError(
+            raise SweepError(
                 f"it does not cover output {number}, of shape {shape}, exactly once and along one dim. "
                 "For elements that may hold anything, give a Piece with defined=False"
             )
@@ -95,15 +96,15 @@ def covering(pieces: Iterable[Piece], shapes: Sequence[Shape]) -> Iterator[Piece
 def _check_fit(piece: Piece, shape: Shape) -> None:
     values = piece.values
     if not isinstance(values, np.ndarray) or type(values).__name__ == "MaskedArray":
-        raise ValueError(f"it gives a {type(values).__name__}. Give a plain numpy array, or a Piece of one")
+        raise SweepError(f"it gives a {type(values).__name__}. Give a plain numpy array, or a Piece of one")
     dim, rank = piece.dim % len(shape), len(shape)
     fits = values.ndim == rank and all(values.shape[at] == shape[at] for at in range(rank) if at != dim)
     if not fits or not 0 <= piece.start <= shape[dim] - values.shape[dim]:
         place = f" at {piece.start} along dim {piece.dim}" if piece.start else ""
-        raise ValueError(f"it gives shape {values.shape}{place}, and output {piece.output} has shape {shape}")
+        raise SweepError(f"it gives shape {values.shape}{place}, and output {piece.output} has shape {shape}")
     if piece.defined is not True and np.broadcast_to(piece.defined, values.shape).dtype != bool:
-        raise ValueError("defined must be True, False or an array of bool")
+        raise SweepError("defined must be True, False or an array of bool")
     if type(piece.tolerance) is not int or piece.tolerance:
         np.broadcast_to(piece.tolerance, values.shape)
         if not np.all(np.isfinite(piece.tolerance) & (np.asarray(piece.tolerance) >= 0)):
-            raise ValueError("a tolerance must be finite, and not negative")
+            raise SweepError("a tolerance must be finite, and not negative")

@@ -14,23 +14,15 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from cclsweep.ccl import common_fields as common
-from cclsweep.ccl.callback import Callback
 from cclsweep.ccl.field import Field
 from cclsweep.ccl.machines import SHIPPED_MACHINES, Machine
 from cclsweep.ccl.op import Op
+from cclsweep.ccl.readable import RESERVED, check_reads
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.values import fingerprint
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
-
-# These are given to a call, a reference and a maker of data, besides the fields.
-_GIVEN_TO_CALLS, _GIVEN_TO_REFERENCES, _GIVEN_TO_DATA = ("groups",), ("position", "group"), ("seed", "turn", "device")
-_RESERVED = (
-    *(*common.DERIVED, *common.DERIVED_FROM_TENSORS, *_GIVEN_TO_CALLS, *_GIVEN_TO_REFERENCES, *_GIVEN_TO_DATA),
-    *(*common.BOOKKEEPING_HEADINGS, *common.COMPOUND_HEADINGS),
-    *(alias for aliases in common.COMPOUND_HEADINGS.values() for alias in aliases),
-)
 
 
 @dataclass(eq=False)
@@ -129,7 +121,7 @@ class Registry:
     def _with_fields_of(self, op: Op) -> dict[str, Field]:
         own = dict(self.own_fields)
         # Headings are matched by their letters alone.
-        names = [*_RESERVED, *(name for each in self.fields.values() for name in (each.name, *each.aliases))]
+        names = [*RESERVED, *(name for each in self.fields.values() for name in (each.name, *each.aliases))]
         taken = {name.replace("_", "") for name in names}
         for each in op._fields:
             if isinstance(each, str) and each not in own:
@@ -141,41 +133,8 @@ class Registry:
                         raise SweepError(f"the name '{name}' is taken. Choose another{sharing}")
                     taken.add(name.replace("_", ""))
                 own[each.name] = each
-        _check_reads(op, own)
+        check_reads(op, own)
         return own
-
-
-def _check_reads(op: Op, own: Mapping[str, Field]) -> None:
-    """Raises SweepError if a function of the op reads a name that it will not get, or none reads one of its fields."""
-    early = [*common.COMMON, *op.own_fields, *common.DERIVED]
-    late = [*early, *common.DERIVED_FROM_TENSORS]
-    fields = [own[name] for name in op.own_fields]
-    rules = [*op.rules, *(rule for each in fields for rule in each.rules)]
-    readers: list[tuple[Iterable[Any], list[str]]] = [
-        (op._calls.values(), [*late, *_GIVEN_TO_CALLS]),
-        ([op._reference, op._model], [*late, *_GIVEN_TO_REFERENCES]),
-        ([*op._declarations, *op._strategies.values(), *(each._strategy for each in fields)], early),
-        ([each._simpler for each in fields], [*common.COMMON, *op.own_fields, "rank"]),
-        ([condition for rule in rules for condition in rule.conditions], late),
-        # A default reads only fields that come before it, so that there can be no cycle.
-        *(
-            ([each._work_out], [*common.COMMON, *common.DERIVED, *list(own)[: list(own).index(each.name)]])
-            for each in fields
-        ),
-    ]
-    for functions, known in readers:
-        for function in filter(None, functions):
-            for name in function.reads:
-                if name not in known:
-                    remedy = f"Add '{name}' to the op's fields." if name in own else unknown("name", name, known)
-                    raise SweepError(f"{function.label} reads '{name}', which it cannot. {remedy}")
-    for name in set(op._strategies) - {*common.COMMON[1:], *op.own_fields}:
-        raise SweepError(f"strategies: {unknown('field', name, [*common.COMMON[1:], *op.own_fields])}")
-    callbacks: list[Callback] = [*op._callbacks(), *(each._work_out for each in fields if each._work_out)]
-    # What makes an input's data is only known for a given case, and may read any field.
-    unread = set() if op._declarations.inputs else set(op.own_fields)
-    for name in sorted(unread - {name for each in callbacks for name in each.reads}):
-        raise SweepError(f"none of its functions reads the field '{name}', which would be ignored. Name it in one")
 
 
 @cache

@@ -21,7 +21,7 @@ from cclsweep.errors import Exit, SweepError
 from cclsweep.execute.collective import seed_of
 from cclsweep.explore.definitions import Definitions, is_literal
 from cclsweep.explore.single import Subject
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 from cclsweep.space.values import show_all
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.targets import ttnn_objects as objects

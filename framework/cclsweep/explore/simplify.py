@@ -8,7 +8,7 @@ from cclsweep.ccl.field import Field
 from cclsweep.ccl.registry import current
 from cclsweep.ccl.tensors import SHARDED, fitted_shard
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 from cclsweep.space.values import Values
 
 # The shape is simplified in parts. These keys cannot be the name of a field.

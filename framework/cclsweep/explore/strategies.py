@@ -1,10 +1,12 @@
 """This module draws collective cases, each field from its own strategy."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from hypothesis import strategies as st
 
+from cclsweep.ccl.callback import Callback
 from cclsweep.ccl.common_fields import COMMON, bounded
 from cclsweep.ccl.derived import Resolved
 from cclsweep.ccl.field import Field
@@ -14,7 +16,7 @@ from cclsweep.ccl.operands import scaled
 from cclsweep.ccl.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.explore.simplify import refitted
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 from cclsweep.space.values import Values
 
 # A strategy that reads one of these derived names needs these fields to have been drawn.
@@ -46,12 +48,18 @@ def _drawn(draw: st.DrawFn, op: Op, field: Field, names: Mapping[str, Any]) -> A
     strategy = op._strategies.get(field.name, field._strategy)
     if strategy is None:
         return draw(st.sampled_from(field.choices)) if field.choices else field.default
+    return field.parse(draw(_built(strategy, *strategy.arguments(names).values())))
+
+
+# Building a strategy costs far more than drawing from it.
+@lru_cache(maxsize=1024, typed=True)
+def _built(strategy: Callback, *values: Any) -> st.SearchStrategy[Any]:
     try:
-        found = strategy(names, st)
+        found: st.SearchStrategy[Any] = strategy(dict(zip(strategy.reads, values, strict=True)), st)
         found.validate()
     except Exception as error:
         raise SweepError(f"{strategy.label} must return one of Hypothesis's strategies: {located(error)}") from None
-    return field.parse(draw(found))
+    return found
 
 
 def _divisible(values: Values, op: Op, machine: Machine) -> Values:

@@ -3,8 +3,9 @@
 import inspect
 import socket
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,8 +17,9 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Op
 from cclsweep.ccl.registry import Registry, built_in, current, using
 from cclsweep.errors import InternalError, SweepError
-from cclsweep.sources.loader import load
-from cclsweep.space.formula import located
+from cclsweep.sources.loader import FILES_IMPORTED, loading
+from cclsweep.sources.staleness import helper_files
+from cclsweep.space.origins import is_ours, is_users, located
 from cclsweep.space.values import encode
 
 if TYPE_CHECKING:
@@ -33,8 +35,8 @@ class _Load:
 
     registry: Registry
     ops: list[Op] = field(default_factory=list)
-    # These are the modules whose import called `register`, with the line of each that did.
-    importing: dict[str, str] = field(default_factory=dict)
+    # These are the lines that called `register` as an installed module was imported.
+    installed_callers: list[str] = field(default_factory=list)
 
 
 _load: ContextVar[_Load | None] = ContextVar("cclsweep_load", default=None)
@@ -53,9 +55,9 @@ def register(extension: Extension) -> Extension:
     frame = sys._getframe(1)
     while frame.f_code.co_name != "<module>" and frame.f_back:
         frame = frame.f_back
-    place, loading = f"{frame.f_code.co_filename}:{frame.f_lineno}", _load.get()
+    place, load = f"{frame.f_code.co_filename}:{frame.f_lineno}", _load.get()
     key = (type(extension).__name__, str(getattr(extension, "name", "")))
-    if loading is None:
+    if load is None:
         # A suite may import sweepconf.py or one of its helpers, which runs the same line again.
         if current().places.get(key) == place:
             return extension
@@ -63,9 +65,10 @@ def register(extension: Extension) -> Extension:
             f"register() was called outside {CONFIGURATION}, where the workers that run vectors would never see it. "
             f"Move it to {CONFIGURATION} in the project's root, or to an entry point in the group '{GROUP}'"
         )
-    loading.registry.add(extension)
-    loading.registry.places[key] = loading.importing[frame.f_globals.get("__name__", "")] = place
-    loading.ops += [extension] if isinstance(extension, Op) else []
+    load.registry.add(extension)
+    load.registry.places[key] = place
+    load.ops += [extension] if isinstance(extension, Op) else []
+    load.installed_callers += [] if is_users(frame.f_code.co_filename) else [place]
     return extension
 
 
@@ -76,33 +79,35 @@ def extended(root: Path | None) -> Iterator[Registry]:
     sweepconf.py is read afresh each time, but for a block inside another of the same root.
     """
     folder = None if root is None else Path(root).resolve()
-    with using(current() if folder and current().root == folder else _registry_of(folder)) as registry:
-        yield registry
-
-
-def _registry_of(folder: Path | None) -> Registry:
+    if folder and current().root == folder:
+        yield current()
+        return
     registry = _installed().copy()
-    if folder is None:
-        return registry
-    path = folder / CONFIGURATION
-    registry.root = folder
+    with ExitStack() as stack:
+        if folder:
+            _configure(registry, folder / CONFIGURATION, stack)
+        yield stack.enter_context(using(registry))
+
+
+def _configure(registry: Registry, path: Path, stack: ExitStack) -> None:
+    """Adds what sweepconf.py registers. Its helpers can be imported until the stack is closed."""
+    registry.root, host = path.parent, socket.gethostname()
     if not (path.exists() or path.is_symlink()):
         registry.missing_op_hint = (
-            f"If it is one of your own, {path} is missing on {socket.gethostname()}: "
+            f"If it is one of your own, {path} is missing on {host}: "
             "put it, or the package with the op's entry point, on every machine."
         )
-        return registry
-    registry.missing_op_hint = f"If it is one of your own, {path} on {socket.gethostname()} does not register it."
-    with _loading(registry) as loading:
-        module = load(path)
-    for name, place in loading.importing.items():
-        if name != module.__name__ and name in sys.modules:
+        return
+    registry.missing_op_hint = f"If it is one of your own, {path} on {host} does not register it."
+    with _accepting(registry) as load:
+        module = stack.enter_context(loading(path))
+    for place in load.installed_callers:
+        if not place.startswith(str(path)):
             raise SweepError(
-                f"{place}: {name} calls register() as it is imported, which happens only once in a process. "
-                f"Make it an entry point in the group '{GROUP}', or call register() from {CONFIGURATION}"
+                f"{place}: an installed module calls register() as it is imported, which happens only once in a "
+                f"process. Make it an entry point in the group '{GROUP}', or call register() from {CONFIGURATION}"
             )
-    _record_code(loading, [str(path), *vars(module).get("__cclsweep_files__", ())], vars(module))
-    return registry
+    _record_code(load, [*helper_files(str(path)), *getattr(module, FILES_IMPORTED)], vars(module))
 
 
 @cache
@@ -113,7 +118,7 @@ def _installed() -> Registry:
     registry = built_in().copy()
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
         before = set(sys.modules)
-        with _loading(registry) as loading:
+        with _accepting(registry) as load:
             try:
                 _register_entry(entry)
             except (KeyboardInterrupt, InternalError):
@@ -124,7 +129,7 @@ def _installed() -> Registry:
                     f"cannot load the entry point '{entry.name} = {entry.value}'{package}: {_raised_at(error)}. "
                     "Mend it, or uninstall that package"
                 ) from error
-        _record_code(loading, _files_behind(entry, before), {})
+        _record_code(load, _files_behind(entry, before), {})
     return registry
 
 
@@ -144,15 +149,14 @@ def _register_entry(entry: "EntryPoint") -> None:
 
 
 def _raised_at(error: BaseException) -> str:
-    """Returns an error with its file and line, which for an installed package are in a library's folder."""
-    from traceback import extract_tb
-
-    ours = (str(Path(__file__).parent.parent), str(Path(inspect.__file__).parent / "importlib"), "<")
-    frames = [each for each in extract_tb(error.__traceback__) if not each.filename.startswith(ours)]
-    text = located(error)
-    if not frames or any(each.filename in text for each in frames) or isinstance(error, SyntaxError):
-        return text
-    return f"{frames[-1].filename}:{frames[-1].lineno}: {text}"
+    """Returns an error with its file and line, even in an installed package, which `located` takes for a library."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f"{each.filename}:{each.lineno}"
+        for each in frames
+        if not is_ours(each.filename) and "importlib" not in each.filename
+    ]
+    return located(error, places[-1] if places else "")
 
 
 def _files_behind(entry: "EntryPoint", imported_before: set[str]) -> list[str]:
@@ -161,32 +165,37 @@ def _files_behind(entry: "EntryPoint", imported_before: set[str]) -> list[str]:
     folders = [Path(each) for each in getattr(top, "__path__", ())]
     files = [str(file) for folder in folders for file in sorted(folder.rglob("*.py"))]
     home = folders[0].parent if folders else Path(top.__file__ or "").parent
-    fresh = (vars(sys.modules[name]).get("__file__") for name in sorted(set(sys.modules) - imported_before))
+    fresh = (
+        getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        for name in sorted(set(sys.modules) - imported_before)
+    )
     return [*files, *(file for file in (top.__file__, *fresh) if isinstance(file, str) and Path(file).parent == home)]
 
 
 @contextmanager
-def _loading(registry: Registry) -> Iterator[_Load]:
-    token = _load.set(loading := _Load(registry))
+def _accepting(registry: Registry) -> Iterator[_Load]:
+    token = _load.set(load := _Load(registry))
     try:
         with using(registry):
-            yield loading
+            yield load
     finally:
         _load.reset(token)
 
 
-def _record_code(loading: _Load, files: list[str], constants: dict[str, object]) -> None:
+def _record_code(load: _Load, files: list[str], constants: dict[str, object]) -> None:
     """Hashes what each new op was made from. No path goes in, so that two hosts with the same files agree."""
     values = []
     for name, value in constants.items():
         # A constant may come from outside the files, as from the environment.
         if not name.startswith("_") and isinstance(value, (int, float, str, tuple, list, dict)):
             with suppress(SweepError):
-                values.append(name + encode(value).replace(str(loading.registry.root), ""))
-    for op in loading.ops:
+                values.append(name + encode(value).replace(str(load.registry.root), ""))
+    for op in load.ops:
         functions: Iterable[Callable[..., object]] = (each.function for each in op._callbacks())
         homes = (each.__code__.co_filename for each in functions if inspect.isfunction(each))
         paths = {Path(file).resolve() for file in (*files, *homes)}
-        contents = sorted(blake2b(path.read_bytes()).hexdigest() for path in paths if path.is_file())
-        defaults = [repr(loading.registry.defaults[name]) for name in op.own_fields]
-        loading.registry.code_hashes[op.name] = blake2b(repr((contents, values, defaults)).encode()).hexdigest()
+        contents = sorted(
+            blake2b(path.read_bytes()).hexdigest() for path in paths if path.is_file() and not is_ours(str(path))
+        )
+        defaults = [repr(load.registry.defaults[name]) for name in op.own_fields]
+        load.registry.code_hashes[op.name] = blake2b(repr((contents, values, defaults)).encode()).hexdigest()

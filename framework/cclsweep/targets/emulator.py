@@ -20,7 +20,7 @@ from cclsweep.ccl.reference import Array, region_of
 from cclsweep.ccl.symbol import Unwritable
 from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
 from cclsweep.errors import MachineError, SweepError, Unsupported
-from cclsweep.space.formula import located
+from cclsweep.space.origins import located
 from cclsweep.targets.faults import CALLS_BEFORE_WEAR, faults_for, machine_is_broken, strike
 from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.pages import Paging
