@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cclsweep import Suite, SweepError, filling, grids, invalid, known_failure, must_reject, primes, with_flips
-from cclsweep.ccl.fields import DEFAULTS
 from cclsweep.ccl.machines import T3000
+from cclsweep.ccl.registry import built_in
 from cclsweep.space import expansion
 from cclsweep.space.expansion import Expansion
 from cclsweep.space.values import decode, encode, id_to_text, vector_id
 
+DEFAULTS = built_in().defaults
 BASE = {"op": ["all_gather"], "shape": [(32, 32)]}
 RELEASED_DEFAULTS = {
     "cluster_axis": "none",

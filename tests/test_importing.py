@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cclsweep.ccl.fields import PARSERS, parse_field
+from cclsweep.ccl.fields import parse_field
+from cclsweep.ccl.registry import built_in
 from cclsweep.errors import SweepError
 from cclsweep.sources import tables
 from cclsweep.sources.importing import cases_in
@@ -150,7 +151,7 @@ json_values = st.recursive(
 )
 
 
-@given(st.sampled_from(list(PARSERS)), spellings)
+@given(st.sampled_from(list(built_in().fields)), spellings)
 def test_a_field_is_refused_or_is_read_the_same_when_shown(name, spelling):
     try:
         value = parse_field(name, spelling)
@@ -175,4 +176,4 @@ def test_any_file_gives_cases_or_a_message(data):
     except SweepError as error:
         assert str(error)
     else:
-        assert all({"op", "shape"} <= set(case) <= set(PARSERS) for case in found)
+        assert all({"op", "shape"} <= set(case) <= set(built_in().fields) for case in found)

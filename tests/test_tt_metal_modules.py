@@ -169,7 +169,7 @@ from contextlib import contextmanager
 import numpy, ttnn
 
 WRONG_DATA = ["returned", "asserted", "numpy", "flag", "collected", "helper", "wrapped", "caught", "context", "raised"]
-OTHER = ["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape", "other_shape", "deferred", "no_op", "typo", "refused", "refused_later", "sub_device"]
+OTHER = ["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape", "other_shape", "deferred", "no_op", "input", "argument", "second", "typo", "refused", "refused_later", "sub_device"]
 parameters = {"s": {"does": WRONG_DATA + OTHER}, "xfail_data": {"does": ["returned"]}}
 
 def mesh_device_fixture():
@@ -198,6 +198,12 @@ def verdict(tensor, wanted):
 def insist(tensor, wanted):
     same, text = verdict(tensor, wanted)
     assert same, text
+
+def insist_on(got, links):
+    assert links == 2
+
+def both(tensor, wanted):
+    return (read(tensor) == wanted).all(), 1
 
 def run(does, *, device):
     given = numpy.arange(2048, dtype="float32").reshape(2, 1, 32, 32) + 1
@@ -244,6 +250,13 @@ def run(does, *, device):
         assert numpy.array_equal(got, given)
     if does == "deferred":
         assert device.num_program_cache_entries() == 99
+    if does == "input":
+        assert given.min() == 0
+    if does == "argument":
+        insist_on(got, 1)
+    if does == "second":
+        same, links = both(out, wanted)
+        assert links == 2
     if does == "typo":
         assert numpy.array_equal(got, wanetd)
     if does == "refused_later":
@@ -285,7 +298,7 @@ def test_on_the_mock_only_a_failed_comparison_of_an_ops_data_is_accepted(project
     assert {does: row["status"] for (_, does), row in rows.items()} == {
         **dict.fromkeys(accepted, "accepted"),
         **dict.fromkeys(["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape"], "mismatch"),
-        **dict.fromkeys(["other_shape", "deferred", "no_op"], "mismatch"),
+        **dict.fromkeys(["other_shape", "deferred", "no_op", "input", "argument", "second"], "mismatch"),
         **dict.fromkeys(["typo", "refused", "refused_later"], "error"),
         "sub_device": "unsupported",
     }

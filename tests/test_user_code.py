@@ -5,6 +5,7 @@ import os
 import sys
 import textwrap
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -66,14 +67,14 @@ def outcomes(project, module="mine"):
 def test_loading_leaves_the_host_as_it_was_and_each_root_gets_its_own_helper(project, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     other = Project(tmp_path / "other")
-    lazy = "import sys\nsys.path.append('/nowhere')\ndef bad(a):\n    from _inner.limit import N\n    return a <= N\n"
+    lazy = "import os, sys\nos.chdir('/')\nsys.path.append('/nowhere')\ndef bad(a):\n    from _inner.limit import N\n    return a <= N\n"
     for each in (project, other):
         each.suite(lazy + ONE.format(rules='[invalid("low", when=bad)]'))
-    before = (list(sys.path), list(sys.meta_path), os._exit)
+    before = (list(sys.path), list(sys.meta_path), os._exit, Path.cwd())
     for each, limit in ((project, 1), (other, 2), (project, 3)):
         each.write("sweeps/_inner/limit.py", f"N = {limit}")
         assert invalid_count(each) == limit
-    assert (sys.path, sys.meta_path, os._exit) == before
+    assert (sys.path, sys.meta_path, os._exit, Path.cwd()) == before
     assert not [name for name in sys.modules if name.startswith(("_inner", "cclsweep_module"))]
     assert not list(tmp_path.rglob("__pycache__"))
 

@@ -2,15 +2,16 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from cclsweep.ccl.common_fields import REQUIRED
 from cclsweep.ccl.derived import namespace
-from cclsweep.ccl.fields import PARSERS, REQUIRED, parse_field
 from cclsweep.ccl.machines import T3000, Machine
 from cclsweep.ccl.marks import collective_rules
+from cclsweep.ccl.registry import current, using
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.axis import MAX_VALUES, Axis, as_declared, bounded, drain
 from cclsweep.space.formula import Formula, Namespace
@@ -48,7 +49,7 @@ class Suite:
                 [rules] if isinstance(rules, Rule) else rules, lambda each: bounded("rules", each)
             )
             declared = [*(axes or {}).items(), *([self._given_cases.values] if self._given_cases else [])]
-            made = [Axis.declare(key, values, as_declared if run else parse_field) for key, values in declared]
+            made = self._declare(declared, is_collective=run is None)
             names = {name for axis in made for name in axis.names}
             self._axes = [axis.reading(names) for axis in made]
             self._rules = [_reading(rule, names) for rule in self._given_rules.values]
@@ -57,6 +58,33 @@ class Suite:
         except SweepError as error:
             raise SweepError(f"suite '{name}': {error}") from None
         self._place = self._join_its_module()
+
+    def _declare(self, declared: Sequence[tuple[str, Any]], *, is_collective: bool) -> list[Axis]:
+        """Returns the axes, read by a registry in which no other op's field captures one of this suite's helpers."""
+        held: list[Axis] = []  # so that a generator that has been read for its ops can be read again
+
+        def ops() -> Iterator[Any]:
+            for key, values in declared:
+                if "op" in (names := [name.strip() for name in str(key).split(",")]):
+                    held.append(Axis.declare(key, values, as_declared, drop_duplicates=True))
+                    yield from (row[names.index("op")] for row in held[-1].rows())
+
+        formulas = [values for _, values in declared if callable(values) and not isinstance(values, Iterable)]
+        feeding = {name for formula in formulas for name in inspect.signature(formula).parameters}
+        self._registry = current().for_suite(ops(), feeding) if is_collective else current()
+        return [
+            Axis.declare(key, values, self._registry.parse if is_collective else as_declared)
+            for key, values in declared
+        ]
+
+    def _op_fingerprint(self) -> str:
+        """Returns a hash of the code of the user's ops that this suite can reach."""
+        if self._run:
+            return ""
+        axis = next(axis for axis in self._axes if "op" in axis.names)
+        return self._registry.fingerprint(
+            None if axis.formula else {row[axis.names.index("op")] for row in axis.rows()}
+        )
 
     def _join_its_module(self) -> str:
         """Adds this suite to the module whose top level is making it, and returns the file and line there."""
@@ -72,14 +100,16 @@ class Suite:
         reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
         if self._run:
             return Space(self._axes, self._rules, Namespace({"machine": machine}), (), reasons)
-        helpers = [name for axis in self._axes for name in axis.names if name not in PARSERS]
-        return Space(self._axes, [*self._rules, *collective_rules()], namespace(machine), helpers, reasons)
+        helpers = [name for axis in self._axes for name in axis.names if name not in self._registry.fields]
+        with using(self._registry):
+            return Space(self._axes, [*self._rules, *collective_rules()], namespace(machine), helpers, reasons)
 
     def _check(self, space: Space) -> None:
         read = {name for axis in self._axes if axis.formula for name in axis.formula.reads}
         for name in space.helpers:
             if name not in read:
-                raise SweepError(f"axis '{name}' feeds no dependent axis, and is an {unknown('field', name, PARSERS)}")
+                problem = unknown("field", name, self._registry.fields)
+                raise SweepError(f"axis '{name}' feeds no dependent axis, and is an {problem}")
         for name in self._run.reads if self._run else REQUIRED:
             if name not in space.names and self._run:
                 raise SweepError(f"run reads an {unknown('axis', name, space.names)}")

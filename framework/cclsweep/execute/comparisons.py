@@ -1,7 +1,7 @@
 """This module tells whether a module's failure is only its comparison of data, which cannot pass on the mock.
 
 It starts from the `assert`, `raise` or `return` that failed, and follows the names in it back through the function.
-The failure is the data's if they lead to a tensor's values on the host, and to nothing else that is seen to be
+The failure is the data's if they lead to values that were read from a device, and to nothing else that is seen to be
 wrong. Whatever it cannot follow stays a failure.
 """
 
@@ -38,11 +38,10 @@ def is_only_data(activity: Activity, error: BaseException | None, message: str) 
         return False
     # The words decide where the comparison is out of sight: on the device, or in a thread.
     says_so = bool(_ABOUT_DATA.search(message)) and (error is None or isinstance(original(error), AssertionError))
-    outermost = [each for each in activity.readers.values() if each.frame.f_back not in activity.readers]
     try:
         if error is not None:
             return (bool(activity.readers) and _raised_over_data(error, activity)) or says_so
-        return any(_Call(each.frame, activity).returned_over_data(each) for each in outermost) or says_so
+        return bool(activity.run and _Call(activity.run.frame, activity).returned_over_data(activity.run)) or says_so
     except _OtherFailure:
         return False
 
@@ -81,14 +80,15 @@ class _Call:
         spanning = [n for n in self._parents if isinstance(n, ast.stmt) and n.lineno <= line <= (n.end_lineno or 0)]
         return spanning[-1] if spanning else None
 
-    def returned_over_data(self, reader: Reader) -> bool:
+    def returned_over_data(self, reader: Reader, item: int = 0) -> bool:
+        """Returns whether data decided what this call returned, or one item of it."""
         statements = map(self._statement_at, reversed(reader.lines))
         statement = next((each for each in statements if isinstance(each, ast.Return)), None)
         if statement is None or (verdict := statement.value) is None:
             return False
         if reader.error and any(isinstance(node, ast.ExceptHandler) for node in self._around(statement)):
             return _raised_over_data(reader.error, self._activity)
-        return self.decided_by_data(statement, _verdict_in(verdict))
+        return self.decided_by_data(statement, _item_of(verdict, item))
 
     def decided_by_data(self, statement: ast.AST, verdict: ast.expr, fails_when: bool | None = False) -> bool:
         """Returns whether data decided a verdict. A constant one was decided by the `if` that it stands under."""
@@ -123,42 +123,70 @@ class _Call:
             return False
         if isinstance(node, ast.Call) and _COMPARER.search(called):
             self._check_shapes(node)
-        helpers = [each for each in self._activity.readers.values() if each.frame.f_back is self.frame]
-        helper = next((each for each in reversed(helpers) if each.frame.f_code.co_name == called), None)
-        if helper:
-            return _Call(helper.frame, self._activity).returned_over_data(helper)
-        return called in READERS or sum(map(self.reads_data, ast.iter_child_nodes(node))) > 0
+        if (answer := self._helper_reads_data(node)) is not None:
+            return answer
+        return _last_name(node) in READERS or sum(map(self.reads_data, ast.iter_child_nodes(node))) > 0
+
+    def _helper_reads_data(self, node: ast.AST) -> bool | None:
+        """Returns whether a call's result is data, if it is to a function that read some; else None."""
+        call, item = node, 0
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and type(node.slice.value) is int:
+            call, item = node.value, node.slice.value
+        called = _last_name(call.func) if isinstance(call, ast.Call) else None
+        for reader in reversed(self._activity.readers.values()):
+            if reader.frame.f_code.co_name == called and reader.frame not in self._stack():
+                return _Call(reader.frame, self._activity, self).returned_over_data(reader, item)
+        return None
+
+    def _stack(self) -> list[FrameType]:
+        return [self.frame, *(self._caller._stack() if self._caller else ())]
 
     def _name_reads_data(self, name: str, fails_when: bool | None) -> bool:
         value = self._names.get(name)
-        if _holds_array(value):
-            return True
-        if type(value).__module__.startswith("ttnn"):
-            return False
+        if name in READERS or type(value).__module__.startswith("ttnn"):
+            return name in READERS
         if (name, fails_when) in self._followed:
             return bool(self._followed[name, fails_when])
         self._followed[name, fails_when] = None
-        sources = list(self._sources(name))
-        answers = [self.decided_by_data(statement, source, fails_when) for statement, source in sources]
-        caller = self._caller
-        if not sources and name in self.frame.f_code.co_varnames and caller and caller.statement:
-            answers.append(caller.reads_data(caller.statement))  # it is a parameter
-        self._followed[name, fails_when] = any(answers)
-        return any(answers)
+        answers = [self.decided_by_data(statement, source, fails_when) for statement, source in self._sources(name)]
+        if self._caller and (argument := self._argument_for(name)):
+            answers.append(self._caller.reads_data(argument, fails_when))
+        # An array that came from nowhere in sight, such as an enclosing function, is taken for the op's.
+        self._followed[name, fails_when] = answer = any(answers) if answers else _holds_array(value)
+        return answer
+
+    def _argument_for(self, name: str) -> ast.expr | None:
+        """Returns what the caller gave for a parameter, if that can be seen."""
+        code, statement = self.frame.f_code, self._caller.statement if self._caller else None
+        calls = [node for node in ast.walk(statement or ast.Pass()) if isinstance(node, ast.Call)]
+        for call in (each for each in calls if _last_name(each.func) == code.co_name):
+            names = [each for each in code.co_varnames[: code.co_argcount] if each != "self"]
+            given = dict(zip(names, call.args, strict=False)) | {each.arg or "": each.value for each in call.keywords}
+            return given.get(name)
+        return None
 
     def _sources(self, name: str) -> Iterator[tuple[ast.AST, ast.expr]]:
         """Yields each statement that gives a name a value, or adds to its list, with what decides that value."""
         for node in self._parents:
-            if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
-                for above in self._around(node):
-                    if isinstance(above, (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr)) and above.value:
-                        yield above, above.value
-                    elif isinstance(above, (ast.For, ast.comprehension)):
-                        yield above, above.iter
-                    if not isinstance(above, (ast.Tuple, ast.List, ast.Starred)):
-                        break
+            is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+            if is_stored and _last_name(node.value if isinstance(node, ast.Subscript) else node) == name:
+                yield from self._assigned_to(node)
             elif isinstance(node, ast.Call) and ast.unparse(node.func) in (f"{name}.append", f"{name}.extend"):
-                yield node, ast.Constant(True) if self._guard(node) or not node.args else node.args[0]
+                yield node, ast.Constant(True)
+                yield from ((node, each) for each in node.args if _holds_array(self._names.get(name)))
+
+    def _assigned_to(self, target: ast.AST) -> Iterator[tuple[ast.AST, ast.expr]]:
+        group = self._parents[target]
+        item = group.elts.index(target) if isinstance(group, ast.Tuple) and isinstance(target, ast.expr) else None
+        above = next((node for node in self._around(target) if not isinstance(node, (ast.Tuple, ast.List))), None)
+        if isinstance(above, (ast.For, ast.comprehension)):
+            yield above, above.iter
+        elif isinstance(above, (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr)) and (value := above.value):
+            if item is not None and isinstance(value, ast.Tuple):
+                value = _item_of(value, item)
+            elif item:
+                value = ast.Subscript(value, ast.Constant(item), ast.Load())
+            yield above, value
 
     def _around(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self._parents:
@@ -186,13 +214,14 @@ class _Call:
         return None
 
 
-def _verdict_in(returned: ast.expr) -> ast.expr:
-    while isinstance(returned, (ast.Tuple, ast.List)) and returned.elts:
-        returned = returned.elts[0]
-    return returned
+def _item_of(value: ast.expr, item: int) -> ast.expr:
+    """Returns one item of a tuple that is written out, and of [(ok, message), time] the `ok`."""
+    while isinstance(value, (ast.Tuple, ast.List)) and len(value.elts) > item:
+        value, item = value.elts[item], 0
+    return value
 
 
-def _last_name(node: ast.expr) -> str:
+def _last_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 

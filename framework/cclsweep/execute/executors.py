@@ -1,6 +1,6 @@
 """This module opens, uses and closes the devices that a task needs. Each step ends in an outcome, and never raises."""
 
-from cclsweep.ccl.registry import Registry
+from cclsweep.ccl.registry import built_in
 from cclsweep.execute import classify
 from cclsweep.execute.collective import CollectiveExecutor
 from cclsweep.execute.function import FunctionExecutor, UsersError
@@ -42,7 +42,7 @@ def run_task(executor: Executor, task: Task, renew: Renew) -> Outcome:
         return outcome
     if outcome.internal and task.kind == COLLECTIVE:
         # Our code may trip over a case that is malformed on purpose, or over what the user's own op returned.
-        is_users_op = task.values["op"] not in Registry().ops
+        is_users_op = task.values["op"] not in built_in().ops
         if is_users_op or any(note.kind == "must_reject" for note in task.vector.mark.notes):
             outcome.internal, outcome.defect = False, outcome.defect or not outcome.op_ran
     return outcome

@@ -33,7 +33,7 @@ from cclsweep.text import one_line
 Returned = TypeVar("Returned")
 
 # The mock runs under slow dispatch, and ttnn refuses these there alone.
-_MOCK_LIMIT = re.compile(r"slow dispatch|fast dispatch", re.IGNORECASE)
+_MOCK_LIMIT = re.compile(r"(not |un)supported (for|with) slow dispatch|fast dispatch must be enabled", re.IGNORECASE)
 
 
 class UsersError(Exception):
@@ -57,7 +57,7 @@ class FunctionExecutor:
     """This holds one module, loaded, and its fixture, open."""
 
     def __init__(self, settings: Settings, task: Task) -> None:
-        self._settings, self._strays, self._watch = settings, Strays(), TtnnWatch()
+        self._settings, self._strays, self._watch = settings, Strays(), TtnnWatch(__file__)
         with ExitStack() as stack:
             stack.enter_context(self._strays.catching())
             if not settings.target.runs_kernels:
@@ -114,7 +114,7 @@ class FunctionExecutor:
             if not self._settings.target.runs_kernels:
                 outcome = self._without_kernels(task, outcome, stray[1], activity)
         outcome.call = f"{task.module}.run"
-        activity.readers.clear()
+        activity.readers, activity.run = {}, None  # their frames hold tensors, which must not crowd the next vector
         return outcome
 
     def _failure(self, task: Task, error: BaseException) -> Outcome:

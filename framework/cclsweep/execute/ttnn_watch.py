@@ -44,12 +44,16 @@ class Activity:
     used_ttnn: bool = False
     op_ran: bool = False
     readers: dict[FrameType, Reader] = field(default_factory=dict)
+    # This is the outermost of them: the call of `run` itself.
+    run: Reader | None = None
 
 
 class TtnnWatch:
     """A watch records each vector's activity, whenever and by whomever ttnn is imported."""
 
-    def __init__(self) -> None:
+    def __init__(self, caller: str) -> None:
+        """`caller` is the file that calls the user's `run`."""
+        self._caller = caller
         self._activity, self._depth = Activity(), 0
         self._undo = ExitStack()
 
@@ -75,7 +79,7 @@ class TtnnWatch:
         finally:
             if sys.gettrace() is _trace_no_call:
                 sys.settrace(None)
-            self._activity = Activity()  # the frames hold tensors, which must not crowd the next vector
+            self._activity = Activity()
 
     def _wrap(self, ttnn: Any) -> None:
         decorators = getattr(ttnn, "decorators", None)
@@ -122,13 +126,19 @@ class TtnnWatch:
     def _follow(self, frame: FrameType | None) -> None:
         """Follows the user's calls that are under way, to learn which `return` each of them takes."""
         is_free = sys.gettrace() in (None, _trace_no_call)  # of a debugger
-        while frame:
-            if is_users(frame.f_code.co_filename) and frame not in self._activity.readers:
-                reader = self._activity.readers[frame] = Reader(frame, {frame.f_lineno: None})
-                if is_free:
-                    frame.f_trace = _recording(reader)
-                    sys.settrace(_trace_no_call)
+        readers, outermost = self._activity.readers, None
+        # Beyond the executor's frame lies the host program, if the worker is in its process.
+        while frame and (frame.f_code.co_filename != self._caller):
+            if is_users(frame.f_code.co_filename):
+                if frame not in readers:
+                    readers[frame] = Reader(frame, {frame.f_lineno: None})
+                    if is_free:
+                        frame.f_trace = _recording(readers[frame])
+                        sys.settrace(_trace_no_call)
+                outermost = readers[frame]
             frame = frame.f_back
+        if frame:  # else this is another thread
+            self._activity.run = outermost
 
 
 def _trace_no_call(frame: FrameType, event: str, argument: Any) -> None:

@@ -74,10 +74,11 @@ def known_modules(root: Root, store: VectorStore) -> dict[str, Path | None]:
     """Returns each module's file by its name. A file in the root's sweeps/ hides a shipped one of the same name."""
     remembered = {suite.module: Path(suite.path) for suite in store.suites() if Path(suite.path).is_file()}
     saved = dict.fromkeys(store.modules_with_saved_cases())
-    return dict(sorted((saved | remembered | _declared_modules(root)).items()))
+    return dict(sorted((saved | remembered | declared_modules(root)).items()))
 
 
-def _declared_modules(root: Root) -> dict[str, Path | None]:
+def declared_modules(root: Root) -> dict[str, Path | None]:
+    """Returns the modules that are shipped or lie in the root's sweeps/."""
     return _modules_in(shipped_folder()) | _modules_in(root.sweeps)
 
 
@@ -108,7 +109,7 @@ def module_at(root: Root, given: Path) -> Module:
     if not given.is_file():
         raise SweepError(f"there is no file {given}. Check the path, or give a module's name from `sweep list`.")
     path = given.resolve()
-    declared = _declared_modules(root)
+    declared = declared_modules(root)
     for name, known in declared.items():
         if known == path:
             return Module(name, path)

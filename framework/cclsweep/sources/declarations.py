@@ -79,7 +79,7 @@ def _declared(module: str, loaded: ModuleType, machine: Machine, warn: Warn) -> 
     context = [path, source_hash(loaded), timeout]
     for name, suite in suites.items():
         kind, space = FUNCTION if suite._run else COLLECTIVE, suite._space(machine)
-        stamp = suite_fingerprint(space, suite._rules, [context, kind])
+        stamp = suite_fingerprint(space, suite._rules, [context, kind, suite._op_fingerprint()])
         yield Declared(module, name, machine.name, kind, path, stamp, space, timeout)
     for name, space in theirs.items():
         stamp = suite_fingerprint(space, space.rules, [context, TT_METAL])
@@ -88,6 +88,7 @@ def _declared(module: str, loaded: ModuleType, machine: Machine, warn: Warn) -> 
 
 def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine: Machine) -> Declared:
     """Returns the suite of some cases that no file declares."""
-    space = Suite(name, cases=cases)._space(machine)
-    stamp = suite_fingerprint(space, [], [])
+    suite = Suite(name, cases=cases)
+    space = suite._space(machine)
+    stamp = suite_fingerprint(space, [], suite._op_fingerprint())
     return Declared(module, name, machine.name, COLLECTIVE, "", stamp, space, saved_cases=cases)

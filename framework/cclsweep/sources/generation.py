@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from cclsweep.errors import InternalError, SweepError, unknown
-from cclsweep.sources.catalog import Module, find_modules, known_modules
+from cclsweep.sources.catalog import Module, declared_modules, find_modules
 from cclsweep.sources.child import python_calling, with_asserts
 from cclsweep.sources.declarations import declared_from_cases, declaring
 from cclsweep.sources.extensions import extended
@@ -85,7 +85,7 @@ class Expander:
         visits = {module: self._visit_safely(module, suites) for module in modules}
         for module, visit in visits.items():
             self.warnings += [f"{module.name}: {warning}" for warning in visit.warnings]
-            if not visit.names and (names or not (visit.left_out or self._needs_no_suites(module, store))):
+            if not visit.names and (names or not (visit.left_out or self._needs_no_suites(module))):
                 remedy = "Make a Suite(...) in it, or define `parameters`; if it is a helper, start its name with _"
                 raise SweepError(f"{module.path} declares no suites. {'. '.join([*visit.warnings, remedy])}.")
         available = sorted({name for visit in visits.values() for name in visit.names})
@@ -94,9 +94,9 @@ class Expander:
                 raise SweepError(unknown("suite", suite, available))
         return self._stored({module.name: visit.changes for module, visit in visits.items()})
 
-    def _needs_no_suites(self, module: Module, store: VectorStore) -> bool:
+    def _needs_no_suites(self, module: Module) -> bool:
         """Returns whether a file is pytest's, is outside sweeps/, or is a helper that another module imports."""
-        path, known = module.path, known_modules(self.root, store)
+        path, known = module.path, declared_modules(self.root)
         if path is None or path.name.startswith("test_") or path.stem.endswith("_test") or module.name not in known:
             return True
         for other in known.values():

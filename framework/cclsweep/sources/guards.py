@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -74,7 +75,7 @@ def guarded() -> Iterator[None]:
     """
     stops: list[tuple[type[SweepError], _Stopped]] = []
     own_pid, endings = os.getpid(), {name: getattr(os, name) for name in ("_exit", "abort")}
-    is_active = True
+    is_active, folder = True, Path.cwd()
 
     def stop(kind: type[SweepError], why: str) -> NoReturn:
         stops.append((kind, _Stopped(why)))
@@ -106,6 +107,7 @@ def guarded() -> Iterator[None]:
         is_active = False
         vars(os).update(endings)
         sys.modules.update(hidden)
+        os.chdir(folder)  # the root may be a relative path
     for kind, error in stops:
         raise kind(located(error).replace(f"{_Stopped.__name__}: ", ""))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cclsweep.ccl.fields import DEFAULTS
+from cclsweep.ccl.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.sources.spellings import BadCell, field_named, read_case, unknown_field
 from cclsweep.sources.tables import Row
@@ -32,7 +32,7 @@ def cases_in(rows: Sequence[Row], ignored: Sequence[str] = (), default_op: str |
     for place, cells in rows:
         try:
             case = read_case({heading: cell for heading, cell in cells.items() if heading in headings}, default_op)
-            cases.setdefault(vector_id(case, DEFAULTS), case)
+            cases.setdefault(vector_id(case, current().defaults), case)
         except BadCell as error:
             problems.append(f"{place}, column '{error.column}': {error.problem}")
         if len(problems) == _MOST_PROBLEMS:
