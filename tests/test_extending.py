@@ -216,6 +216,16 @@ def test_an_entry_point_reaches_the_workers_and_its_mistakes_are_bad_input(proje
     assert re.search(r"entry point 'fused = .*fused\.py:2: ZeroDivisionError", project.error(*case))
 
 
+def test_rules_still_read_the_names_that_described_the_op():
+    def described(collective, uses_dim, reshape, site):
+        return (collective.name, uses_dim, reshape((32, 64), 4, 1, 0), site.links) == ("all_to_all", True, (128, 16), 2)
+
+    axes = {"op": ["all_to_all"], "mesh": ["1x2"], "shape": [(32, 64)]}
+    expansion = Expansion(Suite("s", axes, [cclsweep.invalid("described", when=described)])._space(T3000))
+    (batch,) = expansion
+    assert expansion.marker.marks[batch.marks[0]].reason == "described"
+
+
 def test_the_shipped_ops_use_only_public_names():
     for path in (REPOSITORY / "framework/cclsweep/ccl/ops").glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text())))
