@@ -199,6 +199,13 @@ def test_a_declaration_that_raises_is_bad_input_unless_a_rule_explains_the_case(
             single(op="x")
 
 
+def test_a_call_that_drops_the_link_count_is_an_error_and_no_pass(tmp_path):
+    with configured(tmp_path, CONF.replace("options()", "options('topology')")):
+        assert "does not pass num_links" in emulate(op="copy_to_row", num_links=2).message
+    with configured(tmp_path, CONF):
+        assert emulate(op="copy_to_row", num_links=2).status == "pass"
+
+
 def test_register_is_refused_where_workers_would_not_see_it(root):
     root.suite("register(Machine('other', board='p150', grid=[[0, 1]], links_per_cable=1))")
     assert re.search(r"mine\.py:2: register\(\) was called outside sweepconf\.py", root.error("generate", "mine"))

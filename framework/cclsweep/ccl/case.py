@@ -1,8 +1,9 @@
 """A case is one collective call, with nothing left to work out."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, cast
 
 from cclsweep.ccl.declared import Tensors
 from cclsweep.ccl.machines import Machine
@@ -129,6 +130,14 @@ class Case:
             [script.symbol(f"further[{number}]") for number in range(counts[0] - 1)],
         )
         return script.source(self.call(script.symbol("ttnn"), operands), assigned_to)
+
+    def drops_link_count(self) -> bool:
+        """Returns whether the op claims to obey a link count, and yet makes the same call without this one."""
+        if self.num_links == "auto" or self.api not in self.collective.honours_links:
+            return False
+        unset = replace(self, num_links="auto", names=ChainMap({"num_links": "auto"}, cast(dict[str, Any], self.names)))
+        source = self.call_source()
+        return source == unset.call_source() and not source.startswith("#")
 
     def call_source(self, reusing: bool = False) -> str:
         """Returns the call as a result records it. One that cannot be written down can still run."""

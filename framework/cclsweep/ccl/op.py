@@ -1,6 +1,5 @@
 """An op defines one collective: how ttnn is called, on what, and what the right answer is."""
 
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -141,9 +140,3 @@ def _answering(function: Function, label: str) -> Callback:
     if "position" not in parameters[1:]:
         raise SweepError(f"{label} must take each input, then `position`, and then any fields that it reads")
     return Callback.of(function, label, *parameters[: parameters.index("position")])
-
-
-def all_ops() -> dict[str, Op]:
-    """Returns `current().ops`, for callers that have not moved to it yet."""
-    ops: dict[str, Op] = importlib.import_module("cclsweep.ccl.registry").current().ops
-    return ops

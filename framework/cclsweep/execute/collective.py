@@ -74,6 +74,11 @@ class _Trial:
                 raise SweepError(f"{case.collective.name} cannot be called: {error}")
         if case.api not in case.collective.calls:
             raise Unsupported(f"ttnn has no {case.api} call for {case.collective.name}")
+        if case.drops_link_count():
+            raise SweepError(
+                f"the {case.api} call of {case.collective.name} does not pass num_links to ttnn. "
+                "Pass operands.options(), or leave that api out of honours_links"
+            )
         if case.trace and not self._target.has_trace:
             raise Unsupported(f"{self._target.name} runs under slow dispatch, which has no trace")
         if (needed := self._mesh.host_bytes(case)) > limit:
