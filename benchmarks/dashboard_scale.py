@@ -10,7 +10,7 @@ from _measure import finish, goal, sweep
 from cclsweep.execute import timing
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
-from cclsweep.store.records import Result, Run
+from cclsweep.store.records import Result, Run, SuiteCounts
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore
 
 RUNS = 30
@@ -29,7 +29,7 @@ def made_up(run: int, size: int) -> Iterator[Result]:
         params |= {"dim": dice.randrange(4), "shard_grid": f"0,0-{dice.randrange(8)},{dice.randrange(8)}"}
         result = Result(run, "all_gather", "sharded", f"{dice.getrandbits(64):016x}", params, Status.PASS)
         if random.Random(number + run).random() < 0.02:
-            result.status, result.message = Status("error"), "it failed " * 20
+            result.status, result.message = Status.ERROR, "it failed " * 20
             result.signature = f"error: cause {chr(65 + number % 50)}"
         else:
             samples = [10_000 + dice.randrange(200) for _ in range(20)]
@@ -38,13 +38,32 @@ def made_up(run: int, size: int) -> Iterator[Result]:
 
 
 def build(root: Path, size: int) -> None:
-    counts = dict.fromkeys(("total", "runnable", "selected", "planned"), size)
-    suite = {"module": "all_gather", "suite": "sharded", "quarantined": 0, "reasons": {}} | counts
+    suite = SuiteCounts(
+        module="all_gather",
+        suite="sharded",
+        source="",
+        inventory="",
+        total=size,
+        runnable=size,
+        quarantined=0,
+        reasons={},
+        selected=size,
+        planned=size,
+    )
     with ResultStore(root / "results/results.db", write=True) as store:
         for night in range(1, RUNS + 1):
-            store.save_run(Run(target="emulator", machine="t3000", finished=1, suites=[suite], versions={"ttnn": "-"}))
+            store.save_run(
+                Run(
+                    target="emulator",
+                    machine="t3000",
+                    finished=1,
+                    sequence=night,
+                    suites=[suite],
+                    versions={"ttnn": "-"},
+                )
+            )
             if night in (1, RUNS):
-                store.put_missing(made_up(night, size))
+                store.put_all(made_up(night, size))
             else:
                 columns = ", ".join(RESULT_COLUMNS[1:])
                 store.db.execute(f"INSERT INTO results SELECT {night}, {columns} FROM results WHERE run = 1")

@@ -16,8 +16,9 @@ from _measure import finish, goal, sweep
 
 from cclsweep.ccl.derived import case_of, values_of
 from cclsweep.ccl.machines import T3000
-from cclsweep.ccl.op import Operands
+from cclsweep.ccl.operands import Operands
 from cclsweep.execute.collective import MOCK_FILL_ELEMENTS
+from cclsweep.statuses import Status
 from cclsweep.store.results import ResultStore
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import TARGETS
@@ -55,7 +56,7 @@ def main(root: Path) -> None:
     ours = sweep(root, "run", "all_gather", "--suite", "sharded", "--sample", 1000, "--target", "mock").seconds
     by_mesh = defaultdict(list)
     with ResultStore(root / "results/results.db") as store:
-        for result in store.results(store.run().id, ["accepted"]):
+        for result in store.results(store.runs()[-1:], [Status.ACCEPTED]):
             values = values_of(result.params)
             by_mesh[case_of(values, T3000).placement].append(values)
     start = time.perf_counter()

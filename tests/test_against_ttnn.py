@@ -71,7 +71,9 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path):
 
 
 def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
-    rows = re.findall(r"(?m)^\| (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| `[\w-]+`: (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text()
+    )
     assert [reason for reason, *_ in rows] == [rule.reason for rule in FINDINGS]
     on_mock = {
         rule.reason

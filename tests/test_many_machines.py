@@ -34,7 +34,7 @@ def test_shards_merge_into_one_run_once_and_a_missing_one_is_named(project, shar
     project("merge", files[1])
     rows = project.results()
     project("merge", *files)
-    assert project.sql("results", "SELECT count(*) FROM runs") == [(1,)]
+    assert project.sql("results", "SELECT count(*), count(DISTINCT night) FROM runs") == [(3, 1)]
     assert sorted(project.results(), key=str) == sorted(rows, key=str)
     assert {row["host"] for row in rows} == {"host0", "host1", "host2"}
     project.suite(SUITE)

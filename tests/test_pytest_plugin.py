@@ -58,3 +58,27 @@ def test_the_fixture_runs_one_case(run_pytest, project):
     )
     out = run_pytest("test_mine.py", faults="drop_page if op=all_gather", code=1)
     assert ("2 failed, 1 passed" in out, "wrong data on device 7" in out) == (True, True)
+
+
+def test_it_ends_as_sweep_run_does_where_nothing_is_judged_or_a_name_is_mistyped(run_pytest, project):
+    project.write(
+        "sweeps/_make.py",
+        "import cclsweep\ndef make(links):\n    return getattr(cclsweep, 'Suite')('made', dict(op=['all_gather'], shape=[(32, 32)], num_links=[links]))",
+    )
+    project.write("sweeps/helped.py", "from _make import make\ns = make(1)")
+    project.write("sweeps/unrunnable.py", "from _make import make\ns = make(2)")
+    out = run_pytest("sweeps", "--suite", "made", "-v")
+    assert "1 passed, 1 skipped" in out
+    assert "Nothing ran" in run_pytest("sweeps/unrunnable.py", code=5)
+    ((good,),) = project.sql("vectors", 'SELECT vector_id FROM "helped.made"')
+    assert "no selected suite has a vector 0123abcd" in run_pytest(
+        "sweeps/helped.py", "--vector", good, "--vector", "0123abcd", code=2
+    )
+    assert "no collected module has a suite" in run_pytest("sweeps/helped.py", "--suite", "maid", code=2)
+
+
+def test_a_failure_gets_its_second_look_and_a_broken_machine_is_incomplete(run_pytest, project):
+    project.module({"x": [1]}, 'if not Path("once").exists():\n    Path("once").touch()\n    return False, "once"')
+    assert "passed when rerun" in run_pytest("sweeps/mod.py", code=1)
+    project.environment["SWEEP_EMULATOR_BROKEN"] = str(project.write("broken", ""))
+    assert "Incomplete" in run_pytest("sweeps/mine.py", "--suite", "second", "--sample", 1, code=3)

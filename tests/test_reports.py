@@ -13,6 +13,7 @@ import pytest
 
 from cclsweep.report.dashboard import dashboard
 from cclsweep.report.summary import Summary
+from cclsweep.store.nights import Night
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from support import EMULATOR, REPOSITORY, Project
@@ -36,7 +37,8 @@ def reported(tmp_path_factory):
 
 def test_junit_follows_pytest(reported):
     suite = ElementTree.parse(reported.path / "j.xml").find("testsuite")
-    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["33", "3", "0", "1"]
+    # Three vectors failed, and two more got slower.
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["35", "5", "0", "1"]
     assert "emulator" in suite.get("name")
     assert suite.find("testcase/skipped").get("type") == "pytest.xfail"
     message = suite.find("testcase[@classname='mod.smoke']/failure").get("message")
@@ -170,7 +172,7 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
     attempts = [{"traceback": "<" * 8000, "log": "<" * 8000}]
     with ResultStore(None) as store:
         store.save_run(run)
-        store.put_missing(
+        store.put_all(
             Result(
                 run.id,
                 "m",
@@ -184,7 +186,7 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
             )
             for n in range(5000)
         )
-        page = dashboard(Summary(store, run))
+        page = dashboard(Summary(store, Night([run])))
     assert len(page.encode()) < 5e6
     assert "all but the largest 30 are left out" in page
     assert re.search(r"of 5,000, failures first; [\d,]+ are left out", page)

@@ -1,11 +1,11 @@
 import resource
 import sqlite3
+from dataclasses import replace
 
 import pytest
-from sqlite_utils import Migrations
 
 from cclsweep.store import schema
-from cclsweep.store.database import Format, open_database
+from cclsweep.store.database import open_database
 from support import EMULATOR, REPOSITORY, wait_until
 
 LINKS = "8 devices with 2 links are not supported on T3000 devices"
@@ -134,15 +134,15 @@ def test_a_store_that_was_killed_before_its_schema_is_taken_up(project):
 
 def test_a_later_release_migrates_a_file_and_keeps_its_rows(project):
     project("try", "all_gather", "shape=32,32", *EMULATOR)
-    later = Migrations("cclsweep.results")
-    later()(schema.create_result_store)
-    later(name="add_a_column")(lambda db: db.execute("ALTER TABLE results ADD COLUMN extra"))
-    db = open_database(
-        project.path / "results/results.db", Format("", schema.RESULTS.application_id, later, 2), write=True
-    )
+
+    def add_a_column(db):
+        db.execute("ALTER TABLE results ADD COLUMN extra")
+
+    later = replace(schema.RESULTS, steps=(*schema.RESULTS.steps, add_a_column))
+    db = open_database(project.path / "results/results.db", later, write=True)
     assert db.execute("SELECT status, extra FROM results").fetchall() == [("pass", None)]
     db.close()
-    assert "newer cclsweep (format 2" in project.error("results")
+    assert "newer cclsweep (format 3" in project.error("results")
 
 
 def test_stores_of_format_1_still_open(project):

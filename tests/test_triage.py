@@ -23,7 +23,7 @@ def explanations(**faults):
             cause = next((name for name, fault in faults.items() if fault(number=number, **params)), "")
             params["shape"] = [32, params.pop("width")]
             store.put(Result(run.id, "m", "s", str(number), params, "error" if cause else "pass", signature=cause))
-        return {group.signature: group.explanation for group in failure_groups(store, run.id, 9)[0]}
+        return {group.signature: group.explanation for group in failure_groups(store, [run], 9)[0]}
 
 
 @pytest.mark.parametrize(

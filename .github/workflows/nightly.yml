@@ -96,11 +96,13 @@ jobs:
       - name: Merge
         # A missing shard is reported, and fails the last step.
         run: |
-          find shards -name results.db -print0 | sort -z | xargs -0 sh -c '.venv/bin/sweep merge "$@" || test $? = 3' merge
+          mkdir -p shards
+          find shards -name results.db -print0 | sort -z | xargs -0 -r sh -c '.venv/bin/sweep merge "$@" || test $? = 3' merge
           .venv/bin/sweep prune --keep 30
       - name: Report
         run: |
-          .venv/bin/sweep report --html site/index.html --junit site/junit.xml --markdown site/summary.md --oprun oprun
+          .venv/bin/sweep report --tag "$GITHUB_RUN_ID" \
+            --html site/index.html --junit site/junit.xml --markdown site/summary.md --oprun oprun
           cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         with:
@@ -118,11 +120,11 @@ jobs:
           name: site-${{ github.run_attempt }}
           path: site
       - name: Verdict
-        # With no shard of tonight's, the latest run is an earlier night's, and may be green.
+        # Only tonight's tag counts, so a night on which nothing ran is red.
         env:
           SHARDS: ${{ needs.shard.result }}
         run: |
-          .venv/bin/sweep report --check
+          .venv/bin/sweep report --tag "$GITHUB_RUN_ID" --check
           test "$SHARDS" = success
 
   publish:

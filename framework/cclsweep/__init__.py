@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cclsweep.ccl.operands import Operands, Tensor, scaled
     from cclsweep.ccl.reference import Piece
     from cclsweep.errors import SweepError
+    from cclsweep.project.project import Project
     from cclsweep.sources.extensions import register
     from cclsweep.space.rules import invalid, known_failure, must_reject, quarantine
     from cclsweep.statuses import Status
@@ -24,6 +25,7 @@ __all__ = [
     "Op",
     "Operands",
     "Piece",
+    "Project",
     "Status",
     "Suite",
     "SweepError",
@@ -49,6 +51,7 @@ _HOMES = {
     "ccl.operands": ("Operands", "Tensor", "scaled"),
     "ccl.reference": ("Piece",),
     "errors": ("SweepError",),
+    "project.project": ("Project",),
     "sources.extensions": ("register",),
     "space.rules": ("invalid", "known_failure", "must_reject", "quarantine"),
     "statuses": ("Status",),

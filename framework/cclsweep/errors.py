@@ -1,4 +1,4 @@
-"""Errors that reach the user as a message and an exit code, with no traceback."""
+"""These errors reach the user as a message and an exit code, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,17 +6,21 @@ from enum import IntEnum
 
 
 class Exit(IntEnum):
+    """These are the exit codes. FAILED always means that a vector failed or slowed down."""
+
     OK = 0
     FAILED = 1
     BAD_INPUT = 2
     INCOMPLETE = 3
     INTERNAL_ERROR = 4
     NOTHING_RAN = 5
+    # Only with `try --bisect`, for git.
+    CANNOT_TELL = 125
     INTERRUPTED = 130
 
 
 class SweepError(Exception):
-    """Bad usage or bad input. The message names the cause and the remedy."""
+    """The usage or the input is bad. The message names the cause and the remedy."""
 
     exit_code = Exit.BAD_INPUT
 
@@ -54,7 +58,7 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 
 def unknown(what: str, word: str, choices: Iterable[str]) -> str:
-    """The message for a mistyped name: the nearest one, then the others."""
+    """Returns the message for a mistyped name: the nearest one, then the others."""
     names = list(dict.fromkeys(choices))
     match = nearest(word, names)
     hint = f" Did you mean '{match}'?" if match else ""

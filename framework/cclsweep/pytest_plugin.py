@@ -1,8 +1,9 @@
-"""Collects suite modules as pytest items. Switch it on with `pytest_plugins = ["cclsweep.pytest_plugin"]`."""
+"""This plugin collects suites as pytest items. Switch it on with `pytest_plugins = ["cclsweep.pytest_plugin"]`."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,74 +11,82 @@ from typing import Any
 import pytest
 
 from cclsweep import statuses
-from cclsweep.ccl.machines import machine_named
-from cclsweep.errors import Exit, MachineError, SweepError
+from cclsweep.errors import Exit, SweepError
 from cclsweep.execute.task import Task
-from cclsweep.explore.single import try_case
-from cclsweep.plan.request import Request
-from cclsweep.plan.selection import candidates_for, select
-from cclsweep.sources.generation import Expander
-from cclsweep.sources.spellings import read_case
-from cclsweep.space.values import id_prefix, id_to_text, show, show_all
+from cclsweep.project.options import RunOptions, how_from, request_from
+from cclsweep.project.testing import OnDemand
+from cclsweep.project.workspace import Workspace
+from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.database import Root
+from cclsweep.store.ledger import Ledger, Verdict
 from cclsweep.store.records import Result
-from cclsweep.store.vectors import StoredSuite
-from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.lock import holding_cards
-from cclsweep.supervise.supervisor import result_of
-from cclsweep.targets.catalog import choose_target
-from cclsweep.targets.settings import Settings
 
 _DEFAULT_SAMPLE = 32
+_OPTIONS = ("suite", "target", "machine", "where", "vector", "sample", "cover", "all", "in_process")
 
 
 class KnownFailure(Exception):
-    """The one exception that an xfail mark here accepts, so that any other failure is reported."""
+    """This is the one exception that an xfail mark here accepts, so that any other failure is reported."""
 
 
-class _Bench:
-    """One devices for the whole session, opened when it is first needed."""
+class _Sweep:
+    """This is the plugin's state for one session. It keeps the ledger from test reports, which xdist passes on."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self.stack = ExitStack()
-
-    def option(self, name: str) -> Any:
-        return self._config.getoption(f"sweep_{name}")
-
-    @cached_property
-    def settings(self) -> Settings:
-        target, machine = choose_target(self.option("target")), machine_named(self.option("machine"))
-        return Settings(target, machine, in_process=self.option("in_process"))
+        self.has_modules = False
+        self._statuses: dict[str, Status] = {}
+        self._late_failures: list[Result] = []
+        self._gaps: list[str] = []
+        self._verdict: Verdict | None = None
 
     @cached_property
-    def devices(self) -> DeviceSession:
-        self.stack.enter_context(holding_cards(self.settings))
-        return self.stack.enter_context(DeviceSession(self.settings))
+    def runner(self) -> OnDemand:
+        options: RunOptions = {name: self._config.getoption(f"sweep_{name}") for name in _OPTIONS}  # type: ignore[assignment]
+        if options["all"] or options["cover"]:
+            options["sample"] = None
+        root = Root(Path(os.environ.get("SWEEP_ROOT") or self._config.rootpath).absolute())
+        request = request_from([], options | {"all": options["all"] and not options["cover"]})
+        return OnDemand(Workspace(root), request, how_from(options))
 
-    def tasks(self, path: Path) -> list[Task]:
-        root = Root(Path(os.environ.get("SWEEP_ROOT") or self._config.rootpath))
-        generated = Expander(root, self.settings).generate([str(path)], self.option("suite"))
-        tasks = [task for suite, _ in generated for task in self._tasks_of(suite)]
-        groups = {task.key: task.worker_group(self.settings.machine) for task in tasks}
-        order = list(dict.fromkeys(groups.values()))
-        return sorted(tasks, key=lambda task: order.index(groups[task.key]))
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        try:
+            if self.has_modules and not session.testsfailed:
+                self.runner.check_selection()
+        except SweepError as error:
+            pytest.exit(str(error), error.exit_code)
 
-    def _tasks_of(self, suite: StoredSuite) -> list[Task]:
-        if named := self.option("vector"):
-            return [Task.stored(suite, vector) for text in named for vector in suite.find(id_prefix(text))]
-        everything, cover = self.option("all"), self.option("cover")
-        sample = None if everything or cover else self.option("sample")
-        request = Request(where=self.option("where"), everything=everything, cover=cover, sample=sample)
-        chosen = select(candidates_for([suite], request, None), request, all_by_default=False)
-        vectors = [suite.find(id_to_text(number))[0] for _, rows in chosen for number in rows.ids.tolist()]
-        # There can be millions that may not run, so one stands for each reason.
-        skipped = [] if request.where else suite.examples("invalid") + suite.examples("quarantine")
-        return [Task.stored(suite, vector) for vector in (*vectors, *skipped)]
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if status := dict(report.user_properties).get("status"):
+            self._statuses[report.nodeid] = Status(str(status))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        try:
+            self._late_failures = self.runner.finish() if "runner" in vars(self) else []
+        except SweepError as error:
+            self._gaps.append(str(error))
+        if not (self._statuses or self._late_failures or self._gaps):
+            return
+        counts = Counter([*self._statuses.values(), *(result.status for result in self._late_failures)])
+        gaps = [*self._gaps, *["some vectors did not run"] * (Status.NOT_RUN in counts)]
+        if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            self._verdict = Ledger(counts, gaps).verdict
+            # An ordinary test that failed is still a failure, where no vector was judged.
+            if session.exitstatus is pytest.ExitCode.OK or self._verdict.exit_code is Exit.INCOMPLETE:
+                session.exitstatus = int(self._verdict.exit_code)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for result in self._late_failures:
+            terminalreporter.write_line(f"{result.vector_id}: {result.status}: {result.message}", red=True)
+        if "runner" in vars(self) and "settings" in vars(self.runner):
+            target = self.runner.settings.target
+            terminalreporter.write_line(f"cclsweep target {target.name}: {target.meaning}")
+        if self._verdict:
+            terminalreporter.write_line(f"cclsweep verdict: {self._verdict}.")
 
 
-_BENCH = pytest.StashKey[_Bench]()
+_SWEEP = pytest.StashKey[_Sweep]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -86,7 +95,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
     add("suite", "only this suite; repeatable", action="append", default=[], metavar="NAME")
     add("target", "auto (default), hardware, ttsim, mock or emulator", default="auto", metavar="NAME")
-    add("machine", "t3000 (default), n300 or galaxy", default="t3000", metavar="NAME")
+    add("machine", "a machine's name, by default t3000, or a tt-umd cluster descriptor", metavar="NAME|FILE")
     add("where", "only vectors that match, as in `sweep run`", metavar="EXPR")
     add("vector", "only this vector; repeatable", action="append", default=[], metavar="ID")
     add("sample", f"vectors from each suite; default {_DEFAULT_SAMPLE}", type=int, default=_DEFAULT_SAMPLE, metavar="N")
@@ -96,21 +105,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[_BENCH] = _Bench(config)
-    config.add_cleanup(config.stash[_BENCH].stack.close)
-
-
-def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    bench = config.stash[_BENCH]
-    if "settings" in vars(bench):
-        terminalreporter.write_line(f"cclsweep target {bench.settings.target.name}: {bench.settings.target.meaning}")
+    config.stash[_SWEEP] = _Sweep(config)
+    config.pluginmanager.register(config.stash[_SWEEP], "cclsweep-session")
 
 
 def _is_sweep(path: Path, session: pytest.Session) -> bool:
-    if path.suffix != ".py" or path.name.startswith(("_", "test_", "conftest")) or path.stem.endswith("_test"):
+    """Returns whether `sweep run` would take a file for a module. What it declares is known only once it is loaded."""
+    if path.suffix != ".py" or path.name.startswith(("_", "conftest")):
         return False
-    in_reach = session.isinitpath(path) or "sweeps" in path.parts
-    return in_reach and any(word in path.read_bytes() for word in (b"Suite(", b"parameters"))
+    root = Path(os.environ.get("SWEEP_ROOT") or session.config.rootpath).absolute()
+    folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else path.parts[:-1]
+    if path.name.startswith("test_") or path.stem.endswith("_test"):
+        return False
+    if "sweeps" in folders:
+        return not any(name.startswith(("_", ".")) for name in folders[folders.index("sweeps") :])
+    if not session.isinitpath(path):
+        return False
+    # A file of ordinary tests may have any name, if it is named on the command line.
+    source = path.read_bytes()
+    return b"Suite(" in source or not re.search(rb"(?m)^(async def test|def test|class Test)", source)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -125,21 +138,25 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 
 class SweepModule(pytest.File):
+    """A sweep module gives one item for each selected vector."""
+
     def collect(self) -> Iterator[pytest.Item]:
-        bench = self.config.stash[_BENCH]
+        sweep = self.config.stash[_SWEEP]
+        sweep.has_modules = True
         try:
-            tasks = bench.tasks(self.path)
+            tasks = sweep.runner.tasks(self.path)
         except SweepError as error:
+            if error.exit_code is not Exit.BAD_INPUT:
+                pytest.exit(str(error), error.exit_code)
             raise self.CollectError(str(error)) from None
-        for task in tasks:
+        for task, params in tasks:
             # Given as text, which is how --lf reads an id back: else the bracket is not seen as parameters.
-            name = _readable_id(task, bench.settings)
+            name = _readable_id(task, params)
             yield VectorItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", task=task)
 
 
-def _readable_id(task: Task, settings: Settings) -> str:
-    """Made of what -k can match: no equals signs, commas or spaces."""
-    params = task.params(settings.machine)
+def _readable_id(task: Task, params: Values) -> str:
+    """Returns a name made of what -k can match: no equals signs, commas or spaces."""
     words = (
         show(value) if isinstance(value, (str, list)) else f"{name}_{show(value)}" for name, value in params.items()
     )
@@ -148,37 +165,44 @@ def _readable_id(task: Task, settings: Settings) -> str:
 
 
 class VectorItem(pytest.Item):
+    """A vector item is one vector as a test. Its user properties hold its target, id and status."""
+
     def __init__(self, *, task: Task, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._task, self._bench = task, self.config.stash[_BENCH]
-        mark, target = task.vector.mark, self._bench.settings.target.name
-        self.user_properties += [("target", target), ("vector_id", task.vector.id)]
+        self._task, self._runner = task, self.config.stash[_SWEEP].runner
+        settings = self._runner.settings
+        mark = task.vector.mark.on(settings.setup)
+        self.user_properties += [("target", settings.target.name), ("vector_id", task.vector.id)]
         if mark.kind in ("invalid", "quarantine"):
             self.add_marker(pytest.mark.skip(reason=f"{mark.kind}: {mark.reason}"))
-        elif known := mark.known_failures(target):
-            strict = any(note.strict for note in known)
-            self.add_marker(pytest.mark.xfail(reason=known[0].reason, raises=KnownFailure, strict=strict))
+            self.user_properties.append(
+                ("status", (Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED).value)
+            )
+        elif known := mark.known_failures:
+            # Not strict, since the supervisor decides whether a pass is a failure.
+            self.add_marker(pytest.mark.xfail(reason=known[0].reason, raises=KnownFailure, strict=False))
 
     def runtest(self) -> None:
         try:
-            devices = self._bench.devices
-            result = result_of(self._task, devices.attempt(self._task), devices)
-        except MachineError as error:
-            pytest.exit(str(error), Exit.INCOMPLETE)
-        if result.status == Status.XFAIL:
+            result = self._runner.run(self._task)
+        except SweepError as error:
+            pytest.exit(str(error), error.exit_code)
+        self.user_properties.append(("status", result.status.value))
+        if result.status is Status.XFAIL:
             raise KnownFailure(result.message)
-        if result.status != Status.XPASS:  # which the strict mark reports
-            _conclude(result)
+        if result.status is Status.XPASS:
+            pytest.fail(f"[XPASS(strict)] {result.message}", pytrace=False)
+        _conclude(result)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 
 
 def _conclude(result: Result) -> None:
-    if result.status == Status.UNSUPPORTED:
+    if result.status is Status.UNSUPPORTED:
         pytest.skip(f"unsupported: {result.message}")
     if result.status not in statuses.GOOD:
-        details = [attempt[part] for attempt in result.attempts or [] for part in ("traceback", "log")]
+        details = [text for attempt in (result.attempts or [])[:1] for text in (attempt["traceback"], attempt["log"])]
         lines = [
             f"{result.status} on {result.target}: {result.message}",
             show_all(result.params),
@@ -192,8 +216,8 @@ def _conclude(result: Result) -> None:
 def run_case(request: pytest.FixtureRequest) -> Callable[..., Result]:
     """`run_case("all_gather", shape=(1, 1, 32, 64))` runs one case, and fails the test unless it is good."""
 
-    def run(op: str, **fields: Any) -> Result:
-        result, _ = try_case(read_case({"op": op, **fields}), request.config.stash[_BENCH].devices)
+    def run(op: str, **fields: object) -> Result:
+        result = request.config.stash[_SWEEP].runner.try_case({"op": op, **fields})
         _conclude(result)
         return result
 

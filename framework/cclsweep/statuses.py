@@ -47,5 +47,28 @@ JUDGED = GOOD + FAILING
 NOT_JUDGED = (Status.INVALID, Status.QUARANTINED, Status.UNSUPPORTED, Status.NOT_RUN)
 ALL = JUDGED + NOT_JUDGED
 
-# Why a run stopped before its plan ended.
-BUDGET, INTERRUPT, BROKEN_MACHINE = "budget", "interrupt", "machine fault"
+
+class Flag(Word):
+    """A flag is a remark on a result. Most say what a second attempt, in a fresh worker, showed."""
+
+    NONE = ""
+    REPEATS = "repeats"
+    DIFFERS = "differs"
+    FLAKY = "flaky"
+    ORDER_DEPENDENT = "flaky_or_order_dependent"
+    LEAK = "leak"
+    AFTER_MACHINE_FAULT = "after_machine_fault"
+    # A finding did not show, on another ttnn than those where it was seen.
+    FIXED = "fixed"
+
+
+PASSED_ON_RERUN = (Flag.FLAKY, Flag.ORDER_DEPENDENT, Flag.LEAK)
+
+
+class Stop(Word):
+    """A stop is why a run ended before its plan did. The stored reason may add detail after a colon."""
+
+    BUDGET = "budget"
+    INTERRUPT = "interrupt"
+    BROKEN_MACHINE = "machine fault"
+    NOT_STARTED = "it could not start"

@@ -1,4 +1,4 @@
-"""Small helpers for text that people read."""
+"""These are small helpers for text that people read."""
 
 import re
 import time
@@ -9,7 +9,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """Drop colour codes, and spell out other control characters."""
+    """Returns text with its colour codes dropped, and other control characters spelled out."""
     plain = _ANSI.sub("", text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), plain)
 
@@ -20,6 +20,11 @@ def clip(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int = 200) -> str:
     return clip(" ".join(text.split()), limit)
+
+
+def capitalised(text: str) -> str:
+    """Returns text with a capital first letter, and the rest as it was."""
+    return text[:1].upper() + text[1:]
 
 
 def count(number: int, noun: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.declared import Tensors, tensors_of
 from cclsweep.ccl.field import Field
-from cclsweep.ccl.fields import _Live
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Declarations, Op
 from cclsweep.ccl.placement import Site, find_site, group_size, placement_for
@@ -90,9 +89,6 @@ def field_names() -> tuple[str, ...]:
     """Returns the names that results show and --where reads."""
     op, mesh, *others = current().fields
     return (op, mesh, "num_devices", *others, "rank")
-
-
-FIELD_NAMES = _Live(lambda: dict.fromkeys(field_names()))
 
 
 @per_registry

@@ -1,14 +1,16 @@
-"""Open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
+"""These are open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
 
 A rule's conditions run in order, each on what the last let through, so the cheap and narrow ones come first.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cclsweep.ccl import ttnn_paths as paths
+from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import scaled
+from cclsweep.ccl.operands import scaled
 from cclsweep.ccl.placement import Placement
 from cclsweep.ccl.tensors import (
     BLOCK_FLOATS,
@@ -16,7 +18,6 @@ from cclsweep.ccl.tensors import (
     SHARDED,
     Memory,
     TensorSpec,
-    corners,
     flat_shape,
     shard_slots,
     shares_of_memory,
@@ -28,16 +29,22 @@ _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 
 
 def _finding(
+    id: str,
     ops: str,
     reason: str,
     matching: str,
     *when: Callable[..., Any],
     strict: bool = True,
     on: Sequence[str] = TTNN_TARGETS,
+    seen_in: tuple[str, ...] = ("0.81.1",),
 ) -> Rule:
-    """Not strict where the conditions only bound the fault. Then a pass is a pass, and another failure still shows."""
+    """Returns a finding. Teams name its id in marks.toml, so an id is never changed or used again.
+
+    It is not strict where the conditions only bound the fault. Then a pass is a pass, and another failure still shows.
+    """
     conditions = [lambda op: not ops or op in ops.split(), *when]
-    return known_failure(reason, matching=matching, when=conditions, targets=on, strict=strict)
+    rule = known_failure(reason, matching=matching, when=conditions, targets=on, strict=strict)
+    return replace(rule, id=id, seen_in=seen_in)
 
 
 def _is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
@@ -82,12 +89,13 @@ def _misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
         cores = shard_slots("height", grids[0], None)[0]
         if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
             return False
-    return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in map(corners, grids))
+    return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in (CoreSet.parse(grid).bounds for grid in grids))
 
 
 _GATHERS = "all_gather line_all_gather"
 FINDINGS = [
     _finding(
+        "composite-gather-returns-dram",
         _GATHERS,
         "a composite all-gather returns DRAM when it is asked for interleaved L1",
         "asked for L1 interleaved, got DRAM interleaved",
@@ -95,6 +103,7 @@ FINDINGS = [
         paths.gather_is_composite,
     ),
     _finding(
+        "height-shards-in-wrong-core-order",
         f"{_GATHERS} reduce_scatter",
         "height shards on a grid of several rows and columns are addressed in the wrong core order",
         "wrong data on device .* has wrong values|holds the input of source",
@@ -105,6 +114,7 @@ FINDINGS = [
         on=_WITH_KERNELS,
     ),
     _finding(
+        "async-gather-hangs-on-2d-mesh",
         _GATHERS,
         "all_gather_async hangs on a 2D mesh that has no cluster axis",
         "^hang",
@@ -113,12 +123,14 @@ FINDINGS = [
         on=_WITH_KERNELS,
     ),
     _finding(
+        "async-gather-accepts-dim-below-rank",
         _GATHERS,
         "all_gather_async accepts a dim just below minus the rank",
         "^not_rejected",
         lambda api, dim, rank: api == "async" and dim == -rank - 1,
     ),
     _finding(
+        "composite-untilizes-bfloat4",
         f"{_GATHERS} reduce_scatter",
         "a composite path untilizes bfloat4_b without widening it first",
         "Only TILE layout is supported for BFLOAT8_B dtype",
@@ -126,6 +138,7 @@ FINDINGS = [
         lambda source, result, dim: paths.is_padded(source, dim) or paths.is_padded(result, dim),
     ),
     _finding(
+        "async-reduce-scatter-divides-by-zero",
         "reduce_scatter",
         "reduce_scatter_minimal_async divides by zero when the dim is smaller than the group",
         "^crash: .*SIGFPE",
@@ -134,6 +147,7 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "reduce-scatter-2d-first-step-memory",
         "reduce_scatter",
         "reduce_scatter over a 2D mesh gives its first step the final output's memory",
         f"{_SHARD_MISFIT}|Output tensor spec",
@@ -142,6 +156,7 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "composite-all-reduce-intermediate-in-shards",
         "all_reduce",
         "a composite all_reduce puts its gathered intermediate in the output's shards",
         f"{_SHARD_MISFIT}|FillPadL1ShardedProgramFactory",
@@ -150,6 +165,7 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "all-reduce-intermediate-in-shards",
         "all_reduce",
         "all_reduce puts its scattered intermediate in the output's shards",
         "must match physical (width|height)",
@@ -158,6 +174,7 @@ FINDINGS = [
         _scatters_what_shards_span,
     ),
     _finding(
+        "all-reduce-cannot-unshard-unaligned-rows",
         "all_reduce",
         "all_reduce cannot unshard rows that are not a multiple of 16 bytes",
         "Shard page size must be aligned",
@@ -165,6 +182,7 @@ FINDINGS = [
         _rows_unaligned,
     ),
     _finding(
+        "composite-all-reduce-dtypes",
         "all_reduce",
         "a composite all_reduce cannot sum uint32 or bfloat4_b",
         "moreh_sum input only supports specific data types",
@@ -173,6 +191,7 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "composite-all-reduce-needs-room",
         "all_reduce",
         "a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
         "^oom_",
@@ -183,6 +202,7 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "simulator-undefined-32-bit-unpack",
         f"{_GATHERS} all_reduce reduce_scatter",
         "32-bit data is unpacked in a way that the simulator calls undefined",
         "UndefinedBehavior: tensix_unpacr",
@@ -191,6 +211,7 @@ FINDINGS = [
         on=["ttsim"],
     ),
     _finding(
+        "all-broadcast-cannot-ring-2d-mesh",
         "all_broadcast",
         "all_broadcast cannot ring a 2D mesh that has no cluster axis",
         "Multiple ethernet cores in the same direction",
@@ -199,6 +220,7 @@ FINDINGS = [
         on=["mock"],
     ),
     _finding(
+        "all-broadcast-hangs-as-ring-of-two",
         "all_broadcast",
         "all_broadcast hangs as a ring of two",
         "^hang",
@@ -209,6 +231,7 @@ FINDINGS = [
         on=_WITH_KERNELS,
     ),
     _finding(
+        "all-broadcast-ignores-output-sharding",
         "all_broadcast",
         "all_broadcast writes its output as if it were sharded like its input",
         "wrong data on device",
@@ -218,18 +241,21 @@ FINDINGS = [
         on=_WITH_KERNELS,
     ),
     _finding(
+        "all-to-all-no-row-major",
         "all_to_all",
         "all_to_all takes no row-major input",
         "Unsupported input layout|requires aligned pages|must fit at least one tensor page",
         lambda layout: layout == "row_major",
     ),
     _finding(
+        "all-to-all-inside-a-tile",
         "all_to_all",
         "all_to_all cannot split or join inside a tile",
         "dimension (doesn't support|support only 0 or 16) padding",
         _splits_or_joins_in_a_tile,
     ),
     _finding(
+        "all-to-all-rejoins-inside-a-tile",
         "all_to_all",
         "all_to_all gives wrong data, or fails to compile, when one dim is split inside a tile and joined again",
         "wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
@@ -238,36 +264,42 @@ FINDINGS = [
         on=_WITH_KERNELS,
     ),
     _finding(
+        "all-to-all-needs-axis-on-2d",
         "all_to_all",
         "all_to_all needs a cluster axis on the 2D fabric",
         "on FABRIC_2D requires a cluster_axis",
         lambda fabric, cluster_axis: (fabric, cluster_axis) == ("2d", "none"),
     ),
     _finding(
+        "all-to-all-refuses-l1-buffer",
         "all_to_all",
         "all_to_all refuses its own L1 output as a buffer to reuse",
         "Output tensor for all_to_all_async must be in DRAM",
         lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1",
     ),
     _finding(
+        "point-to-point-no-sharded-input",
         "point_to_point",
         "point_to_point takes no sharded input",
         f"does not yet support sharded configs|{_SHARD_MISFIT}",
         lambda memory_layout: memory_layout in SHARDED,
     ),
     _finding(
+        "point-to-point-block-floats",
         "point_to_point",
         "point_to_point cannot size its packets for block floats",
         "datum for bfp2, bfp4, bfp8 is invalid",
         lambda dtype, sender, receiver, num_devices: dtype in BLOCK_FLOATS and (sender - receiver) % num_devices,
     ),
     _finding(
+        "point-to-point-unaligned-rows",
         "point_to_point",
         "point_to_point needs rows that are a multiple of 16 bytes",
         "Tensor page size must be 16 byte aligned",
         _rows_unaligned,
     ),
     _finding(
+        "point-to-point-row-and-column",
         "point_to_point",
         "point_to_point cannot change both row and column, even on the 2D fabric",
         "Routing coordinates .* invalid for 1D fabric",
@@ -278,6 +310,7 @@ FINDINGS = [
         ),
     ),
     _finding(
+        "no-room-for-intermediates",
         "",
         "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
         "^oom_",

@@ -258,8 +258,3 @@ def find_machine(text: str, known: Mapping[str, Machine]) -> Machine:
     if os.path.isfile(text) or os.sep in text or text.lower().endswith((".yaml", ".yml")):  # noqa: PTH113
         return described_machine(Path(os.path.expanduser(text)), known)  # noqa: PTH111
     raise SweepError(f"{unknown('machine', text, known)} Or give the path of a tt-umd cluster descriptor.")
-
-
-def machine_named(name: str) -> Machine:
-    """The machine that `--machine` means where only the shipped ones are known."""
-    return find_machine(name, MACHINES)

@@ -6,9 +6,6 @@ from typing import NamedTuple, TypeVar
 
 from cclsweep.ccl.callback import Callback, Function
 from cclsweep.ccl.field import Field, checked_name, listed
-from cclsweep.ccl.operands import Operands as Operands
-from cclsweep.ccl.operands import scaled as scaled
-from cclsweep.ccl.reference import Array as Array
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.formula import Formula
 from cclsweep.space.rules import Rule, Stage

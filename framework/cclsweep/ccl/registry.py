@@ -19,6 +19,7 @@ from cclsweep.ccl.machines import SHIPPED_MACHINES, Machine
 from cclsweep.ccl.op import Op
 from cclsweep.ccl.readable import RESERVED, check_reads
 from cclsweep.errors import SweepError, unknown
+from cclsweep.space.rules import Rule
 from cclsweep.space.values import fingerprint
 
 Arguments = ParamSpec("Arguments")
@@ -31,7 +32,7 @@ class Registry:
 
     ops: dict[str, Op] = field(default_factory=dict)
     machines: dict[str, Machine] = field(default_factory=dict)
-    findings: dict[str, Any] = field(default_factory=dict)
+    findings: dict[str, Rule] = field(default_factory=dict)
     # These are the fields that only some ops have.
     own_fields: dict[str, Field] = field(default_factory=lambda: {"dim": common.DIM})
     # For each op that a user added, this is a hash of the code behind it.
@@ -147,6 +148,8 @@ def built_in() -> Registry:
     shipped: list[Op | Machine] = [*ops, *SHIPPED_MACHINES]
     for extension in shipped:
         registry.add(extension)
+    # Findings read what cases derive from the registry, so they cannot be imported before it.
+    registry.findings = {rule.id: rule for rule in importlib.import_module("cclsweep.ccl.findings").FINDINGS}
     return registry
 
 

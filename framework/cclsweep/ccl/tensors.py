@@ -57,12 +57,6 @@ def round_up(number: int, multiple: int) -> int:
     return ceil_div(number, multiple) * multiple
 
 
-@lru_cache(maxsize=1024)
-def corners(grid: str) -> tuple[int, int, int, int]:
-    """The x and y of the first core, then of the last."""
-    return CoreSet.parse(grid).bounds
-
-
 @lru_cache(maxsize=4096)
 def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple[int, int]:
     """How many shards the grid can hold down the tensor, and across it."""

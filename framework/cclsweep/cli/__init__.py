@@ -1,1 +1,1 @@
-"""The `sweep` command. Commands import the library when they run, so that `--help` starts fast."""
+"""This package is the `sweep` command. It parses options, calls a Project, and prints the answer."""

@@ -1,4 +1,4 @@
-"""The entry point. Every error that a user can cause ends here, as a message and an exit code."""
+"""This is the entry point. Every error that a user can cause ends here, as a message and an exit code."""
 
 import sys
 import traceback
@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from cclsweep.cli import exploring, reporting, running, vectors
+from cclsweep.cli import reporting, running, vectors
 from cclsweep.cli.streams import Forgiving
-from cclsweep.errors import Exit, SweepError, unknown
+from cclsweep.errors import Exit, InternalError, SweepError, unknown
+from cclsweep.text import printable
 
 
 class _Commands(click.Group):
@@ -40,29 +41,50 @@ def sweep(context: click.Context, root: Path) -> None:
     context.obj = root
 
 
-for _home in (vectors, running, reporting, exploring):
+for _home in (vectors, running, reporting):
     for _command in vars(_home).values():
         if isinstance(_command, click.Command):
             sweep.add_command(_command)
 
 
 def main() -> None:
-    sys.stdout, sys.stderr = Forgiving(sys.stdout), Forgiving(sys.stderr)
+    """Runs the command that the process was started with, and exits."""
+    sys.stdout, sys.stderr = out, _ = Forgiving(sys.stdout), Forgiving(sys.stderr)
+    code, was_error = _exit_code()
+    out.flush()
+    if out.error:
+        click.echo(f"Error: cannot write standard output: {out.error.strerror}. Send it somewhere else.", err=True)
+        code, was_error = Exit.INCOMPLETE, True
+    # git takes any other code below 128 for a bad commit, and an error says nothing about the commit.
+    is_bisecting = "try" in sys.argv and "--bisect" in sys.argv
+    sys.exit(Exit.CANNOT_TELL if was_error and is_bisecting else code)
+
+
+def _exit_code() -> tuple[int, bool]:
+    """Runs the command. It returns the exit code, and whether that came from an error in place of a verdict."""
     try:
-        sys.exit(sweep.main(prog_name="sweep", standalone_mode=False))
+        return sweep.main(prog_name="sweep", standalone_mode=False) or Exit.OK, False
     except click.ClickException as error:
         error.show()
-        sys.exit(Exit.BAD_INPUT)
+        return Exit.BAD_INPUT, True
+    except InternalError as error:
+        return _our_fault(str(error)), True
     except SweepError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(error.exit_code)
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        return error.exit_code, True
     except (KeyboardInterrupt, click.Abort):
         click.echo("Interrupted.", err=True)
-        sys.exit(Exit.INTERRUPTED)
+        return Exit.INTERRUPTED, False
     except UnicodeEncodeError as error:
         click.echo(f"Error: {error.object[:80]!a} is not valid text. Check the locale, or use another name.", err=True)
-        sys.exit(Exit.BAD_INPUT)
-    except Exception:
-        # A bug of ours. Python would exit 1, which CI reads as a sweep that finished and found failures.
-        traceback.print_exc()
-        sys.exit(Exit.INCOMPLETE)
+        return Exit.BAD_INPUT, True
+    except BaseException:
+        # Python would exit 1, or with whatever sys.exit was given, which CI reads as the verdict of a sweep.
+        return _our_fault(traceback.format_exc()), True
+
+
+def _our_fault(details: str) -> Exit:
+    click.echo(
+        f"{details}\nThis is an error in cclsweep itself, and no verdict on any vector. Please report it.", err=True
+    )
+    return Exit.INTERNAL_ERROR

@@ -1,4 +1,4 @@
-"""Output streams that outlive their readers."""
+"""These are output streams that outlive their readers."""
 
 import errno
 import os
@@ -8,10 +8,12 @@ from typing import Any, TextIO
 
 
 class Forgiving:
-    """A stream whose reader may go, as with `| head` or a closed terminal, without that ending the work."""
+    """This is a stream that can fail, as with `| head` or a full disk, without that ending the work."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        # Why output was lost, unless it was only that the reader went away.
+        self.error: OSError | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -31,5 +33,5 @@ class Forgiving:
             yield
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EIO):
-                raise
+                self.error = error
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())

@@ -43,7 +43,7 @@ class CollectiveExecutor:
         except Exception as error:
             failure = classify.from_exception(error)
             failure.call, failure.output_shape, failure.op_ran = outcome.call, outcome.output_shape, outcome.op_ran
-            if outcome.op_ran and task.vector.mark.on(self._settings.target.name, "must_reject"):
+            if outcome.op_ran and task.vector.mark.of_kind("must_reject"):
                 failure.defect = False  # no reference can answer for a case that should have been refused
             outcome = failure
         if not outcome.fatal:

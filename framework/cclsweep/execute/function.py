@@ -23,6 +23,7 @@ from cclsweep.execute.ttnn_watch import Activity, TtnnWatch
 from cclsweep.sources import tt_metal
 from cclsweep.sources.declarations import native_suites
 from cclsweep.sources.loader import loading
+from cclsweep.space.matching import SlowPattern, describes
 from cclsweep.space.origins import is_users
 from cclsweep.space.values import Values, encode, holds_object
 from cclsweep.statuses import Status
@@ -212,8 +213,12 @@ class FunctionExecutor:
 
     def _unchecked(self, task: Task, failure: Outcome) -> Outcome:
         said = one_line(failure.message)
-        known = task.vector.mark.known_failures(self._settings.target.name)
-        if any(re.search(note.matching, f"{failure.status}: {failure.message}") for note in known):
+        known = task.vector.mark.on(self._settings.setup).known_failures
+        try:
+            is_expected = any(describes(note, failure.status, failure.message) for note in known)
+        except SlowPattern:
+            return failure
+        if is_expected:
             # Accepted, it would be reported as a known failure that has been fixed.
             return Outcome(Status.UNSUPPORTED, f"it is expected to give wrong data, and the mock moves none: {said}")
         message = (

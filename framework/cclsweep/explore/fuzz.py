@@ -1,28 +1,27 @@
-"""Runs drawn cases until the budget ends, shrinks each new kind of failure, and stores it as an ordinary vector."""
+"""This module runs drawn cases, shrinks each new kind of failure, and stores it as an ordinary vector."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
 from hypothesis import Phase, given, seed
 
 from cclsweep.ccl.derived import namespace, values_of
-from cclsweep.ccl.fields import DEFAULTS, PARSERS
-from cclsweep.ccl.marks import collective_rules
+from cclsweep.ccl.marks import mark_of
+from cclsweep.ccl.registry import current
 from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.execute.task import Task
 from cclsweep.explore.hypothesis_setup import quietly
 from cclsweep.explore.shrink import Shrinker
 from cclsweep.explore.strategies import cases
 from cclsweep.sources.catalog import Module
-from cclsweep.sources.declarations import declared_in
 from cclsweep.sources.generation import Expander
-from cclsweep.space.marking import mark_one
 from cclsweep.space.rules import Stage
 from cclsweep.space.values import Values, vector_id
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
+from cclsweep.store.writer import Declared
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.stopping import Stopper
 from cclsweep.supervise.supervisor import result_of
@@ -34,12 +33,15 @@ _SHARE_FOR_ONE_SHRINK = 0.2
 
 
 class Fuzzer:
-    def __init__(self, module: Module, expander: Expander, devices: DeviceSession) -> None:
+    """A fuzzer draws cases of the ops that one module sweeps."""
+
+    def __init__(
+        self, module: Module, declared: Sequence[Declared], expander: Expander, devices: DeviceSession
+    ) -> None:
         self._module, self._expander, self._devices = module, expander, devices
         # The simplest case of each kind of failure.
         self.found: list[Result] = []
         self._machine = machine = devices.settings.machine
-        declared = declared_in(module, machine, lambda _: None) if module.is_native else []
         spaces = [suite.space for suite in declared if suite.kind == COLLECTIVE]
         axes = [axis for space in spaces for axis in space.axes if "op" in axis.names]
         self._ops = sorted({row[axis.names.index("op")] for axis in axes for row in axis.rows()})
@@ -47,7 +49,7 @@ class Fuzzer:
             raise SweepError(f"{module.name} lists no collective op, so there is nothing to draw. Try all_gather.")
         # The module's other rules speak of their own suites. A quarantine speaks of the machine.
         readable = set(namespace(machine).names())
-        self._rules = [*collective_rules()] + [
+        self._rules = [
             rule
             for rule in dict.fromkeys(rule for space in spaces for rule in space.rules)
             if rule.stage is Stage.QUARANTINE and all(readable >= set(each.reads) for each in rule.conditions)
@@ -71,10 +73,11 @@ class Fuzzer:
         for batch in count():
             tasks = []
             for values in self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)):
-                task = Task.single(
-                    values, self._machine, SUITE, mark_one(values, self._rules, namespace(self._machine))
-                )
-                if task.vector.mark.kind not in ("invalid", "quarantine") and task.vector.id not in seen:
+                task = Task.single(values, self._machine, SUITE, mark_of(values, self._machine, self._rules))
+                if (
+                    task.vector.mark.on(self._devices.settings.setup).kind not in ("invalid", "quarantine")
+                    and task.vector.id not in seen
+                ):
                     seen.add(task.vector.id)
                     tasks.append(replace(task, module=self._module.name))
             if not tasks:
@@ -97,7 +100,7 @@ class Fuzzer:
         return drawn
 
     def _keep(self, task: Task, result: Result, budget_s: float) -> Result:
-        """What cannot be shrunk, such as a failure that does not repeat, is kept as it is."""
+        """Shrinks a failure and saves it. One that cannot be shrunk, as when it does not repeat, is kept as it is."""
         values = task.values
         try:
             shrunk = Shrinker(self._devices, budget_s).shrink(values)
@@ -105,7 +108,7 @@ class Fuzzer:
         except NothingToRun:
             pass
         saved = VectorStore(self._expander.root.vectors).saved_cases(task.module).get(SUITE, [])
-        by_id = {vector_id(case, DEFAULTS): case for case in map(values_of, [*saved, values])}
-        ordered = [{name: case[name] for name in PARSERS if name in case} for case in by_id.values()]
+        by_id = {vector_id(case, current().defaults): case for case in map(values_of, [*saved, values])}
+        ordered = [{name: case[name] for name in current().fields if name in case} for case in by_id.values()]
         self._expander.save_cases(task.module, SUITE, ordered)
         return result

@@ -88,7 +88,7 @@ class Shrinker:
     def _result(self, values: Values) -> Result | None:
         """Returns the case's result, or None if it may not run, or there is no time to."""
         task = Task.single(values, self._machine, "shrink")
-        mark, key = task.vector.mark, self._key(task)
+        mark, key = task.vector.mark.on(self._devices.settings.setup), self._key(task)
         if mark.kind in ("invalid", "quarantine") and mark.reason != self._tolerated:
             return None
         if key not in self._results:
@@ -107,7 +107,7 @@ class Shrinker:
 
     def _is_known(self, values: Values, result: Result) -> bool:
         outcome = Outcome(result.status, result.message)
-        return judge(outcome, mark_of(values, self._machine), result.target)[0] == Status.XFAIL
+        return judge(outcome, mark_of(values, self._machine), self._devices.settings.setup).status == Status.XFAIL
 
     def _fields_to_pin(self, start: Values) -> dict[str, str]:
         """Returns the fields whose default cures the case as it was found, each with that evidence.

@@ -1,4 +1,4 @@
-"""Runs cases that no plan holds, under the supervisor, and keeps their results so that their ids can be used."""
+"""This module runs cases that no plan holds, and keeps their results so that their ids can be used."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,65 +7,71 @@ from cclsweep.ccl.derived import values_of
 from cclsweep.errors import SweepError
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
-from cclsweep.plan.request import Request
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store import plans
 from cclsweep.store.database import Root
 from cclsweep.store.lookup import look_up
-from cclsweep.store.records import Result, Run
+from cclsweep.store.nights import History
+from cclsweep.store.records import Result, Run, SuiteCounts
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.judge import judge
-from cclsweep.supervise.session import new_run
 from cclsweep.supervise.supervisor import result_of
-from cclsweep.targets.environment import provenance
-from cclsweep.targets.settings import Settings
 
 
 class Recorder:
-    """A run whose size is not known in advance."""
+    """A recorder stores a run whose size is not known in advance."""
 
-    def __init__(self, store: ResultStore, settings: Settings, kind: str, request: Request) -> None:
-        self._store = store
-        self.run = new_run(settings, provenance(settings), request, kind)
-        store.save_run(self.run)
+    def __init__(self, store: ResultStore, run: Run) -> None:
+        self._store, self.run = store, run
+        plans.begin(store, run)
 
     def add(self, result: Result) -> None:
         self._store.put(replace(result, run=self.run.id))
 
     def finish(self, stopped: str = "") -> None:
-        query = "SELECT module, suite, count(*) FROM results WHERE run = ? GROUP BY 1, 2"
+        """Stores the run as ended. What it ran is taken for its plan."""
         self.run.suites = [
-            {"module": module, "suite": suite, "quarantined": 0, "reasons": {}}
-            | dict.fromkeys(("total", "runnable", "selected", "planned"), number)
-            for module, suite, number in self._store.db.execute(query, [self.run.id]).fetchall()
+            SuiteCounts(
+                module=module,
+                suite=suite,
+                source="",
+                inventory="",
+                total=number,
+                runnable=number,
+                quarantined=0,
+                reasons={},
+                selected=number,
+                planned=number,
+            )
+            for (module, suite), number in self._store.counts_by_suite(self.run).items()
         ]
         plans.finish(self._store, self.run, stopped)
 
 
 def unmarked(task: Task) -> Task:
+    """Returns a task whose result will have its real status, whatever is known about it."""
     return replace(task, vector=task.vector._replace(mark=Mark()))
 
 
 def try_case(values: Values, devices: DeviceSession, *, force: bool = False) -> tuple[Result, Outcome]:
-    """The status is what happened, even for a known failure: the message says that it is one."""
-    settings = devices.settings
-    task = Task.single(values, settings.machine, "try")
-    mark = task.vector.mark
+    """Runs one case. The status is what happened, even for a known failure: the message says that it is one."""
+    task = Task.single(values, devices.settings.machine, "try")
+    mark = task.vector.mark.on(devices.settings.setup)
     if mark.kind in ("invalid", "quarantine") and not force:
         outcome = Outcome(Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED, mark.reason)
     else:
         outcome = devices.attempt(task)
-    result = result_of(unmarked(task), outcome, devices)
-    status, message = judge(outcome, mark, settings.target.name)
-    return replace(result, message=message) if status == Status.XFAIL else result, outcome
+    result, marked = result_of(unmarked(task), outcome, devices), result_of(task, outcome, devices)
+    if marked.known and marked.status is not Status.XPASS:
+        result = replace(result, message=marked.message, known=marked.known, flag=marked.flag)
+    return result, outcome
 
 
 class Subject(NamedTuple):
-    """A collective case that was asked for by its id."""
+    """A subject is a collective case that was asked for by its id."""
 
     vector_id: str
     values: Values
@@ -75,6 +81,7 @@ class Subject(NamedTuple):
 
 
 def find_subject(root: Root, text: str) -> Subject:
+    """Returns the case whose id starts with some digits."""
     stored, history = look_up(root, text)
     result = next(reversed([each for each in history if each.signature] or history), None)
     # A vector that has left its suite is known only by its params.
@@ -83,7 +90,7 @@ def find_subject(root: Root, text: str) -> Subject:
             f"vector {text} is run by its module's own function, so it is no collective case. Use run --vector."
         )
     with ResultStore(root.results) as store:
-        run = store.run(str(result.run)) if result else None
+        run = History(store).run(str(result.run)) if result else None
     if stored:
         return Subject(stored[0][1].id, values_of(stored[0][1].values), result, run)
     return Subject(history[0].vector_id, values_of(history[-1].params), result, run)

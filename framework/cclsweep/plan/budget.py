@@ -1,4 +1,4 @@
-"""Orders a night's work so that any prefix is worth having, and so that every vector's turn comes."""
+"""This module orders a night's work so that any prefix is worth having, and so that every vector's turn comes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ _TURN = np.dtype([("id", np.int64), ("started", float), ("failed", bool), ("seco
 
 
 class Priorities(NamedTuple):
+    """These columns sort one suite's vectors into the order of work."""
+
     phase: Codes
     # When the vector's latest run began; 0 if it has never run.
     last_run: NDArray[np.float64]
@@ -31,6 +33,7 @@ class Priorities(NamedTuple):
 def prioritise(
     chosen: Sequence[tuple[Candidates, Chunk]], history: ResultStore, target: str, budget_s: float
 ) -> list[Priorities]:
+    """Returns each suite's priorities: failures, then a cover, then what has waited longest."""
     turns = [_turns_of(each, rows, history, target) for each, rows in chosen]
     urgent = np.split(_affordable_failures(np.concatenate(turns), budget_s), np.cumsum([len(each) for each in turns]))
     priorities = []
@@ -55,7 +58,7 @@ def _turns_of(each: Candidates, rows: Chunk, history: ResultStore, target: str) 
 
 
 def _affordable_failures(turns: NDArray[Any], budget_s: float) -> NDArray[np.bool_]:
-    """Failures go first only up to half the budget, or a standing crop of them would starve all else."""
+    """Returns the failures that go first. They get half the budget, or a standing crop would starve all else."""
     failed = np.flatnonzero(turns["failed"])
     failed = failed[np.argsort(turns["started"][failed], kind="stable")]
     cost = 2 * turns["seconds"][failed]  # each is rerun once

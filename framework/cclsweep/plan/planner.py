@@ -1,4 +1,4 @@
-"""Turns a request into a plan: which vectors, in what order."""
+"""This module turns a request into a plan: which vectors, in what order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -6,40 +6,46 @@ from itertools import groupby, repeat
 
 import numpy as np
 
-from cclsweep import statuses
 from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.plan import budget
 from cclsweep.plan.request import Request
-from cclsweep.plan.selection import Candidates, block_of, candidates_for, joined, select
+from cclsweep.plan.selection import Candidates, candidates_for, joined, select
+from cclsweep.plan.suites import suites_for, to_repeat
+from cclsweep.sources.generation import Expander
 from cclsweep.space.block import Codes
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
+from cclsweep.store.nights import Night
 from cclsweep.store.plans import Entry
-from cclsweep.store.records import Result, Run
+from cclsweep.store.records import Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
-from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.settings import Settings
 
 _BATCH = 16_384
 
 
 class Planner:
-    def __init__(self, run: Run, request: Request, suites: Sequence[StoredSuite], history: ResultStore) -> None:
-        self._run, self._request, self._history = run, request, history
-        self.warnings: list[str] = []
-        self._replayed = replay_order(history, request) if request.replay else []
-        self._candidates = candidates_for(suites, request, self._named_ids(suites))
+    """A planner makes the plan of one run, from the run's own request. It generates the suites that are stale."""
+
+    def __init__(self, run: Run, settings: Settings, expander: Expander, history: ResultStore) -> None:
+        self._run, self._settings, self._history = run, settings, history
+        self._request = request = Request.from_json(run.request)
+        self._repeated = to_repeat(run, history)
+        self._replayed = self._repeated if request.replay else []
+        self.suites = suites_for(request, self._repeated, expander)
+        self._candidates = candidates_for(self.suites, request, settings, self._named_ids(expander.warnings))
         self._groups: dict[Hashable, int] = {}
         self._planned: Counter[str] = Counter()
         self._selected: Counter[str] = Counter()
         self._checksum = 0
 
-    def _named_ids(self, suites: Sequence[StoredSuite]) -> dict[str, list[str]] | None:
+    def _named_ids(self, warnings: list[str]) -> dict[str, list[str]] | None:
         request = self._request
-        if not (request.vectors or request.failed or request.replay):
+        if not (request.vectors or self._repeated):
             return None
         ids: dict[str, list[str]] = defaultdict(list)
-        by_label = {suite.label: suite for suite in suites}
-        for result in self._replayed or (failures_of(self._history, request.failed) if request.failed else ()):
+        by_label = {suite.label: suite for suite in self.suites}
+        for result in self._repeated:
             label = f"{result.module}.{result.suite}"
             found = by_label[label].find(result.vector_id) if label in by_label else []
             if found and found[0].mark.kind != "invalid":
@@ -47,22 +53,22 @@ class Planner:
             elif self._replayed:
                 raise SweepError(f"cannot replay: {result.vector_id} is no longer a runnable vector of {label}.")
             elif label in by_label or not (request.modules or request.suites):
-                self.warnings.append(f"{result.vector_id} failed, but is no longer a runnable vector of {label}")
+                warnings.append(f"{result.vector_id} failed, but is no longer a runnable vector of {label}")
         for text in request.vectors:
-            suite, vector_id = _the_vector(suites, text)
+            suite, vector_id = the_vector(self.suites, text)
             ids[suite.label].append(vector_id)
         return ids
 
     def entries(self) -> Iterator[Entry]:
-        """Once they are all drawn, the run has its sizes and its plan key."""
+        """Yields the plan. Once it is all drawn, the run has its counts and its plan key."""
         request = self._request
-        all_by_default = TARGETS[self._run.target].uses_cards or request.budget_s is not None
+        all_by_default = self._settings.target.uses_cards or request.budget_s is not None
         chosen = self._in_shard(select(self._candidates, request, all_by_default=all_by_default))
         if self._replayed:
             yield from self._in_replay_order(chosen)
         elif request.budget_s is None:
             for each, rows in chosen:
-                yield from self._entries(each.suite, rows, [repeat(0)] * 3)
+                yield from self._entries(each, rows, [repeat(0)] * 3)
         else:
             yield from self._by_priority(chosen, request.budget_s)
         self._describe_run()
@@ -84,72 +90,50 @@ class Planner:
         priorities = budget.prioritise(whole, self._history, self._run.target, budget_s) if whole else []
         for (each, rows), order in zip(whole, priorities, strict=True):
             for batch in np.array_split(np.arange(len(rows.ids)), len(rows.ids) // _BATCH + 1):
-                yield from self._entries(each.suite, rows.take(batch), [column[batch].tolist() for column in order])
+                yield from self._entries(each, rows.take(batch), [column[batch].tolist() for column in order])
 
     def _in_replay_order(self, chosen: Iterable[tuple[Candidates, Chunk]]) -> Iterator[Entry]:
         places = {(r.module, r.suite, id_to_number(r.vector_id)): place for place, r in enumerate(self._replayed)}
         for each, rows in chosen:
-            for entry in self._entries(each.suite, rows, [repeat(0)] * 3):
+            for entry in self._entries(each, rows, [repeat(0)] * 3):
                 yield entry._replace(position=places[entry.module, entry.suite, entry.vector])
 
-    def _entries(self, suite: StoredSuite, rows: Chunk, priority: Sequence[Iterable[float]]) -> Iterator[Entry]:
-        first = self._planned.total()
+    def _entries(self, each: Candidates, rows: Chunk, priority: Sequence[Iterable[float]]) -> Iterator[Entry]:
+        suite, first = each.suite, self._planned.total()
         self._planned[suite.label] += len(rows.ids)
-        places = (self._worker_groups(suite, rows).tolist(), range(first, first + len(rows.ids)))
+        places = (self._worker_groups(each, rows).tolist(), range(first, first + len(rows.ids)))
         return map(Entry, *priority, *places, repeat(suite.module), repeat(suite.name), rows.ids.tolist())
 
-    def _worker_groups(self, suite: StoredSuite, rows: Chunk) -> Codes:
-        if suite.kind != COLLECTIVE:
-            return np.full(len(rows.ids), self._groups.setdefault(suite.path, len(self._groups)))
-        codes, placements = block_of(suite, rows).column("placement")
+    def _worker_groups(self, each: Candidates, rows: Chunk) -> Codes:
+        if each.suite.kind != COLLECTIVE:
+            return np.full(len(rows.ids), self._groups.setdefault(each.suite.path, len(self._groups)))
+        codes, placements = each.block(rows).column("placement")
         return np.array([self._groups.setdefault(placement, len(self._groups)) for placement in placements])[codes]
 
     def _describe_run(self) -> None:
         run, request = self._run, self._request
         run.suites = [
-            each.census() | {"selected": self._selected[each.suite.label], "planned": self._planned[each.suite.label]}
-            for each in self._candidates
+            each.counts(self._selected[each.suite.label], self._planned[each.suite.label]) for each in self._candidates
         ]
         if not self._selected:
-            raise NothingToRun(_why_nothing(run))
+            raise NothingToRun(_why_nothing(Night([run])))
         selection = [[each.suite.label for each in self._candidates], self._selected, self._checksum]
-        setting = [run.target, run.machine, run.environment_hash, run.versions.get("ttnn"), run.request.get("samples")]
+        setting = [run.target, run.machine, run.environment_hash, run.ttnn, run.request.get("samples")]
         run.plan_key = fingerprint([selection, setting, request.shard and request.shard[1], request.tag])
 
 
-def _why_nothing(run: Run) -> str:
+def _why_nothing(run: Night) -> str:
     reasons = "".join(f"\n  {number:,} invalid: {reason}" for reason, number in run.invalid_reasons.items())
     if run.quarantined:
         reasons += f"\n  {run.quarantined:,} quarantined: add --include-quarantined to run them"
     return f"nothing selected can run.{reasons}" if reasons else "no vector matches the selection. Widen it."
 
 
-def _the_vector(suites: Sequence[StoredSuite], text: str) -> tuple[StoredSuite, str]:
-    """One that is in several suites runs once, in the first."""
+def the_vector(suites: Sequence[StoredSuite], text: str) -> tuple[StoredSuite, str]:
+    """Returns the suite and the whole id of the vector that some digits name. Of several suites, it is the first."""
     found = [(suite, vector.id) for suite in suites for vector in suite.find(id_prefix(text))]
     if not found:
         raise SweepError(f"no selected suite has a vector {text}. `sweep show {text}` says what is known of it.")
     if len({vector_id for _, vector_id in found}) > 1:
         raise SweepError(f"{text} is the start of several vector ids. Give more digits.")
     return found[0]
-
-
-def failures_of(history: ResultStore, name: str) -> list[Result]:
-    run = history.run(name)
-    failures = list(history.results(run.id, statuses.FAILING))
-    if not failures:
-        raise NothingToRun(f"run {run.id} has no failures to rerun.")
-    return failures
-
-
-def replay_order(history: ResultStore, request: Request) -> list[Result]:
-    """What the worker had run before the vector's latest failure, then the vector."""
-    past = history.history(id_prefix(request.replay or ""))
-    in_run = history.run(request.failed).id if request.failed else None
-    failed = [result for result in past if result.failed and in_run in (None, result.run)]
-    if not failed:
-        raise SweepError(f"vector {request.replay} has no failure to replay. `sweep show` lists its results.")
-    last = failed[-1]
-    worker = (last.attempts or [])[0]["worker"]
-    company = history.results(last.run, (), "worker = ? AND started < ?", worker, last.started)
-    return [*sorted(company, key=lambda result: result.started), last]

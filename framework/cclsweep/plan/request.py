@@ -1,13 +1,15 @@
-"""Which vectors a run was asked for."""
+"""A request says which vectors a run was asked for."""
 
 from dataclasses import asdict, dataclass
 
 from cclsweep.space.values import fingerprint
-from cclsweep.store.records import Json
+from cclsweep.store.records import Json, RunKind
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request is the selection options of `run`, checked. It is stored with the run."""
+
     modules: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     skip_modules: tuple[str, ...] = ()
@@ -26,6 +28,11 @@ class Request:
     include_quarantined: bool = False
     tag: str | None = None
 
+    @property
+    def kind(self) -> RunKind:
+        """Asking for single vectors makes a rerun, which is no night."""
+        return RunKind.RERUN if self.vectors or self.failed or self.replay else RunKind.SWEEP
+
     @classmethod
     def from_json(cls, data: Json) -> "Request":
         known = {name: value for name, value in data.items() if name in cls.__dataclass_fields__}
@@ -36,5 +43,5 @@ class Request:
 
     @property
     def scope(self) -> str:
-        """Equal from one night to the next."""
+        """This is a hash of the request that is equal from one night to the next."""
         return fingerprint(self.to_json() | {"budget_s": None, "tag": None, "seed": None, "shard": None})

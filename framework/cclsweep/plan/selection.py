@@ -1,21 +1,25 @@
-"""Chooses vectors from the store. A choice depends on the vectors and the seed alone, so every host makes the same."""
+"""This module chooses stored vectors. A choice depends on the vectors and the seed alone, so all hosts agree."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from cclsweep.ccl.derived import FIELD_NAMES, as_stored, namespace
-from cclsweep.ccl.machines import MACHINES
+from cclsweep.ccl.conditions import check_condition
+from cclsweep.ccl.derived import as_stored, field_names, namespace
 from cclsweep.errors import SweepError, unknown
 from cclsweep.plan.request import Request
 from cclsweep.space import where
 from cclsweep.space.block import Block, Codes
 from cclsweep.space.cover import cover, shuffle_keys
 from cclsweep.space.formula import Formula, Namespace
-from cclsweep.store.records import Json
+from cclsweep.space.rules import Mark
+from cclsweep.store import inventories
+from cclsweep.store.records import SuiteCounts
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
+from cclsweep.targets.settings import Settings
 
 RUN_ALL_UP_TO = 2000
 _OFTEN_UNSUPPORTED = Formula.of(
@@ -24,11 +28,7 @@ _OFTEN_UNSUPPORTED = Formula.of(
 
 
 def _names(suite: StoredSuite) -> list[str]:
-    return [*FIELD_NAMES, *suite.helpers] if suite.kind == COLLECTIVE else suite.axes
-
-
-def block_of(suite: StoredSuite, chunk: Chunk) -> Block:
-    return suite.block(chunk, namespace(MACHINES[suite.machine]) if suite.kind == COLLECTIVE else Namespace())
+    return [*field_names(), *suite.helpers] if suite.kind == COLLECTIVE else suite.axes
 
 
 def joined(chunks: Iterable[Chunk]) -> Chunk | None:
@@ -41,21 +41,32 @@ def joined(chunks: Iterable[Chunk]) -> Chunk | None:
 
 @dataclass
 class Candidates:
-    """The vectors of one suite that may run. Reading them counts those that may not."""
+    """Candidates are the vectors of one suite that may run. Reading them counts those that may not."""
 
     suite: StoredSuite
     request: Request
+    settings: Settings
     condition: where.Expression | None = None
     ids: Sequence[str] | None = None
     _by_mark: Counter[int] = field(default_factory=Counter)
 
+    @cached_property
+    def _marks(self) -> list[Mark]:
+        return [mark.on(self.settings.setup) for mark, _ in self.suite.marks]
+
+    def block(self, chunk: Chunk) -> Block:
+        """Returns some of the suite's vectors in the form that formulas read."""
+        return self.suite.block(
+            chunk, namespace(self.settings.machine) if self.suite.kind == COLLECTIVE else Namespace()
+        )
+
     def chunks(self) -> Iterator[Chunk]:
         self._by_mark.clear()
-        may_run = np.array([self._may_run(mark.kind) for mark, _ in self.suite.marks])
+        may_run = np.array([self._may_run(mark.kind) for mark in self._marks])
         for chunk in self.suite.chunks(self.ids):
             wanted = np.ones(len(chunk.ids), bool)
             if self.condition:
-                wanted = where.evaluate(self.condition, block_of(self.suite, chunk))
+                wanted = where.evaluate(self.condition, self.block(chunk))
             self._by_mark.update(dict(enumerate(np.bincount(chunk.marks[wanted]).tolist())))
             if len(rows := np.flatnonzero(wanted & may_run[chunk.marks])):
                 yield chunk.take(rows)
@@ -63,19 +74,28 @@ class Candidates:
     def _may_run(self, kind: str) -> bool:
         return kind != "invalid" and (kind != "quarantine" or self.request.include_quarantined)
 
-    def census(self) -> Json:
-        """Of the vectors that match, once they have been read."""
-        marks = [(self.suite.marks[code][0], number) for code, number in self._by_mark.items() if number]
+    def counts(self, selected: int, planned: int) -> SuiteCounts:
+        """Returns the counts of the vectors that match. They must have been read."""
+        marks = [(self._marks[code], number) for code, number in self._by_mark.items() if number]
         reasons: Counter[str] = Counter()
         for mark, number in marks:
             reasons.update({mark.reason: number} if mark.kind == "invalid" else {})
         total, runnable = self._by_mark.total(), sum(number for mark, number in marks if self._may_run(mark.kind))
-        counts = {"total": total, "runnable": runnable, "quarantined": total - runnable - reasons.total()}
-        names = {"module": self.suite.module, "suite": self.suite.name, "source": self.suite.source}
-        return {**names, **counts, "reasons": dict(reasons)}
+        return SuiteCounts(
+            module=self.suite.module,
+            suite=self.suite.name,
+            source=self.suite.source,
+            inventory=inventories.key_of(self.suite),
+            total=total,
+            runnable=runnable,
+            quarantined=total - runnable - reasons.total(),
+            reasons=dict(reasons),
+            selected=selected,
+            planned=planned,
+        )
 
     def covering(self, rows: Chunk, strength: int, preference: Codes | int = 0) -> Codes:
-        """Indices into `rows`. A dependent axis is covered too, unless it outnumbers every listed one."""
+        """Returns a cover as indices into `rows`. It has a dependent axis too, unless that is the longest by far."""
         suite = self.suite
         sizes = dict(zip(suite.axes, map(len, suite.texts), strict=True))
         longest = max((size for name, size in sizes.items() if name not in suite.dependent), default=0)
@@ -85,32 +105,47 @@ class Candidates:
         ]
         doubt = np.array([mark.kind == "known_failure" for mark, _ in suite.marks], np.int8)[rows.marks]
         if suite.kind == COLLECTIVE:
-            doubt[block_of(suite, rows).map(_OFTEN_UNSUPPORTED).truth()] = 2
+            doubt[self.block(rows).map(_OFTEN_UNSUPPORTED).truth()] = 2
         return order[cover(columns, strength, (doubt + 3 * preference)[order])]
 
 
 def candidates_for(
-    suites: Sequence[StoredSuite], request: Request, ids: dict[str, list[str]] | None
+    suites: Sequence[StoredSuite], request: Request, settings: Settings, ids: dict[str, list[str]] | None
 ) -> list[Candidates]:
-    """`ids` narrows each suite, by label, to some vectors. --where skips the suites that lack one of its names."""
+    """Returns each suite's candidates.
+
+    `ids` narrows each suite, by label, to some vectors. --where skips the suites that lack one of its names.
+    """
     chosen = [suite for suite in suites if ids is None or ids.get(suite.label)]
-    found = [Candidates(suite, request, None, (ids and ids[suite.label]) or None) for suite in chosen]
+    found = [Candidates(suite, request, settings, None, (ids and ids[suite.label]) or None) for suite in chosen]
     if request.where is None:
         return found
     condition = where.parse(request.where)
-    read = {comparison.name for comparison in where.comparisons(condition)}
     known = [name for suite in suites for name in _names(suite)]
-    for name in sorted(read - set(known)):
+    for name in sorted({comparison.name for comparison in where.comparisons(condition)} - set(known)):
         raise SweepError(f"--where: {unknown('field', name, known)}")
-    found = [each for each in found if read <= set(_names(each.suite))]
-    for each in found:
-        each.condition = where.respelled(condition, as_stored) if each.suite.kind == COLLECTIVE else condition
+    found = narrowed(found, request)
+    check_condition(condition, (each.block(chunk) for each in found for chunk in each.suite.chunks()))
     return found
+
+
+def narrowed(found: Sequence[Candidates], request: Request) -> list[Candidates]:
+    """Returns the candidates of the suites that have all the names in --where, each with that as its condition."""
+    if request.where is None:
+        return list(found)
+    condition = where.parse(request.where)
+    read = {comparison.name for comparison in where.comparisons(condition)}
+    return [
+        replace(each, condition=where.respelled(condition, as_stored) if each.suite.kind == COLLECTIVE else condition)
+        for each in found
+        if read <= set(_names(each.suite))
+    ]
 
 
 def select(
     found: Sequence[Candidates], request: Request, *, all_by_default: bool
 ) -> Iterator[tuple[Candidates, Chunk]]:
+    """Yields the vectors that a request takes from the candidates."""
     if request.sample:
         yield from _sampled(found, request.sample, request.seed)
         return
@@ -123,7 +158,7 @@ def select(
 
 
 def _sampled(found: Sequence[Candidates], size: int, seed: int) -> Iterator[tuple[Candidates, Chunk]]:
-    """`size` in all, dealt to the suites in turn, so that a large suite does not crowd out a small one."""
+    """Yields `size` vectors, dealt to the suites in turn, so that a large suite does not crowd out a small one."""
     hands: list[tuple[Candidates, Chunk]] = []
     for each in found:
         best = None

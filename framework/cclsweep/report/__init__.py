@@ -1,1 +1,1 @@
-"""Everything that reads results and writes none."""
+"""This package holds everything that reads results and writes none."""

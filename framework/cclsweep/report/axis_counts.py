@@ -1,7 +1,5 @@
-"""One pass over a run's results, for the dashboard's heat map, shard grids and bandwidth charts."""
+"""This module makes one pass over a night's results, for the dashboard's heat map, shard grids and bandwidth charts."""
 
-import json
-import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,21 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cclsweep import statuses
-from cclsweep.ccl.tensors import corners
+from cclsweep.ccl.cores import CoreSet
+from cclsweep.errors import SweepError
 from cclsweep.report.charts import Chart, Point, Series, Tick, chart
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show
+from cclsweep.store import queries
 from cclsweep.store.records import Json
 from cclsweep.text import clip, printable, size
 
-MOST_AXES, MOST_VALUES, MOST_GRIDS, MOST_CHARTS = 16, 24, 24, 6
+MOST_AXES, MOST_VALUES, MOST_CHARTS = 16, 24, 6
 _MOST_POINTS = 40
 
 
 class GridTally(NamedTuple):
-    text: str
-    corners: tuple[int, int, int, int]
+    """This is one shard grid, with how its vectors fared."""
+
+    cores: CoreSet
     failed: int
     judged: int
 
@@ -43,7 +43,7 @@ class _Axis:
         )
 
     def ordered(self, rows: int) -> tuple[list[str], Any]:
-        """The labels, numbers in their order, and each row's index among them; -1 where it has no value."""
+        """Returns the labels, numbers in their order, and each row's index among them; -1 where it has no value."""
         values = sorted(self.codes, key=lambda v: (0, v, "") if type(v) in (int, float) else (1, 0, show(v)))
         rank = np.argsort([self.codes[value] for value in values])
         column = np.full(rows, -1)
@@ -52,29 +52,26 @@ class _Axis:
 
 
 class AxisCounts:
+    """These are the judged vectors of a night, counted by the values of their axes."""
+
     def __init__(self, summary: Summary) -> None:
-        self._target = summary.run.target
+        self._target = summary.night.target
         self._axes: dict[str, _Axis] = defaultdict(_Axis)
         self._rates: dict[tuple[bool, str], dict[str, dict[int, list[float]]]] = {}
         failed = []
-        judged = statuses.JUDGED
-        query = f"""SELECT suite, status, params, json_extract(perf, '$.bytes'), json_extract(perf, '$.busbw_gb_s')
-                    FROM results WHERE run = ? AND status IN ({", ".join("?" * len(judged))})"""
-        for row, (suite, status, text, message_bytes, busbw) in enumerate(
-            summary.store.db.execute(query, [summary.run.id, *judged])
-        ):
-            params = json.loads(text)
-            failed.append(status in statuses.FAILING)
-            for name, value in ({"suite": suite} | params).items():
+        for row, each in enumerate(queries.judged(summary.store, summary.night.runs)):
+            failed.append(each.failed)
+            for name, value in ({"suite": each.suite} | each.params).items():
                 self._axes[name].add(row, value)
-            if busbw:
-                title = "{op}, {mesh}, links: {num_links}".format_map(params).removeprefix("line_")
-                series = self._rates.setdefault((suite == "bandwidth", title), {}).setdefault(params["topology"], {})
-                series.setdefault(message_bytes, []).append(busbw)
+            if each.busbw_gb_s and each.message_bytes:
+                # An op that is the line form of another is drawn on that one's chart.
+                title = "{op}, {mesh}, links: {num_links}".format_map(each.params).removeprefix("line_")
+                lines = self._rates.setdefault((each.suite == "bandwidth", title), {})
+                lines.setdefault(each.params["topology"], {}).setdefault(each.message_bytes, []).append(each.busbw_gb_s)
         self._failed = np.array(failed, bool)
 
     def heat_map(self, preferred: list[str]) -> Json:
-        """For each pair of axes, how many vectors were judged and how many failed, in each cell."""
+        """Returns, for each pair of axes, how many vectors were judged and how many failed, in each cell."""
         varied = [name for name, axis in self._axes.items() if len(axis.codes) > 1]
         usable = [name for name in varied if len(self._axes[name].codes) <= MOST_VALUES]
         names = list(dict.fromkeys([*(name for name in preferred if name in usable), *usable]))[:MOST_AXES]
@@ -95,21 +92,21 @@ class AxisCounts:
         }
 
     def grids(self) -> list[GridTally]:
-        """The worst first."""
+        """Returns the shard grids, the worst first."""
         axis = self._axes.get("shard_grid")
         if axis is None:
             return []
         codes = np.asarray(axis.values)
         judged, failed = np.bincount(codes), np.bincount(codes, self._failed[np.asarray(axis.rows)])
         tallies = [
-            GridTally(text, corners(text), int(failed[code]), int(judged[code]))
+            GridTally(CoreSet.parse(text), int(failed[code]), int(judged[code]))
             for text, code in axis.codes.items()
-            if re.fullmatch(r"\d+,\d+-\d+,\d+", str(text), re.ASCII)
+            if _is_grid(text)
         ]
-        return sorted(tallies, key=lambda tally: (-tally.failed / tally.judged, tally.corners))
+        return sorted(tallies, key=lambda tally: (-tally.failed / tally.judged, tally.cores.bounds))
 
     def bandwidth_charts(self) -> tuple[list[Chart], int]:
-        """From a `bandwidth` suite if the run had one; and how many charts were left out."""
+        """Returns the charts, from a `bandwidth` suite if there was one, and how many were left out."""
         dedicated = any(is_dedicated for is_dedicated, _ in self._rates)
         groups = [(title, lines) for (is_dedicated, title), lines in self._rates.items() if is_dedicated == dedicated]
         groups.sort(key=lambda group: (-len(group[1]), -sum(map(len, group[1].values())), group[0]))
@@ -124,8 +121,16 @@ class AxisCounts:
         )
 
 
+def _is_grid(value: object) -> bool:
+    """Returns whether a value is a set of cores. A function suite's own `shard_grid` axis may hold anything."""
+    try:
+        return isinstance(value, str) and bool(CoreSet.parse(value))
+    except SweepError:
+        return False
+
+
 def _points(name: str, rates: dict[int, list[float]]) -> Iterator[Point]:
-    """The median at each power of two, which bounds the points however many sizes there are."""
+    """Yields the median at each power of two, which bounds the points however many sizes there are."""
     by_power: dict[int, list[float]] = defaultdict(list)
     for message_bytes, values in rates.items():
         by_power[round(log2(message_bytes))] += values

@@ -1,4 +1,4 @@
-"""Timings as a table in the manner of nccl-tests."""
+"""This module shows timings as a table in the manner of nccl-tests."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,10 +6,10 @@ from itertools import islice
 
 from tabulate import tabulate
 
-from cclsweep import statuses
 from cclsweep.ccl.tensors import ELEMENT_BYTES
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show_all
+from cclsweep.store import queries
 from cclsweep.store.records import Json, Result
 from cclsweep.text import duration, one_line
 
@@ -19,21 +19,18 @@ _HEADERS = ("#   size\n#    (B)", "count\n(elements)", "type", "time\n(us)", "sp
 
 
 def tables(summary: Summary) -> Iterator[str]:
-    """For a run with --perf, and for any `bandwidth` suite. Only right answers are listed, so #wrong is 0."""
-    everything = bool(summary.run.request.get("samples"))
-    timed = summary.store.results(
-        summary.run.id, statuses.CLEAN, "perf IS NOT NULL AND (? OR suite = 'bandwidth')", everything
-    )
+    """Yields tables for a run with --perf, and any `bandwidth` suite. Only right answers are listed: #wrong is 0."""
+    timed = queries.timed(summary.store, summary.night.runs, or_suite="bandwidth")
     results = list(islice(timed, _MOST_ROWS + 1))
     series: dict[str, list[Result]] = defaultdict(list)
     for result in results[:_MOST_ROWS]:
         is_collective = "bytes" in (result.perf or {})
         title = show_all({name: result.params[name] for name in _SERIES}) if is_collective else result.module
-        series[title].append(result)
+        series[f"{title} on {result.target}"].append(result)
     for title, members in series.items():
         perf = members[0].perf or {}
         table = _collective_table(members) if "bytes" in perf else _plain_table(members)
-        yield f"# {title} on {summary.run.target}, timed by the {perf['timed_by']}\n{table}"
+        yield f"# {title}, timed by the {perf['timed_by']}\n{table}"
     if len(results) > _MOST_ROWS:
         yield f"# Only the first {_MOST_ROWS} timings are shown. `sweep results --format csv` has them all."
 
@@ -75,7 +72,7 @@ def _microseconds(nanoseconds: float | None, absent: str = "-") -> str:
 
 
 def sentence(perf: Json) -> str:
-    """One vector's timing."""
+    """Returns one vector's timing in words."""
     samples = len(perf["samples_ns"])
     parts = [duration(perf["median_ns"]) + f", timed by the {perf['timed_by']}"]
     if samples > 1:

@@ -1,4 +1,4 @@
-"""The geometry of the dashboard's charts. The template draws it, and so does all the escaping."""
+"""This is the geometry of the dashboard's charts. The template draws it, and so does all the escaping."""
 
 from collections.abc import Callable, Sequence
 from math import ceil, floor, log10
@@ -25,7 +25,7 @@ class Tick(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Its points and ticks are in the picture's own units."""
+    """A chart is ready to draw: its points and ticks are in the picture's own units."""
 
     title: str
     note: str
@@ -35,7 +35,7 @@ class Chart(NamedTuple):
 
 
 def round_ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
-    """A few round numbers that span the range."""
+    """Returns a few round numbers that span the range."""
     span = high - low or abs(high) or 1
     unit = 10 ** floor(log10(span / 4))
     step = max(next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 4), whole)

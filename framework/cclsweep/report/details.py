@@ -1,4 +1,4 @@
-"""All that the stores know about one vector."""
+"""This module gathers all that the stores know about one vector."""
 
 from cclsweep.space.values import plain
 from cclsweep.store.database import Root
@@ -7,6 +7,7 @@ from cclsweep.store.records import Json
 
 
 def details_of(root: Root, text: str) -> Json:
+    """Returns a vector's params, marks and history, as `show --json` gives them."""
     stored, history = look_up(root, text)
     declared = {name: value for name, value in stored[0][1].values.items() if value is not None} if stored else {}
     marks = [

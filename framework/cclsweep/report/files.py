@@ -1,5 +1,7 @@
-"""Writes a report to its file."""
+"""This module writes a report to its file."""
 
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from cclsweep.errors import SweepError
@@ -13,14 +15,26 @@ _RENDERERS = {"html": dashboard, "junit": junit, "markdown": markdown, "oprun": 
 
 
 def write_report(kind: str, summary: Summary, given: Path) -> Path:
-    """It is rendered before the file is opened, so that a failure leaves the last one in place."""
-    path = given / file_name(summary.run) if kind == "oprun" else given
+    """Writes one kind of report, and returns its path. If that fails, any earlier file is left as it was."""
+    path = given / file_name(summary.night) if kind == "oprun" else given
     if path.suffix == ".db":
         raise SweepError(f"--{kind} would write over the database {path}. Give another name.")
-    content = _RENDERERS[kind](summary)
+    content = _RENDERERS[kind](summary).encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_bytes(content)
+        else:
+            _replace(path.resolve(), content)
     except OSError as error:
         raise SweepError(f"cannot write {path}: {error.strerror}. Give --{kind} another path.") from None
     return path
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with tempfile.TemporaryDirectory(prefix=".cclsweep-", dir=path.parent) as folder:
+        draft = Path(folder, "draft")
+        draft.write_bytes(content)
+        with suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)

@@ -1,5 +1,6 @@
-"""JUnit XML, as pytest writes it: a failure for a failing test, an error for one that could not be run."""
+"""This is JUnit XML as pytest writes it: a failure for a failing test, an error for one that could not be run."""
 
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from io import BytesIO
 
@@ -7,25 +8,28 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from cclsweep import statuses
 from cclsweep.errors import Exit
-from cclsweep.report.summary import Summary
+from cclsweep.report.comparison import what_changed
+from cclsweep.report.summary import Summary, issue_link
 from cclsweep.space.values import show_all
-from cclsweep.statuses import Status
-from cclsweep.store.records import Result
+from cclsweep.statuses import Status, Stop
+from cclsweep.store.records import Json, Result
 from cclsweep.text import one_line, printable
 
 
 def junit(summary: Summary) -> str:
-    run = summary.run
-    suite = TestSuite(f"cclsweep on {run.target}")
-    suite.hostname, suite.timestamp = run.host, datetime.fromtimestamp(run.started, timezone.utc).isoformat()
-    facts = {"run": run.id, "target": run.target, "meaning": summary.meaning, "machine": run.machine, **run.versions}
-    for name, value in facts.items():
+    """Returns the document. It has a failure or an error exactly when the verdict is not green."""
+    night, verdict = summary.night, summary.verdict
+    suite = TestSuite(f"cclsweep on {night.target}")
+    suite.hostname, suite.timestamp = night.host, datetime.fromtimestamp(night.started, timezone.utc).isoformat()
+    facts = {"run": night.number, "night": night.label, "verdict": verdict, "target": night.target}
+    versions = {name: version for run in night.runs for name, version in run.versions.items()}
+    for name, value in {**facts, "meaning": summary.meaning, "machine": night.machine, **versions}.items():
         suite.add_property(name, printable(str(value)))
-    cases = [_case(result, summary) for result in summary.store.results(run.id)]
-    if summary.exit_code in (Exit.INCOMPLETE, Exit.NOTHING_RAN):
+    cases = [*(_case(result, summary) for result in summary.store.results(night.runs)), *_changes(summary)]
+    if verdict.exit_code in (Exit.INCOMPLETE, Exit.NOTHING_RAN):
         # A killed run has no failing row, and would otherwise look green.
         whole = TestCase("the run is whole", "cclsweep", 0)
-        whole.result = [Error(printable(": ".join(summary.verdict)), "incomplete")]
+        whole.result = [Error(printable(str(verdict)), "incomplete")]
         cases.append(whole)
     suite.add_testcases(cases)
     document, file = JUnitXml(), BytesIO()
@@ -35,20 +39,35 @@ def junit(summary: Summary) -> str:
     return file.getvalue().decode()
 
 
+def _name(vector_id: str, params: Json) -> str:
+    return printable(f"{vector_id}[{one_line(show_all(params), 400)}]")
+
+
 def _case(result: Result, summary: Summary) -> TestCase:
-    name = f"{result.vector_id}[{one_line(show_all(result.params), 400)}]"
-    case = TestCase(printable(name), printable(f"{result.module}.{result.suite}"), round(result.duration_s, 6))
+    place = printable(f"{result.module}.{result.suite}")
+    case = TestCase(_name(result.vector_id, result.params), place, round(result.duration_s, 6))
+    issue = result.known["issue"] if result.known else ""
     message = printable(f"{result.status}: {result.message}")
+    headline = one_line(message, 1000) + printable(f" ({issue_link(issue) or issue})" if issue else "")
+    is_gap = result.status is Status.NOT_RUN and result.message != Stop.BUDGET
     if result.failed:
-        failure, attempts = Failure(one_line(message, 1000), result.status), result.attempts or []
+        failure, attempts = Failure(headline, result.status), result.attempts or []
         rerun = f"Rerun: {summary.rerun_command(result)}"
         failure.text = printable("\n\n".join([message, *(each["traceback"] for each in attempts[:1]), rerun]))
         case.result = [failure]
         case.system_out = printable("\n".join(attempt["log"] for attempt in attempts))
-    elif result.status == Status.NOT_RUN and result.message != statuses.BUDGET:
+    elif is_gap and summary.verdict.exit_code is Exit.INCOMPLETE:
         case.result = [Error(message, Status.NOT_RUN)]
-    elif result.status == Status.XFAIL or result.status in statuses.NOT_JUDGED:
-        case.result = [
-            Skipped(one_line(message, 1000), "pytest.xfail" if result.status == Status.XFAIL else "pytest.skip")
-        ]
+    elif result.status is Status.XFAIL or result.status in statuses.NOT_JUDGED:
+        case.result = [Skipped(headline, "pytest.xfail" if result.status is Status.XFAIL else "pytest.skip")]
     return case
+
+
+def _changes(summary: Summary) -> Iterator[TestCase]:
+    """Yields a failure for each slowdown, and a skipped test for each vector whose coverage was lost."""
+    for kind, outcome in (("slower", Failure), ("lost", Skipped)):
+        for each in summary.comparison.changes[kind] if summary.comparison else ():
+            place = printable(f"cclsweep.{kind}.{each['module']}.{each['suite']}")
+            case = TestCase(_name(each["vector_id"], each["params"]), place, 0)
+            case.result = [outcome(printable(f"{kind}: {what_changed(each)}"), kind)]
+            yield case

@@ -1,34 +1,53 @@
-"""A summary for a CI job's page."""
+"""This is a summary in Markdown, for a CI job's page."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from cclsweep.report.comparison import KINDS, Comparison, what_changed
-from cclsweep.report.summary import Summary
+from cclsweep.report.summary import Summary, issue_link
 from cclsweep.space.values import show_all
-from cclsweep.text import count, one_line, printable
+from cclsweep.statuses import Status
+from cclsweep.text import capitalised, count, one_line, printable
 
 _MOST_ROWS = 20
 
 
 def markdown(summary: Summary) -> str:
-    run, (word, reason) = summary.run, summary.verdict
+    """Returns the page."""
+    night, verdict = summary.night, summary.verdict
     blocks = [
-        f"## {word} on {run.target}: {_text(reason)}",
-        f"Run {run.id} on {run.target} ({run.machine}), ttnn {_text(run.versions['ttnn'])}: {summary.meaning}.",
+        f"## {verdict.word} on {night.target}: {_text(verdict.reason, 2000)}",
+        _text(f"{capitalised(night.label)} on {night.target} ({night.machine}), ttnn {night.ttnn}: {summary.meaning}."),
         _table(("Status", "Vectors"), ((status, f"{number:,}") for status, number in summary.counts.items())),
         *(_changes(summary.comparison) if summary.comparison else ()),
         *_failures(summary),
+        *_known_failures(summary),
     ]
-    if invalid := list(run.invalid_reasons.items())[:_MOST_ROWS]:
+    if invalid := list(night.invalid_reasons.items())[:_MOST_ROWS]:
         blocks += ["### Invalid, so not run", _table(("Vectors", "Reason"), ((f"{n:,}", why) for why, n in invalid))]
     return "\n\n".join(blocks) + "\n"
 
 
+def _known_failures(summary: Summary) -> Iterator[str]:
+    if known := summary.reasons(Status.XFAIL, _MOST_ROWS):
+        yield "### Known failures"
+        yield "\n".join(f"- {each.vectors:,}: {_text(each.text)} {_link(each.issue)}".rstrip() for each in known)
+    if summary.fixed_findings:
+        yield "### Findings that are fixed in this ttnn"
+        rows = ((f"{number:,}", each["id"], each["reason"]) for each, number in summary.fixed_findings)
+        yield _table(("Vectors", "Id", "Finding"), rows)
+
+
+def _link(issue: str) -> str:
+    return f"[{_text(issue)}]({address})" if (address := issue_link(issue)) else _text(issue)
+
+
 def _changes(compared: Comparison) -> Iterator[str]:
-    yield f"### Against run {compared.base.id}: {compared.headline}"
+    yield f"### Against {_text(compared.base.label)}, ttnn {_text(compared.base.ttnn)}: {compared.headline}"
     if compared.why_no_timing:
         yield f"Timing was not compared: {_text(compared.why_no_timing)}."
+    if lost := compared.lost_by_reason[:_MOST_ROWS]:
+        yield _table(("Coverage lost", "They are now"), ((f"{number:,}", why) for why, number in lost))
     rows = [
         (kind.removesuffix("_failures"), each["vector_id"], what_changed(each), show_all(each["params"]))
         for kind in KINDS
@@ -58,6 +77,6 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _text(text: str) -> str:
-    """Character references, which no renderer reads as markup. An underscore inside a word is none."""
-    return re.sub(r"[\\`*\[\]<>|&~$@#]|\b_|_\b", lambda match: f"&#{ord(match[0])};", one_line(printable(text), 400))
+def _text(text: str, limit: int = 400) -> str:
+    """Returns text with character references in place of markup. An underscore inside a word is none."""
+    return re.sub(r"[\\`*\[\]<>|&~$@#]|\b_|_\b", lambda match: f"&#{ord(match[0])};", one_line(printable(text), limit))

@@ -1,4 +1,4 @@
-"""The result files that tt-metal's Superset dashboards load."""
+"""These are the result files that tt-metal's Superset dashboards load."""
 
 import hashlib
 import json
@@ -9,9 +9,12 @@ from datetime import datetime, timezone
 from typing import Any
 
 from cclsweep.errors import Exit
-from cclsweep.report.summary import Summary
+from cclsweep.report.summary import Summary, machine_of
+from cclsweep.space.values import fingerprint
 from cclsweep.statuses import Status
+from cclsweep.store.nights import Night
 from cclsweep.store.records import Json, Result, Run
+from cclsweep.targets.catalog import TARGETS
 from cclsweep.text import printable
 
 # `accepted` checked no data, so it is no pass. What is not listed is skipped too.
@@ -29,36 +32,43 @@ _RUN_STATUSES = {
 }
 
 
-def file_name(run: Run) -> str:
-    host = re.sub(r"[^A-Za-z0-9.-]+", "-", run.host)[:60]
-    return f"oprun_{host}_{run.uid[:12]}_{_moment(run.started):%Y%m%d_%H%M%S}.json"
+def file_name(night: Night) -> str:
+    """Returns the file's name, in the form that the loader looks for."""
+    host = re.sub(r"[^A-Za-z0-9.-]+", "-", night.host)[:60] or "none"
+    uid = night.runs[0].uid if night.runs else fingerprint(night.tag)
+    return f"oprun_{host}_{uid[:12]}_{_moment(night.started):%Y%m%d_%H%M%S}.json"
 
 
 def oprun(summary: Summary) -> str:
-    run = summary.run
+    """Returns the file's text."""
+    night, lost = summary.night, summary.comparison.changes["lost"] if summary.comparison else []
     git_sha = os.environ.get("GITHUB_SHA", "Unknown")
     pipeline = os.environ.get("GITHUB_RUN_ID", "")
     document = {
         "initiated_by": "CI" if os.environ.get("CI") else "cclsweep",
-        "host": run.host,
-        "card_type": _card_type(run),
+        "host": night.host,
+        "card_type": ", ".join(sorted({_card_type(run) for run in night.runs})),
         "run_type": "sweeps",
-        "run_contents": ", ".join(f"{suite['module']}.{suite['suite']}" for suite in run.suites),
+        "run_contents": ", ".join(f"{suite['module']}.{suite['suite']}" for suite in night.suites),
         "git_author": "Unknown",
         "git_branch_name": os.environ.get("GITHUB_REF_NAME", "Unknown"),
         "git_sha": git_sha,
         "github_pipeline_id": int(pipeline) if pipeline.isdecimal() else None,
-        "run_start_ts": _iso(run.started),
-        "run_end_ts": _iso(run.finished or run.started),
-        "status": _RUN_STATUSES[summary.exit_code],
-        "tests": [_test(result, run, git_sha) for result in summary.store.results(run.id)],
+        "run_start_ts": _iso(night.started),
+        "run_end_ts": _iso(max((run.finished or run.started for run in night.runs), default=0)),
+        "status": _RUN_STATUSES[summary.verdict.exit_code],
+        "verdict": printable(str(summary.verdict)),
+        "ttnn": night.ttnn,
+        "lost": [{name: each[name] for name in ("vector_id", "module", "suite", "status", "reason")} for each in lost],
+        "tests": [_test(result, night.run(result.run), git_sha) for result in summary.store.results(night.runs)],
     }
     return json.dumps(document, indent=1)
 
 
 def _card_type(run: Run) -> str:
-    """The dashboards tell machines apart by this, so only cards get a card's name."""
-    return "wormhole_b0" if run.target == "hardware" else run.target
+    """Returns the name by which the dashboards tell machines apart, so only cards get a card's name."""
+    machine = machine_of(run) if run.target and TARGETS[run.target].uses_cards else None
+    return machine.arch.name if machine else run.target
 
 
 def _test(result: Result, run: Run, git_sha: str) -> Json:

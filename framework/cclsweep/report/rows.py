@@ -1,29 +1,46 @@
-"""One row for each result: a table, JSON Lines or CSV."""
+"""This module gives one row for each result: as a dict, and in a table, JSON Lines or CSV."""
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from cclsweep.space.values import show_all
-from cclsweep.store.records import Json, Result
+from cclsweep.statuses import Status
+from cclsweep.store.nights import Night
+from cclsweep.store.records import Json
+from cclsweep.store.results import ResultStore
 from cclsweep.text import duration, one_line, printable
 
+# Programs may read these by position, so new ones go last.
 COLUMNS = (
     *("run", "module", "suite", "vector_id", "params", "status", "message", "signature", "target", "host"),
-    *("duration_s", "perf", "call", "flag"),
+    *("duration_s", "perf", "call", "flag", "machine", "ttnn", "started", "ttnn_commit", "known"),
 )
 
 
-def write_jsonl(results: Iterable[Result], out: TextIO) -> None:
-    for result in results:
-        out.write(json.dumps({name: getattr(result, name) for name in (*COLUMNS, "attempts")}) + "\n")
+def rows_of(store: ResultStore, night: Night, only: Sequence[Status] = ()) -> Iterator[Json]:
+    """Yields the results of a night as plain data."""
+    for run in night.runs:
+        of_run = {
+            "machine": run.machine,
+            "ttnn": run.versions.get("ttnn"),
+            "ttnn_commit": run.versions.get("ttnn_commit"),
+        }
+        for result in store.results([run], only):
+            known = vars(result) | of_run | {"status": result.status.value, "flag": result.flag.value}
+            yield {name: known[name] for name in (*COLUMNS, "attempts")}
 
 
-def write_csv(results: Iterable[Result], out: TextIO) -> None:
+def write_jsonl(rows: Iterable[Json], out: TextIO) -> None:
+    for row in rows:
+        out.write(json.dumps(row) + "\n")
+
+
+def write_csv(rows: Iterable[Json], out: TextIO) -> None:
     writer = csv.writer(out)
     writer.writerow(COLUMNS)
-    writer.writerows([_cell(getattr(result, name)) for name in COLUMNS] for result in results)
+    writer.writerows([_cell(row[name]) for name in COLUMNS] for row in rows)
 
 
 def _cell(value: Json | str | float | None) -> str | float | None:
@@ -36,15 +53,15 @@ def _cell(value: Json | str | float | None) -> str | float | None:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
 
 
-def write_table(results: Iterable[Result], out: TextIO) -> None:
-    """Fixed widths, so that it streams."""
+def write_table(rows: Iterable[Json], out: TextIO) -> None:
+    """Writes a table of fixed widths, so that it streams."""
     line = "{:<5} {:<16}  {:<12}  {:<8}  {:>9}  {:<28}  {}\n".format
     out.write(line("run", "vector_id", "status", "target", "time", "suite", "params, and message"))
-    for result in results:
-        time = duration(result.perf["median_ns"]) if result.perf else "-"
-        about = one_line(show_all(result.params), 400) + (f"  -- {one_line(result.message)}" if result.message else "")
-        place = f"{result.module}.{result.suite}"
-        out.write(printable(line(result.run, result.vector_id, result.status, result.target, time, place, about)))
+    for row in rows:
+        time = duration(row["perf"]["median_ns"]) if row["perf"] else "-"
+        about = one_line(show_all(row["params"]), 400) + (f"  -- {one_line(row['message'])}" if row["message"] else "")
+        place = f"{row['module']}.{row['suite']}"
+        out.write(printable(line(row["run"], row["vector_id"], row["status"], row["target"], time, place, about)))
 
 
 WRITERS = {"table": write_table, "jsonl": write_jsonl, "csv": write_csv}

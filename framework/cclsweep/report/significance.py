@@ -1,4 +1,4 @@
-"""Decides whether two sets of timings differ: by a threshold, and beyond chance."""
+"""This module decides whether two sets of timings differ: by a threshold, and beyond chance."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _SIGNIFICANCE = 0.01
 
 
 def change(before: Sequence[float], after: Sequence[float], threshold: float = DEFAULT_THRESHOLD) -> float:
-    """The median's relative change, or 0 if it is under the threshold or could be noise."""
+    """Returns the median's relative change, or 0 if it is under the threshold or could be noise."""
     relative = median(after) / median(before) - 1
     if abs(relative) < threshold - 1e-9:
         return 0.0
@@ -21,7 +21,7 @@ def change(before: Sequence[float], after: Sequence[float], threshold: float = D
 
 
 def _chance_of_no_shift(lower: Sequence[float], higher: Sequence[float]) -> float:
-    """A one-sided Mann-Whitney test. It uses ranks, so a few wild samples weigh no more than any others."""
+    """Returns p by a one-sided Mann-Whitney test. It uses ranks, so wild samples weigh no more than others."""
     in_lower, in_higher = Counter(lower), Counter(higher)
     wins, below, ties = 0.0, 0, 0
     for value in sorted(in_lower | in_higher):

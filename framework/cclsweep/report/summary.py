@@ -1,19 +1,25 @@
-"""The facts about a run that every report shows, each worked out once, and only if it is asked for."""
+"""A summary holds the facts about a night that every report shows."""
 
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cclsweep import statuses
-from cclsweep.errors import Exit
+from cclsweep.ccl import registry
+from cclsweep.ccl.machines import T3000, Machine, find_machine
+from cclsweep.errors import SweepError
+from cclsweep.report.baselines import is_timed
 from cclsweep.report.comparison import Comparison, compare
 from cclsweep.report.significance import DEFAULT_THRESHOLD
 from cclsweep.report.triage import Group, failure_groups
 from cclsweep.space.values import show
-from cclsweep.statuses import Status
-from cclsweep.store.records import AFTER_MACHINE_FAULT, Result, Run
+from cclsweep.statuses import Flag, Status
+from cclsweep.store import queries
+from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
+from cclsweep.store.nights import Night
+from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind
 from cclsweep.store.results import ResultStore
-from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.catalog import TARGETS, Target
 from cclsweep.targets.faults import FAULTS_VARIABLE
 from cclsweep.text import count
 
@@ -22,71 +28,113 @@ MOST_GROUPS = 30
 
 @dataclass
 class Summary:
+    """A summary works each fact out once, and only if a report asks for it."""
+
     store: ResultStore
-    run: Run
-    baseline: Run | None = None
+    night: Night
+    baseline: Night | None = None
     threshold: float = DEFAULT_THRESHOLD
+    # A comparison of times was asked for, so the night is incomplete if none can be made.
+    gates_timing: bool = False
+    # It is the ending of one command, which does not answer for the other shards.
+    own_shard_only: bool = False
+    # How a printed command must begin, to use the same stores.
+    program: str = "sweep"
 
     @cached_property
-    def counts(self) -> dict[str, int]:
-        return self.store.counts(self.run)
+    def _ledger(self) -> Ledger:
+        own = self.own_shard_only
+        return ledger_of_run(self.store, self.night.runs[0]) if own else ledger_of(self.store, self.night)
 
     @property
-    def failures(self) -> int:
-        return sum(self.counts.get(status, 0) for status in statuses.FAILING)
+    def counts(self) -> Counts:
+        return self._ledger.counts
 
     @property
-    def exit_code(self) -> Exit:
-        return self.run.exit_code(self.counts)
+    def targets(self) -> list[Target]:
+        return [target for name, target in TARGETS.items() if any(run.target == name for run in self.night.runs)]
 
     @property
     def meaning(self) -> str:
-        return TARGETS[self.run.target].meaning
+        """This says what a good result means on the night's targets."""
+        return "; ".join(target.meaning for target in self.targets) or "nothing ran"
 
-    @property
-    def verdict(self) -> tuple[str, str]:
-        """A word, and the reason for it."""
-        good = sum(self.counts.get(status, 0) for status in statuses.GOOD)
-        failed = f"{self.failures:,} of {count(self.failures + good, 'vector')} failed"
-        if self.exit_code is Exit.INCOMPLETE:
-            return "Incomplete", f"{self.run.why_incomplete(self.counts)}; {failed}"
-        if self.exit_code is Exit.FAILED:
-            return "Failed", failed
-        if self.exit_code is Exit.NOTHING_RAN:
-            return "Nothing ran", "no vector could be judged"
-        if self.comparison and (slower := self.comparison.changes["slower"]):
-            return "Slower", f"nothing failed, but {count(len(slower), 'vector')} got slower"
-        unproven = Status.ACCEPTED in self.counts or (self.run.target == "mock" and Status.PASS not in self.counts)
-        return "Accepted" if unproven else "Passed", f"none of {count(good, 'vector')} failed"
+    @cached_property
+    def verdict(self) -> Verdict:
+        """This is the ledger's verdict, with what the comparison adds to the ledger."""
+        ledger, compared = self._ledger, self.comparison
+        if compared and self.gates_timing and (is_timed(self.night) or is_timed(compared.base)):
+            why = compared.why_no_timing or compared.why_partly_timed
+            ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"] if why else ledger.gaps)
+        slower = len(compared.changes["slower"]) if compared else 0
+        verdict = replace(ledger, slower=slower, checks_data=all(each.moves_data for each in self.targets)).verdict
+        # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
+        lost = len(compared.changes["lost"]) if compared else 0
+        return (
+            replace(verdict, reason=f"{verdict.reason}; coverage of {count(lost, 'vector')} was lost")
+            if lost
+            else verdict
+        )
 
     @cached_property
     def triage(self) -> tuple[list[Group], int]:
-        """The largest groups of failures, and the number of groups."""
-        return failure_groups(self.store, self.run.id, MOST_GROUPS)
+        """These are the largest groups of failures, and the number of groups."""
+        return failure_groups(self.store, self.night.runs, MOST_GROUPS)
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        return compare(self.store, self.baseline, self.run, self.threshold) if self.baseline else None
+        return compare(self.store, self.baseline, self.night, self.threshold) if self.baseline else None
 
     @cached_property
     def after_machine_faults(self) -> int:
-        query = "SELECT count(*) FROM results WHERE run = ? AND flag = ?"
-        return int(self.store.db.execute(query, [self.run.id, AFTER_MACHINE_FAULT]).fetchone()[0])
+        return queries.count_flagged(self.store, self.night.runs, Flag.AFTER_MACHINE_FAULT)
 
-    def reasons(self, status: str, most: int = 5) -> list[tuple[str, int]]:
-        """The commonest last lines of the messages with a status: for an xfail, that names the known failure."""
-        query = """SELECT substr(message, max(1, instr(message, 'known failure: '))) AS reason, count(*) FROM results
-                   WHERE run = ? AND status = ? GROUP BY substr(reason, 1, 48) ORDER BY 2 DESC LIMIT ?"""
-        return self.store.db.execute(query, [self.run.id, status, most]).fetchall()
+    @cached_property
+    def fixed_findings(self) -> list[tuple[KnownFailure, int]]:
+        """These are the shipped findings that did not show on this ttnn, each with its number of vectors."""
+        return queries.fixed_findings(self.store, self.night.runs)
 
-    def rerun_command(self, result: Result, program: str = "sweep") -> str:
-        if faults := self.run.environment.get(FAULTS_VARIABLE):
+    def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
+        """Returns the commonest reasons for a status."""
+        return queries.reasons(self.store, self.night.runs, status, most)
+
+    def rerun_command(self, result: Result) -> str:
+        """Returns the command that runs one vector again, under the conditions that it ran in."""
+        run, program = self.night.run(result.run), self.program
+        if faults := run.environment.get(FAULTS_VARIABLE):
             program = f"{FAULTS_VARIABLE}={shlex.quote(faults)} {program}"
-        place = ["--target", self.run.target, *(["--machine", self.run.machine] if self.run.machine != "t3000" else [])]
-        if self.run.kind != "run":
+        if run.kind not in (RunKind.SWEEP, RunKind.RERUN):
             fields = [f"{name}={show(value)}" for name, value in result.params.items() if name != "op"]
-            return f"{program} {shlex.join(['try', result.params['op'], *fields, *place])}"
-        how = "--replay" if result.flag in ("flaky_or_order_dependent", "leak") else "--vector"
+            return f"{program} {shlex.join(['try', result.params['op'], *fields, *conditions_of(run)])}"
+        how = "--replay" if result.flag in (Flag.ORDER_DEPENDENT, Flag.LEAK) else "--vector"
         suite = [result.module, "--suite", result.suite] if how == "--vector" else []
-        quarantined = ["--include-quarantined"] if self.run.request.get("include_quarantined") else []
-        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *place, *quarantined])}"
+        quarantined = ["--include-quarantined"] if run.request.get("include_quarantined") else []
+        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *conditions_of(run), *quarantined])}"
+
+
+def machine_of(run: Run) -> Machine | None:
+    """Returns a run's machine, or None if it was another project's own."""
+    try:
+        return find_machine(run.machine, registry.current().machines)
+    except SweepError:
+        return None
+
+
+def conditions_of(run: Run) -> list[str]:
+    """Returns the options that say how a run ran. The reset command is left out, since it may hold a secret."""
+    request = run.request
+    options = ["--target", run.target, *(["--machine", run.machine] if run.machine != T3000.name else [])]
+    options += ["--perf", "--samples", str(request["samples"])] if request.get("samples") else []
+    options += [f"--{name.replace('_', '-')}" for name in ("device_perf", "watcher") if request.get(name)]
+    for name in ("timeout", "host_memory"):
+        options += (
+            [f"--{name.replace('_', '-')}", f"{request[name]:f}".rstrip("0").rstrip(".")] if request.get(name) else []
+        )
+    return options
+
+
+def issue_link(issue: str) -> str:
+    """Returns the address of an issue, or nothing if its text is neither a web address nor `owner/repository#123`."""
+    if short := re.fullmatch(r"([\w.-]+/[\w.-]+)#(\d+)", issue, re.ASCII):
+        return f"https://github.com/{short[1]}/issues/{short[2]}"
+    return issue if re.fullmatch(r"https?://[\w.~:/?#@!$&*+,;=%-]+", issue, re.ASCII) else ""

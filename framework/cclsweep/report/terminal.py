@@ -1,35 +1,38 @@
-"""Reports for a terminal."""
+"""These are the reports for a terminal."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
 from cclsweep.report import bandwidth
 from cclsweep.report.comparison import KINDS, Comparison, what_changed
-from cclsweep.report.summary import Summary
+from cclsweep.report.summary import Summary, issue_link
 from cclsweep.space.values import show, show_all
 from cclsweep.statuses import Status
-from cclsweep.store.records import Json, Result, Run
+from cclsweep.store.ledger import Verdict, gap_in
+from cclsweep.store.nights import Night
+from cclsweep.store.records import Counts, Json, Result, Run, RunKind
 from cclsweep.targets.catalog import TARGETS
-from cclsweep.text import clip, count, one_line, when
+from cclsweep.text import capitalised, clip, count, one_line, when
 
 _MOST_LISTED = 10
 
 
-def _place(run: Run) -> str:
-    return f"{run.target} ({run.machine})"
+def _place(ran: Run | Night) -> str:
+    return f"{ran.target} ({ran.machine})" if ran.machine else "no target"
 
 
 def _case(params: Json) -> str:
     return one_line(show_all(params), 500)
 
 
-def _tally(counts: Mapping[str, int]) -> str:
+def tally(counts: Counts) -> str:
     return ", ".join(f"{number:,} {status}" for status, number in counts.items()) or "no results"
 
 
 def opening(run: Run) -> str:
+    """Returns the first line of a run, which says how its vectors were chosen."""
     request, runnable = run.request, sum(suite["runnable"] for suite in run.suites)
     how = ""
     if request["sample"]:
@@ -44,51 +47,62 @@ def opening(run: Run) -> str:
     return f"Target {_place(run)}{shard}: {run.planned:,} of {count(runnable, 'runnable vector')}{how}."
 
 
-def resuming(run: Run, counts: Mapping[str, int]) -> str:
-    return f"Target {_place(run)}: resuming run {run.id}, with {counts.get('not_run', 0):,} of {run.planned:,} to go."
+def resuming(run: Run, counts: Counts) -> str:
+    left = counts.get(Status.NOT_RUN, 0)
+    return f"Target {_place(run)}: resuming run {run.id}, with {left:,} of {run.planned:,} to go."
 
 
 def plan(run: Run, first: Sequence[Json]) -> str:
-    columns = ("module", "suite", "planned", "runnable", "total")
-    sizes = tabulate([[suite[name] for name in columns] for suite in run.suites], columns, intfmt=",")
+    rows = [[each["module"], each["suite"], each["planned"], each["runnable"], each["total"]] for each in run.suites]
+    sizes = tabulate(rows, ("module", "suite", "planned", "runnable", "total"), intfmt=",")
     vectors = [f"{v['vector_id']}  {v['module']}.{v['suite']}  {_case(v['params'])}" for v in first]
     more = [f"... and more, to {run.planned:,} in all"] if len(first) < run.planned else []
     return "\n".join([sizes, "", *vectors, *more, "", "Nothing was run."])
 
 
-def overview(summary: Summary, program: str = "sweep") -> str:
-    word, reason = summary.verdict
-    run = summary.run
+def overview(summary: Summary) -> str:
+    """Returns the whole report. The verdict is last, where a log's reader looks."""
+    night = summary.night
+    ending = [
+        f"{capitalised(night.label)} on {_place(night)}, ttnn {night.ttnn}: {tally(summary.counts)}.",
+        f"On {night.target}: {summary.meaning}.",
+        f"{summary.verdict}.",
+    ]
+    if summary.own_shard_only and night.runs[0].shard_count > 1:
+        ending.insert(
+            2, "This is shard {}/{} alone. `report` judges all the shards.".format(*night.runs[0].shard or ())
+        )
+    if any(run.kind in (RunKind.SWEEP, RunKind.RERUN) and gap_in(run, {}) and not run.parts for run in night.runs):
+        ending += ["To finish it, repeat the command with --resume."] if summary.verdict.exit_code else []
     sections = [
         *bandwidth.tables(summary),
         "\n".join(_not_run(summary)),
-        *_failures(summary, program),
+        *_failures(summary),
         comparison(summary.comparison) if summary.comparison else "",
-        f"Run {run.id} on {_place(run)}: {_tally(summary.counts)}.\n"
-        f"On {run.target}: {summary.meaning}.\n{word}: {reason}.",
+        "\n".join(ending),
     ]
-    if run.kind == "run" and not run.parts and run.why_incomplete({}):
-        sections[-1] += "\nTo finish it, repeat the command with --resume."
-    return "\n" + "\n\n".join(filter(None, sections))
+    return "\n\n".join(filter(None, sections))
 
 
 def _not_run(summary: Summary) -> Iterator[str]:
-    if invalid := summary.run.invalid_reasons:
+    if invalid := summary.night.invalid_reasons:
         yield f"Invalid, so not planned: {sum(invalid.values()):,}"
         yield from (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(invalid.items())[:_MOST_LISTED])
-    if summary.run.quarantined:
-        yield f"Quarantined, so not planned: {summary.run.quarantined:,} (--include-quarantined runs them)"
+    if summary.night.quarantined:
+        yield f"Quarantined, so not planned: {summary.night.quarantined:,} (--include-quarantined runs them)"
     if summary.after_machine_faults:
         yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"
     for status in (Status.XFAIL, Status.UNSUPPORTED, Status.NOT_RUN):
         if status in summary.counts:
             yield f"{status}: {summary.counts[status]:,}"
-            yield from (
-                f"  {number:>9,}  {one_line(reason)}" for reason, number in summary.reasons(status, _MOST_LISTED)
-            )
+            for reason, number, issue in summary.reasons(status, _MOST_LISTED):
+                yield f"  {number:>9,}  {one_line(reason)}  {issue_link(issue) or issue}".rstrip()
+    if summary.fixed_findings:
+        yield "Findings that are fixed in this ttnn (`disable` in marks.toml switches one off):"
+        yield from (f"  {number:>9,}  {each['id']}: {each['reason']}" for each, number in summary.fixed_findings)
 
 
-def _failures(summary: Summary, program: str) -> Iterator[str]:
+def _failures(summary: Summary) -> Iterator[str]:
     groups, total = summary.triage
     for group in groups[:_MOST_LISTED]:
         example = group.example
@@ -96,18 +110,17 @@ def _failures(summary: Summary, program: str) -> Iterator[str]:
             group.explanation,
             f"first: {example.vector_id} in {example.module}.{example.suite}: {_case(example.params)}",
             textwrap.indent(clip(example.message, 600), "  "),
-            f"rerun: {summary.rerun_command(example, program)}",
+            f"rerun: {summary.rerun_command(example)}",
         ]
         yield f"{group.size:,} x {one_line(group.signature)}\n" + textwrap.indent("\n".join(details), "    ")
     if total > _MOST_LISTED:
-        yield f"... and {count(total - _MOST_LISTED, 'more group')}: see `{program} report --html FILE`."
+        yield f"... and {count(total - _MOST_LISTED, 'more group')}: see `{summary.program} report --html FILE`."
 
 
 def comparison(compared: Comparison) -> str:
     base = compared.base
-    lines = [
-        f"Against run {base.id}{f' (pinned as {base.pin})' if base.pin else ''} on {_place(base)}: {compared.headline}."
-    ]
+    pin = f" (pinned as {base.pin})" if base.pin else ""
+    lines = [f"Against {base.label}{pin} on {_place(base)}, ttnn {base.ttnn}: {compared.headline}."]
     if compared.why_no_timing:
         lines.append(f"Timing was not compared: {compared.why_no_timing}.")
     for kind in KINDS:
@@ -117,10 +130,13 @@ def comparison(compared: Comparison) -> str:
             lines.append(f"  {label:7}{each['vector_id']}  {what_changed(each)}  {_case(each['params'])}")
         if len(changes) > _MOST_LISTED:
             lines.append(f"  ... and {len(changes) - _MOST_LISTED:,} more: `sweep compare --json` lists all")
+    if lost := compared.lost_by_reason:
+        lines += ["Lost coverage, by reason:", *(f"  {number:>9,}  {why}" for why, number in lost[:_MOST_LISTED])]
     return "\n".join(lines)
 
 
-def single(result: Result, output_shape: Sequence[int] | None) -> str:
+def single(result: Result, output_shape: Sequence[int] | None, run: Run) -> str:
+    """Returns the result of one case."""
     facts = {
         "vector": result.vector_id,
         "case": show_all(result.params),
@@ -128,17 +144,18 @@ def single(result: Result, output_shape: Sequence[int] | None) -> str:
         "output": show(output_shape) if output_shape else "",
         "time": bandwidth.sentence(result.perf) if result.perf else "",
         "target": f"{result.target}: {TARGETS[result.target].meaning}",
+        "ttnn": run.ttnn,
     }
+    facts["issue"] = (issue_link(result.known["issue"]) or result.known["issue"]) if result.known else ""
     heading = f"{result.status}: {result.message}" if result.message else result.status
     forcing = ["  --force runs it anyway."] if result.status in ("invalid", "quarantined") else []
     return "\n".join([heading, *(f"  {name:8}{fact}" for name, fact in facts.items() if fact), *forcing])
 
 
-def fuzzed(run: Run, counts: Mapping[str, int], found: Sequence[Result]) -> str:
-    ending = f"Run {run.id} on {_place(run)}, seed {run.request['seed']}: {_tally(counts)}."
+def fuzzed(run: Run, counts: Counts, found: Sequence[Result], verdict: Verdict) -> str:
+    ending = f"Run {run.id} on {_place(run)}, seed {run.request['seed']}: {tally(counts)}."
     kept = f"\nKept {count(len(found), 'case')}: `sweep run {found[0].module} --suite fuzz` runs them." if found else ""
-    stopped = f"\nIncomplete: {run.stopped}." if run.why_incomplete(counts) else ""
-    return "\n\n".join([*(single(result, None) for result in found), ending + kept + stopped])
+    return "\n\n".join([*(single(result, None, run) for result in found), f"{ending}{kept}\n{verdict}."])
 
 
 def details(known: Json) -> str:
@@ -163,19 +180,3 @@ def details(known: Json) -> str:
             attempt["log"],
         ]
     return "\n".join(lines).rstrip()
-
-
-def runs(listed: Sequence[tuple[Run, Mapping[str, int]]]) -> str:
-    rows = [
-        [
-            run.id,
-            when(run.started),
-            run.kind,
-            _place(run),
-            run.pin or "",
-            _tally(counts),
-            one_line(run.why_incomplete(counts), 60),
-        ]
-        for run, counts in listed
-    ]
-    return tabulate(rows, ("run", "started", "kind", "target", "pin", "results", "incomplete"), disable_numparse=True)

@@ -1,6 +1,5 @@
-"""Groups failures by signature, and finds what sets each group apart from the vectors that passed."""
+"""This module groups failures by signature, and finds what sets each group apart from the vectors that passed."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,8 @@ from typing import Any, NamedTuple
 
 from cclsweep import statuses
 from cclsweep.space.values import show
-from cclsweep.store.records import Result
+from cclsweep.store import queries
+from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.text import clip
 
@@ -20,6 +20,8 @@ _FLUSH_AT = 20_000
 
 
 class Condition(NamedTuple):
+    """A condition is one thing that all the failures of a group have in common."""
+
     feature: str
     text: str
     holds: Callable[[Any], bool]
@@ -28,6 +30,8 @@ class Condition(NamedTuple):
 
 @dataclass
 class Group:
+    """A group is the failures that have one signature."""
+
     signature: str
     size: int
     example: Result
@@ -53,7 +57,7 @@ class Group:
 
 
 def features(params: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The params, hashable, and for a shape the traits that ttnn's code paths turn on."""
+    """Yields the params, hashable, and for a shape the traits that ttnn's code paths turn on."""
     for name, value in params.items():
         yield name, show(value) if isinstance(value, (list, dict)) else value
     shape = params.get("shape")
@@ -64,28 +68,23 @@ def features(params: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"shape[{back}] in whole tiles", shape[back] % 32 == 0
 
 
-def failure_groups(store: ResultStore, run: int, most: int) -> tuple[list[Group], int]:
-    """The largest groups, and how many there are in all. Results are streamed, so memory does not grow with a run."""
-    marks = ", ".join("?" * len(statuses.FAILING))
-    query = (
-        f"SELECT signature, count(*) FROM results WHERE run = ? AND status IN ({marks}) GROUP BY 1 ORDER BY 2 DESC, 1"
-    )
-    sizes = store.db.execute(query, [run, *statuses.FAILING]).fetchall()
-    studies = {signature: _Study(size) for signature, size in sizes[:most]}
+def failure_groups(store: ResultStore, runs: Sequence[Run], most: int) -> tuple[list[Group], int]:
+    """Returns the largest groups, and how many there are in all. Results are streamed, so memory stays flat."""
+    sizes = queries.failure_sizes(store, runs)
+    studies = {signature: _Study(size) for signature, size in list(sizes.items())[:most]}
     if not studies:
         return [], 0
-    for result in store.results(run, statuses.FAILING):
+    for result in store.results(runs, statuses.FAILING):
         if result.signature in studies:
             studies[result.signature].add_failure(result)
     for module in {module for study in studies.values() for module in study.modules}:
-        passed = "SELECT params FROM results WHERE run = ? AND status IN (?, ?) AND module = ?"
-        rows = store.db.execute(passed, [run, *statuses.CLEAN, module])
-        _tally([study for study in studies.values() if module in study.modules], (json.loads(row) for (row,) in rows))
+        passed = queries.clean_params(store, runs, module)
+        _tally([study for study in studies.values() if module in study.modules], passed)
     return [study.conclusion(signature) for signature, study in studies.items()], len(sizes)
 
 
 class _Study:
-    """One group. Each passing vector is reduced to a bit mask of the candidate conditions that it meets."""
+    """A study explains one group. Each passing vector is reduced to a bit mask of the conditions that it meets."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -103,7 +102,7 @@ class _Study:
 
     @property
     def candidates(self) -> list[Condition]:
-        """All that every failure of the group meets, the plainest first."""
+        """These are all that every failure of the group meets, the plainest first."""
         if self._candidates is None:
             shared = {name: list(seen) for name, seen in self._values.items() if seen.total() == self.size}
             found = [condition for name, values in shared.items() for condition in _conditions(name, values)]
@@ -119,7 +118,7 @@ class _Study:
         return Group(signature, self.size, self._examples[0], conditions, self.masks.total(), alike)
 
     def _separating(self) -> Sequence[int]:
-        """The fewest conditions that no passing vector meets, equalities if they suffice."""
+        """Returns the fewest conditions that no passing vector meets, equalities if they suffice."""
         bits = range(len(self.candidates))
         met_by = [int("0" + "".join("01"[mask >> bit & 1] for mask in self.masks), 2) for bit in bits]
         telling = [bit for bit in bits if met_by[bit].bit_count() < len(self.masks)]
@@ -155,7 +154,7 @@ def _conditions(name: str, values: list[Any]) -> Iterator[Condition]:
 
 
 def _tally(studies: Sequence[_Study], passed: Iterable[Mapping[str, Any]]) -> None:
-    """One pass for all the groups: their masks lie side by side in one integer, cached by feature value."""
+    """Counts the passes for all the groups at once: their masks lie side by side in one integer."""
     by_feature: dict[str, list[tuple[int, Condition]]] = defaultdict(list)
     for number, study in enumerate(studies):
         for bit, condition in enumerate(study.candidates):

@@ -3,16 +3,20 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from types import ModuleType, SimpleNamespace
 
+from cclsweep.ccl.derived import field_names
 from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.team_marks import team_marks
 from cclsweep.errors import SweepError
 from cclsweep.sources import tt_metal
 from cclsweep.sources.catalog import Module
 from cclsweep.sources.guards import guarded
 from cclsweep.sources.loader import loading
 from cclsweep.sources.staleness import source_hash, suite_fingerprint
-from cclsweep.space.values import Values
+from cclsweep.space.rules import Rule
+from cclsweep.space.values import Values, fingerprint
 from cclsweep.store.vectors import COLLECTIVE, FUNCTION, TT_METAL
 from cclsweep.store.writer import Declared
 from cclsweep.suite import SUITES_MADE, Suite
@@ -80,10 +84,10 @@ def _declared(module: str, loaded: ModuleType, machine: Machine, warn: Warn) -> 
     for name, suite in suites.items():
         kind, space = FUNCTION if suite._run else COLLECTIVE, suite._space(machine)
         stamp = suite_fingerprint(space, suite._rules, [context, kind, suite._op_fingerprint()])
-        yield Declared(module, name, machine.name, kind, path, stamp, space, timeout)
+        yield _with_team_marks(Declared(module, name, machine.name, kind, path, stamp, space, timeout), machine)
     for name, space in theirs.items():
         stamp = suite_fingerprint(space, space.rules, [context, TT_METAL])
-        yield Declared(module, name, machine.name, TT_METAL, path, stamp, space, timeout)
+        yield _with_team_marks(Declared(module, name, machine.name, TT_METAL, path, stamp, space, timeout), machine)
 
 
 def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine: Machine) -> Declared:
@@ -91,4 +95,28 @@ def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine
     suite = Suite(name, cases=cases)
     space = suite._space(machine)
     stamp = suite_fingerprint(space, [], suite._op_fingerprint())
-    return Declared(module, name, machine.name, COLLECTIVE, "", stamp, space, saved_cases=cases)
+    return _with_team_marks(
+        Declared(module, name, machine.name, COLLECTIVE, "", stamp, space, saved_cases=cases), machine
+    )
+
+
+def _with_team_marks(suite: Declared, machine: Machine) -> Declared:
+    """Returns a suite as marks.toml has it. One that the file does not touch keeps its fingerprint."""
+    space, is_collective = suite.space, suite.kind == COLLECTIVE
+    names = {*space.names, *(set(field_names()) & set(space.namespace.names()) if is_collective else ())}
+    place = {"module": suite.module, "suite": suite.name}
+    rules = team_marks().applied(space.rules, names, place, machine, collective=is_collective)
+    if rules == list(space.rules):
+        return suite
+    described = [[rule.note(True), [condition.label for condition in rule.conditions]] for rule in rules]
+    own_reasons = [why for why in space.own_reasons if any(rule.reason == why for rule in rules)]
+    changed = replace(space, rules=rules, own_reasons=own_reasons)
+    return replace(suite, space=changed, fingerprint=fingerprint([suite.fingerprint, described]))
+
+
+def own_rules(module: Module) -> dict[str, list[Rule]]:
+    """Returns the rules that each of a module's own suites declares."""
+    if module.path is None:
+        return {}
+    with loading(module.path) as loaded, guarded():
+        return {name: list(suite._rules) for name, suite in native_suites(loaded).items()}

@@ -76,21 +76,31 @@ class Expander:
     quiet: bool = False
 
     def generate(
-        self, names: Sequence[str] = (), suites: Sequence[str] = (), skip: Sequence[str] = ()
+        self,
+        names: Sequence[str] = (),
+        suites: Sequence[str] = (),
+        skip: Sequence[str] = (),
+        *,
+        among_others: bool = False,
     ) -> list[Generated]:
-        """Returns the named suites of the named modules, up to date; all of either if none is named."""
+        """Returns the named suites of the named modules, up to date; all of either if none is named.
+
+        With `among_others`, the caller has more modules to ask for, so these need not have the suites.
+        """
         store = VectorStore(self.root.vectors)
         skipped = {module for name in skip for module in find_modules(self.root, store, [name])}
         modules = [m for m in find_modules(self.root, store, names) if m not in skipped and m.name not in skip]
         visits = {module: self._visit_safely(module, suites) for module in modules}
         for module, visit in visits.items():
             self.warnings += [f"{module.name}: {warning}" for warning in visit.warnings]
-            if not visit.names and (names or not (visit.left_out or self._needs_no_suites(module))):
+            if not visit.names and (
+                (names and not among_others) or not (visit.left_out or self._needs_no_suites(module))
+            ):
                 remedy = "Make a Suite(...) in it, or define `parameters`; if it is a helper, start its name with _"
                 raise SweepError(f"{module.path} declares no suites. {'. '.join([*visit.warnings, remedy])}.")
         available = sorted({name for visit in visits.values() for name in visit.names})
         for suite in suites:
-            if suite not in available:
+            if suite not in available and not among_others:
                 raise SweepError(unknown("suite", suite, available))
         return self._stored({module.name: visit.changes for module, visit in visits.items()})
 

@@ -1,10 +1,13 @@
-"""The four marks, and the rules that put them on vectors."""
+"""This module has the four marks, and the rules that put them on vectors."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.formula import Formula
@@ -13,11 +16,20 @@ Condition = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
 TTNN_TARGETS = TARGET_NAMES[:3]
 # One of ttnn's own checks, whose message names no Python exception, or an exception that its C++ turns into.
-_ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
+ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
+
+
+class Setup(NamedTuple):
+    """A setup is the target and the ttnn that a vector runs on. A mark may hold for some setups only."""
+
+    target: str
+    ttnn: str
+    # Only a source tree has one.
+    commit: str | None = None
 
 
 class Stage(IntEnum):
-    """Rules apply in this order, whatever order they were declared in."""
+    """A stage is when a rule applies. Rules apply in this order, whatever order they were declared in."""
 
     INVALID = 0
     MUST_REJECT = 1
@@ -32,17 +44,43 @@ class Stage(IntEnum):
 
 
 class Note(NamedTuple):
-    """What one rule says about one vector."""
+    """A note is what one rule says about one vector. It is stored as a list, so new fields go last."""
 
     kind: str
     reason: str
     matching: str = ""
     targets: tuple[str, ...] = TARGET_NAMES
     strict: bool = True
+    id: str = ""
+    issue: str = ""
+    # The versions of ttnn that it holds for, as a range.
+    ttnn: str = ""
+    # The releases of ttnn in which a shipped finding was seen.
+    seen_in: tuple[str, ...] = ()
+
+    @property
+    def mark_id(self) -> str:
+        """This is what marks.toml calls a known failure or a quarantine. Without an id, it is made from the reason."""
+        is_listed = self.kind in ("known_failure", "quarantine")
+        return self.id or re.sub(r"[\W_]+", "-", self.reason.lower()).strip("-") if is_listed else ""
+
+    def holds_for(self, setup: Setup) -> bool:
+        """Returns whether the note is in force on a setup."""
+        if setup.target not in self.targets:
+            return False
+        try:
+            return not self.ttnn or SpecifierSet(self.ttnn).contains(Version(setup.ttnn), prereleases=True)
+        except InvalidVersion:
+            # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.
+            return self.kind == "quarantine"
+
+    def may_be_fixed_in(self, setup: Setup) -> bool:
+        """Returns whether this is a finding that was seen only on other builds of ttnn."""
+        return bool(self.seen_in) and (setup.ttnn not in self.seen_in or setup.commit is not None)
 
 
 class Mark(NamedTuple):
-    """All that the rules say about a vector. The weightiest note gives the mark its kind and reason."""
+    """A mark is all that the rules say about a vector. The weightiest note gives the mark its kind and reason."""
 
     notes: tuple[Note, ...] = ()
 
@@ -59,23 +97,35 @@ class Mark(NamedTuple):
     def reason(self) -> str:
         return self._weightiest.reason
 
-    def on(self, target: str, kind: str) -> list[Note]:
-        return [note for note in self.notes if note.kind == kind and target in note.targets]
+    def on(self, setup: Setup) -> "Mark":
+        """Returns the part of the mark that is in force on a setup."""
+        return Mark(tuple(note for note in self.notes if note.holds_for(setup)))
 
-    def known_failures(self, target: str) -> list[Note]:
+    def of_kind(self, kind: str) -> list[Note]:
+        return [note for note in self.notes if note.kind == kind]
+
+    @property
+    def known_failures(self) -> list[Note]:
         """A vector that must be rejected is meant to raise, so there only a failure to do so cleanly can be known."""
-        notes = self.on(target, "known_failure")
-        if self.on(target, "must_reject"):
+        notes = self.of_kind("known_failure")
+        if self.of_kind("must_reject"):
             return [note for note in notes if re.search("not_rejected|crash|hang|watcher", note.matching)]
         return notes
 
     @classmethod
     def from_json(cls, notes: Sequence[Sequence[Any]]) -> "Mark":
-        return cls(tuple(Note(kind, reason, text, tuple(on), strict) for kind, reason, text, on, strict in notes))
+        return cls(tuple(Note._make(_with_defaults(note)) for note in notes))
+
+
+def _with_defaults(stored: Sequence[Any]) -> list[Any]:
+    items = [tuple(item) if isinstance(item, list) else item for item in stored]
+    return [*items, *Note("", "")[len(items) :]]
 
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule puts a note on the vectors that meet all its conditions. The fields after those are the note's."""
+
     stage: Stage
     # None: the last condition returns the reason itself.
     reason: str | None
@@ -83,9 +133,18 @@ class Rule:
     matching: str = ""
     targets: tuple[str, ...] = TARGET_NAMES
     strict: bool = True
+    id: str = ""
+    issue: str = ""
+    ttnn: str = ""
+    seen_in: tuple[str, ...] = ()
+
+    @property
+    def mark_id(self) -> str:
+        return self.note("").mark_id
 
     def note(self, verdict: Any) -> Note:
-        return Note(self.stage.kind, self.reason or str(verdict), self.matching, self.targets, self.strict)
+        details = (self.matching, self.targets, self.strict, self.id, self.issue, self.ttnn, self.seen_in)
+        return Note(self.stage.kind, self.reason or str(verdict), *details)
 
 
 def invalid(reason: str, *, when: Condition) -> Rule:
@@ -95,20 +154,52 @@ def invalid(reason: str, *, when: Condition) -> Rule:
 
 def must_reject(reason: str, *, when: Condition = None, matching: str = "") -> Rule:
     """Mark vectors that must raise an error, which the regular expression `matching` may describe."""
-    return _rule(Stage.MUST_REJECT, reason, when, matching or _ANY_REFUSAL)
+    return _rule(Stage.MUST_REJECT, reason, when, matching or ANY_REFUSAL)
 
 
 def known_failure(
-    reason: str, *, matching: str, when: Condition = None, targets: Sequence[str] = (), strict: bool = True
+    reason: str,
+    *,
+    matching: str,
+    when: Condition = None,
+    targets: Sequence[str] = (),
+    strict: bool = True,
+    issue: str = "",
+    ttnn: str = "",
 ) -> Rule:
     """Mark vectors that fail today, on `targets` or everywhere. `matching` is searched for in "status: message".
 
     Any other failure is reported. So is a pass, unless `strict` is off because `when` can only bound the failure.
+    `issue` is a URL or `owner/repository#123`, which reports link to. `ttnn` is the versions that have the failure,
+    such as `"<0.83"`; on any other the mark does not hold.
+
+    >>> known_failure("low bits are lost", matching="wrong data", when=lambda dtype: dtype == "float32").reason
+    'low bits are lost'
     """
     if not matching:
         raise SweepError(f"known_failure({reason!r}) needs matching='text of the failure', or it would hide any other")
     names = (targets,) if isinstance(targets, str) else targets
-    return replace(_rule(Stage.KNOWN_FAILURE, reason, when, matching, names), strict=strict)
+    rule = _rule(Stage.KNOWN_FAILURE, reason, when, matching, names)
+    try:
+        return replace(rule, strict=strict, issue=checked_issue(issue), ttnn=checked_versions(ttnn))
+    except SweepError as error:
+        raise SweepError(f"the rule {reason!r}: {error}") from None
+
+
+def checked_issue(issue: str) -> str:
+    """Returns the name of an issue, if it is text."""
+    if not isinstance(issue, str):
+        raise SweepError(f"{issue!r} does not name an issue. Write a URL, or text like 'tenstorrent/tt-metal#12345'")
+    return issue.strip()
+
+
+def checked_versions(versions: str) -> str:
+    """Returns a range of ttnn versions, if it is one."""
+    try:
+        SpecifierSet(versions if isinstance(versions, str) else "?")
+    except InvalidSpecifier:
+        raise SweepError(f"{versions!r} is not a range of versions. Write it like '<0.83' or '>=0.80,<0.83'") from None
+    return versions.strip()
 
 
 def quarantine(reason: str, *, when: Condition) -> Rule:
@@ -117,7 +208,7 @@ def quarantine(reason: str, *, when: Condition) -> Rule:
 
 
 def check(stage: Stage, function: Callable[..., str | None]) -> Rule:
-    """A rule whose function returns the reason, or None."""
+    """Returns a rule whose function returns the reason, or None."""
     return Rule(stage, None, (Formula.of(function, f"the check {function.__name__}"),))
 
 

@@ -1,14 +1,20 @@
-"""Opens a store: refuses a file that is not ours, untouched, and migrates one that is."""
+"""This module opens a store. It refuses a file that is not ours, untouched, and migrates one that is."""
+
+from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-
-from sqlite_utils import Database, Migrations
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from cclsweep.errors import MachineError, SweepError
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database, Migrations
 
 _MAGIC = b"SQLite format 3\0"
 _BUSY_SECONDS = 600
@@ -17,16 +23,42 @@ _ASIDE = "It was left untouched. Move it aside, or use another --root."
 
 @dataclass(frozen=True)
 class Format:
-    """The version is the number of migrations, and is kept in `user_version`."""
+    """A format is one kind of store. The version is the number of steps, and is kept in `user_version`."""
 
     what: str
     application_id: int
-    migrations: Migrations
-    version: int
+    # sqlite-utils records the steps that a file has had by this name and theirs, so neither can change.
+    name: str
+    steps: Sequence[Callable[[Database], None]]
+    # An older file, down to this version, can be read as it is.
+    readable_since: int = 2**31
+
+    @property
+    def version(self) -> int:
+        return len(self.steps)
+
+    @property
+    def migrations(self) -> Migrations:
+        migrations: Migrations = _sqlite_utils().Migrations(self.name)
+        for step in self.steps:
+            migrations()(step)
+        return migrations
+
+
+def _sqlite_utils() -> ModuleType:
+    """Returns sqlite-utils. It is imported late, since it is slow to import and a worker opens no store."""
+    return import_module("sqlite_utils")
+
+
+def _database(connection: sqlite3.Connection) -> Database:
+    db: Database = _sqlite_utils().Database(connection, execute_plugins=False)
+    return db
 
 
 @dataclass(frozen=True)
 class Root:
+    """A root is a project's folder."""
+
     path: Path
 
     @property
@@ -41,9 +73,13 @@ class Root:
     def sweeps(self) -> Path:
         return self.path / "sweeps"
 
+    @property
+    def marks(self) -> Path:
+        return self.path / "marks.toml"
+
 
 def open_database(path: Path | None, form: Format, *, write: bool) -> Database:
-    """With no path, or with no file to read, an empty store that leaves nothing behind."""
+    """Returns the store at a path. With no path, or no file to read, it is empty and leaves nothing behind."""
     with explained(path):
         exists = path is not None and path.exists() and path.stat().st_size > 0
         if path and exists:
@@ -51,16 +87,35 @@ def open_database(path: Path | None, form: Format, *, write: bool) -> Database:
         elif path and write:
             path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(path if path and (exists or write) else "", timeout=_BUSY_SECONDS)
-        db = Database(connection, execute_plugins=False)
+        db = _database(connection)
         _check_contents(db, path, form)
         if write:
             check_integrity(db, path)
+        elif path and exists and form.migrations.pending(db):
+            # Reading changes nothing: the file may be read-only, or in use by the release that wrote it.
+            if len(form.migrations.applied(db)) >= form.readable_since:
+                return db
+            db.close()
+            return open_copy(path, form)
+        _migrate(db, form)
+        return db
+
+
+def open_copy(path: Path, form: Format) -> Database:
+    """Returns a private, migrated copy of a store, so that the file stays as its own cclsweep left it."""
+    with explained(path):
+        _check_header(path, form)
+        db = _database(sqlite3.connect(""))
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as original:
+            original.backup(db.conn)
+        _check_contents(db, path, form)
+        check_integrity(db, path)
         _migrate(db, form)
         return db
 
 
 def _check_header(path: Path, form: Format) -> None:
-    """Before SQLite sees the file, since opening one can write beside it."""
+    """Checks whose the file is before SQLite sees it, since opening one can write beside it."""
     with path.open("rb") as file:
         header = file.read(100)
     # A first transaction that was killed leaves a journal that SQLite rolls back to an empty file.

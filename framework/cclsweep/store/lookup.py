@@ -1,4 +1,4 @@
-"""Finds a vector by its id, or the start of it, in both stores."""
+"""This module finds a vector by its id, or the start of it, in both stores."""
 
 from cclsweep.errors import SweepError
 from cclsweep.space.values import id_prefix
@@ -9,7 +9,7 @@ from cclsweep.store.vectors import StoredSuite, Vector, VectorStore
 
 
 def look_up(root: Root, text: str) -> tuple[list[tuple[StoredSuite, Vector]], list[Result]]:
-    """Where it is stored, and its results, oldest first. At least one of the two has something."""
+    """Returns where a vector is stored, and its results, oldest first. At least one of the two has something."""
     prefix = id_prefix(text)
     stored = [(suite, vector) for suite in VectorStore(root.vectors).suites() for vector in suite.find(prefix)]
     with ResultStore(root.results) as store:

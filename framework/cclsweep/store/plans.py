@@ -1,20 +1,24 @@
-"""A run's plan. It lives in results.db until the run is whole, so that it outlives a kill and takes no memory."""
+"""This module holds a run's plan while it is carried out, and records the run's start and end."""
 
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cclsweep import statuses
+from cclsweep.statuses import Status
 from cclsweep.store.database import transaction
+from cclsweep.store.nights import History
 from cclsweep.store.records import Run
 from cclsweep.store.results import ResultStore
 
 _ORDER = "phase, last_run, slice, worker_group, position"
 _PAGE = 1000
+_UNANSWERED = f"""NOT EXISTS (
+    SELECT 1 FROM results r WHERE r.run = :run AND vector_id = printf('%016x', vector)
+    AND r.module = p.module AND r.suite = p.suite AND status != '{Status.NOT_RUN}')"""
 
 
 class Entry(NamedTuple):
-    """The first five fields are the order of work."""
+    """An entry is one planned vector. The first five fields are the order of work."""
 
     phase: int
     last_run: float
@@ -26,44 +30,51 @@ class Entry(NamedTuple):
     vector: int
 
 
-def begin(store: ResultStore, run: Run, entries: Iterable[Entry]) -> None:
-    """Store the run and its plan together. Drawing the entries may fill in the run's sizes."""
-    with transaction(store.db):
-        store.save_run(run)
-        store.db.conn.executemany(f"INSERT INTO plan VALUES ({run.id}{', ?' * len(Entry._fields)})", entries)
-        store.save_run(run)
+class Plan:
+    """A plan is a temporary table, so it takes no memory, and making it locks nobody out of results.db.
+
+    It does not outlive the process. A resumed run plans again, and so takes in whatever has been declared since.
+    """
+
+    def __init__(self, store: ResultStore, entries: Iterable[Entry]) -> None:
+        self._store = store
+        store.db.execute("DROP TABLE IF EXISTS temp.plan")
+        store.db.execute(f"CREATE TEMP TABLE plan ({', '.join(Entry._fields)}, PRIMARY KEY ({_ORDER})) WITHOUT ROWID")
+        with store.db.conn:
+            store.db.conn.executemany(f"INSERT INTO temp.plan VALUES (?{', ?' * (len(Entry._fields) - 1)})", entries)
+
+    def pending(self, run: Run) -> Iterator[tuple[str, str, str]]:
+        """Yields the module, suite and id of each vector with no verdict. It reads in pages, so no read stays open."""
+        query = f"""SELECT {_ORDER}, module, suite, printf('%016x', vector) FROM temp.plan p
+                    WHERE ({_ORDER}) > (:a, :b, :c, :d, :e) AND {_UNANSWERED} ORDER BY {_ORDER} LIMIT {_PAGE}"""
+        after = [-1, 0, 0, 0, 0]
+        while page := self._store.db.execute(query, dict(zip("abcde", after, strict=True), run=run.id)).fetchall():
+            after = page[-1][:5]
+            yield from ((module, suite, vector_id) for *_, module, suite, vector_id in page)
+
+    def owed(self, run: Run) -> dict[tuple[str, str], int]:
+        """Returns how many vectors of each suite a resumed run answers for: those it has judged, and those pending."""
+        query = f"""SELECT module, suite, count(*) FROM (
+                        SELECT module, suite FROM temp.plan p WHERE {_UNANSWERED} UNION ALL
+                        SELECT module, suite FROM results WHERE run = :run AND status != '{Status.NOT_RUN}'
+                    ) GROUP BY 1, 2"""
+        return {(module, suite): number for module, suite, number in self._store.db.execute(query, {"run": run.id})}
 
 
-def pending(store: ResultStore, run: Run) -> Iterator[tuple[str, str, str]]:
-    """The module, suite and id of each planned vector with no verdict, a page at a time so that no read stays open."""
-    query = f"""
-        SELECT {_ORDER}, module, suite, printf('%016x', vector) FROM plan p
-        WHERE run = ? AND ({_ORDER}) > (?, ?, ?, ?, ?) AND NOT EXISTS (
-            SELECT 1 FROM results r WHERE r.run = p.run AND vector_id = printf('%016x', vector)
-            AND r.module = p.module AND r.suite = p.suite AND status != 'not_run'
-        ) ORDER BY {_ORDER} LIMIT {_PAGE}"""
-    after = (-1, 0, 0, 0, 0)
-    while page := store.db.execute(query, [run.id, *after]).fetchall():
-        after = page[-1][:5]
-        yield from (row[5:] for row in page)
-
-
-def reopen(store: ResultStore, run: Run) -> None:
-    """What did not run is about to be tried, and the old reasons no longer hold."""
+def begin(store: ResultStore, run: Run) -> None:
+    """Stores a run as unfinished, and as the latest. What did not run before is about to be tried, so its rows go."""
     run.finished, run.stopped = None, ""
     with transaction(store.db):
+        if not run.id and run.shard and not run.tag:
+            run.night = History(store).night_to_join([run]) or run.night
         store.save_run(run)
-        store.db.execute("DELETE FROM results WHERE run = ? AND status = 'not_run'", [run.id])
+        store.make_latest([run])
+        store.db.execute("DELETE FROM results WHERE run = ? AND status = ?", [run.id, Status.NOT_RUN])
 
 
-def finish(store: ResultStore, run: Run, stopped: str) -> None:
-    """The plan stays if the run was cut short, for --resume."""
+def finish(store: ResultStore, run: Run, stopped: str = "") -> None:
+    """Stores a run as ended, with the reason if that was early."""
     run.finished, run.stopped = time.time(), stopped
     with transaction(store.db):
         store.save_run(run)
-        if stopped in ("", statuses.BUDGET):
-            store.db.execute("DELETE FROM plan WHERE run = ?", [run.id])
-
-
-def is_resumable(store: ResultStore, run: Run) -> bool:
-    return bool(store.db.execute("SELECT 1 FROM plan WHERE run = ? LIMIT 1", [run.id]).fetchall())
+        store.make_latest([run])

@@ -1,27 +1,72 @@
-"""The plain records that the runner writes and every report reads."""
+"""These are the plain records that a run writes and every report reads."""
 
 import socket
 import time
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from cclsweep import statuses
-from cclsweep.errors import Exit
 from cclsweep.space.values import Values
-from cclsweep.statuses import Status
+from cclsweep.statuses import Flag, Status, Word
 
 Json = dict[str, Any]
+Counts = Mapping[Status, int]
 HOST = socket.gethostname()
-PASSED_ON_RERUN = ("flaky", "flaky_or_order_dependent", "leak")
-AFTER_MACHINE_FAULT = "after_machine_fault"
+
+
+class RunKind(Word):
+    """The kind of a run says which command made it. Only a SWEEP can start a night."""
+
+    SWEEP = "run"
+    RERUN = "rerun"
+    TRY = "try"
+    SHRINK = "shrink"
+    FUZZ = "fuzz"
+
+
+class KnownFailure(TypedDict):
+    """This is the known failure that a result matched, or that it shows to be fixed."""
+
+    id: str
+    reason: str
+    issue: str
+
+
+class Attempt(TypedDict):
+    """An attempt is one try at a vector that failed."""
+
+    status: str
+    message: str
+    traceback: str
+    log: str
+    worker: str
+
+
+class SuiteCounts(TypedDict):
+    """These counts follow one suite through a run: what it declared, what was selected and what was planned."""
+
+    module: str
+    suite: str
+    # A hash of its module's file.
+    source: str
+    # The key of its inventory, if one was kept.
+    inventory: str
+    # The vectors that match the request. Each is runnable, quarantined, or invalid for one of the reasons.
+    total: int
+    runnable: int
+    quarantined: int
+    reasons: dict[str, int]
+    # What all the shards take together, and what this one takes.
+    selected: int
+    planned: int
 
 
 @dataclass
 class Result:
-    """The fields are the columns of `results`, in order."""
+    """A result is what became of one vector in one run. The fields are the columns of `results`, in order."""
 
     run: int
     module: str
@@ -37,33 +82,34 @@ class Result:
     perf: Json | None = None
     started: float = field(default_factory=time.time)
     call: str = ""
-    # What a rerun in a fresh worker showed: "repeats", "differs", or one of PASSED_ON_RERUN. Or AFTER_MACHINE_FAULT.
-    flag: str = ""
+    flag: Flag = Flag.NONE
     # The worker that made the last attempt.
     worker: str = ""
-    # Kept for failures: each attempt's status, message, traceback, log and worker.
-    attempts: list[Json] | None = None
+    attempts: list[Attempt] | None = None
+    known: KnownFailure | None = None
 
     def __post_init__(self) -> None:
-        self.status = Status(self.status)
+        self.status, self.flag = Status(self.status), Flag(self.flag)
 
     @property
     def key(self) -> tuple[str, str, str]:
+        """The key tells the result from every other of its run."""
         return self.module, self.suite, self.vector_id
 
     @property
     def failed(self) -> bool:
+        """Whether the status is one that fails a run."""
         return self.status in statuses.FAILING
 
 
 @dataclass
 class Run:
-    """The fields are the columns of `runs`, in order."""
+    """A run is the work of one command. The fields are the columns of `runs`, in order."""
 
     id: int = 0
     # The same on every host, where `id` is local to one file.
     uid: str = field(default_factory=lambda: uuid.uuid4().hex)
-    kind: str = "run"  # or "try", "shrink", "fuzz"
+    kind: RunKind = RunKind.SWEEP
     target: str = ""
     machine: str = ""
     host: str = HOST
@@ -74,55 +120,69 @@ class Run:
     request: Json = field(default_factory=dict)
     # Equal for runs that asked for the same vectors.
     scope: str = ""
-    # Equal for the shards of one selection.
+    # Equal for the shards of one selection. It is empty until the run has a plan.
     plan_key: str = ""
     shard: list[int] | None = None  # index from 1, and count
-    # For a merged run: by shard index, that shard's uid, count, plan sizes and ending.
+    # Format 1 copied shards into one run. Such a run has, by shard index, each one's uid, count and ending.
     parts: dict[str, Json] = field(default_factory=dict)
-    # For each suite: module, suite, source, total, runnable, quarantined, reasons, selected, and planned in this shard.
-    suites: list[Json] = field(default_factory=list)
+    suites: list[SuiteCounts] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     environment_hash: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     pin: str | None = None
+    # Equal for the runs of one night.
+    night: str = ""
+    # It grows with each thing that happens in this file, and orders runs in place of the hosts' clocks.
+    sequence: int = 0
+    # A hash of the host and the root in which it was last worked on.
+    origin: str = ""
+
+    def __post_init__(self) -> None:
+        self.kind = RunKind(self.kind)
+        self.night = self.night or (night_of_tag(self.tag) if self.tag else self.uid)
+
+    @property
+    def tag(self) -> str | None:
+        """The tag is what --tag gave, if anything."""
+        return self.request.get("tag") or None
 
     @property
     def planned(self) -> int:
+        """This is the number of vectors that the run owes a result for."""
         return sum(suite["planned"] for suite in self.suites)
 
     @property
-    def quarantined(self) -> int:
-        return sum(suite["quarantined"] for suite in self.suites)
+    def shard_count(self) -> int:
+        """This is the number of shards that its selection was split into."""
+        return self.shard[1] if self.shard else max((part["of"] for part in self.parts.values()), default=1)
 
     @property
-    def invalid_reasons(self) -> dict[str, int]:
-        return dict(sum((Counter(suite["reasons"]) for suite in self.suites), Counter()).most_common())
+    def shard_indices(self) -> set[int]:
+        """These are the shards that it stands for. A run that is not sharded is shard 1 of 1."""
+        return {self.shard[0]} if self.shard else set(map(int, self.parts)) or {1}
 
     @property
-    def missing_shards(self) -> list[str]:
-        total = max((part["of"] for part in self.parts.values()), default=0)
-        return [f"{index}/{total}" for index in range(1, total + 1) if str(index) not in self.parts]
+    def ttnn(self) -> str:
+        """This is the version of ttnn, with the commit if it was a source tree."""
+        return ttnn_label(self.versions)
 
-    @property
-    def modules_that_differ(self) -> list[str]:
-        """Those whose file was not the same on every shard's host."""
-        suites = [suite for part in self.parts.values() for suite in part["suites"]]
-        versions = Counter(module for module, _ in {(suite["module"], suite["source"]) for suite in suites})
-        return sorted(module for module, number in versions.items() if number > 1)
 
-    def why_incomplete(self, counts: Mapping[str, int]) -> str:
-        """Empty when nothing is missing. What a budget leaves out is not missing."""
-        if self.missing_shards:
-            return f"missing shard {', '.join(self.missing_shards)}"
-        if self.stopped and self.stopped != statuses.BUDGET:
-            return self.stopped
-        if self.finished is None:
-            return "it is still running, or was killed"
-        return "some vectors did not run" if counts.get(Status.NOT_RUN) and not self.stopped else ""
+def night_of_tag(tag: str) -> str:
+    """Returns the `night` of the runs that have this tag."""
+    return f"tag:{tag}"
 
-    def exit_code(self, counts: Mapping[str, int]) -> Exit:
-        if self.why_incomplete(counts):
-            return Exit.INCOMPLETE
-        if any(counts.get(status) for status in statuses.FAILING):
-            return Exit.FAILED
-        return Exit.OK if any(counts.get(status) for status in statuses.GOOD) else Exit.NOTHING_RAN
+
+def ttnn_label(versions: Mapping[str, str]) -> str:
+    """Returns the ttnn of some recorded versions, as people read it."""
+    version, (commit, dirty, _) = versions.get("ttnn", "unknown"), versions.get("ttnn_commit", "").partition("-")
+    return f"{version} ({commit[:12]}{', edited' * bool(dirty)})" if commit else version
+
+
+def invalid_reasons(suites: Iterable[SuiteCounts]) -> dict[str, int]:
+    """Returns how many vectors of these suites are invalid for each reason, the commonest first."""
+    return dict(sum((Counter(suite["reasons"]) for suite in suites), Counter()).most_common())
+
+
+def total(counts: Counts, wanted: Iterable[Status]) -> int:
+    """Returns how many vectors have one of the wanted statuses."""
+    return sum(counts.get(status, 0) for status in wanted)

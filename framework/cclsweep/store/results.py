@@ -1,4 +1,4 @@
-"""Reads and writes results.db."""
+"""This module reads and writes the runs and results of results.db."""
 
 import json
 import sqlite3
@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from cclsweep import statuses
-from cclsweep.errors import NothingToRun, SweepError, unknown
 from cclsweep.statuses import Status
-from cclsweep.store.database import explained, open_database, transaction
+from cclsweep.store.database import explained, open_copy, open_database, transaction
 from cclsweep.store.records import Result, Run
 from cclsweep.store.schema import RESULTS
 
 RESULT_COLUMNS = [field.name for field in fields(Result)]
 _RUN_COLUMNS = [field.name for field in fields(Run)]
-_JSON = {"params", "perf", "attempts", "request", "shard", "parts", "suites", "environment", "versions"}
+_JSON = {"params", "perf", "attempts", "known", "request", "shard", "parts", "suites", "environment", "versions"}
 _RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]
 _RUN_JSON = [index for index, name in enumerate(_RUN_COLUMNS) if name in _JSON]
 _INTO = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
+# A pin or a merge may change these while the run is going, so saving the run leaves them alone.
+_SET_APART = ("id", "pin", "night", "sequence")
 
 
 def _to_row(record: Result | Run, json_columns: Sequence[int]) -> list[Any]:
@@ -37,12 +38,22 @@ def _from_row(stored: Sequence[Any], json_columns: Sequence[int]) -> list[Any]:
     return row
 
 
-class ResultStore:
-    """With no path, a private store that vanishes when it is closed."""
+def among(runs: Iterable[Run]) -> str:
+    """Returns the ids of some runs as an SQL list."""
+    return f"({', '.join(str(run.id) for run in runs)})"
 
-    def __init__(self, path: Path | None, *, write: bool = False) -> None:
+
+def one_of(wanted: Iterable[Status]) -> str:
+    """Returns some statuses as an SQL list."""
+    return f"""({", ".join(f"'{Status(status)}'" for status in wanted)})"""
+
+
+class ResultStore:
+    """A result store is one results.db. With no path it is private, and vanishes when it is closed."""
+
+    def __init__(self, path: Path | None, *, write: bool = False, copy: bool = False) -> None:
         self.path, self._writing = path, write
-        self.db = open_database(path, RESULTS, write=write)
+        self.db = open_copy(path, RESULTS) if path and copy else open_database(path, RESULTS, write=write)
         if write:
             with explained(path):
                 # Readers never block a run, and a commit needs no fsync to survive the death of the process.
@@ -57,77 +68,87 @@ class ResultStore:
             # Fold the log into the file, so that a copy of it alone is whole. A full disk has been reported already.
             with suppress(sqlite3.OperationalError):
                 self.db.execute("PRAGMA busy_timeout = 30000")
-                self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                self.db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
         self.db.close()
 
     def freeze(self) -> None:
-        """From here on, reads see one moment, so that a report of a live run agrees with itself."""
+        """Makes later reads see one moment, so that a report of a live run agrees with itself."""
         self.db.conn.execute("BEGIN")
 
     def save_run(self, run: Run) -> None:
-        """Add it, which gives it its id, or update it."""
-        row = _to_row(run, _RUN_JSON)[1:]
+        """Adds a run, which gives it its id, or updates it."""
+        row = dict(zip(_RUN_COLUMNS, _to_row(run, _RUN_JSON), strict=True))
         if run.id:
-            # Not the pin, which may have been set while the run was going.
-            assignments = ", ".join(f"{name} = ?" for name in _RUN_COLUMNS[1:-1])
-            self.db.execute(f"UPDATE runs SET {assignments} WHERE id = ?", [*row[:-1], run.id])
+            assignments = ", ".join(f"{name} = :{name}" for name in _RUN_COLUMNS if name not in _SET_APART)
+            self.db.execute(f"UPDATE runs SET {assignments} WHERE id = :id", row)
         else:
-            run.id = self.db.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(row)})", row).lastrowid or 0
+            insert = f"INSERT INTO runs VALUES (NULL, {', '.join(f':{name}' for name in _RUN_COLUMNS[1:])})"
+            run.id = self.db.execute(insert, row).lastrowid or 0
+
+    def make_latest(self, runs: Sequence[Run]) -> None:
+        """Puts some runs after all the others, and level with each other."""
+        (sequence,) = self.db.execute("SELECT coalesce(max(sequence), 0) + 1 FROM runs").fetchone()
+        self.db.execute(f"UPDATE runs SET sequence = ? WHERE id IN {among(runs)}", [sequence])
+        for run in runs:
+            run.sequence = sequence
+
+    def move_to_night(self, run: Run, night: str) -> None:
+        """Makes a stored run part of a night."""
+        run.night = night
+        self.db.execute("UPDATE runs SET night = ? WHERE id = ?", [night, run.id])
+
+    def pin(self, runs: Sequence[Run], name: str | None) -> None:
+        """Gives the name to the last of the runs, and takes it from any other. With None, it unpins them all."""
+        with transaction(self.db):
+            self.db.execute(f"UPDATE runs SET pin = NULL WHERE pin = ? OR id IN {among(() if name else runs)}", [name])
+            self.db.execute("UPDATE runs SET pin = ? WHERE id = ?", [name, runs[-1].id])
 
     def put(self, result: Result) -> None:
-        """Commit one result, in place of any that its vector has in the run."""
+        """Commits one result, in place of any that its vector has in the run."""
         with self.db.conn:
             self.db.conn.execute(f"INSERT OR REPLACE {_INTO}", _to_row(result, _RESULT_JSON))
 
-    def put_missing(self, results: Iterable[Result]) -> None:
-        """Commit together those whose vector has no result in the run yet."""
+    def put_all(self, results: Iterable[Result], *, replacing: bool = False) -> None:
+        """Commits results together. One whose vector has a result in the run already is skipped, unless `replacing`."""
         with self.db.atomic():
-            self.db.conn.executemany(f"INSERT OR IGNORE {_INTO}", (_to_row(result, _RESULT_JSON) for result in results))
+            rows = (_to_row(result, _RESULT_JSON) for result in results)
+            self.db.conn.executemany(f"INSERT OR {'REPLACE' if replacing else 'IGNORE'} {_INTO}", rows)
 
     def runs(self) -> list[Run]:
-        """Oldest first."""
-        return [Run(*_from_row(row, _RUN_JSON)) for row in self.db.execute("SELECT * FROM runs ORDER BY started, id")]
+        """Returns every run, in the order of their numbers."""
+        return [Run(*_from_row(row, _RUN_JSON)) for row in self.db.execute("SELECT * FROM runs ORDER BY id")]
 
-    def nights(self) -> list[Run]:
-        """The runs that trends and baselines are made of: no single cases, and no shard that has been merged."""
-        runs = self.runs()
-        merged = {part["uid"] for run in runs for part in run.parts.values()}
-        return [run for run in runs if run.kind == "run" and run.uid not in merged]
+    def select(self, condition: str, *values: object, order: str = "run, rowid") -> Iterator[Result]:
+        """Returns the results that meet a condition. It is SQL, so only this package may write one."""
+        rows = self.db.execute(f"SELECT * FROM results WHERE {condition} ORDER BY {order}", values)
+        return map(self.as_result, rows)
 
-    def run(self, name: str | None = None) -> Run:
-        """By number, by pin, or the latest. A single case is the latest only while there is nothing else."""
-        runs = self.runs()
-        if not runs:
-            raise NothingToRun(f"there are no runs in {self.path} yet. Start one with `sweep run --suite smoke`.")
-        if name in (None, "latest"):
-            sweeps = [*self.nights(), *(run for run in runs if run.kind == "fuzz")]
-            return max(sweeps or runs, key=lambda run: (run.started, run.id))
-        by_name = {run.pin: run for run in runs if run.pin} | {str(run.id): run for run in reversed(runs)}
-        if name not in by_name:
-            raise SweepError(unknown("run", str(name), by_name))
-        return by_name[name]
+    @staticmethod
+    def as_result(row: Sequence[Any]) -> Result:
+        """Returns a whole row of `results` as a record."""
+        return Result(*_from_row(row, _RESULT_JSON))
 
-    def results(self, run: int, only: Sequence[str] = (), where: str = "1", *values: object) -> Iterator[Result]:
-        """In the order they came; with `only`, just those statuses. `where` is our SQL, never a user's."""
-        if only:
-            where += f" AND status IN ({', '.join('?' * len(only))})"
-        query = f"SELECT * FROM results WHERE run = ? AND {where} ORDER BY rowid"
-        return (Result(*_from_row(row, _RESULT_JSON)) for row in self.db.execute(query, [run, *values, *only]))
+    def results(self, runs: Sequence[Run], only: Sequence[Status] = ()) -> Iterator[Result]:
+        """Returns the results of some runs in the order they came: all of them, or those with certain statuses."""
+        return self.select(f"run IN {among(runs)}" + (f" AND status IN {one_of(only)}" if only else ""))
 
-    def counts(self, run: Run) -> dict[str, int]:
-        """They add up to the plan: a vector with no row has not run."""
+    def result(self, run: Run, module: str, suite: str, vector_id: str) -> Result | None:
+        """Returns one vector's result in a run, if it has one."""
+        key = "run = ? AND module = ? AND suite = ? AND vector_id = ?"
+        return next(iter(list(self.select(key, run.id, module, suite, vector_id))), None)
+
+    def counts(self, run: Run) -> dict[Status, int]:
+        """Returns the number of vectors with each status. They add up to the plan: one with no row has not run."""
         found = dict(self.db.execute("SELECT status, count(*) FROM results WHERE run = ? GROUP BY 1", [run.id]))
         found[Status.NOT_RUN] = found.get(Status.NOT_RUN, 0) + max(0, run.planned - sum(found.values()))
         return {status: found[status] for status in statuses.ALL if found.get(status)}
 
-    def history(self, prefix: str) -> list[Result]:
-        """Every result of the vectors whose id starts so, oldest first."""
-        query = """SELECT * FROM results WHERE run IN (SELECT id FROM runs) AND vector_id BETWEEN ? AND ?
-                   ORDER BY started"""
-        rows = self.db.execute(query, [prefix, prefix + "g"])
-        return [Result(*_from_row(row, _RESULT_JSON)) for row in rows]
+    def counts_by_suite(self, run: Run) -> dict[tuple[str, str], int]:
+        """Returns the number of results that a run has for each module and suite."""
+        rows = self.db.execute("SELECT module, suite, count(*) FROM results WHERE run = ? GROUP BY 1, 2", [run.id])
+        return {(module, suite): number for module, suite, number in rows}
 
-    def pin(self, run: Run, name: str | None) -> None:
-        with transaction(self.db):
-            self.db.execute("UPDATE runs SET pin = NULL WHERE pin = ?", [name])
-            self.db.execute("UPDATE runs SET pin = ? WHERE id = ?", [name, run.id])
+    def history(self, prefix: str) -> list[Result]:
+        """Returns every result of the vectors whose id starts so, oldest first."""
+        # Naming the runs lets SQLite use the index, which starts with the run.
+        return list(self.select("run IN (SELECT id FROM runs) AND vector_id BETWEEN ? AND ?", prefix, prefix + "g"))

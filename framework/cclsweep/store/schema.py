@@ -1,11 +1,14 @@
-"""The formats of both files. A released migration is never edited: add one, and raise the version."""
+"""These are the formats of both files. A released step is never edited or renamed: add another."""
 
-from sqlite_utils import Database, Migrations
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
 
 from cclsweep.store.database import Format
 
-_vectors = Migrations("cclsweep.vectors")
-_results = Migrations("cclsweep.results")
+if TYPE_CHECKING:
+    from sqlite_utils import Database
 
 
 def _create(db: Database, statements: str) -> None:
@@ -14,7 +17,6 @@ def _create(db: Database, statements: str) -> None:
         db.execute(statement)
 
 
-@_vectors()
 def create_vector_store(db: Database) -> None:
     _create(
         db,
@@ -34,7 +36,6 @@ def create_vector_store(db: Database) -> None:
     )
 
 
-@_results()
 def create_result_store(db: Database) -> None:
     _create(
         db,
@@ -62,5 +63,42 @@ def create_result_store(db: Database) -> None:
     )
 
 
-VECTORS = Format("vector store", int.from_bytes(b"CCLv", "big"), _vectors, version=1)
-RESULTS = Format("results file", int.from_bytes(b"CCLr", "big"), _results, version=1)
+def allow_longer_notes(db: Database) -> None:
+    """Format 2 may store more items in a mark's notes than format 1 can read. Its tables are the same."""
+
+
+def add_nights(db: Database) -> None:
+    """Format 2 groups runs into nights, orders them with no clock, and keeps what each suite declared."""
+    _create(
+        db,
+        """
+        ALTER TABLE runs ADD COLUMN night TEXT NOT NULL DEFAULT '';
+        ALTER TABLE runs ADD COLUMN sequence INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE runs ADD COLUMN origin TEXT NOT NULL DEFAULT '';
+        ALTER TABLE results ADD COLUMN known TEXT;
+        CREATE TABLE inventories (key TEXT, part INTEGER, marks TEXT, ids BLOB, codes BLOB, PRIMARY KEY (key, part));
+        CREATE TABLE pruned_runs (uid TEXT PRIMARY KEY, night TEXT, whole INTEGER);
+        DROP TABLE plan
+        """,
+    )
+    query = "SELECT uid, kind, request, parts, suites FROM runs ORDER BY started, id"
+    runs = [(uid, kind, *map(json.loads, texts)) for uid, kind, *texts in db.execute(query).fetchall()]
+    joined_in = {part["uid"]: uid for uid, _, _, parts, _ in runs for part in parts.values()}
+    for sequence, (uid, kind, request, _, suites) in enumerate(runs, 1):
+        night = f"tag:{request['tag']}" if request.get("tag") else joined_in.get(uid, uid)
+        is_rerun = kind == "run" and any(map(request.get, ("vectors", "failed", "replay")))
+        counts = json.dumps([{"source": "", "inventory": ""} | suite for suite in suites])
+        db.execute(
+            "UPDATE runs SET night = ?, sequence = ?, kind = ?, suites = ? WHERE uid = ?",
+            [night, sequence, "rerun" if is_rerun else kind, counts, uid],
+        )
+
+
+VECTORS = Format(
+    "vector store",
+    int.from_bytes(b"CCLv", "big"),
+    "cclsweep.vectors",
+    (create_vector_store, allow_longer_notes),
+    readable_since=1,
+)
+RESULTS = Format("results file", int.from_bytes(b"CCLr", "big"), "cclsweep.results", (create_result_store, add_nights))

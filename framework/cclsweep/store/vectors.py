@@ -1,4 +1,6 @@
-"""Reads vectors.db."""
+"""This module reads vectors.db."""
+
+from __future__ import annotations
 
 import json
 import sqlite3
@@ -8,10 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from sqlite_utils import Database
 
 from cclsweep.space.block import Block, Codes, Column
 from cclsweep.space.formula import Namespace
@@ -20,11 +21,16 @@ from cclsweep.space.values import Values, decode, fingerprint, id_to_number, id_
 from cclsweep.store.database import open_database
 from cclsweep.store.schema import VECTORS
 
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
 _CHUNK_ROWS = 16_384
 COLLECTIVE, FUNCTION, TT_METAL = "collective", "function", "tt-metal"
 
 
 class Vector(NamedTuple):
+    """A vector is one combination of a suite's axes, with its id and its mark."""
+
     id: str
     # Each value in its stable form, without the helper axes.
     texts: dict[str, str]
@@ -36,16 +42,20 @@ class Vector(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """A chunk is many vectors of one suite, as columns of codes."""
+
     ids: Codes
     marks: Codes
     codes: list[Codes]
 
-    def take(self, rows: Codes) -> "Chunk":
+    def take(self, rows: Codes) -> Chunk:
         return Chunk(self.ids[rows], self.marks[rows], [column[rows] for column in self.codes])
 
 
 @dataclass(frozen=True)
 class StoredSuite:
+    """A stored suite is one suite as it was expanded for one machine."""
+
     db: Database
     number: int
     module: str
@@ -70,19 +80,19 @@ class StoredSuite:
 
     @property
     def source(self) -> str:
-        """A hash of its module's file, which is the same wherever that file lies."""
+        """This is a hash of its module's file, which is the same wherever that file lies."""
         file = Path(self.path)
         return fingerprint(file.read_bytes().hex()) if file.is_file() else ""
 
     @cached_property
     def marks(self) -> list[tuple[Mark, int]]:
-        """By code, each with its number of vectors."""
+        """These are its marks by code, each with its number of vectors."""
         rows = self.db.execute("SELECT notes, vectors FROM marks WHERE suite = ? ORDER BY code", [self.number])
         return [(Mark.from_json(json.loads(notes)), vectors) for notes, vectors in rows]
 
     @cached_property
     def texts(self) -> list[list[str]]:
-        """By axis and code."""
+        """These are its values in their stable form, by axis and code."""
         texts: list[list[str]] = [[] for _ in self.axes]
         query = "SELECT axis, value FROM axis_values WHERE suite = ? ORDER BY axis, code"
         for axis, text in self.db.execute(query, [self.number]):
@@ -99,7 +109,7 @@ class StoredSuite:
 
     @property
     def runnable(self) -> int:
-        """All that are not invalid. The quarantined among them run only when asked."""
+        """This counts all that are not invalid. The quarantined among them run only when asked."""
         return self.total - self.count("invalid")
 
     def count(self, kind: str) -> int:
@@ -118,7 +128,7 @@ class StoredSuite:
         return [self._vector(number, mark, codes) for number, mark, *codes in rows]
 
     def examples(self, kind: str) -> list[Vector]:
-        """One vector for each reason that a kind of mark has here."""
+        """Returns one vector for each reason that a kind of mark has here."""
         codes = {mark.reason: code for code, (mark, vectors) in enumerate(self.marks) if mark.kind == kind and vectors}
         rows = (
             self.db.execute(f"SELECT * FROM {self.table} WHERE mark = ? LIMIT 1", [code]) for code in codes.values()
@@ -130,12 +140,19 @@ class StoredSuite:
         texts = {name: options[code] for name, options, code in named if name not in self.helpers}
         return Vector(id_to_text(number), texts, self.marks[mark][0])
 
+    def ids_and_marks(self) -> Iterator[tuple[Codes, Codes]]:
+        """Yields the id and the mark's code of every vector, a chunk at a time."""
+        cursor = self.db.execute(f"SELECT id, mark FROM {self.table}")
+        while rows := cursor.fetchmany(_CHUNK_ROWS):
+            table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), 2)
+            yield table[:, 0], table[:, 1]
+
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
         return Block(len(chunk.ids), columns, namespace)
 
     def chunks(self, ids: Sequence[str] | None = None) -> Iterator[Chunk]:
-        """Every vector, or those with these ids. Codes cross from SQLite packed, which is several times faster."""
+        """Yields every vector, or those with these ids. Codes cross from SQLite packed, which is much faster."""
         radices = {"mark": len(self.marks)} | {f"a{axis}": len(texts) for axis, texts in enumerate(self.texts)}
         words = _pack(radices)
         sums = [" + ".join(f"{name} * {weight}" for name, weight in word.items()) for word in words]
@@ -156,7 +173,7 @@ class StoredSuite:
 
 
 def _pack(radices: dict[str, int]) -> list[dict[str, int]]:
-    """Columns grouped into 62-bit words, each with its weight in its word."""
+    """Returns the columns grouped into 62-bit words, each with its weight in its word."""
     words: list[dict[str, int]] = [{}]
     weight = 1
     for name, radix in radices.items():
@@ -169,6 +186,8 @@ def _pack(radices: dict[str, int]) -> list[dict[str, int]]:
 
 
 class VectorStore:
+    """A vector store is one vectors.db, open for reading."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.db = open_database(path, VECTORS, write=False)
@@ -184,7 +203,7 @@ class VectorStore:
         return next((suite for suite in self.suites(machine, module) if suite.name == name), None)
 
     def fetch(self, machine: str, module: str, name: str, vector_id: str) -> tuple[StoredSuite, Vector] | None:
-        """One vector of a plan, even if its suite has been regenerated since the run began."""
+        """Returns one vector of a plan, even if its suite has been regenerated since the run began."""
         key = (machine, module, name)
         if key in self._in_use:
             try:
@@ -201,7 +220,7 @@ class VectorStore:
         return (suite, found[0]) if suite and found else None
 
     def saved_cases(self, module: str) -> dict[str, list[Values]]:
-        """Imported and fuzzed cases by suite. No file declares them, so this is their only home."""
+        """Returns imported and fuzzed cases by suite. No file declares them, so this is their only home."""
         rows = self.db.execute("SELECT suite, cases FROM saved_cases WHERE module = ?", [module])
         return {suite: json.loads(cases) for suite, cases in rows}
 

@@ -1,14 +1,16 @@
 """Writes a suite to vectors.db in one transaction, so that a kill or a full disk leaves the old one whole."""
 
+from __future__ import annotations
+
 import json
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from sqlite_utils import Database
 
 from cclsweep.errors import SweepError
 from cclsweep.space.expansion import Batch, Expansion
@@ -17,6 +19,9 @@ from cclsweep.space.values import Values, decode, show
 from cclsweep.store.database import explained, open_database, quoted, transaction
 from cclsweep.store.schema import VECTORS
 from cclsweep.text import clip, printable
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
 
 _PLAIN_MACHINE = "t3000"
 
@@ -87,7 +92,7 @@ class VectorWriter:
         return cursor.lastrowid or 0
 
     def _insert_vectors(
-        self, number: int, expansion: Expansion, tally: "_Tally", progress: Callable[[int], object]
+        self, number: int, expansion: Expansion, tally: _Tally, progress: Callable[[int], object]
     ) -> None:
         columns = ["id", "mark", *(f"a{axis}" for axis in range(len(expansion.space.names)))]
         self._db.table(f"vectors_{number}").create(dict.fromkeys(columns, int))
@@ -106,7 +111,7 @@ class VectorWriter:
                 f"helper axis ({', '.join(expansion.space.helpers) or 'none here'}). Make each combination differ"
             ) from None
 
-    def _insert_legend(self, number: int, expansion: Expansion, tally: "_Tally") -> None:
+    def _insert_legend(self, number: int, expansion: Expansion, tally: _Tally) -> None:
         values = (
             (number, axis, code, text, _readable(text))
             for axis, dictionary in enumerate(expansion.dictionaries.values())

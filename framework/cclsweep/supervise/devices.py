@@ -1,4 +1,4 @@
-"""One machine and its current worker. It hands back no outcome that a broken machine caused, if it can tell."""
+"""This module keeps one machine fit to run vectors: it owns the worker, and resets and probes the cards."""
 
 import time
 from collections.abc import Hashable
@@ -9,7 +9,7 @@ from cclsweep.errors import InternalError, WrongMachine
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
 from cclsweep.space.rules import Mark
-from cclsweep.statuses import Status
+from cclsweep.statuses import Status, Stop
 from cclsweep.supervise.reset import reset, reset_command
 from cclsweep.supervise.stopping import Stopped
 from cclsweep.targets.settings import Settings
@@ -23,6 +23,11 @@ _PROBE = {"op": "line_all_gather", "shape": (1, 1, 32, 32)}
 
 
 class DeviceSession:
+    """A device session is one machine and its current worker.
+
+    It hands back no outcome that a broken machine caused, if it can tell.
+    """
+
     def __init__(self, settings: Settings, checkpoint: Checkpoint = lambda: None) -> None:
         self.settings, self._checkpoint = settings, checkpoint
         self._reset_command = None if settings.in_process else reset_command(settings)
@@ -33,6 +38,9 @@ class DeviceSession:
         self._needs_probe, self._needs_reset = self.can_recover, False
         self._faulted_vectors = 0
         self.good_probes = 0
+        self._last_task: Task | None = None
+        # Each failed closing of a worker, with the last task that it ran, until somebody takes them.
+        self.failed_teardowns: list[tuple[Task, Outcome]] = []
 
     def __enter__(self) -> "DeviceSession":
         return self
@@ -45,7 +53,7 @@ class DeviceSession:
         return self._reset_command is not None
 
     def attempt(self, task: Task) -> Outcome:
-        """Its status is `not_run` if the machine failed each time. Raises Stopped when that is no longer news."""
+        """Runs a task. Its status is `not_run` if the machine failed each time, until that raises Stopped."""
         if self._needs_probe:
             self.probe()
         reason = ""
@@ -56,14 +64,14 @@ class DeviceSession:
             if outcome.status != Status.MACHINE_FAULT:
                 self._faulted_vectors = 0
                 return replace(outcome, machine_fault=reason) if reason else outcome
-            reason = f"{statuses.BROKEN_MACHINE}: {one_line(outcome.message, 400)}"
+            reason = f"{Stop.BROKEN_MACHINE}: {one_line(outcome.message, 400)}"
         self._faulted_vectors += 1
         if self._faulted_vectors >= _FAULTED_VECTORS_TO_STOP:
             raise Stopped(reason)
         return replace(outcome, status=Status.NOT_RUN, message=reason)
 
     def make_ready(self) -> None:
-        """Reset, if the machine needs it. Raises Stopped if it cannot be mended."""
+        """Resets the cards, if the machine needs it. Raises Stopped if it cannot be mended."""
         if not self._needs_reset or not self._reset_command:
             return
         problem = None
@@ -73,7 +81,7 @@ class DeviceSession:
             if problem is None:
                 self._unopenable.clear()
                 return
-        raise Stopped(f"{statuses.BROKEN_MACHINE}: not mended by {RESET_TRIES} resets; {problem}")
+        raise Stopped(f"{Stop.BROKEN_MACHINE}: not mended by {RESET_TRIES} resets; {problem}")
 
     def probe(self) -> str | None:
         """Counts the chips, and checks a known-good collective across them all. Returns what is wrong."""
@@ -88,9 +96,15 @@ class DeviceSession:
         return None if healthy else f"the health probe failed: {one_line(outcome.message, 400)}"
 
     def retire_worker(self, *, gracefully: bool = True) -> None:
+        """Ends the worker, if there is one. The next task gets a fresh one."""
         worker, self._worker = self._worker, None
-        if worker:
-            worker.end(gracefully=gracefully)
+        task, self._last_task = self._last_task, None
+        if worker and (failure := worker.end(gracefully=gracefully)) and task:
+            if failure.internal:
+                raise InternalError(failure.traceback or failure.message)
+            self._needs_reset |= failure.fatal and self.can_recover
+            # It is the test's own fault, so no mark of the vector's excuses it.
+            self.failed_teardowns.append((task, replace(failure, defect=True, worker=worker.name)))
 
     def _run(self, task: Task) -> Outcome:
         try:
@@ -124,7 +138,7 @@ class DeviceSession:
 
     def _run_in_worker(self, task: Task) -> Outcome:
         assert self._worker is not None
-        start = time.perf_counter()
+        start, self._last_task = time.perf_counter(), task
         outcome = self._worker.run(task, self.settings.timeout or task.timeout or self.settings.target.vector_seconds)
         outcome.worker, outcome.duration_s = self._worker.name, time.perf_counter() - start
         return outcome

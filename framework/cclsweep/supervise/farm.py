@@ -1,4 +1,4 @@
-"""Spreads a run over a Dask cluster, one Dask worker to a machine.
+"""This module spreads a run over a Dask cluster, one Dask worker to a machine.
 
 Each batch is pinned to one machine and runs through the same supervisor as a local run, so vectors run in child
 processes there too, and a segfault never takes a Dask worker down.
@@ -18,12 +18,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cclsweep import statuses
+from cclsweep.ccl.registry import current
 from cclsweep.errors import MachineError, SweepError
 from cclsweep.execute.task import Task
 from cclsweep.sources.extensions import extended
-from cclsweep.statuses import Status
-from cclsweep.store.records import HOST, Result
+from cclsweep.statuses import Status, Stop
+from cclsweep.store.records import HOST, Result, ttnn_label
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.session import Engine, local_engine
@@ -31,6 +31,7 @@ from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.targets.catalog import Target, choose_target
 from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.settings import Settings
+from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
 
 _LARGEST_BATCH, _BATCHES_PER_MACHINE = 250, 4
 _CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
@@ -39,6 +40,7 @@ _CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
 class _Offer(NamedTuple):
     host: str
     target: Target
+    ttnn: TtnnBuild
     origin: Provenance
 
 
@@ -50,17 +52,22 @@ class _Batch:
     answered: set[tuple[str, str, str]] = field(default_factory=set)
 
 
-def _offer(settings: Settings, target_name: str) -> _Offer | str:
-    """Runs on each Dask worker: what it would run on, or why it cannot."""
+def _offer(settings: Settings, target_name: str, ops: str) -> _Offer | str:
+    """Runs on each Dask worker, and returns what it would run on, or why it cannot."""
     try:
         target = choose_target(target_name)
+        with extended(settings.root) as registry:
+            if registry.fingerprint() != ops:
+                return (
+                    f"its ops differ on {HOST}. Put the same {settings.root}/sweepconf.py and packages on every machine"
+                )
     except SweepError as error:
         return str(error)
-    return _Offer(HOST, target, provenance(replace(settings, target=target)))
+    return _Offer(HOST, target, ttnn_build(), provenance(replace(settings, target=target)))
 
 
 class _RemoteStopper(Stopper):
-    """Stops when the coordinator leaves the scheduler, however it came to."""
+    """This stopper stops when the coordinator leaves the scheduler, however it came to."""
 
     def __init__(self, is_wanted: Callable[[], bool], budget_s: float | None) -> None:
         super().__init__(None if budget_s is None else time.monotonic() + budget_s)
@@ -97,6 +104,8 @@ def _is_connected(client_id: str, dask_scheduler: Any) -> bool:
 
 
 class Farm:
+    """A farm is the Dask workers that take part in one run."""
+
     def __init__(self, address: str, settings: Settings, target_name: str, warn: Callable[[str], object]) -> None:
         try:
             self._distributed = importlib.import_module("distributed")
@@ -115,17 +124,19 @@ class Farm:
         except BaseException:
             self.close()
             raise
-        self.settings, self.origin = replace(settings, target=offer.target), offer.origin
+        self.settings, self.origin = replace(settings, target=offer.target, ttnn=offer.ttnn), offer.origin
 
     def close(self) -> None:
         with suppress(OSError):
             self._client.close(timeout=_CONNECT_SECONDS)
 
     def _enlist(self, settings: Settings, target_name: str) -> tuple[list[str], _Offer]:
-        """The workers that agree with most others: one run has one target, one ttnn and one environment."""
+        """Returns the workers that agree with most others: one run has one target, one ttnn and one environment."""
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        answers = dict(sorted(self._client.run(_offer, settings, target_name, on_error="return").items()))
+        answers = dict(
+            sorted(self._client.run(_offer, settings, target_name, current().fingerprint(), on_error="return").items())
+        )
         offers = {address: answer for address, answer in answers.items() if isinstance(answer, _Offer)}
         kinds = [_kind(offer) for offer in offers.values()]
         usual = max(kinds, key=kinds.count, default=None)
@@ -156,19 +167,18 @@ class Farm:
             try:
                 yield from _Dispatch(self, iter(tasks), size, stopper).results()
             except (OSError, CancelledError) as error:
-                raise Stopped(f"{statuses.BROKEN_MACHINE}: lost the Dask scheduler ({error})") from None
+                raise Stopped(f"{Stop.BROKEN_MACHINE}: lost the Dask scheduler ({error})") from None
 
         return engine
 
 
 def _kind(offer: _Offer) -> str:
-    return (
-        f"{offer.target.name} with ttnn {offer.origin.versions['ttnn']} in environment {offer.origin.environment_hash}"
-    )
+    ttnn = ttnn_label(offer.origin.versions)
+    return f"{offer.target.name} with ttnn {ttnn} in environment {offer.origin.environment_hash}"
 
 
 class _Dispatch:
-    """Keeps every machine busy with one batch. What a machine leaves unanswered goes to another."""
+    """A dispatch keeps every machine busy with one batch. What a machine leaves unanswered goes to another."""
 
     def __init__(self, farm: Farm, tasks: Iterator[Task], size: int, stopper: Stopper) -> None:
         self._farm, self._tasks, self._size, self._stopper = farm, tasks, size, stopper
@@ -189,11 +199,11 @@ class _Dispatch:
             for address, reason in lost.items():
                 self._end_batch(address, reason)
         if self._returned or next(self._tasks, None) is not None:
-            everyone_retired = f"{statuses.BROKEN_MACHINE}: every machine is retired ({self._farm._why_retired()})"
-            raise Stopped(statuses.BUDGET if self._out_of_time else everyone_retired)
+            everyone_retired = f"{Stop.BROKEN_MACHINE}: every machine is retired ({self._farm._why_retired()})"
+            raise Stopped(Stop.BUDGET if self._out_of_time else everyone_retired)
 
     def _hand_out(self) -> bool:
-        """Whether any batch is under way."""
+        """Gives a batch to each idle machine, and returns whether any batch is under way."""
         ends = self._stopper.budget_ends
         left = None if ends is None else ends - time.monotonic()
         self._out_of_time |= left is not None and left <= 0
@@ -225,8 +235,8 @@ class _Dispatch:
         if address is None:
             return  # from a machine that was given up: another has its vectors now
         if isinstance(message, str):
-            self._out_of_time |= message == statuses.BUDGET
-            self._end_batch(address, "" if message == statuses.BUDGET else message)
+            self._out_of_time |= message == Stop.BUDGET
+            self._end_batch(address, "" if message == Stop.BUDGET else message)
             return
         result, batch = Result(**message), self._batches[address]
         if result.status == Status.NOT_RUN:

@@ -1,10 +1,12 @@
-"""Applies a vector's mark to what happened, and names the cause."""
+"""This module applies a vector's mark to what happened, and names the cause of a failure."""
 
 import re
+from typing import NamedTuple
 
 from cclsweep import statuses
 from cclsweep.execute.outcome import Outcome
-from cclsweep.space.rules import Mark, Note
+from cclsweep.space.matching import SlowPattern, describes
+from cclsweep.space.rules import ANY_REFUSAL, Mark, Note, Setup
 from cclsweep.statuses import Status
 from cclsweep.text import one_line, printable
 
@@ -24,30 +26,51 @@ _INCIDENTAL = [
 ]
 
 
-def judge(outcome: Outcome, mark: Mark, target: str) -> tuple[Status, str]:
-    """The status and the message."""
+class Judgement(NamedTuple):
+    """A judgement is an outcome with the vector's mark applied."""
+
+    status: Status
+    message: str
+    # The known failure that it matched, or that it was expected to match and did not.
+    known: Note | None = None
+
+
+def judge(outcome: Outcome, mark: Mark, setup: Setup) -> Judgement:
+    """Returns what an outcome means for a vector with this mark."""
     status, message = outcome.status, printable(outcome.message)
     if outcome.defect or status in statuses.NOT_JUDGED or not mark.notes:
-        return status, message
-    for note in mark.on(target, "must_reject"):
+        return Judgement(status, message)
+    try:
+        return _judged(outcome, message, mark.on(setup), setup)
+    except SlowPattern as slow:
+        return Judgement(status, f"{message}\n{slow}")
+
+
+def _judged(outcome: Outcome, message: str, mark: Mark, setup: Setup) -> Judgement:
+    status = outcome.status
+    for note in mark.of_kind("must_reject"):
         if outcome.op_ran or status in (*statuses.CLEAN, Status.MISMATCH):
             status, message = Status.NOT_REJECTED, f"it ran, and must be rejected: {note.reason}"
-        elif status not in statuses.FATAL and _describes(note, status, message):
+        elif outcome.raised_by_test and note.matching == ANY_REFUSAL:
+            message += "\nthe test raised this, and not the code under test, so it is no rejection"
+        elif status not in statuses.FATAL and describes(note, status, message):
             status = Status.REJECTED
-    known = mark.known_failures(target)
     if status in statuses.FAILING:
-        match = next((note for note in known if _describes(note, status, message)), None)
-        return (Status.XFAIL, f"{message}\nknown failure: {match.reason}") if match else (status, message)
-    fixed = next((note for note in known if note.strict), None)
-    return (Status.XPASS, f"a known failure did not fail: {fixed.reason}") if fixed else (status, message)
-
-
-def _describes(note: Note, status: str, message: str) -> bool:
-    return bool(re.search(note.matching, f"{status}: {message}"))
+        match = next((note for note in mark.known_failures if describes(note, status, message)), None)
+        if match is None:
+            return Judgement(status, message)
+        return Judgement(Status.XFAIL, f"{message}\nknown failure: {match.reason}", match)
+    expected = [note for note in mark.known_failures if note.strict]
+    for note in expected:
+        if not note.may_be_fixed_in(setup):
+            return Judgement(Status.XPASS, f"a known failure did not fail: {note.reason}", note)
+    if expected:
+        return Judgement(status, f"{message}\nfixed in this ttnn: {expected[0].reason}".strip(), expected[0])
+    return Judgement(status, message)
 
 
 def signature(status: str, message: str) -> str:
-    """Equal for failures with one cause: the first line, less its paths, addresses and figures."""
+    """Returns text that is equal for failures with one cause: the first line, less its paths, addresses and figures."""
     first, *rest = (line.strip() for line in message.strip().split("\n", 2))
     text = " ".join([first, *rest[:1]] if first.endswith(":") else [first])[:1000]  # "failed:" alone names no cause
     for pattern, replacement in _INCIDENTAL:

@@ -1,4 +1,4 @@
-"""Keeps two runs off one machine's cards."""
+"""This module keeps two runs off one machine's cards."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ _CARDS_LOCK = "/tmp/cclsweep-cards.lock"
 
 @contextmanager
 def holding_cards(settings: Settings) -> Iterator[None]:
-    """On hardware, and on any target once SWEEP_LOCK names a lock file."""
+    """Holds the cards' lock: on hardware, and on any target once SWEEP_LOCK names a lock file."""
     path = os.environ.get(LOCK_VARIABLE) or (_CARDS_LOCK if settings.target.uses_cards else None)
     if path is None:
         yield

@@ -1,18 +1,20 @@
-"""The progress bar, with live counts."""
+"""This is the progress bar, with live counts."""
 
 import sys
 from collections import Counter
 
 from tqdm import tqdm
 
-from cclsweep.store.records import Result
+from cclsweep.store.records import Counts, Result
 
 _REMEMBERED = 4096
 
 
 class Progress:
-    def __init__(self, total: int | None, done: dict[str, int]) -> None:
-        self._counts = Counter(done)
+    """A progress bar counts results by status, starting from those that a resumed run has."""
+
+    def __init__(self, total: int | None, done: Counts) -> None:
+        self._counts = Counter[str]({str(status): number for status, number in done.items()})
         # A second look replaces a result, and it comes soon after the first.
         self._latest: dict[tuple[str, str, str], str] = {}
         seconds = 0.2 if sys.stderr.isatty() else 30  # in a CI log, every redraw is kept
@@ -34,7 +36,7 @@ class Progress:
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]
-    """Formats the counts only when it draws."""
+    """This bar formats the counts only when it draws."""
 
     counts: Counter[str] | None = None
     monitor_interval = 0

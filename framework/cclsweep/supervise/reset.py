@@ -1,4 +1,4 @@
-"""Resets the cards, under a deadline."""
+"""This module resets the cards, under a deadline."""
 
 import os
 import signal
@@ -13,14 +13,17 @@ from cclsweep.worker.child import Checkpoint
 
 
 def reset_command(settings: Settings) -> str | None:
-    """Off hardware, only the flag counts: a mock run must not reset the cards under somebody else's run."""
+    """Returns the command that resets the cards, if this run may.
+
+    Off hardware only the flag counts, since a mock run must not reset the cards under somebody else's run.
+    """
     if settings.reset_command or not settings.target.uses_cards:
         return settings.reset_command
     return os.environ.get("TT_SMI_RESET_COMMAND") or "tt-smi -r"
 
 
 def reset(command: str, seconds: float, checkpoint: Checkpoint) -> str | None:
-    """What went wrong, if anything. Exit status 0 proves nothing: only a probe does."""
+    """Runs the command, and returns what went wrong, if anything. Exit status 0 proves nothing: only a probe does."""
     with tempfile.TemporaryFile() as output:
         # The user's own command line, with nothing put into it, so a shell is what they expect.
         process = subprocess.Popen(

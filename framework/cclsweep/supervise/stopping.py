@@ -1,4 +1,4 @@
-"""Why a run ends early, and how a signal gets that far."""
+"""This module ends a run early: at its budget, or on a signal."""
 
 import signal
 import time
@@ -6,33 +6,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from cclsweep import statuses
 from cclsweep.errors import MachineError
+from cclsweep.statuses import Stop
 
 
 class Stopped(MachineError):
-    """The message is the reason given to every vector that did not run."""
+    """The run has ended early. The message is the reason given to every vector that did not run."""
 
 
 @dataclass
 class Stopper:
+    """A stopper is asked, as a run goes, whether it must stop. It says so by raising Stopped."""
+
     # On time.monotonic(). No vector starts after it.
     budget_ends: float | None = None
     interrupted: bool = False
 
+    @classmethod
+    def after(cls, budget_s: float | None) -> "Stopper":
+        """Returns a stopper whose budget, if there is one, starts now."""
+        return cls(None if budget_s is None else time.monotonic() + budget_s)
+
     def checkpoint(self) -> None:
-        """During a vector."""
+        """Stops if that is wanted even in the middle of a vector."""
         if self.interrupted:
-            raise Stopped(statuses.INTERRUPT)
+            raise Stopped(Stop.INTERRUPT)
 
     def between_vectors(self) -> None:
         self.checkpoint()
         if self.budget_ends is not None and time.monotonic() >= self.budget_ends:
-            raise Stopped(statuses.BUDGET)
+            raise Stopped(Stop.BUDGET)
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """A signal only sets a flag, so that it can never land in the middle of a commit."""
+        """Takes over the process's signals. One only sets a flag, so it can never land in the middle of a commit."""
 
         def note(*_: object) -> None:
             self.interrupted = True

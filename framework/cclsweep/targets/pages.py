@@ -3,7 +3,7 @@
 import numpy as np
 
 from cclsweep.ccl.cores import CoreSet
-from cclsweep.ccl.op import Array
+from cclsweep.ccl.reference import Array
 from cclsweep.ccl.tensors import TILE, TensorSpec, ceil_div, flat_shape, round_up, shard_slots
 
 

@@ -1,12 +1,14 @@
 """Settings say how vectors are to be run, where a request says which."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
 from cclsweep.ccl.machines import T3000, Machine
+from cclsweep.space.rules import Setup
 from cclsweep.targets.catalog import Target
+from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Settings:
     reset_timeout: float = 600
     host_memory_gib: float | None = None
     in_process: bool = False
+    ttnn: TtnnBuild = field(default_factory=ttnn_build)
+
+    @property
+    def setup(self) -> Setup:
+        """This is what decides which marks are in force."""
+        return Setup(self.target.name, self.ttnn.version, self.ttnn.commit)
 
     @property
     def host_memory_bytes(self) -> int:

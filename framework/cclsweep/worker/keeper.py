@@ -18,8 +18,6 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from cclsweep.startup import without_pandas
-
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -82,7 +80,6 @@ def _wait_for(worker: int) -> int:
 def _serve(channel: Connection) -> None:
     """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
-    without_pandas()
     from cclsweep.execute import classify
     from cclsweep.execute.executors import close_executor, open_executor, run_task
     from cclsweep.execute.outcome import Outcome

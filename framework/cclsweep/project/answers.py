@@ -1,0 +1,213 @@
+"""These are the typed values that a project's verbs return.
+
+Each prints as the command's text, and `to_json()` gives what the command prints with --json.
+"""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from cclsweep.errors import Exit
+from cclsweep.space.values import Values
+from cclsweep.statuses import Status
+from cclsweep.store.ledger import Verdict
+from cclsweep.store.records import Counts, Json, SuiteCounts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """An answer is the result of one verb."""
+
+    text: str = field(default="", repr=False)
+    # What the command would exit with.
+    exit_code: Exit = Exit.OK
+
+    def __str__(self) -> str:
+        return self.text
+
+    def to_json(self) -> Json:
+        """Returns the answer as plain data."""
+        values = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("text", "exit_code")
+        }
+        return {name: value.to_json() if isinstance(value, Verdict) else value for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class SuiteInfo(Answer):
+    """This is one stored suite, with the number of its vectors that have each mark."""
+
+    module: str
+    suite: str
+    total: int
+    runnable: int
+    invalid: int
+    reasons: dict[str, int]
+    must_reject: int
+    known_failure: int
+    quarantine: int
+    machine: str
+    # What generating it has just changed.
+    added: int = 0
+    removed: int = 0
+
+
+@dataclass(frozen=True)
+class MarkInfo(Answer):
+    """This is one known failure or quarantine. Its source is `shipped`, `marks.toml`, or the name of a suite."""
+
+    id: str
+    kind: str
+    reason: str
+    issue: str | None
+    source: str
+    targets: list[str]
+    ttnn: str | None
+
+
+@dataclass(frozen=True)
+class RunResult(Answer):
+    """This is how a run ended. A dry run has no number and no verdict, and lists its `first` vectors."""
+
+    number: int | None
+    target: str
+    planned: int
+    counts: Counts
+    invalid: int
+    quarantined: int
+    machine: str
+    ttnn: str
+    suites: list[SuiteCounts] = field(repr=False)
+    stopped: str = ""
+    verdict: Verdict | None = None
+    first: list[Json] = field(default_factory=list, repr=False)
+
+    def to_json(self) -> Json:
+        data = super().to_json()
+        return {"run": data.pop("number"), **data}
+
+
+@dataclass(frozen=True)
+class RunInfo(Answer):
+    """This is one stored run. `incomplete` says why it does not account for its plan, if it does not."""
+
+    number: int
+    started: float
+    kind: str
+    target: str
+    machine: str
+    ttnn: str
+    tag: str | None
+    shard: str | None
+    pin: str | None
+    counts: Counts
+    incomplete: str
+
+
+@dataclass(frozen=True)
+class CaseResult(Answer):
+    """This is what became of one case. A known failure has its real status, and its message names the mark."""
+
+    status: Status
+    message: str
+    target: str
+    call: str
+    signature: str
+    perf: Json | None
+    output_shape: list[int] | None
+    vector: str
+    params: Values
+    machine: str
+    ttnn: str | None
+    ttnn_commit: str | None
+    started: float
+
+
+@dataclass(frozen=True)
+class Report(Answer):
+    """This is the verdict on a night, with the files that were written and the coverage that was lost."""
+
+    runs: list[int]
+    tag: str | None
+    verdict: Verdict
+    counts: Counts
+    lost: list[Json] = field(repr=False)
+    files: list[Path]
+
+    def to_json(self) -> Json:
+        return super().to_json() | {"files": list(map(str, self.files))}
+
+
+@dataclass(frozen=True)
+class Changes(Answer):
+    """This is what changed since a baseline. Each list holds dicts with at least `vector_id` and `params`."""
+
+    new_failures: list[Json]
+    fixed: list[Json]
+    flaky: list[Json]
+    slower: list[Json]
+    faster: list[Json]
+    lost: list[Json]
+    base: int | None
+    run: int | None
+    timing_not_compared: str | None
+    base_ttnn: str
+    ttnn: str
+    # On the later night, whose standing failures the comparison itself does not fail for.
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class MergeResult(Answer):
+    """This is what a merge added, and the verdict on each night that it touched, by the night's name."""
+
+    added: int
+    verdicts: dict[str, Verdict]
+
+    def to_json(self) -> Json:
+        return {"added": self.added, "verdicts": {name: each.to_json() for name, each in self.verdicts.items()}}
+
+
+@dataclass(frozen=True)
+class ShrinkResult(Answer):
+    """This is the simplest case that fails as a given one does, and the evidence for each field that matters."""
+
+    params: Values
+    status: Status
+    signature: str
+    vector_id: str
+    message: str
+    target: str
+    matters: dict[str, str]
+    largest_that_fits: Values | None
+    cases_run: int
+    out_of_time: bool
+
+
+@dataclass(frozen=True)
+class FuzzResult(Answer):
+    """This is how fuzzing ended, with the simplest case of each kind of failure that it `found`."""
+
+    run: int
+    target: str
+    seed: int
+    counts: Counts
+    found: list[Json]
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class VectorInfo(Answer):
+    """This is all that the stores know of one vector: the suites that have it, and its results, oldest first."""
+
+    vector_id: str
+    params: Values
+    suites: list[Json]
+    history: list[Json] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Diagnosis(Answer):
+    """This is what a host can run: the target that `auto` means, and each check as `{subject, ok, detail}`."""
+
+    auto: str
+    checks: list[Json]

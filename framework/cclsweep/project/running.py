@@ -1,0 +1,202 @@
+"""This module does `run`: it starts or resumes a run, plans it, carries the plan out and gives the verdict."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from cclsweep.errors import Exit, MachineError, SweepError
+from cclsweep.plan.planner import Planner
+from cclsweep.plan.request import Request
+from cclsweep.project.answers import RunResult
+from cclsweep.project.marks import check_marks
+from cclsweep.project.options import How, at_most_one
+from cclsweep.project.workspace import Workspace, placed
+from cclsweep.report import terminal
+from cclsweep.report.summary import Summary
+from cclsweep.statuses import Status, Stop
+from cclsweep.store import inventories, plans
+from cclsweep.store.claims import claiming
+from cclsweep.store.ledger import gap_in
+from cclsweep.store.nights import Night
+from cclsweep.store.records import HOST, Counts, Run, RunKind
+from cclsweep.store.results import ResultStore
+from cclsweep.store.vectors import VectorStore
+from cclsweep.supervise.farm import Farm
+from cclsweep.supervise.lock import holding_cards
+from cclsweep.supervise.session import Session, local_engine
+from cclsweep.supervise.stopping import Stopper
+from cclsweep.targets.catalog import EMULATOR
+from cclsweep.targets.environment import provenance
+from cclsweep.targets.settings import Settings
+
+
+@dataclass
+class RunCommand:
+    """A run command is one use of `run`, from its options to its verdict."""
+
+    space: Workspace
+    request: Request
+    how: How
+    resume: bool = False
+    dry_run: bool = False
+    scheduler: str | None = None
+    max_vectors: int | None = None
+
+    def __post_init__(self) -> None:
+        at_most_one(scheduler=self.scheduler, in_process=self.how.in_process)
+        at_most_one(scheduler=self.scheduler, replay=self.request.replay)
+        self._run = self.space.new_run(self.request, self.how, self.request.kind)
+        self._run.request["scheduler"] = bool(self.scheduler)
+        self._farm: Farm | None = None
+
+    def carry_out(self) -> RunResult:
+        """Returns how the run ended. What keeps it from starting is raised."""
+        stopper = Stopper.after(self.request.budget_s)
+        with ExitStack() as stack:
+            with self._accounting_for_errors():
+                stack.enter_context(self.space.working())
+                check_marks(self.space, self.request.modules)
+                settings = self._find_machines(stack)
+                store = stack.enter_context(ResultStore(self.space.root.results, write=not self.dry_run))
+                self._take_run(store, stack)
+                run = self._run
+                settings = replace(settings, samples=run.request["samples"], device_perf=run.request["device_perf"])
+                plan = self._plan(store, settings)
+            session = Session(store, VectorStore(self.space.root.vectors), run, plan, settings)
+            if self.dry_run:
+                first = session.preview()
+                return replace(
+                    _answer(run, {Status.NOT_RUN: run.planned}),
+                    number=None,
+                    first=first,
+                    text=terminal.plan(run, first),
+                )
+            rerun = not run.request["replay"]
+            engine = self._farm.engine(run.planned, settings) if self._farm else local_engine(settings, rerun=rerun)
+            done: Counts = {
+                status: number for status, number in store.counts(run).items() if status is not Status.NOT_RUN
+            }
+            # In process, Ctrl-C belongs to the debugger.
+            with self.space.watching(None if settings.in_process else stopper, run.planned, done) as on_result:
+                session.execute(engine, stopper, on_result)
+            summary = Summary(store, Night([run]), own_shard_only=True, program=self.space.program)
+            code = Exit.INTERRUPTED if run.stopped == Stop.INTERRUPT else summary.verdict.exit_code
+            text = terminal.overview(summary)
+            return replace(_answer(run, summary.counts), verdict=summary.verdict, exit_code=code, text=text)
+
+    def _find_machines(self, stack: ExitStack) -> Settings:
+        """Returns the settings, with this host's cards locked or the farm's machines enlisted."""
+        if self.scheduler:
+            # A coordinator may have no cards. Each worker says which target it has.
+            settings = self.space.settings(self.how, EMULATOR)
+            self._farm = stack.enter_context(closing(Farm(self.scheduler, settings, self.how.target, self.space.warn)))
+            self._run = placed(self._run, self._farm.settings, self._farm.origin)
+            return self._farm.settings
+        settings = self.space.settings(self.how)
+        self._run = placed(self._run, settings, provenance(settings))
+        if not self.dry_run:
+            stack.enter_context(holding_cards(settings))
+        return settings
+
+    def _take_run(self, store: ResultStore, stack: ExitStack) -> None:
+        """Settles on the run to resume, or else on a new one, and keeps any other process from it."""
+        earlier = self._resumable(store) if self.resume else None
+        if not self.dry_run and not stack.enter_context(claiming(store, earlier or self._run)):
+            raise MachineError(
+                f"run {earlier and earlier.id} is busy: another process is running it. Wait for it, or end it."
+            )
+        if earlier and earlier.plan_key:
+            self._run = replace(earlier, origin=self.space.origin, host=HOST)
+        elif earlier:
+            self._run = replace(self._run, id=earlier.id, uid=earlier.uid, night=earlier.night)
+        if self._run.tag and not self._run.id and not self.dry_run:
+            plans.begin(store, self._run)  # so that the night knows of it, even if it is killed as it generates
+
+    def _resumable(self, store: ResultStore) -> Run | None:
+        """Returns the latest run like this one, if it was cut short."""
+        alike = [run for run in store.runs() if run.kind in (RunKind.SWEEP, RunKind.RERUN) and self._is_like(run)]
+        latest = max(alike, key=lambda run: (run.sequence, run.id), default=None)
+        return latest if latest and gap_in(latest, store.counts(latest)) else None
+
+    def _is_like(self, run: Run) -> bool:
+        """Returns whether a stored run is what this command asks for. A bare --resume takes any."""
+        fresh, asked = self._run, self.request
+        timed_alike = all(run.request[name] == fresh.request[name] for name in ("samples", "device_perf"))
+        asks_alike = replace(Request.from_json(run.request), budget_s=asked.budget_s) == asked and timed_alike
+        if not run.plan_key:
+            return asks_alike
+        # Results from two builds of ttnn, or two environments, must not be mixed in one run.
+        same = all(
+            getattr(run, name) == getattr(fresh, name) for name in ("target", "machine", "environment_hash", "ttnn")
+        )
+        takes_any = asked == Request() and (timed_alike or not fresh.request["samples"])
+        return same and not run.parts and (asks_alike or takes_any)
+
+    def _plan(self, store: ResultStore, settings: Settings) -> plans.Plan:
+        """Returns the plan, with the run stored as begun. A resumed run takes in what has been declared since."""
+        run, before = self._run, self._run.suites
+        # Modules load on a coordinator as they do on the mock.
+        expander = self.space.expander(replace(settings, target=EMULATOR) if self._farm else settings, self.max_vectors)
+        try:
+            planner = Planner(run, settings, expander, store)
+            plan = plans.Plan(store, planner.entries())
+        finally:
+            for warning in expander.warnings:
+                self.space.warn(warning)
+        if before:
+            now = {(suite["module"], suite["suite"]): suite for suite in run.suites}
+            edited = {
+                each["module"]
+                for each in before
+                if now.get((each["module"], each["suite"]), each)["source"] != each["source"]
+            }
+            for module in sorted(edited):
+                self.space.warn(f"{module} has been edited since run {run.id} began; its earlier results are kept")
+            owed = plan.owed(run)
+            gone = {key: each for each in before if (key := (each["module"], each["suite"])) in owed and key not in now}
+            run.suites = [{**suite, "planned": owed.get(key, 0)} for key, suite in (now | gone).items()]
+        self.space.note(terminal.resuming(run, store.counts(run)) if before else terminal.opening(run))
+        if not self.dry_run:
+            plans.begin(store, run)
+            for suite in planner.suites if run.kind is RunKind.SWEEP else ():
+                inventories.keep(store, suite)
+        return plan
+
+    @contextmanager
+    def _accounting_for_errors(self) -> Iterator[None]:
+        """Leaves a record under the run's tag if it cannot start. Else the night would be judged without it."""
+        try:
+            yield
+        except Exception as error:
+            run = self._run
+            if run.tag and not run.plan_key and not self.dry_run:
+                with suppress(SweepError, sqlite3.Error), ResultStore(self.space.root.results, write=True) as store:
+                    is_owed = any(
+                        gap_in(other, {})
+                        and other.night == run.night
+                        and other.scope == run.scope
+                        and other.shard == run.shard
+                        for other in store.runs()
+                    )
+                    if run.id or not is_owed:
+                        run.suites = []
+                        plans.finish(store, run, f"{Stop.NOT_STARTED}: {error}")
+            raise
+
+
+def _answer(run: Run, counts: Counts) -> RunResult:
+    night = Night([run])
+    invalid = sum(night.invalid_reasons.values())
+    return RunResult(
+        run.id,
+        run.target,
+        run.planned,
+        counts,
+        invalid,
+        night.quarantined,
+        run.machine,
+        run.ttnn,
+        run.suites,
+        run.stopped,
+    )

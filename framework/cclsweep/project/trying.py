@@ -1,0 +1,73 @@
+"""This module does `try`, which runs one case."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from cclsweep import statuses
+from cclsweep.errors import Exit
+from cclsweep.explore.single import Recorder, try_case
+from cclsweep.plan.request import Request
+from cclsweep.project.answers import CaseResult
+from cclsweep.project.marks import check_marks
+from cclsweep.project.options import How
+from cclsweep.project.workspace import Workspace, placed
+from cclsweep.report import terminal
+from cclsweep.sources.spellings import read_case
+from cclsweep.store.claims import claiming
+from cclsweep.store.ledger import Ledger, gap_in
+from cclsweep.store.records import RunKind
+from cclsweep.store.results import ResultStore
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.lock import holding_cards
+from cclsweep.supervise.stopping import Stopper
+from cclsweep.supervise.supervisor import result_of
+from cclsweep.targets.environment import provenance
+
+
+@contextmanager
+def recording(
+    space: Workspace, how: How, kind: RunKind, request: Request, stopper: Stopper | None = None
+) -> Iterator[tuple[DeviceSession, Recorder]]:
+    """Gives the devices, and a recorder for a run that has no plan. It leaves the machine fit for the next run."""
+    check_marks(space)
+    settings = space.settings(how)
+    run = placed(space.new_run(request, how, kind), settings, provenance(settings))
+    with ExitStack() as stack:
+        stack.enter_context(holding_cards(settings))
+        store = stack.enter_context(ResultStore(space.root.results, write=True))
+        stack.enter_context(claiming(store, run))
+        devices = stack.enter_context(DeviceSession(settings, (stopper or Stopper()).checkpoint))
+        yield devices, Recorder(store, run)
+        if not (stopper and stopper.interrupted):
+            devices.make_ready()
+
+
+def try_one(space: Workspace, cells: Mapping[str, object], how: How, *, force: bool, bisect: bool) -> CaseResult:
+    """Runs one case. With `bisect`, its exit code is for `git bisect run`."""
+    with space.working():
+        values = read_case(cells)
+        with recording(space, how, RunKind.TRY, Request()) as (devices, recorder):
+            result, outcome = try_case(values, devices, force=force)
+            devices.retire_worker()
+            for task, outcome in devices.failed_teardowns if not result.failed else ():
+                result = result_of(task, outcome, devices)
+            recorder.add(result)
+            recorder.finish()
+            run, counts = recorder.run, {result.status: 1}
+            code = Ledger(counts, [gap] if (gap := gap_in(run, counts)) else []).verdict.exit_code
+            # A build that cannot be imported, or that lacks the op, is neither good nor bad.
+            fell_back = how.target == "auto" and not devices.settings.target.uses_ttnn
+            if bisect and (result.status not in statuses.JUDGED or outcome.defect or fell_back):
+                code = Exit.CANNOT_TELL
+    return CaseResult(
+        *(result.status, result.message, result.target, result.call, result.signature, result.perf),
+        output_shape=outcome.output_shape,
+        vector=result.vector_id,
+        params=result.params,
+        machine=run.machine,
+        ttnn=run.versions.get("ttnn"),
+        ttnn_commit=run.versions.get("ttnn_commit"),
+        started=result.started,
+        text=terminal.single(result, outcome.output_shape, run),
+        exit_code=code,
+    )

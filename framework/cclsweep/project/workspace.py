@@ -1,0 +1,112 @@
+"""A workspace is what every verb of a project starts from: its root, and whoever is watching."""
+
+import logging
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+
+from cclsweep.ccl import registry
+from cclsweep.ccl.machines import Machine, find_machine
+from cclsweep.errors import MachineError
+from cclsweep.plan.request import Request
+from cclsweep.project.options import How
+from cclsweep.sources.extensions import extended
+from cclsweep.sources.generation import Expander
+from cclsweep.space.expansion import DEFAULT_LIMIT
+from cclsweep.space.values import fingerprint
+from cclsweep.store.database import Root, explained
+from cclsweep.store.records import HOST, Counts, Result, Run, RunKind
+from cclsweep.store.results import ResultStore
+from cclsweep.supervise.progress import Progress
+from cclsweep.supervise.stopping import Stopper
+from cclsweep.targets.catalog import TARGETS, Target, choose_target, obstacle
+from cclsweep.targets.environment import Provenance
+from cclsweep.targets.identity import machine_for
+from cclsweep.targets.settings import Settings
+
+_log = logging.getLogger("cclsweep")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """By default a workspace only logs. The command line gives it a terminal, and the process's signals."""
+
+    root: Root
+    note: Callable[[str], object] = _log.info
+    warn: Callable[[str], object] = _log.warning
+    shows_progress: bool = False
+    catches_signals: bool = False
+    # Whether a command that is printed needs --root to use the same stores.
+    names_root: bool = True
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Makes the root's own ops and machines known, and turns any failure of its stores into a message."""
+        with explained(f"{self.root.results} or {self.root.vectors}"), extended(self.root.path):
+            yield
+
+    @property
+    def program(self) -> str:
+        """This is how a printed command begins."""
+        return shlex.join(["sweep", "--root", str(self.root.path)]) if self.names_root else "sweep"
+
+    @property
+    def origin(self) -> str:
+        """This tells the runs of this root on this host from those that were merged in."""
+        return fingerprint([HOST, str(self.root.path.resolve())])
+
+    def machine(self, name: str | None) -> Machine | None:
+        """Returns the machine with a name, or in a descriptor file. With neither, the target decides."""
+        return None if name is None else find_machine(name, registry.current().machines)
+
+    def target_to_run_on(self, name: str) -> Target:
+        """Returns a target that this host can run. `auto` never moves off cards that were here the last time."""
+        target = choose_target(name)
+        if name == "auto" and not target.uses_cards:
+            with ResultStore(self.root.results) as store:
+                own = [run for run in store.runs() if run.host == HOST and run.origin in ("", self.origin)]
+            last = max((run for run in own if run.plan_key), key=lambda run: run.sequence, default=None)
+            if last and (then := TARGETS[last.target]).uses_cards and not last.request.get("scheduler"):
+                raise MachineError(
+                    f"run {last.id}, the last one here, was on {then.name}, and now {obstacle(then)}. "
+                    f"To go on without the cards, name the target: --target {target.name}."
+                )
+        return target
+
+    def settings(self, how: How, target: Target | None = None) -> Settings:
+        """Returns the settings for a target, by default the one that the options name."""
+        target = target or self.target_to_run_on(how.target)
+        machine = machine_for(target, self.machine(how.machine), registry.current().machines)
+        same = {name: value for name, value in vars(how).items() if name not in ("target", "machine")}
+        return Settings(target, machine, self.root.path.absolute(), **same)
+
+    def expander(self, settings: Settings, limit: int | None = None, *, force: bool = False) -> Expander:
+        """Returns what keeps the vector store up to date."""
+        return Expander(self.root, settings, limit or DEFAULT_LIMIT, force, quiet=not self.shows_progress)
+
+    def new_run(self, request: Request, how: How, kind: RunKind) -> Run:
+        """Returns the record of a run that is not stored yet, and does not know where it will run."""
+        conditions = {name: getattr(how, name) for name in ("samples", "device_perf", "watcher", "timeout")}
+        return Run(
+            kind=kind,
+            request=request.to_json() | conditions | {"host_memory": how.host_memory_gib},
+            scope=request.scope,
+            shard=list(request.shard) if request.shard else None,
+            origin=self.origin,
+        )
+
+    @contextmanager
+    def watching(
+        self, stopper: Stopper | None, total: int | None, done: Counts
+    ) -> Iterator[Callable[[Result], object]]:
+        """Gives a function that shows each result to whoever is watching, and lets signals reach the stopper."""
+        with ExitStack() as stack:
+            if stopper and self.catches_signals:
+                stack.enter_context(stopper.catching_signals())
+            yield stack.enter_context(closing(Progress(total, done))).add if self.shows_progress else lambda _: None
+
+
+def placed(run: Run, settings: Settings, found: Provenance) -> Run:
+    """Returns a run that says where it runs."""
+    return replace(run, target=settings.target.name, machine=settings.machine.name, **found._asdict())

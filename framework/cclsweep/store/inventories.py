@@ -1,0 +1,61 @@
+"""An inventory is the id and the mark of every vector that a suite declared when a run was planned.
+
+It is kept in results.db, once for each version of the suite. From it a report can tell, on any host and at any later
+time, a vector that a sample did not pick from one that had become invalid or had gone.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from cclsweep.space.rules import Mark
+from cclsweep.space.values import fingerprint, id_to_number, id_to_text
+from cclsweep.store.results import ResultStore
+from cclsweep.store.vectors import StoredSuite
+
+# At 12 bytes a vector, a larger suite would add too much to a file that CI passes from job to job.
+MOST_VECTORS = 5_000_000
+
+
+def key_of(suite: StoredSuite) -> str:
+    """Returns the key of a suite's inventory, or nothing if the suite is too large to have one."""
+    return fingerprint([suite.fingerprint, suite.machine, suite.marks]) if suite.total <= MOST_VECTORS else ""
+
+
+def keep(store: ResultStore, suite: StoredSuite) -> None:
+    """Stores a suite's inventory, unless it is there already."""
+    key = key_of(suite)
+    if key and not exists(store, key):
+        marks = json.dumps([mark.notes for mark, _ in suite.marks])
+        rows = (
+            (key, part, None if part else marks, ids.astype("<i8").tobytes(), codes.astype("<i4").tobytes())
+            for part, (ids, codes) in enumerate(suite.ids_and_marks())
+        )
+        with store.db.atomic():
+            store.db.conn.executemany("INSERT OR IGNORE INTO inventories VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def exists(store: ResultStore, key: str) -> bool:
+    """Returns whether an inventory is stored."""
+    return bool(store.db.execute("SELECT 1 FROM inventories WHERE key = ? LIMIT 1", [key]).fetchall())
+
+
+def copy(source: ResultStore, store: ResultStore, key: str) -> None:
+    """Copies an inventory from another file, unless it is here already."""
+    if not exists(store, key):
+        rows = source.db.execute("SELECT * FROM inventories WHERE key = ?", [key])
+        store.db.conn.executemany("INSERT INTO inventories VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def marks_of(store: ResultStore, key: str, vector_ids: Collection[str]) -> Iterator[tuple[str, Mark]]:
+    """Yields those of some vectors that an inventory holds, each with its mark."""
+    wanted = np.fromiter(map(id_to_number, vector_ids), np.int64)
+    marks: list[Mark] = []
+    for notes, *blobs in store.db.execute(
+        "SELECT marks, ids, codes FROM inventories WHERE key = ? ORDER BY part", [key]
+    ):
+        marks = marks or list(map(Mark.from_json, json.loads(notes)))
+        ids, codes = np.frombuffer(blobs[0], "<i8"), np.frombuffer(blobs[1], "<i4")
+        for row in np.flatnonzero(np.isin(ids, wanted)):
+            yield id_to_text(int(ids[row])), marks[codes[row]]

@@ -1,0 +1,154 @@
+"""These are the questions that reports and planning ask of results.db."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from cclsweep import statuses
+from cclsweep.space.values import Values
+from cclsweep.statuses import Flag, Status
+from cclsweep.store.records import Json, KnownFailure, Result, Run
+from cclsweep.store.results import ResultStore, among, one_of
+
+_FAILING, _JUDGED, _CLEAN = one_of(statuses.FAILING), one_of(statuses.JUDGED), one_of(statuses.CLEAN)
+
+
+class Reason(NamedTuple):
+    """A reason is why some vectors have their status, with the issue that tracks it, if one does."""
+
+    text: str
+    vectors: int
+    issue: str = ""
+
+
+class Judged(NamedTuple):
+    """This is the part of a judged result that the dashboard's charts need."""
+
+    suite: str
+    failed: bool
+    params: Values
+    message_bytes: int | None
+    busbw_gb_s: float | None
+
+
+class Earlier(NamedTuple):
+    """This is the part of a baseline's result that a comparison needs."""
+
+    run: int
+    suite: str
+    status: Status
+    signature: str
+    perf: Json | None
+
+
+def reasons(store: ResultStore, runs: Sequence[Run], status: Status, most: int) -> list[Reason]:
+    """Returns the commonest reasons for a status. For an xfail, the reason is the known failure's."""
+    query = f"""SELECT coalesce(json_extract(known, '$.reason'), substr(message, instr(message, 'known failure: '))),
+                    count(*), coalesce(json_extract(known, '$.issue'), '')
+                FROM results WHERE run IN {among(runs)} AND status = ?
+                GROUP BY coalesce(known, substr(message, max(1, instr(message, 'known failure: ')), 48))
+                ORDER BY 2 DESC LIMIT ?"""
+    return [Reason(*row) for row in store.db.execute(query, [status, most])]
+
+
+def fixed_findings(store: ResultStore, runs: Sequence[Run]) -> list[tuple[KnownFailure, int]]:
+    """Returns the findings that did not show on this ttnn, each with its number of vectors."""
+    query = f"SELECT known, count(*) FROM results WHERE run IN {among(runs)} AND flag = ? GROUP BY 1 ORDER BY 2 DESC"
+    return [(json.loads(known), number) for known, number in store.db.execute(query, [Flag.FIXED])]
+
+
+def count_flagged(store: ResultStore, runs: Sequence[Run], flag: Flag) -> int:
+    """Returns how many results have a flag."""
+    query = f"SELECT count(*) FROM results WHERE run IN {among(runs)} AND flag = ?"
+    return int(store.db.execute(query, [flag]).fetchone()[0])
+
+
+def failure_sizes(store: ResultStore, runs: Sequence[Run]) -> dict[str, int]:
+    """Returns the number of failures with each signature, the commonest first."""
+    query = f"""SELECT signature, count(*) FROM results WHERE run IN {among(runs)} AND status IN {_FAILING}
+                GROUP BY 1 ORDER BY 2 DESC, 1"""
+    return dict(store.db.execute(query).fetchall())
+
+
+def clean_params(store: ResultStore, runs: Sequence[Run], module: str) -> Iterator[Values]:
+    """Yields the params of a module's vectors that passed or were accepted."""
+    query = f"SELECT params FROM results WHERE run IN {among(runs)} AND status IN {_CLEAN} AND module = ?"
+    return (json.loads(params) for (params,) in store.db.execute(query, [module]))
+
+
+def judged(store: ResultStore, runs: Sequence[Run]) -> Iterator[Judged]:
+    """Yields every judged vector, without the cost of reading its samples and logs."""
+    query = f"""SELECT suite, status IN {_FAILING}, params, json_extract(perf, '$.bytes'),
+                    json_extract(perf, '$.busbw_gb_s')
+                FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"""
+    for suite, failed, params, message_bytes, busbw in store.db.execute(query):
+        yield Judged(suite, bool(failed), json.loads(params), message_bytes, busbw)
+
+
+def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:
+    """Yields the module, suite and id of every judged vector."""
+    return store.db.execute(
+        f"SELECT module, suite, vector_id FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"
+    )
+
+
+def timed(store: ResultStore, runs: Sequence[Run], or_suite: str) -> Iterator[Result]:
+    """Yields the right answers that were timed with --perf, and those of one suite however they were timed."""
+    with_perf = among(run for run in runs if run.request.get("samples"))
+    return store.select(
+        f"run IN {among(runs)} AND status IN {_CLEAN} AND perf IS NOT NULL AND (run IN {with_perf} OR suite = ?)",
+        or_suite,
+    )
+
+
+def longest(store: ResultStore, runs: Sequence[Run], most: int) -> list[str]:
+    """Returns the ids of the vectors whose median time is longest."""
+    query = f"""SELECT vector_id FROM results WHERE run IN {among(runs)} AND perf IS NOT NULL
+                ORDER BY json_extract(perf, '$.median_ns') DESC LIMIT ?"""
+    return [vector_id for (vector_id,) in store.db.execute(query, [most])]
+
+
+def run_before_in_worker(store: ResultStore, failure: Result) -> list[Result]:
+    """Returns what a failure's first worker had run before it, in order."""
+    worker = failure.attempts[0]["worker"] if failure.attempts else failure.worker
+    return list(
+        store.select("run = ? AND worker = ? AND started < ?", failure.run, worker, failure.started, order="started")
+    )
+
+
+def maybe_changed(
+    store: ResultStore, base: Sequence[Run], runs: Sequence[Run], fewest_samples: int
+) -> Iterator[tuple[Result, list[Earlier]]]:
+    """Yields each result that failed, had failed or has samples, with the baseline's for the vector in any suite."""
+    width = len(Result.__dataclass_fields__)
+    query = f"""SELECT a.*, b.run, b.suite, b.status, b.signature, b.perf FROM results a
+                LEFT JOIN results b ON b.run IN {among(base)} AND b.vector_id = a.vector_id AND b.module = a.module
+                WHERE a.run IN {among(runs)} AND (a.status IN {_FAILING} OR b.status IN {_FAILING}
+                    OR json_array_length(a.perf, '$.samples_ns') >= {fewest_samples})"""
+    for now, rows in groupby(store.db.execute(query), key=lambda row: row[:width]):
+        found = (row[width:] for row in rows if row[width] is not None)
+        earlier = [
+            Earlier(run, suite, Status(status), signature, perf and json.loads(perf))
+            for run, suite, status, signature, perf in found
+        ]
+        yield store.as_result(now), earlier
+
+
+def no_longer_proven(store: ResultStore, base: Sequence[Run], runs: Sequence[Run]) -> Iterator[Result]:
+    """Yields the baseline's judged results for which the runs have no verdict as good, nor one pending.
+
+    An xfail is as good only as an xfail, since it hides whether the vector is right.
+    """
+    return store.select(
+        f"""run IN {among(base)} AND status IN {_JUDGED} AND NOT EXISTS (
+                SELECT 1 FROM results now WHERE now.run IN {among(runs)} AND now.vector_id = results.vector_id
+                AND now.module = results.module AND (
+                    now.status = '{Status.NOT_RUN}'
+                    OR now.status IN {_JUDGED} AND (now.status != '{Status.XFAIL}' OR results.status = now.status)))"""
+    )
+
+
+def in_any_suite(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> list[Result]:
+    """Returns the results that some runs have for one vector of a module."""
+    return list(store.select(f"run IN {among(runs)} AND vector_id = ? AND module = ?", vector_id, module))
