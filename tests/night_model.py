@@ -10,6 +10,7 @@ so that a fix can be undone without touching the other tests:
 import argparse
 import contextlib
 import copy
+import gc
 import logging
 import os
 import shutil
@@ -128,6 +129,7 @@ class Nights(RuleBasedStateMachine):
         if strike and strike[1] == signal.SIGSTOP and self.stopped:
             strike = None
         if (child := os.fork()) == 0:
+            gc.disable()  # a collection would copy every page that the child shares
             code = 4
             try:
                 os.environ |= {"JOURNAL": str(journal), "STRIKE": strike[0] if strike else ""}

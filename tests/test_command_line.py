@@ -80,7 +80,7 @@ def test_the_commands_in_the_docs(project, page):
     project.write("conftest.py", (REPOSITORY / "conftest.py").read_text())
     ran = 0
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()):
-        if named := re.match(r"# (\S+\.(py|csv))\n", block):
+        if named := re.match(r"# (\S+\.(py|csv|toml))\n", block):
             project.write(named[1], block)
         lines = block.replace("\\\n", "").splitlines()
         for line in lines if language == "bash" else ():
