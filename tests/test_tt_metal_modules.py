@@ -168,9 +168,10 @@ GATHERS = """
 from contextlib import contextmanager
 import numpy, ttnn
 
-WRONG_DATA = ["returned", "asserted", "numpy", "flag", "collected", "helper", "wrapped", "caught", "context", "raised"]
+WRONG_DATA = ["returned", "asserted", "numpy", "flag", "collected", "helper", "wrapped", "caught", "context", "raised", "chosen", "sliced", "inline"]
 OTHER = ["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape", "other_shape", "deferred", "no_op", "input", "argument", "second", "typo", "refused", "refused_later", "sub_device"]
-parameters = {"s": {"does": WRONG_DATA + OTHER}, "xfail_data": {"does": ["returned"]}}
+LOOK_ALIKES = ["wrong_dim", "chosen_shape", "sliced_shape", "inline_shape", "helper_dtype", "words", "asserted_words", "swallowed"]
+parameters = {"s": {"does": WRONG_DATA + OTHER + LOOK_ALIKES}, "xfail_data": {"does": ["returned"]}}
 
 def mesh_device_fixture():
     ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
@@ -204,6 +205,9 @@ def insist_on(got, links):
 
 def both(tensor, wanted):
     return (read(tensor) == wanted).all(), 1
+
+def same_dtype(got, wanted):
+    return got.dtype == wanted.dtype
 
 def run(does, *, device):
     given = numpy.arange(2048, dtype="float32").reshape(2, 1, 32, 32) + 1
@@ -264,6 +268,32 @@ def run(does, *, device):
             assert eq
         finally:
             ttnn.all_gather(source, 9)
+    narrow = wanted[..., :32]
+    if does == "wrong_dim":
+        turned = wanted.reshape(1, 32, 1, 64)
+        return compare(got, turned)
+    if does in ("chosen", "chosen_shape"):
+        other = wanted if does == "chosen" else narrow
+        assert (numpy.array_equal if got.dtype == "float32" else numpy.allclose)(got, other)
+    if does == "sliced":
+        assert numpy.array_equal(got[0, 0, 1, :], wanted[0, 0, 1, :])
+    if does == "sliced_shape":
+        assert numpy.array_equal(got[0, 0, 1, :], narrow[0, 0, 1, :])
+    if does in ("inline", "inline_shape"):
+        other = wanted if does == "inline" else narrow
+        assert numpy.array_equal(ttnn.get_device_tensors(out)[0].cpu().to_numpy(), other)
+    if does == "helper_dtype":
+        assert same_dtype(got, wanted.astype("int8"))
+    if does == "words":
+        return device.num_program_cache_entries() == 99, "PCC: 0.0"
+    if does == "asserted_words":
+        assert device.num_program_cache_entries() == 99, "too few programs after the PCC loop"
+    if does == "swallowed":
+        try:
+            ttnn.all_gather(source, 9)
+        except Exception as error:
+            print(error)
+        return eq, text
     errors, passed = [], True
     if not eq:
         passed = False
@@ -294,11 +324,14 @@ def test_on_the_mock_only_a_failed_comparison_of_an_ops_data_is_accepted(project
         "caught",
         "context",
         "raised",
+        *("chosen", "sliced", "inline"),
     ]
     assert {does: row["status"] for (_, does), row in rows.items()} == {
         **dict.fromkeys(accepted, "accepted"),
         **dict.fromkeys(["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape"], "mismatch"),
         **dict.fromkeys(["other_shape", "deferred", "no_op", "input", "argument", "second"], "mismatch"),
+        **dict.fromkeys(["wrong_dim", "chosen_shape", "sliced_shape", "inline_shape", "helper_dtype"], "mismatch"),
+        **dict.fromkeys(["words", "asserted_words", "swallowed"], "mismatch"),
         **dict.fromkeys(["typo", "refused", "refused_later"], "error"),
         "sub_device": "unsupported",
     }

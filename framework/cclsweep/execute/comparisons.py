@@ -8,10 +8,11 @@ wrong. Whatever it cannot follow stays a failure.
 import ast
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from types import FrameType
-from typing import Any
+from itertools import dropwhile
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, cast
 
 from cclsweep.execute.blame import is_raise, last_step, original
 from cclsweep.execute.ttnn_watch import READERS, Activity, Reader
@@ -20,11 +21,12 @@ from cclsweep.space.origins import definition_of, is_users
 # The mock gets all of these right.
 _METADATA = {
     *("shape", "padded_shape", "dtype", "ndim", "dim", "size", "numel", "volume", "layout", "memory_config"),
-    *("len", "type", "isinstance"),
+    *("len", "type", "isinstance", "stride", "nbytes", "itemsize", "element_size"),
 }
-_ABOUT_METADATA = re.compile(r"\(shapes .* mismatch\)|attribute '(shape|dtype)'|^\W*(\w+Error: )?shape", re.I | re.M)
-_ABOUT_DATA = re.compile(r"\bPCC\b|\bATOL\b|allclose|Equal check failed", re.I)
-_COMPARER = re.compile("equal|close|pcc")
+_ABOUT_METADATA = re.compile(
+    r"\(shapes .* mismatch\)|attribute '(shape|dtype)'|\.shape\)?=|^\W*(\w+Error: )?shape", re.I | re.M
+)
+_COMPARER = re.compile("equal|close|pcc|compare")
 _HARMLESS_CALLS = ("len", "tuple", "list", "type", "isinstance", "int")
 
 
@@ -34,14 +36,13 @@ class _OtherFailure(Exception):
 
 def is_only_data(activity: Activity, error: BaseException | None, message: str) -> bool:
     """Returns whether a vector's op ran, and only its data was found wrong. With no error, `run` returned False."""
-    if not activity.op_ran or _ABOUT_METADATA.search(message):
+    if not activity.op_ran or activity.op_raised or _ABOUT_METADATA.search(message):
         return False
-    # The words decide where the comparison is out of sight: on the device, or in a thread.
-    says_so = bool(_ABOUT_DATA.search(message)) and (error is None or isinstance(original(error), AssertionError))
+    # A message never excuses a failure: modules return their comparison's words with any verdict.
     try:
         if error is not None:
-            return (bool(activity.readers) and _raised_over_data(error, activity)) or says_so
-        return bool(activity.run and _Call(activity.run.frame, activity).returned_over_data(activity.run)) or says_so
+            return bool(activity.readers) and _raised_over_data(error, activity)
+        return bool(activity.run and _Call(activity.run.frame, activity).returned_over_data(activity.run))
     except _OtherFailure:
         return False
 
@@ -121,7 +122,9 @@ class _Call:
         called = _last_name(node.func) if isinstance(node, ast.Call) else ""
         if called in _METADATA or (isinstance(node, ast.Attribute) and node.attr in _METADATA):
             return False
-        if isinstance(node, ast.Call) and _COMPARER.search(called):
+        if isinstance(node, ast.Call) and _looks_only_at_metadata(self._looked_up(node.func)):
+            return False
+        if isinstance(node, ast.Call) and any(map(_COMPARER.search, _callees(node.func))):
             self._check_shapes(node)
         if (answer := self._helper_reads_data(node)) is not None:
             return answer
@@ -198,19 +201,38 @@ class _Call:
 
     def _check_shapes(self, call: ast.Call) -> None:
         """Refuses to blame the data where two arrays of different shapes were compared."""
-        values = [self._names.get(each.id) for each in call.args[:2] if isinstance(each, ast.Name)]
-        shapes = {
-            tuple(size for size in each.shape if size != 1) for each in values if each is not None and _is_array(each)
-        }
+        # Only leading ones are let go: 2,1,32,32 and 1,2,32,32 are gathers along different dims.
+        shapes = {tuple(dropwhile(lambda size: size == 1, self._shape_of(each))) for each in call.args[:2]}
         if len(shapes - {()}) > 1:
             raise _OtherFailure
 
+    def _shape_of(self, node: ast.expr) -> tuple[int, ...]:
+        """Returns the shape of the array that an expression gives, or () if that is not known."""
+        if isinstance(node, ast.Call) and _last_name(node.func) in READERS:
+            return self._activity.shape_last_read
+        value = self._looked_up(node)
+        return tuple(value.shape) if _is_array(value) else ()
+
+    def _looked_up(self, node: ast.expr) -> Any:
+        """Returns what a name, a module's attribute or an item of an array or a list is now; else None."""
+        if isinstance(node, ast.Name):
+            return self._names.get(node.id)
+        owner = self._looked_up(node.value) if isinstance(node, (ast.Attribute, ast.Subscript)) else None
+        if isinstance(node, ast.Attribute) and isinstance(owner, ModuleType):
+            return vars(owner).get(node.attr)
+        if isinstance(node, ast.Subscript) and _holds_array(owner):
+            return self._evaluated(node)
+        return None
+
     def _value(self, node: ast.AST) -> bool | None:
         """Returns whether an expression is true now, or None if working that out could have an effect."""
+        return cast("bool | None", self._evaluated(node, bool))
+
+    def _evaluated(self, node: ast.AST, convert: Callable[[Any], Any] = lambda value: value) -> Any:
         calls = [_last_name(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)]
         if isinstance(node, ast.expr) and all(name in (*_HARMLESS_CALLS, *_METADATA) for name in calls):
             with suppress(Exception):
-                return bool(eval(compile(ast.Expression(node), "<check>", "eval"), dict(self._names)))
+                return convert(eval(compile(ast.Expression(node), "<check>", "eval"), dict(self._names)))
         return None
 
 
@@ -219,6 +241,23 @@ def _item_of(value: ast.expr, item: int) -> ast.expr:
     while isinstance(value, (ast.Tuple, ast.List)) and len(value.elts) > item:
         value, item = value.elts[item], 0
     return value
+
+
+def _callees(node: ast.expr) -> list[str]:
+    """Returns the names that a call may go to, which for `(exact if ... else rough)(a, b)` are two."""
+    return [*_callees(node.body), *_callees(node.orelse)] if isinstance(node, ast.IfExp) else [_last_name(node)]
+
+
+def _looks_only_at_metadata(function: object) -> bool:
+    """Returns whether a function of the user's takes arguments, and asks them for nothing but shapes and the like."""
+    if not isinstance(function, FunctionType) or not is_users(function.__code__.co_filename):
+        return False
+    nodes = list(ast.walk(definition_of(function.__code__) or ast.Pass()))
+    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    asked = [node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr in _METADATA]
+    asked += [node.args[0] for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "len"]
+    uses = [n for n in nodes if isinstance(n, ast.Name) and n.id in parameters and isinstance(n.ctx, ast.Load)]
+    return bool(uses) and all(use in asked for use in uses)
 
 
 def _last_name(node: ast.AST) -> str:

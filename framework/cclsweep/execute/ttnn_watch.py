@@ -43,6 +43,9 @@ class Activity:
 
     used_ttnn: bool = False
     op_ran: bool = False
+    # A module may catch an op's error and go on to compare a buffer that the op never wrote.
+    op_raised: bool = False
+    shape_last_read: tuple[int, ...] = ()
     readers: dict[FrameType, Reader] = field(default_factory=dict)
     # This is the outermost of them: the call of `run` itself.
     run: Reader | None = None
@@ -110,6 +113,9 @@ class TtnnWatch:
         self._depth += 1
         try:
             result = call()
+        except Exception:
+            self._activity.op_raised |= self._depth == 1
+            raise
         finally:
             self._depth -= 1
         name = str(arguments[0].python_fully_qualified_name).rpartition(".")[2]
@@ -120,6 +126,7 @@ class TtnnWatch:
     def _read(self, call: Callable[[], Any], _: tuple[Any, ...]) -> Any:
         values = call()
         if self._activity.op_ran:
+            self._activity.shape_last_read = tuple(getattr(values, "shape", ()))
             self._follow(inspect.currentframe())
         return values
 
