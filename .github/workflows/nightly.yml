@@ -5,6 +5,10 @@ on:
   schedule:
     - cron: "17 2 * * *"
   workflow_dispatch:
+    inputs:
+      ttnn:
+        description: The ttnn to test, as pip takes it. By default the repository's variable TTNN, or the latest release.
+        required: false
 
 permissions:
   contents: read
@@ -38,19 +42,26 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make install
+      - name: Install the ttnn to test
+        env:
+          TTNN: ${{ inputs.ttnn || vars.TTNN || 'ttnn' }}
+        run: .venv/bin/pip install --quiet --upgrade "$TTNN"
+      - name: Check the host
+        # The sweep itself stops if the compiler or the cards are missing, and records that under tonight's tag.
+        run: .venv/bin/sweep doctor
       - name: Take up this shard where an earlier attempt left it
         id: earlier
         if: github.run_attempt > 1
         continue-on-error: true
-        uses: actions/download-artifact@v4
+        uses: actions/download-artifact@v8
         with:
           name: shard-${{ matrix.shard }}
           path: results
       - name: Else start from history, by which the budget orders its work
         if: steps.earlier.outcome != 'success' && needs.history.outputs.run != ''
-        uses: actions/download-artifact@v4
+        uses: actions/download-artifact@v8
         with:
           name: history
           path: results
@@ -63,7 +74,7 @@ jobs:
         run: |
           .venv/bin/sweep run --target hardware --perf --budget 6h --shard "$SHARD" --tag "$GITHUB_RUN_ID" --resume \
             || test $? = 1
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -77,19 +88,19 @@ jobs:
     outputs:
       page: ${{ steps.page.outcome }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: make install
       - if: needs.history.outputs.run != ''
-        uses: actions/download-artifact@v4
+        uses: actions/download-artifact@v8
         with:
           name: history
           path: results
           run-id: ${{ needs.history.outputs.run }}
           github-token: ${{ github.token }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -104,18 +115,18 @@ jobs:
           .venv/bin/sweep report --tag "$GITHUB_RUN_ID" \
             --html site/index.html --junit site/junit.xml --markdown site/summary.md --oprun oprun
           cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: history
           path: results/results.db
           overwrite: true
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: oprun
           path: oprun
           overwrite: true
       - id: page
-        uses: actions/upload-pages-artifact@v3
+        uses: actions/upload-pages-artifact@v5
         with:
           name: site-${{ github.run_attempt }}
           path: site
@@ -139,6 +150,6 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
         with:
           artifact_name: site-${{ github.run_attempt }}

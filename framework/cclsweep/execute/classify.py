@@ -6,28 +6,21 @@ import traceback
 
 from cclsweep.ccl.checker import Mismatch
 from cclsweep.errors import InternalError, MachineError, SweepError, Unsupported, WrongMachine
-from cclsweep.execute import blame
+from cclsweep.execute import blame, error_texts
 from cclsweep.execute.outcome import Outcome
 from cclsweep.sources.loader import import_remedy
 from cclsweep.statuses import FATAL, Status
 from cclsweep.text import clip
 
 _TEXT_LIMIT = 8000
-_WATCHER = "Watcher detected|Watcher stopped the device"
-_CLASSES = {
-    Status.WATCHER: _WATCHER,
-    Status.MACHINE_FAULT: (
-        "could not fit in the discovered physical topology|Timeout waiting for Ethernet core service"
-        "|waiting for active ethernet core|Fabric Router Sync: Timeout|the board should be reset|ARC startup error"
-        "|unexpected run_mailbox value"
-    ),
-    Status.HANG: "TIMEOUT: device timeout|potential hang detected|waiting for physical cores to finish",
-    Status.OOM_L1: (
-        r"Not enough space to allocate \d+ B L1(_SMALL)? buffer"
-        "|Statically allocated circular buffers.*(clash with L1 buffers|beyond max L1 size)"
-    ),
-    Status.OOM_DRAM: r"Not enough space to allocate \d+ B DRAM buffer",
-}
+_CLASSES = {status: error_texts.pattern_of(texts) for status, texts in error_texts.BY_STATUS.items()}
+_OF_OTHER_RELEASES = error_texts.pattern_of(error_texts.MACHINE_FAULTS_OF_OTHER_RELEASES)
+_OUT_OF_MEMORY = re.compile(f"(?:{error_texts.pattern_of(error_texts.OUT_OF_MEMORY).pattern})(L1|DRAM)", re.IGNORECASE)
+_CARD_IS_HELD = re.compile(
+    re.escape(error_texts.WAITING_FOR_LOCK)
+    .replace(r"\{\}", "{}")
+    .format(f"[^']*{error_texts.CARD_LOCK}[^']*", r"\d+", r"(\d+)\s")
+)
 _TTNN_ERROR = re.compile(r"TT_(?:FATAL|THROW|ASSERT) @ \S+ ?(.*?)\s+info:\s+(.*?)\s*(?:backtrace:|\Z)", re.DOTALL)
 _SIMULATOR_ERROR = re.compile(r"^\[\d+\] ERROR: (\w+: .*)$", re.MULTILINE)
 _DEFECTS = (NameError, AttributeError, ImportError, SyntaxError, SweepError, SystemExit)
@@ -35,11 +28,34 @@ _DEFECTS = (NameError, AttributeError, ImportError, SyntaxError, SweepError, Sys
 
 def _status_of(text: str, otherwise: Status) -> Status:
     head = text[:_TEXT_LIMIT]
-    return next((name for name, pattern in _CLASSES.items() if re.search(pattern, head, re.IGNORECASE)), otherwise)
+    if memory := _OUT_OF_MEMORY.search(head):
+        otherwise = Status.OOM_L1 if memory[1].upper() == "L1" else Status.OOM_DRAM
+    elif _OF_OTHER_RELEASES.search(head):
+        otherwise = Status.MACHINE_FAULT
+    return next((status for status, pattern in _CLASSES.items() if pattern.search(head)), otherwise)
+
+
+def _stopping(error: SweepError) -> Outcome:
+    return Outcome(Status.MACHINE_FAULT, str(error), fatal=True, stops_run=error)
+
+
+def _bad_set_up(text: str) -> Outcome | None:
+    remedy = next((remedy for sign, remedy in error_texts.NEEDS_A_PERSON.items() if sign in text), None)
+    return _stopping(MachineError(f"{remedy}.")) if remedy else None
+
+
+def from_waiting(log: str) -> Outcome | None:
+    """Returns the outcome of a worker that is waiting for cards which another process holds, if it is."""
+    held = _CARD_IS_HELD.search(log)
+    return (
+        _stopping(MachineError(f"the cards are held by process {held[1]}. Wait for it, or end it.")) if held else None
+    )
 
 
 def from_text(text: str, otherwise: Status) -> Outcome:
     """Returns a failure that was reported in words. ttnn's wrapper, with its path and frames, is peeled off."""
+    if bad_set_up := _bad_set_up(text[:_TEXT_LIMIT]):
+        return bad_set_up
     wrapped = _TTNN_ERROR.search(text[:_TEXT_LIMIT])
     if wrapped:
         condition, info = (" ".join(part.split()) for part in wrapped.groups())
@@ -64,7 +80,7 @@ def from_users_exception(error: BaseException) -> Outcome:
     if isinstance(error, Unsupported):
         return Outcome(Status.UNSUPPORTED, str(error))
     if isinstance(error, WrongMachine):
-        return Outcome(Status.MACHINE_FAULT, str(error), fatal=True, wrong_machine=True)
+        return _stopping(error)
     if isinstance(error, Mismatch):
         outcome = Outcome(Status.MISMATCH, str(error))
     elif isinstance(error, MachineError):
@@ -102,7 +118,7 @@ def from_death(code: int | None, log: str, *, simulated: bool) -> Outcome:
         its_own_limit = stopped[1].startswith(("UnimplementedFunctionality", "UnsupportedFunctionality"))
         status = Status.UNSUPPORTED if its_own_limit and "rv32_ecall_ebreak" not in stopped[1] else Status.CRASH
         return Outcome(status, f"the simulator stopped: {stopped[1]}", fatal=True)
-    return _watcher_trip(log) or Outcome(Status.CRASH, f"the worker {_ending(code)}", fatal=True)
+    return _bad_set_up(log) or _watcher_trip(log) or Outcome(Status.CRASH, f"the worker {_ending(code)}", fatal=True)
 
 
 def from_silence(seconds: float, log: str) -> Outcome:
@@ -111,7 +127,7 @@ def from_silence(seconds: float, log: str) -> Outcome:
 
 
 def _watcher_trip(log: str) -> Outcome | None:
-    line = re.search(f"(?:{_WATCHER}).*", log)
+    line = re.search(f"(?:{_CLASSES[Status.WATCHER].pattern}).*", log)
     return Outcome(Status.WATCHER, line[0], fatal=True) if line else None
 
 

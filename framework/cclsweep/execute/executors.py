@@ -21,7 +21,7 @@ def open_executor(settings: Settings, task: Task) -> Executor | Outcome:
         raise
     except BaseException as error:
         outcome = _outcome_of(error)
-    if outcome.status == Status.UNSUPPORTED or outcome.wrong_machine or outcome.internal:
+    if outcome.status == Status.UNSUPPORTED or outcome.stops_run or outcome.internal:
         return outcome
     if task.kind == COLLECTIVE or outcome.fatal:
         return unopened(outcome)

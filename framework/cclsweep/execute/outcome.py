@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cclsweep.errors import SweepError
 from cclsweep.statuses import Status
 from cclsweep.store.records import Json
 
@@ -27,8 +28,8 @@ class Outcome:
     raised_by_test: bool = False
     # A mistake in cclsweep itself. It stops the run, and is blamed on no vector.
     internal: bool = False
-    # The devices are healthy, but are not the machine that was asked for. No reset can mend that.
-    wrong_machine: bool = False
+    # Something that no reset can mend, such as the wrong machine, a missing compiler or cards that are in use.
+    stops_run: SweepError | None = None
     # The worker has ended, or cannot be trusted to close its devices.
     fatal: bool = False
     worker: str = ""

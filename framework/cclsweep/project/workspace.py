@@ -20,7 +20,7 @@ from cclsweep.store.records import HOST, Counts, Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.supervise.progress import Progress
 from cclsweep.supervise.stopping import Stopper
-from cclsweep.targets.catalog import TARGETS, Target, choose_target, obstacle
+from cclsweep.targets.catalog import TARGETS, Target, obstacle, ready_target
 from cclsweep.targets.environment import Provenance
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.settings import Settings
@@ -62,7 +62,7 @@ class Workspace:
 
     def target_to_run_on(self, name: str) -> Target:
         """Returns a target that this host can run. `auto` never moves off cards that were here the last time."""
-        target = choose_target(name)
+        target = ready_target(name)
         if name == "auto" and not target.uses_cards:
             with ResultStore(self.root.results) as store:
                 own = [run for run in store.runs() if run.host == HOST and run.origin in ("", self.origin)]

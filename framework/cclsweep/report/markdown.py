@@ -21,6 +21,7 @@ def markdown(summary: Summary) -> str:
         _table(("Status", "Vectors"), ((status, f"{number:,}") for status, number in summary.counts.items())),
         *(_changes(summary.comparison) if summary.comparison else ()),
         *_failures(summary),
+        *(f"Put off: {_text(sentence)}." for sentence in summary.put_off[:_MOST_ROWS]),
         *_known_failures(summary),
     ]
     if invalid := list(night.invalid_reasons.items())[:_MOST_ROWS]:

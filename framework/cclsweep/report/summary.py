@@ -94,6 +94,16 @@ class Summary:
         """These are the shipped findings that did not show on this ttnn, each with its number of vectors."""
         return queries.fixed_findings(self.store, self.night.runs)
 
+    @property
+    def put_off(self) -> list[str]:
+        """These sentences say which vectors were moved to the end of their run, and why."""
+        return [
+            f"{count(each['vectors'], 'vector')} with {each['like']} waited until the end of run {run.id}, "
+            f"since {each['fatal']:,} like them hung or crashed"
+            for run in self.night.runs
+            for each in run.put_off
+        ]
+
     def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
         """Returns the commonest reasons for a status."""
         return queries.reasons(self.store, self.night.runs, status, most)

@@ -90,6 +90,7 @@ def _not_run(summary: Summary) -> Iterator[str]:
         yield from (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(invalid.items())[:_MOST_LISTED])
     if summary.night.quarantined:
         yield f"Quarantined, so not planned: {summary.night.quarantined:,} (--include-quarantined runs them)"
+    yield from (f"Put off: {one_line(sentence, 400)}" for sentence in summary.put_off[:_MOST_LISTED])
     if summary.after_machine_faults:
         yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"
     for status in (Status.XFAIL, Status.UNSUPPORTED, Status.NOT_RUN):

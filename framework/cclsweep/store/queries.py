@@ -117,6 +117,16 @@ def run_before_in_worker(store: ResultStore, failure: Result) -> list[Result]:
     )
 
 
+def around_hangs(store: ResultStore, runs: Sequence[Run], most: int) -> Iterator[Result]:
+    """Yields some passes, and then, in order, every result of the vectors that hung or crashed."""
+    signatures = " OR ".join(f"signature LIKE '{status}:%'" for status in statuses.FATAL)
+    fatal = f"run IN {among(runs)} AND status IN {one_of((*statuses.FATAL, Status.XFAIL))} AND ({signatures})"
+    if store.db.execute(f"SELECT 1 FROM results WHERE {fatal} LIMIT 1").fetchall():
+        # Ids are hashes, so the first by id are a fair sample.
+        yield from store.select(f"run IN {among(runs)} AND status IN {_CLEAN}", order=f"vector_id LIMIT {most}")
+        yield from store.select(f"run IN {among(runs)} AND vector_id IN (SELECT vector_id FROM results WHERE {fatal})")
+
+
 def maybe_changed(
     store: ResultStore, base: Sequence[Run], runs: Sequence[Run], fewest_samples: int
 ) -> Iterator[tuple[Result, list[Earlier]]]:

@@ -45,6 +45,14 @@ class Attempt(TypedDict):
     worker: str
 
 
+class PutOff(TypedDict):
+    """These are the vectors of one family that a run moved to its end, and the number that hung or crashed."""
+
+    like: str
+    fatal: int
+    vectors: int
+
+
 class SuiteCounts(TypedDict):
     """These counts follow one suite through a run: what it declared, what was selected and what was planned."""
 
@@ -136,6 +144,7 @@ class Run:
     sequence: int = 0
     # A hash of the host and the root in which it was last worked on.
     origin: str = ""
+    put_off: list[PutOff] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.kind = RunKind(self.kind)

@@ -16,7 +16,10 @@ from cclsweep.store.schema import RESULTS
 
 RESULT_COLUMNS = [field.name for field in fields(Result)]
 _RUN_COLUMNS = [field.name for field in fields(Run)]
-_JSON = {"params", "perf", "attempts", "known", "request", "shard", "parts", "suites", "environment", "versions"}
+_JSON = {
+    *("params", "perf", "attempts", "known"),
+    *("request", "shard", "parts", "suites", "environment", "versions", "put_off"),
+}
 _RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]
 _RUN_JSON = [index for index, name in enumerate(_RUN_COLUMNS) if name in _JSON]
 _INTO = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"

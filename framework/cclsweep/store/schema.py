@@ -75,6 +75,7 @@ def add_nights(db: Database) -> None:
         ALTER TABLE runs ADD COLUMN night TEXT NOT NULL DEFAULT '';
         ALTER TABLE runs ADD COLUMN sequence INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE runs ADD COLUMN origin TEXT NOT NULL DEFAULT '';
+        ALTER TABLE runs ADD COLUMN put_off TEXT NOT NULL DEFAULT '[]';
         ALTER TABLE results ADD COLUMN known TEXT;
         CREATE TABLE inventories (key TEXT, part INTEGER, marks TEXT, ids BLOB, codes BLOB, PRIMARY KEY (key, part));
         CREATE TABLE pruned_runs (uid TEXT PRIMARY KEY, night TEXT, whole INTEGER);

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from cclsweep import statuses
-from cclsweep.errors import InternalError, WrongMachine
+from cclsweep.errors import InternalError
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
 from cclsweep.space.rules import Mark
@@ -114,8 +114,8 @@ class DeviceSession:
             raise
         if outcome.fatal or outcome.internal:
             self.retire_worker(gracefully=False)
-        if outcome.wrong_machine:
-            raise WrongMachine(outcome.message)
+        if outcome.stops_run:
+            raise outcome.stops_run
         if outcome.internal:
             raise InternalError(outcome.traceback or outcome.message)
         return outcome

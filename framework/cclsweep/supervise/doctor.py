@@ -33,7 +33,7 @@ def examine(machine: Machine) -> Iterator[Finding]:
     yield Finding("cards", cards == wanted, f"{cards} in {catalog.CARD_DEVICES}; a {machine.title} has {wanted}")
     yield _probed("links", hardware, f"an all-gather crossed all {len(machine.chips)} chips")
     compiler = catalog.compiler()
-    yield Finding("compiler", bool(compiler), str(compiler or "no SFPI, which hardware and ttsim need"))
+    yield Finding("compiler", bool(compiler), str(compiler or catalog.missing_compiler()))
     problem = catalog.obstacle(catalog.TTSIM)
     yield Finding("simulator", not problem, problem or "its library, descriptors and compiler are in place")
     command = reset_command(hardware) or ""

@@ -28,7 +28,7 @@ from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.session import Engine, local_engine
 from cclsweep.supervise.stopping import Stopped, Stopper
-from cclsweep.targets.catalog import Target, choose_target
+from cclsweep.targets.catalog import Target, ready_target
 from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.settings import Settings
 from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
@@ -55,7 +55,7 @@ class _Batch:
 def _offer(settings: Settings, target_name: str, ops: str) -> _Offer | str:
     """Runs on each Dask worker, and returns what it would run on, or why it cannot."""
     try:
-        target = choose_target(target_name)
+        target = ready_target(target_name)
         with extended(settings.root) as registry:
             if registry.fingerprint() != ops:
                 return (

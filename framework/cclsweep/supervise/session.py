@@ -1,17 +1,20 @@
 """This module carries out a plan: it runs what is pending, and commits each result as it comes."""
 
+import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
 
+from cclsweep.errors import SweepError
 from cclsweep.execute.task import Task
 from cclsweep.statuses import Status, Stop
-from cclsweep.store import plans
-from cclsweep.store.records import Json, Result, Run
+from cclsweep.store import plans, queries
+from cclsweep.store.records import Json, Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
 from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.families import Families
 from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.supervise.supervisor import Supervisor
 from cclsweep.targets.settings import Settings
@@ -19,6 +22,7 @@ from cclsweep.targets.settings import Settings
 # Beyond this, vectors that did not run are counted and get no row: a budget can leave out millions every night.
 LISTED_NOT_RUN = 20_000
 _PREVIEWED = 100
+_REMEMBERED_RUNS, _REMEMBERED_PASSES = 20, 1000
 
 # Runs tasks somewhere and yields their results. It raises Stopped if it ends early.
 Engine = Callable[[Iterable[Task], Stopper], Generator[Result, None, None]]
@@ -50,21 +54,24 @@ class Session:
         self._store, self._vectors, self._run, self._plan, self._settings = store, vectors, run, plan, settings
 
     def _tasks(self) -> Iterator[Task]:
-        """Yields what is pending. Another command may regenerate a suite meanwhile, so each vector is read afresh."""
-        run = self._run
-        for module, suite, vector_id in self._plan.pending(run):
-            found = self._vectors.fetch(run.machine, module, suite, vector_id)
-            if found is None:
-                reason = "it has left its suite since the run was planned"
-                self._store.put(Result(run.id, module, suite, vector_id, {}, Status.NOT_RUN, reason, target=run.target))
-                continue
-            task, mark = Task.stored(*found), found[1].mark.on(self._settings.setup)
-            if mark.kind == "invalid" or (mark.kind == "quarantine" and not run.request["include_quarantined"]):
-                status = Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED
-                skipped = task.not_run(mark.reason, run.target, self._settings.machine)
-                self._store.put(replace(skipped, run=run.id, status=status))
-            else:
-                yield task
+        """Yields what is pending, in the order of the plan."""
+        return (task for key in self._plan.pending(self._run) for task in self._task(key))
+
+    def _task(self, key: tuple[str, str, str]) -> Iterator[Task]:
+        """Yields one vector, if it may still run. It is read afresh, as its suite may have been generated again."""
+        run, (module, suite, vector_id) = self._run, key
+        found = self._vectors.fetch(run.machine, module, suite, vector_id)
+        if found is None:
+            reason = "it has left its suite since the run was planned"
+            self._store.put(Result(run.id, module, suite, vector_id, {}, Status.NOT_RUN, reason, target=run.target))
+            return
+        task, mark = Task.stored(*found), found[1].mark.on(self._settings.setup)
+        if mark.kind == "invalid" or (mark.kind == "quarantine" and not run.request["include_quarantined"]):
+            status = Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED
+            skipped = task.not_run(mark.reason, run.target, self._settings.machine)
+            self._store.put(replace(skipped, run=run.id, status=status))
+        else:
+            yield task
 
     def preview(self) -> list[Json]:
         """Returns the first of the vectors that are pending."""
@@ -89,14 +96,35 @@ class Session:
         plans.finish(store, run, ending)
 
     def _drain(self, engine: Engine, stopper: Stopper, on_result: Callable[[Result], object]) -> str:
-        with closing(engine(self._tasks(), stopper)) as results:
+        families, tasks, machine = Families(self._remembered()), self._tasks(), self._settings.machine
+        # A rerun was asked for its very vectors, and a replay for their order.
+        if self._run.kind is RunKind.SWEEP:
+            tasks = families.ordered(tasks, lambda task: task.params(machine), self._task)
+        with closing(engine(tasks, stopper)) as results:
             try:
                 for result in results:
                     result.run = self._run.id
                     self._store.put(result)
+                    families.learn(result)
                     on_result(result)
             except Stopped as stop:
                 return str(stop)
             except KeyboardInterrupt:
                 return Stop.INTERRUPT
+            except SweepError as error:
+                with suppress(sqlite3.Error):
+                    plans.finish(self._store, self._run, str(error))
+                raise
+            finally:
+                self._run.put_off = families.summary()
         return ""
+
+    def _remembered(self) -> Iterator[Result]:
+        """Yields what the latest runs on this target and machine showed about hangs and crashes."""
+        run = self._run
+        alike = [
+            other
+            for other in self._store.runs()
+            if (other.target, other.machine) == (run.target, run.machine) and other.plan_key
+        ]
+        return queries.around_hangs(self._store, alike[-_REMEMBERED_RUNS:], _REMEMBERED_PASSES)

@@ -1,7 +1,7 @@
 """This module turns tasks into results. It looks twice at each failure: is it real, leaked, or the machine's?"""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -19,6 +19,8 @@ from cclsweep.text import one_line
 # A mass failure is this many failures among the latest vectors. Rerunning each would only double the night.
 MASS_FAILURE, _RECENT = 10, 20
 STREAK_TO_PROBE = 5
+# Each hang or crash costs a reset, so only the first few with one signature are run again.
+FATAL_RERUNS = 2
 _SECOND_LOOKS = {
     Flag.FLAKY: "passed when rerun, though it was its worker's first vector: flaky",
     Flag.ORDER_DEPENDENT: "passed when rerun in a fresh worker: flaky, or dependent on the vectors before it",
@@ -73,6 +75,7 @@ class Supervisor:
         self._patience = STREAK_TO_PROBE
         self._good_probes = 0
         self._last_worker = ""
+        self._fatal_causes: Counter[str] = Counter()
         # Whether each of the last few vectors failed, by its key.
         self._failed: dict[tuple[str, str, str], bool] = {}
         self._unreported: list[Result] = []
@@ -81,7 +84,7 @@ class Supervisor:
         """Yields each result as soon as it is known, and again whenever a second look changes it."""
         for task in tasks:
             before_each()
-            yield from self._judged(task)
+            yield from self._judged(task, before_each)
             if len(self._suspects) >= self._patience:
                 # Each probe opens the mesh, so a streak that is the op's own fault is probed less and less.
                 self._patience *= 2
@@ -110,7 +113,7 @@ class Supervisor:
             if not self._failed.get(task.key):
                 yield result_of(task, outcome, self._devices)
 
-    def _judged(self, task: Task) -> Iterator[Result]:
+    def _judged(self, task: Task, before_rerun: Callable[[], None]) -> Iterator[Result]:
         devices = self._devices
         outcome = devices.attempt(task)
         had_company = self._last_worker == outcome.worker
@@ -118,7 +121,10 @@ class Supervisor:
         result = result_of(task, outcome, devices)
         self._note(task, result, outcome)
         yield result
-        if result.failed and self._rerun and outcome.worker and sum(self._recent) <= MASS_FAILURE:
+        self._fatal_causes.update([result.signature] if result.failed and outcome.fatal else [])
+        is_routine = sum(self._recent) > MASS_FAILURE or self._fatal_causes[result.signature] > FATAL_RERUNS
+        if result.failed and self._rerun and outcome.worker and not is_routine:
+            before_rerun()
             devices.retire_worker()
             again = devices.attempt(task)
             self._last_worker = again.worker

@@ -1,6 +1,8 @@
 """The four targets, and which of them this host can run."""
 
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,9 +107,27 @@ def _simulator_obstacle(target: Target) -> str | None:
     for needed in (library, library.with_name("soc_descriptor.yaml"), given_descriptor(target)):
         if needed and not needed.is_file():
             return f"{needed} is missing. The simulator needs its library and both descriptors in one folder"
-    if not compiler():
-        return "the SFPI kernel compiler is missing. Install it in /opt/tenstorrent/sfpi"
-    return None
+    return missing_compiler()
+
+
+def missing_compiler() -> str | None:
+    """Returns what to do about the kernel compiler if it is missing, with the version that this ttnn needs."""
+    if compiler():
+        return None
+    folder, version = ttnn_folder(), None
+    with suppress(OSError):
+        needed = (runtime_root(folder) / "tt_metal/sfpi-version").read_text() if folder else ""
+        version = re.search(r"sfpi_version='?([\w.-]+)", needed)
+    wanted = f"version {version[1]}" if version else "it"
+    return f"the SFPI kernel compiler is missing. Install {wanted} in /opt/tenstorrent/sfpi"
+
+
+def ready_target(name: str) -> Target:
+    """Returns a target that vectors can run on now. With cards and no compiler, `auto` stops, and takes no other."""
+    target = choose_target(name)
+    if target.runs_kernels and (problem := missing_compiler()):
+        raise MachineError(f"cannot run on {target.name}: {problem}.")
+    return target
 
 
 def choose_target(name: str) -> Target:

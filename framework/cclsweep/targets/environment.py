@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cclsweep.ccl.arch import BLACKHOLE
 from cclsweep.space.values import fingerprint
-from cclsweep.targets import mock_runtime
+from cclsweep.targets import kernel_cache, mock_runtime
 from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, given_descriptor
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
 from cclsweep.targets.settings import Settings
@@ -54,7 +54,8 @@ def _switches(settings: Settings) -> dict[str, str]:
     if settings.target.is_simulator:
         switches |= {"TT_METAL_DISABLE_SFPLOADMACRO": "1", "TT_METAL_FABRIC_ROUTER_SYNC_TIMEOUT_MS": "3600000"}
     if settings.watcher:
-        switches["TT_METAL_WATCHER"] = "1"
+        # With fabric on, the watcher's code can overflow a router's L1, so it is kept off the Ethernet cores.
+        switches |= {"TT_METAL_WATCHER": "1", "TT_METAL_WATCHER_DISABLE_ETH": "1"}
     if settings.device_perf and settings.target.uses_cards:
         switches |= dict.fromkeys(_PROFILER, "1")
     return switches
@@ -65,9 +66,10 @@ def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     environment = _switches(settings) | {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | dict(os.environ)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
     environment["TMPDIR"] = str(scratch)
+    if cache := kernel_cache.folder_for(settings.target):
+        environment["TT_METAL_CACHE"] = f"{cache}/"
     if settings.target.is_simulator:
-        cache = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cclsweep/ttsim"
-        return {"TT_METAL_CACHE": f"{cache}/"} | environment | {MOCK_DESCRIPTOR: str(given_descriptor(settings.target))}
+        return environment | {MOCK_DESCRIPTOR: str(given_descriptor(settings.target))}
     folder = ttnn_folder()
     if settings.target.uses_cards or not folder:
         return environment

@@ -10,7 +10,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,7 @@ from cclsweep.execute.task import Task
 from cclsweep.sources.child import python_calling, with_asserts
 from cclsweep.statuses import CLEAN, Status
 from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.targets import kernel_cache
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from cclsweep.text import printable
@@ -60,6 +61,8 @@ class ChildWorker:
     def __init__(self, settings: Settings, checkpoint: Checkpoint) -> None:
         self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
         self._settings, self._checkpoint = settings, checkpoint
+        self._held = ExitStack()
+        self._held.enter_context(kernel_cache.in_use(settings.target))
         self._scratch = Path(tempfile.mkdtemp(prefix="cclsweep-"))
         self._channel, their_channel = Pipe()
         self._lifeline, their_lifeline = socket.socketpair()
@@ -127,8 +130,12 @@ class ChildWorker:
             self._checkpoint()
             left = since + allowed - time.monotonic()
             ready = select.select(sources, [], [], max(0, min(left, _POLL_SECONDS)))[0]
-            if self._output.fileno() in ready:
-                self._read_output()
+            if (
+                self._output.fileno() in ready
+                and self._read_output()
+                and (busy := classify.from_waiting(self._tail.decode(errors="replace")))
+            ):
+                return busy
             if self._channel in ready:
                 try:
                     answer = self._channel.recv()
@@ -176,6 +183,7 @@ class ChildWorker:
         for handle in (self._channel, self._lifeline, self._output):
             handle.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
+        self._held.close()
 
     def _let_it_close(self, task: Task) -> Outcome | None:
         self._checkpoint = lambda: None  # a run that is stopping still closes its devices
