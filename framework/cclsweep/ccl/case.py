@@ -90,11 +90,6 @@ class Case:
         """This is nccl-tests' S: the whole gathered or unscattered array."""
         return max(self.source.payload_bytes, sum(spec.payload_bytes for spec in self.tensors.outputs))
 
-    @property
-    def peak_bytes_per_second(self) -> float:
-        """This is what the worst-placed device can take in: from both neighbours on a ring, or one on a line."""
-        return self.machine.arch.link_bytes_per_second * self.links * (2 if self.is_ring else 1)
-
     def expected(self, inputs: Inputs, group: Sequence[int], position: int, *, model: bool = False) -> Iterator[Piece]:
         """Yields one device's answer, from the op's reference or its model. `inputs` are by position in the group."""
         answering = self.collective._model if model else self.collective._reference

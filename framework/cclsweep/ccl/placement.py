@@ -6,7 +6,7 @@ The mock accepts placements that real kernels do not, so these choices follow wh
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from cclsweep.ccl.machines import Machine
 
@@ -36,6 +36,13 @@ class Site(NamedTuple):
     placement: Placement
     links: int
     closes_ring: bool
+
+
+class RanAs(TypedDict):
+    """This is how ttnn really ran a collective, whatever it was asked. None means that it cannot tell."""
+
+    topology: str | None
+    num_links: int | None
 
 
 def mesh_shape(mesh: str) -> Pair:

@@ -61,6 +61,9 @@ supervision = together(
     click.option("--timeout", metavar="SECONDS", help="The deadline of each call of a vector."),
     click.option("--reset-command", metavar="CMD", help="Resets the cards after a hang or a crash."),
     click.option("--reset-timeout", metavar="SECONDS", help="Its deadline. Default: 600."),
+    click.option(
+        "--dispatch", metavar="fast|slow", help="For ttsim. By default a vector gets fast dispatch if it needs it."
+    ),
     click.option("--watcher", is_flag=True, help="Turn on ttnn's watcher."),
     click.option(
         "--host-memory",

@@ -7,6 +7,7 @@ from typing import Any
 from cclsweep.ccl.case import Case, Inputs
 from cclsweep.ccl.checker import check
 from cclsweep.ccl.data import inputs_for
+from cclsweep.ccl.placement import RanAs
 from cclsweep.targets.mesh import Mesh
 
 # Where no data moves, a larger input is allocated and not filled, so that the mock can go up to full DRAM.
@@ -25,6 +26,7 @@ class Call:
         self._operands = replace(operands, buffers=[mesh.upload(spec, None) for spec in case.tensors.buffers])
         self._inputs: Inputs | None = None
         self._output: Any = None
+        self._spare_semaphores: Any = None
         self.output_shape: list[int] | None = None
         self.source = case.call_source(reusing=case.reuse_buffers)
         # Some calls take no output to write into. Holding the last one for them would only use up memory.
@@ -48,6 +50,22 @@ class Call:
 
     def enqueue(self) -> None:
         self._output = self._mesh.call(self._case, self._operands)
+
+    def enqueue_observed(self) -> RanAs | None:
+        """Enqueues the call, and returns how it ran. That slows the host, so no sample is taken this way."""
+        return self._mesh.observe(self._case, self._operands, self.enqueue)
+
+    def enqueue_many(self, calls: int) -> None:
+        """Enqueues the call several times. Neighbours must not share semaphores, so two sets take turns."""
+        if self._spare_semaphores is None:
+            self._spare_semaphores = self._mesh.prepare(self._case).semaphores
+        for _ in range(calls):
+            self.drop_output()  # so that the calls need no more memory than one does
+            self._operands, self._spare_semaphores = (
+                replace(self._operands, semaphores=self._spare_semaphores),
+                self._operands.semaphores,
+            )
+            self.enqueue()
 
     def verify(self) -> None:
         """Raises Mismatch unless the output is right for the data that was last prepared."""

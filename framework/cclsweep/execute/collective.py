@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import count
+from statistics import median
 
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.derived import case_of
@@ -45,7 +47,7 @@ class CollectiveExecutor:
             failure.call, failure.output_shape, failure.op_ran = outcome.call, outcome.output_shape, outcome.op_ran
             if outcome.op_ran and task.vector.mark.of_kind("must_reject"):
                 failure.defect = False  # no reference can answer for a case that should have been refused
-            outcome = failure
+            failure.ran_as, outcome = outcome.ran_as, failure
         if not outcome.fatal:
             self._mesh.forget_case()
         return outcome
@@ -79,8 +81,8 @@ class _Trial:
                 f"the {case.api} call of {case.collective.name} does not pass num_links to ttnn. "
                 "Pass operands.options(), or leave that api out of honours_links"
             )
-        if case.trace and not self._target.has_trace:
-            raise Unsupported(f"{self._target.name} runs under slow dispatch, which has no trace")
+        if case.trace and not self._settings.has_trace:
+            raise Unsupported(f"{self._target.name} is running under slow dispatch, which has no trace")
         if (needed := self._mesh.host_bytes(case)) > limit:
             raise Unsupported(f"checking it takes about {size(needed)} of host memory; --host-memory is {size(limit)}")
 
@@ -88,7 +90,10 @@ class _Trial:
         case, moves_data = self._case, self._target.moves_data
         self._renew(0)
         self._prepare(in_place=False)
-        cold = self._timed(self._compile, verified=True)
+        cold = self._timed(self._first_call, verified=True)
+        if self._call.reuses_output:
+            # A call with an output to reuse is a program of its own, whose compile no sample may hold.
+            self._timed(self._compile, verified=False)
         with self._enqueuer(case.trace) as enqueue:
             samples = []
             for _ in range(case.iterations):
@@ -99,14 +104,21 @@ class _Trial:
         else:
             perf, checked = timing.summary("trace" if case.trace else "host", cold, samples), len(samples)
         perf |= {"bytes": case.message_bytes, "samples_checked": checked if moves_data else 0}
-        self._outcome.perf = perf | timing.bandwidth(case, perf["median_ns"]) if moves_data else perf
+        self._outcome.perf = (
+            perf | timing.bandwidth(case, perf["median_ns"], self._outcome.ran_as) if moves_data else perf
+        )
 
     def _prepare(self, *, in_place: bool) -> None:
         self._call.prepare(next(self._turns), in_place=in_place)
 
-    def _compile(self) -> None:
+    def _first_call(self) -> None:
         self._renew(self._target.compile_seconds)
-        self._call.enqueue()
+        self._outcome.ran_as = self._call.enqueue_observed()
+        self._renew(0)
+
+    def _compile(self, calls: int = 1) -> None:
+        self._renew(self._target.compile_seconds)
+        self._call.enqueue() if calls == 1 else self._call.enqueue_many(calls)
         self._renew(0)  # a hang shows in the sync that follows, which gets no allowance
 
     def _timed(self, enqueue: Enqueue, *, verified: bool) -> int:
@@ -123,13 +135,14 @@ class _Trial:
         return elapsed
 
     @contextmanager
-    def _enqueuer(self, traced: bool) -> Iterator[Enqueue]:
+    def _enqueuer(self, traced: bool, calls: int = 1) -> Iterator[Enqueue]:
         if not traced:
             yield self._call.enqueue
             return
-        if self._call.reuses_output:
-            self._timed(self._compile, verified=True)  # a call with an output to reuse is a program of its own
-        with self._mesh.traced(self._call.enqueue) as replay:
+        if calls > 1:
+            # A capture can compile nothing, and make no semaphore.
+            self._timed(partial(self._compile, 2), verified=False)
+        with self._mesh.traced(self._call.enqueue if calls == 1 else partial(self._call.enqueue_many, calls)) as replay:
             self._tracing = True
             try:
                 yield replay
@@ -139,10 +152,10 @@ class _Trial:
 
     def _measure(self, cold: int) -> Json:
         """Returns the figures of --perf. Only its last sample is checked: a read-back costs far more than a call."""
-        traced = self._target.has_trace
+        traced, calls = self._settings.has_trace, 1
         with ExitStack() as stack:
             try:
-                enqueue = stack.enter_context(self._enqueuer(traced))
+                enqueue, calls = self._long_enough_trace(stack) if traced else (self._call.enqueue, 1)
             except RuntimeError as error:
                 # Some composite ops write from the host, which a trace cannot hold. They are still worth timing.
                 if classify.from_exception(error).status != Status.ERROR:
@@ -152,8 +165,24 @@ class _Trial:
             samples = [self._sample(enqueue, verified=False) for _ in range(unchecked)][timing.WARM_UP_CALLS :]
             self._prepare(in_place=True)  # or what an earlier sample left in the output would pass
             host, device = zip(*samples, self._sample(enqueue, verified=True), strict=True)
-        perf = timing.summary("trace" if traced else "host", cold, host)
+        each_call = host if calls == 1 else [elapsed / calls for elapsed in host]
+        perf = timing.summary("trace" if traced else "host", cold, each_call)
+        perf |= {"calls_per_sample": calls, "sync_is_spread": traced and not self._settings.device_perf}
         return perf | timing.device_summary(device) if self._settings.device_perf else perf
+
+    def _long_enough_trace(self, stack: ExitStack) -> tuple[Enqueue, int]:
+        """Returns the replay of a trace beside which a sync takes little time, and the number of calls in it."""
+        calls, sync_ns = 1, median(timing.timed(self._mesh, lambda: None)[1] for _ in range(5))
+        while True:
+            replay = stack.enter_context(self._enqueuer(True, calls))
+            # The profiler times the kernels themselves, and has room for only so many.
+            if self._settings.device_perf:
+                return replay, calls
+            sample_ns = min(self._timed(replay, verified=False) for _ in range(2))
+            if (wanted := timing.calls_to_hide(sync_ns, sample_ns, calls)) == calls:
+                return replay, calls
+            stack.close()
+            calls = wanted
 
     def _sample(self, enqueue: Enqueue, *, verified: bool) -> tuple[int, int | None]:
         elapsed = self._timed(enqueue, verified=verified)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cclsweep.ccl.placement import RanAs
 from cclsweep.errors import SweepError
 from cclsweep.statuses import Status
 from cclsweep.store.records import Json
@@ -18,6 +19,7 @@ class Outcome:
     call: str = ""
     output_shape: list[int] | None = None
     perf: Json | None = None
+    ran_as: RanAs | None = None
     # The op returned, whatever went wrong afterwards.
     op_ran: bool = False
     # What the machine did on an earlier try.

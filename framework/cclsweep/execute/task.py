@@ -20,6 +20,8 @@ from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
 
 @dataclass(frozen=True)
 class Task:
+    """A task is one vector, with where its suite came from."""
+
     module: str
     suite: str
     vector: Vector
@@ -51,6 +53,10 @@ class Task:
     def worker_group(self, machine: Machine) -> Hashable:
         """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
         return self.placement(machine) if self.kind == COLLECTIVE else self.path
+
+    @property
+    def needs_trace(self) -> bool:
+        return self.kind == COLLECTIVE and bool(self.values.get("trace"))
 
     def placement(self, machine: Machine) -> Placement:
         return case_of(self.values, machine).placement

@@ -6,10 +6,13 @@ from math import ceil
 from typing import Any
 
 from cclsweep.ccl.case import Case
-from cclsweep.store.records import Json
+from cclsweep.ccl.placement import RanAs
+from cclsweep.store.records import Json, as_run
 from cclsweep.targets.mesh import Mesh
 
 WARM_UP_CALLS = 3
+# A sample holds enough calls that its sync is less than this share of it, unless the trace would grow too large.
+SYNC_SHARE, MOST_CALLS_PER_SAMPLE = 0.02, 1024
 
 
 def timed(mesh: Mesh, call: Callable[[], Any]) -> tuple[Any, int]:
@@ -22,6 +25,15 @@ def timed(mesh: Mesh, call: Callable[[], Any]) -> tuple[Any, int]:
     output = call()
     mesh.sync()
     return output, mesh.now() - start
+
+
+def calls_to_hide(sync_ns: float, sample_ns: float, calls: int) -> int:
+    """Returns how many calls a sample needs for its sync to be small, given one with `calls` calls in it."""
+    if sync_ns < SYNC_SHARE * sample_ns:
+        return calls
+    one_call = max(sample_ns - sync_ns, 1) / calls
+    # A tenth more, so that noise does not leave it just short.
+    return min(MOST_CALLS_PER_SAMPLE, max(calls + 1, ceil(1.1 * sync_ns / SYNC_SHARE / one_call)))
 
 
 def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> Json:
@@ -38,11 +50,14 @@ def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> J
     }
 
 
-def bandwidth(case: Case, median_ns: float) -> Json:
+def bandwidth(case: Case, median_ns: float, ran_as: RanAs | None) -> Json:
     """Returns the bandwidths as nccl-tests defines them. Bytes per nanosecond are GB/s."""
     algbw = case.message_bytes / median_ns
     busbw = algbw * case.collective.bus_factor(case.num_devices)
-    return {"algbw_gb_s": algbw, "busbw_gb_s": busbw, "link_share": busbw * 1e9 / case.peak_bytes_per_second}
+    ran = as_run({"topology": "ring" if case.is_ring else "line", "num_links": case.links}, ran_as)
+    # The worst-placed chip takes data in from both neighbours on a ring, and from one at the end of a line.
+    peak = case.machine.arch.link_bytes_per_second * ran["num_links"] * (2 if ran["topology"] == "ring" else 1)
+    return {"algbw_gb_s": algbw, "busbw_gb_s": busbw, "link_share": busbw * 1e9 / peak}
 
 
 def device_summary(samples: Sequence[int | None]) -> Json:

@@ -13,6 +13,7 @@ from cclsweep.plan.selection import Candidates, candidates_for, joined, select
 from cclsweep.plan.suites import suites_for, to_repeat
 from cclsweep.sources.generation import Expander
 from cclsweep.space.block import Codes
+from cclsweep.space.formula import Formula
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
 from cclsweep.store.nights import Night
 from cclsweep.store.plans import Entry
@@ -107,8 +108,11 @@ class Planner:
     def _worker_groups(self, each: Candidates, rows: Chunk) -> Codes:
         if each.suite.kind != COLLECTIVE:
             return np.full(len(rows.ids), self._groups.setdefault(each.suite.path, len(self._groups)))
-        codes, placements = each.block(rows).column("placement")
-        return np.array([self._groups.setdefault(placement, len(self._groups)) for placement in placements])[codes]
+        codes, groups = each.block(rows).map(Formula(self._worker_group, ("placement", "trace"), "grouping"))
+        return np.array(groups)[codes]
+
+    def _worker_group(self, placement: Hashable, trace: bool) -> int:
+        return self._groups.setdefault((placement, self._settings.serving(trace).dispatch), len(self._groups))
 
     def _describe_run(self) -> None:
         run, request = self._run, self._request

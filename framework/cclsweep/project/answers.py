@@ -6,6 +6,7 @@ Each prints as the command's text, and `to_json()` gives what the command prints
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from cclsweep.ccl.placement import RanAs
 from cclsweep.errors import Exit
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
@@ -120,6 +121,7 @@ class CaseResult(Answer):
     ttnn: str | None
     ttnn_commit: str | None
     started: float
+    ran_as: RanAs
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class HowOptions(TypedDict, total=False):
     samples: int | None
     device_perf: bool
     in_process: bool
+    dispatch: str | None
 
 
 class RunOptions(HowOptions, total=False):
@@ -73,6 +74,7 @@ class How:
     samples: int = 0
     device_perf: bool = False
     in_process: bool = False
+    dispatch: str | None = None
 
 
 def check_keywords(given: Mapping[str, object], known: Iterable[str]) -> None:
@@ -85,6 +87,8 @@ def how_from(options: HowOptions) -> How:
     """Returns the options that say how vectors run."""
     is_timed = options.get("perf") or options.get("device_perf")
     machine, memory = options.get("machine"), options.get("host_memory")
+    if (dispatch := options.get("dispatch")) not in (None, "fast", "slow"):
+        raise SweepError(unknown("dispatch", str(dispatch), ("fast", "slow")))
     return How(
         target=options.get("target") or "auto",
         machine=None if machine is None else os.fspath(machine),
@@ -96,6 +100,7 @@ def how_from(options: HowOptions) -> How:
         samples=whole("samples", options.get("samples")) or (_DEFAULT_SAMPLES if is_timed else 0),
         device_perf=bool(options.get("device_perf")),
         in_process=bool(options.get("in_process")),
+        dispatch=dispatch,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from cclsweep import statuses
+from cclsweep.ccl.placement import RanAs
 from cclsweep.errors import Exit
 from cclsweep.explore.single import Recorder, try_case
 from cclsweep.plan.request import Request
@@ -68,6 +69,7 @@ def try_one(space: Workspace, cells: Mapping[str, object], how: How, *, force: b
         ttnn=run.versions.get("ttnn"),
         ttnn_commit=run.versions.get("ttnn_commit"),
         started=result.started,
+        ran_as=result.ran_as or RanAs(topology=None, num_links=None),
         text=terminal.single(result, outcome.output_shape, run),
         exit_code=code,
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from cclsweep.ccl import registry
 from cclsweep.ccl.machines import Machine, find_machine
-from cclsweep.errors import MachineError
+from cclsweep.errors import MachineError, SweepError
 from cclsweep.plan.request import Request
 from cclsweep.project.options import How
 from cclsweep.sources.extensions import extended
@@ -77,6 +77,8 @@ class Workspace:
     def settings(self, how: How, target: Target | None = None) -> Settings:
         """Returns the settings for a target, by default the one that the options name."""
         target = target or self.target_to_run_on(how.target)
+        if how.dispatch == "fast" and target.uses_ttnn and not target.runs_kernels:
+            raise SweepError(f"the {target.name} runs only under slow dispatch. Leave out --dispatch, or use ttsim.")
         machine = machine_for(target, self.machine(how.machine), registry.current().machines)
         same = {name: value for name, value in vars(how).items() if name not in ("target", "machine")}
         return Settings(target, machine, self.root.path.absolute(), **same)
@@ -87,7 +89,7 @@ class Workspace:
 
     def new_run(self, request: Request, how: How, kind: RunKind) -> Run:
         """Returns the record of a run that is not stored yet, and does not know where it will run."""
-        conditions = {name: getattr(how, name) for name in ("samples", "device_perf", "watcher", "timeout")}
+        conditions = {name: getattr(how, name) for name in ("samples", "device_perf", "watcher", "timeout", "dispatch")}
         return Run(
             kind=kind,
             request=request.to_json() | conditions | {"host_memory": how.host_memory_gib},

@@ -25,7 +25,7 @@ def tables(summary: Summary) -> Iterator[str]:
     series: dict[str, list[Result]] = defaultdict(list)
     for result in results[:_MOST_ROWS]:
         is_collective = "bytes" in (result.perf or {})
-        title = show_all({name: result.params[name] for name in _SERIES}) if is_collective else result.module
+        title = show_all({name: result.params_as_run[name] for name in _SERIES}) if is_collective else result.module
         series[f"{title} on {result.target}"].append(result)
     for title, members in series.items():
         perf = members[0].perf or {}
@@ -77,6 +77,8 @@ def sentence(perf: Json) -> str:
     parts = [duration(perf["median_ns"]) + f", timed by the {perf['timed_by']}"]
     if samples > 1:
         parts.append(f"median of {samples}, spread {perf['spread']:.1%}, p95 {duration(perf['p95_ns'])}")
+    if perf.get("calls_per_sample", 1) > 1:
+        parts.append(f"each sample is the mean of {perf['calls_per_sample']} calls")
     if perf["cold_ns"]:
         parts.append(f"first call {duration(perf['cold_ns'])}")
     if "device_median_ns" in perf:

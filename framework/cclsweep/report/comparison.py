@@ -71,7 +71,7 @@ def compare(store: ResultStore, base: Night, night: Night, threshold: float = DE
         before = max(here, key=lambda each: (each.suite == now.suite, each.status in statuses.FAILING), default=None)
         kind, timing = _status_change(now, before), {}
         if not kind and before and (series := _series(before.perf, now.perf)):
-            if obstacle := why_runs_not_timed(base.run(before.run), run):
+            if obstacle := why_runs_not_timed(base.run(before.run), run) or _why_hosts_differ(before, now):
                 comparison.why_partly_timed = obstacle
                 continue
             comparison.timings_compared += 1
@@ -95,6 +95,15 @@ def _described(result: Result) -> Json:
     return {name: getattr(result, name) for name in ("vector_id", "module", "suite", "status", "message", "params")}
 
 
+def _why_hosts_differ(before: Earlier, now: Result) -> str:
+    return f"the hosts differ: {before.host} and {now.host}" if before.host != now.host else ""
+
+
+def method_of(perf: Json) -> tuple[object, ...]:
+    """Returns how a time was taken. Times are compared only if this is equal."""
+    return perf["timed_by"], perf.get("sync_is_spread", False), "device_samples_ns" in perf
+
+
 def _status_change(now: Result, before: Earlier | None) -> str | None:
     failure = before if before and before.status in statuses.FAILING else None
     if not now.failed:
@@ -106,7 +115,7 @@ def _status_change(now: Result, before: Earlier | None) -> str | None:
 
 def _series(before: Json | None, after: Json | None) -> tuple[list[float], list[float]] | None:
     """Returns both sets of samples: the device's own if both have them, since those leave out the host's noise."""
-    if not before or not after or before["timed_by"] != after["timed_by"]:
+    if not before or not after or method_of(before) != method_of(after):
         return None
     key = "device_samples_ns" if before.get("device_median_ns") and after.get("device_median_ns") else "samples_ns"
     return (before[key], after[key]) if min(len(before[key]), len(after[key])) >= FEWEST_SAMPLES else None

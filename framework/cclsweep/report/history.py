@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cclsweep import statuses
 from cclsweep.report.baselines import earlier_nights, why_runs_not_timed
 from cclsweep.report.charts import Chart, Point, Series, Tick, chart
+from cclsweep.report.comparison import method_of
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show_all
 from cclsweep.store import queries
@@ -59,7 +60,9 @@ def _times_of(summary: Summary, nights: Sequence[Night], vector_id: str) -> Char
     timed = [(result, result.perf) for result in summary.store.history(vector_id) if result.perf]
     run, now, perf = next((run, *pair) for run in summary.night.runs for pair in timed if pair[0].run == run.id)
     alike = (
-        (result, each) for result, each in timed if (result.module, each["timed_by"]) == (now.module, perf["timed_by"])
+        (result, each)
+        for result, each in timed
+        if (result.module, result.host, method_of(each)) == (now.module, now.host, method_of(perf))
     )
     medians = {result.run: each["median_ns"] for result, each in alike}
     past = [

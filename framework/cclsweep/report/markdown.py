@@ -21,7 +21,7 @@ def markdown(summary: Summary) -> str:
         _table(("Status", "Vectors"), ((status, f"{number:,}") for status, number in summary.counts.items())),
         *(_changes(summary.comparison) if summary.comparison else ()),
         *_failures(summary),
-        *(f"Put off: {_text(sentence)}." for sentence in summary.put_off[:_MOST_ROWS]),
+        *(f"{_text(sentence)}." for sentence in summary.remarks[:_MOST_ROWS]),
         *_known_failures(summary),
     ]
     if invalid := list(night.invalid_reasons.items())[:_MOST_ROWS]:
@@ -47,6 +47,8 @@ def _changes(compared: Comparison) -> Iterator[str]:
     yield f"### Against {_text(compared.base.label)}, ttnn {_text(compared.base.ttnn)}: {compared.headline}"
     if compared.why_no_timing:
         yield f"Timing was not compared: {_text(compared.why_no_timing)}."
+    elif compared.why_partly_timed:
+        yield f"Some times were not compared: {_text(compared.why_partly_timed)}."
     if lost := compared.lost_by_reason[:_MOST_ROWS]:
         yield _table(("Coverage lost", "They are now"), ((f"{number:,}", why) for why, number in lost))
     rows = [

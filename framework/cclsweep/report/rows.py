@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
+from cclsweep.ccl.placement import RanAs
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
@@ -15,7 +16,7 @@ from cclsweep.text import duration, one_line, printable
 # Programs may read these by position, so new ones go last.
 COLUMNS = (
     *("run", "module", "suite", "vector_id", "params", "status", "message", "signature", "target", "host"),
-    *("duration_s", "perf", "call", "flag", "machine", "ttnn", "started", "ttnn_commit", "known"),
+    *("duration_s", "perf", "call", "flag", "machine", "ttnn", "started", "ttnn_commit", "known", "ran_as"),
 )
 
 
@@ -29,6 +30,7 @@ def rows_of(store: ResultStore, night: Night, only: Sequence[Status] = ()) -> It
         }
         for result in store.results([run], only):
             known = vars(result) | of_run | {"status": result.status.value, "flag": result.flag.value}
+            known["ran_as"] = result.ran_as or RanAs(topology=None, num_links=None)
             yield {name: known[name] for name in (*COLUMNS, "attempts")}
 
 

@@ -94,11 +94,13 @@ class Summary:
         """These are the shipped findings that did not show on this ttnn, each with its number of vectors."""
         return queries.fixed_findings(self.store, self.night.runs)
 
-    @property
-    def put_off(self) -> list[str]:
-        """These sentences say which vectors were moved to the end of their run, and why."""
-        return [
-            f"{count(each['vectors'], 'vector')} with {each['like']} waited until the end of run {run.id}, "
+    @cached_property
+    def remarks(self) -> list[str]:
+        """These sentences say which vectors were put off and why, and which did not run as they asked to."""
+        lines = queries.rings_run_as_lines(self.store, self.night.runs)
+        demoted = [f"ttnn ran {count(lines, 'ring')} as lines, which is how they are credited"] * bool(lines)
+        return demoted + [
+            f"Put off: {count(each['vectors'], 'vector')} with {each['like']} waited until the end of run {run.id}, "
             f"since {each['fatal']:,} like them hung or crashed"
             for run in self.night.runs
             for each in run.put_off
@@ -136,6 +138,7 @@ def conditions_of(run: Run) -> list[str]:
     options = ["--target", run.target, *(["--machine", run.machine] if run.machine != T3000.name else [])]
     options += ["--perf", "--samples", str(request["samples"])] if request.get("samples") else []
     options += [f"--{name.replace('_', '-')}" for name in ("device_perf", "watcher") if request.get(name)]
+    options += ["--dispatch", request["dispatch"]] if request.get("dispatch") else []
     for name in ("timeout", "host_memory"):
         options += (
             [f"--{name.replace('_', '-')}", f"{request[name]:f}".rstrip("0").rstrip(".")] if request.get(name) else []

@@ -90,7 +90,7 @@ def _not_run(summary: Summary) -> Iterator[str]:
         yield from (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(invalid.items())[:_MOST_LISTED])
     if summary.night.quarantined:
         yield f"Quarantined, so not planned: {summary.night.quarantined:,} (--include-quarantined runs them)"
-    yield from (f"Put off: {one_line(sentence, 400)}" for sentence in summary.put_off[:_MOST_LISTED])
+    yield from (one_line(sentence, 400) for sentence in summary.remarks[:_MOST_LISTED])
     if summary.after_machine_faults:
         yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"
     for status in (Status.XFAIL, Status.UNSUPPORTED, Status.NOT_RUN):
@@ -124,6 +124,8 @@ def comparison(compared: Comparison) -> str:
     lines = [f"Against {base.label}{pin} on {_place(base)}, ttnn {base.ttnn}: {compared.headline}."]
     if compared.why_no_timing:
         lines.append(f"Timing was not compared: {compared.why_no_timing}.")
+    elif compared.why_partly_timed:
+        lines.append(f"Some times were not compared: {compared.why_partly_timed}.")
     for kind in KINDS:
         changes = compared.changes[kind]
         for each in changes[:_MOST_LISTED]:
@@ -142,6 +144,7 @@ def single(result: Result, output_shape: Sequence[int] | None, run: Run) -> str:
         "vector": result.vector_id,
         "case": show_all(result.params),
         "call": result.call,
+        "ran as": show_all({name: value for name, value in (result.ran_as or {}).items() if value is not None}),
         "output": show(output_shape) if output_shape else "",
         "time": bandwidth.sentence(result.perf) if result.perf else "",
         "target": f"{result.target}: {TARGETS[result.target].meaning}",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cclsweep import statuses
 from cclsweep.space.values import Values
 from cclsweep.statuses import Flag, Status
-from cclsweep.store.records import Json, KnownFailure, Result, Run
+from cclsweep.store.records import Json, KnownFailure, Result, Run, as_run
 from cclsweep.store.results import ResultStore, among, one_of
 
 _FAILING, _JUDGED, _CLEAN = one_of(statuses.FAILING), one_of(statuses.JUDGED), one_of(statuses.CLEAN)
@@ -23,7 +23,7 @@ class Reason(NamedTuple):
 
 
 class Judged(NamedTuple):
-    """This is the part of a judged result that the dashboard's charts need."""
+    """This is the part of a judged result that the dashboard's charts need. Its params are as it really ran."""
 
     suite: str
     failed: bool
@@ -40,6 +40,7 @@ class Earlier(NamedTuple):
     status: Status
     signature: str
     perf: Json | None
+    host: str
 
 
 def reasons(store: ResultStore, runs: Sequence[Run], status: Status, most: int) -> list[Reason]:
@@ -64,6 +65,13 @@ def count_flagged(store: ResultStore, runs: Sequence[Run], flag: Flag) -> int:
     return int(store.db.execute(query, [flag]).fetchone()[0])
 
 
+def rings_run_as_lines(store: ResultStore, runs: Sequence[Run]) -> int:
+    """Returns how many vectors asked for a ring of more than two chips, and were run as a line."""
+    query = f"""SELECT count(*) FROM results WHERE run IN {among(runs)} AND json_extract(ran_as, '$.topology') = 'line'
+                AND json_extract(params, '$.topology') = 'ring' AND json_extract(params, '$.num_devices') > 2"""
+    return int(store.db.execute(query).fetchone()[0])
+
+
 def failure_sizes(store: ResultStore, runs: Sequence[Run]) -> dict[str, int]:
     """Returns the number of failures with each signature, the commonest first."""
     query = f"""SELECT signature, count(*) FROM results WHERE run IN {among(runs)} AND status IN {_FAILING}
@@ -79,11 +87,13 @@ def clean_params(store: ResultStore, runs: Sequence[Run], module: str) -> Iterat
 
 def judged(store: ResultStore, runs: Sequence[Run]) -> Iterator[Judged]:
     """Yields every judged vector, without the cost of reading its samples and logs."""
-    query = f"""SELECT suite, status IN {_FAILING}, params, json_extract(perf, '$.bytes'),
+    query = f"""SELECT suite, status IN {_FAILING}, params, ran_as, json_extract(perf, '$.bytes'),
                     json_extract(perf, '$.busbw_gb_s')
                 FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"""
-    for suite, failed, params, message_bytes, busbw in store.db.execute(query):
-        yield Judged(suite, bool(failed), json.loads(params), message_bytes, busbw)
+    for suite, failed, params, ran_as, message_bytes, busbw in store.db.execute(query):
+        yield Judged(
+            suite, bool(failed), as_run(json.loads(params), ran_as and json.loads(ran_as)), message_bytes, busbw
+        )
 
 
 def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:
@@ -132,15 +142,15 @@ def maybe_changed(
 ) -> Iterator[tuple[Result, list[Earlier]]]:
     """Yields each result that failed, had failed or has samples, with the baseline's for the vector in any suite."""
     width = len(Result.__dataclass_fields__)
-    query = f"""SELECT a.*, b.run, b.suite, b.status, b.signature, b.perf FROM results a
+    query = f"""SELECT a.*, b.run, b.suite, b.status, b.signature, b.perf, b.host FROM results a
                 LEFT JOIN results b ON b.run IN {among(base)} AND b.vector_id = a.vector_id AND b.module = a.module
                 WHERE a.run IN {among(runs)} AND (a.status IN {_FAILING} OR b.status IN {_FAILING}
                     OR json_array_length(a.perf, '$.samples_ns') >= {fewest_samples})"""
     for now, rows in groupby(store.db.execute(query), key=lambda row: row[:width]):
         found = (row[width:] for row in rows if row[width] is not None)
         earlier = [
-            Earlier(run, suite, Status(status), signature, perf and json.loads(perf))
-            for run, suite, status, signature, perf in found
+            Earlier(run, suite, Status(status), signature, perf and json.loads(perf), host)
+            for run, suite, status, signature, perf, host in found
         ]
         yield store.as_result(now), earlier
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from cclsweep import statuses
+from cclsweep.ccl.placement import RanAs
 from cclsweep.space.values import Values
 from cclsweep.statuses import Flag, Status, Word
 
@@ -95,6 +96,7 @@ class Result:
     worker: str = ""
     attempts: list[Attempt] | None = None
     known: KnownFailure | None = None
+    ran_as: RanAs | None = None
 
     def __post_init__(self) -> None:
         self.status, self.flag = Status(self.status), Flag(self.flag)
@@ -103,6 +105,11 @@ class Result:
     def key(self) -> tuple[str, str, str]:
         """The key tells the result from every other of its run."""
         return self.module, self.suite, self.vector_id
+
+    @property
+    def params_as_run(self) -> Values:
+        """These are the params with the topology and the links that really ran, by which a time is credited."""
+        return as_run(self.params, self.ran_as)
 
     @property
     def failed(self) -> bool:
@@ -174,6 +181,11 @@ class Run:
     def ttnn(self) -> str:
         """This is the version of ttnn, with the commit if it was a source tree."""
         return ttnn_label(self.versions)
+
+
+def as_run(params: Values, ran_as: RanAs | None) -> Values:
+    """Returns params with whatever ttnn said of how they ran."""
+    return params | {name: value for name, value in (ran_as or {}).items() if value is not None}
 
 
 def night_of_tag(tag: str) -> str:

@@ -87,7 +87,14 @@ class DeviceSession:
         """Counts the chips, and checks a known-good collective across them all. Returns what is wrong."""
         self.retire_worker()
         task = Task.single(_PROBE, self.settings.machine, "probe", Mark())
-        plain = replace(self.settings, timeout=None, samples=0, device_perf=False, host_memory_gib=None)
+        plain = replace(
+            self.settings,
+            dispatch="fast" if self.settings.has_fast_dispatch else "slow",
+            timeout=None,
+            samples=0,
+            device_perf=False,
+            host_memory_gib=None,
+        )
         with DeviceSession(plain, self._checkpoint) as devices:
             outcome = devices._run(task)
         healthy = outcome.status in statuses.CLEAN
@@ -121,13 +128,13 @@ class DeviceSession:
         return outcome
 
     def _open_for(self, task: Task) -> Outcome | None:
-        group = task.worker_group(self.settings.machine)
+        settings = self.settings.serving(task.needs_trace)
+        group = task.worker_group(settings.machine), settings.dispatch
         if group in self._unopenable:
             return self._unopenable[group]
         if self._worker and group == self._group and not self._worker.is_worn():
             return None
         self.retire_worker()
-        settings = self.settings
         self._worker = InProcessWorker(settings) if settings.in_process else ChildWorker(settings, self._checkpoint)
         self._group = group
         if problem := self._worker.open(task):

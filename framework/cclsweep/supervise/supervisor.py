@@ -33,7 +33,7 @@ def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
     settings = devices.settings
     status, message, known = judge(outcome, task.vector.mark, settings.setup)
     params, target = task.params(settings.machine), settings.target.name
-    result = Result(0, *task.key, params, status, message, target=target, call=outcome.call)
+    result = Result(0, *task.key, params, status, message, target=target, call=outcome.call, ran_as=outcome.ran_as)
     if outcome.fatal and task.kind == COLLECTIVE:  # a dead worker reports nothing
         case = case_of(task.values, settings.machine)
         result.call = case.call_source(reusing=case.reuse_buffers)

@@ -35,7 +35,6 @@ class Target:
     uses_cards: bool = False
     # Outputs hold data that can be checked.
     moves_data: bool = True
-    has_trace: bool = False
 
     @property
     def is_simulator(self) -> bool:
@@ -43,15 +42,13 @@ class Target:
         return self.runs_kernels and not self.uses_cards
 
 
-HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True, has_trace=True)
+HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True)
 TTSIM = Target(
     "ttsim", "real kernels on the simulator, not on cards; times are the simulator's", 900, 180, 180, runs_kernels=True
 )
 # Each vector leaves about 0.3 MB of null kernels in the worker's cache, which goes when the worker does.
 MOCK = Target("mock", "no kernel ran and no data was checked; times are the host's", 120, 60, 60, 400, moves_data=False)
-EMULATOR = Target(
-    "emulator", "a NumPy model, not ttnn; times are the model's", 60, 0, 60, uses_ttnn=False, has_trace=True
-)
+EMULATOR = Target("emulator", "a NumPy model, not ttnn; times are the model's", 60, 0, 60, uses_ttnn=False)
 TARGETS = {target.name: target for target in (HARDWARE, TTSIM, MOCK, EMULATOR)}
 
 

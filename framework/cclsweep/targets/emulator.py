@@ -26,7 +26,7 @@ from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.pages import Paging
 from cclsweep.targets.settings import Settings
 
-LAUNCH_NS, HOP_NS = 5000, 1000
+LAUNCH_NS, HOP_NS, SLOW_SYNC_NS = 5000, 1000, 2000
 
 
 @dataclass
@@ -53,6 +53,7 @@ class EmulatedMesh:
     def sync(self) -> None:
         while self._queue:
             self._queue.pop(0)()
+        self._clock += SLOW_SYNC_NS if "slow_sync" in self._faults else 0
 
     def prepare(self, case: Case) -> Operands:
         if "single_bank" in (case.source.memory.layout, case.result.memory.layout):
@@ -86,6 +87,9 @@ class EmulatedMesh:
         outputs: list[Tensor] = operands.reused or [Tensor(spec) for spec in specs]
         self._queue.append(lambda: self._execute(case, operands.inputs, outputs))
         return outputs
+
+    def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> None:
+        enqueue()
 
     @contextmanager
     def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:

@@ -2,17 +2,15 @@
 
 import os
 import platform
-from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from cclsweep.ccl.arch import BLACKHOLE
 from cclsweep.space.values import fingerprint
 from cclsweep.targets import kernel_cache, mock_runtime
 from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, given_descriptor
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.settings import SLOW_DISPATCH, Settings
 from cclsweep.targets.ttnn_build import NOT_INSTALLED, runtime_root, ttnn_build, ttnn_folder
 
 # What may be recorded, and so be published. Anything else could hold a secret.
@@ -32,8 +30,6 @@ _RECORDED = (
 # Recorded only as being set: a path says nothing about timing, and differs from host to host.
 _RECORDED_AS_SET = (SIMULATOR, "TT_MESH_GRAPH_DESC_PATH", "TT_METAL_DPRINT_CORES", "TTNN_CONFIG_OVERRIDES")
 _PROFILER = ("TT_METAL_DEVICE_PROFILER", "TT_METAL_PROFILER_MID_RUN_DUMP", "TT_METAL_PROFILER_CPP_POST_PROCESS")
-# Slow dispatch simulates faster. But under it a ring of these chips stops the simulator, or hangs.
-_SIMULATED_UNDER_FAST_DISPATCH = (BLACKHOLE.name,)
 
 
 class Provenance(NamedTuple):
@@ -49,8 +45,6 @@ def _switches(settings: Settings) -> dict[str, str]:
     switches = {"TT_METAL_INSPECTOR_RPC": "0", "LOGURU_LEVEL": "WARNING"}
     if settings.target.uses_ttnn and not settings.target.uses_cards:
         switches |= {"TT_METAL_INSPECTOR": "0", "TT_LOGGER_LEVEL": "Error"}
-        if not (settings.target.is_simulator and settings.machine.arch.name in _SIMULATED_UNDER_FAST_DISPATCH):
-            switches["TT_METAL_SLOW_DISPATCH_MODE"] = "1"
     if settings.target.is_simulator:
         switches |= {"TT_METAL_DISABLE_SFPLOADMACRO": "1", "TT_METAL_FABRIC_ROUTER_SYNC_TIMEOUT_MS": "3600000"}
     if settings.watcher:
@@ -61,9 +55,19 @@ def _switches(settings: Settings) -> dict[str, str]:
     return switches
 
 
+def _variables(settings: Settings) -> dict[str, str]:
+    """Returns the user's variables over our defaults, with the dispatch that the settings have."""
+    variables = _switches(settings) | dict(os.environ)
+    if settings.has_fast_dispatch:
+        variables.pop(SLOW_DISPATCH, None)
+    elif settings.target.uses_ttnn:
+        variables[SLOW_DISPATCH] = variables.get(SLOW_DISPATCH) or "1"
+    return variables
+
+
 def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     """The variables for a worker. What the target needs is built in `scratch`, which the caller removes."""
-    environment = _switches(settings) | {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | dict(os.environ)
+    environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(settings)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
     environment["TMPDIR"] = str(scratch)
     if cache := kernel_cache.folder_for(settings.target):
@@ -87,7 +91,7 @@ def _as_mock(environment: dict[str, str], runtime: mock_runtime.Runtime) -> dict
 
 def provenance(settings: Settings) -> Provenance:
     """The record of what a worker started now, with these settings, would run under."""
-    effective: Mapping[str, str] = _switches(settings) | dict(os.environ)
+    effective = _variables(settings)
     recorded = {name: effective[name] for name in _RECORDED if name in effective}
     recorded |= {name: "(set)" for name in _RECORDED_AS_SET if effective.get(name)}
     if not settings.target.is_simulator:

@@ -17,7 +17,18 @@ FAULTS_VARIABLE = "SWEEP_EMULATOR_FAULTS"
 BROKEN_VARIABLE = "SWEEP_EMULATOR_BROKEN"
 FAULTS = (
     *("swap_chunks", "drop_page", "zeros", "stale", "flip_orientation", "cut_to_bfloat16"),
-    *("return_input", "drop_device", "wrong_buffer", "slow", "error", "oom", "crash", "hang", "break_machine"),
+    *(
+        "return_input",
+        "drop_device",
+        "wrong_buffer",
+        "slow",
+        "slow_sync",
+        "error",
+        "oom",
+        "crash",
+        "hang",
+        "break_machine",
+    ),
     "wears_out",
 )
 # With `wears_out`, a vector's calls after this many do nothing, and leave the output as it was.

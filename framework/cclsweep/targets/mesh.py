@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.placement import RanAs
 from cclsweep.ccl.reference import Array
 from cclsweep.ccl.tensors import TensorSpec
 
@@ -31,6 +32,9 @@ class Mesh(Protocol):
         """Returns a tensor of one array for each device, in `into` if given. With no arrays it is only allocated."""
 
     def call(self, case: Case, operands: Operands) -> Any: ...
+
+    def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> RanAs | None:
+        """Makes the call that `enqueue` makes, and returns how it ran, if the target can tell."""
 
     def traced(self, enqueue: Enqueue) -> AbstractContextManager[Enqueue]:
         """Captures the calls that `enqueue` makes, without running them, and gives a function that replays them."""

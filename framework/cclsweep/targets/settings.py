@@ -1,14 +1,20 @@
 """Settings say how vectors are to be run, where a request says which."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
+from cclsweep.ccl.arch import BLACKHOLE
 from cclsweep.ccl.machines import T3000, Machine
 from cclsweep.space.rules import Setup
 from cclsweep.targets.catalog import Target
 from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
+
+SLOW_DISPATCH = "TT_METAL_SLOW_DISPATCH_MODE"
+# Under slow dispatch, a ring of these chips stops the simulator, or hangs.
+_SIMULATED_UNDER_FAST_DISPATCH = (BLACKHOLE.name,)
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,31 @@ class Settings:
     reset_timeout: float = 600
     host_memory_gib: float | None = None
     in_process: bool = False
+    # "fast" or "slow". With None, the target and the vector decide.
+    dispatch: str | None = None
     ttnn: TtnnBuild = field(default_factory=ttnn_build)
+
+    @property
+    def has_fast_dispatch(self) -> bool:
+        """Whether ttnn dispatches from the chips. A simulator is quicker without that, so it has it only at need."""
+        if self.dispatch:
+            return self.dispatch == "fast"
+        if os.environ.get(SLOW_DISPATCH):
+            return False
+        is_needed = bool(self.samples) or self.machine.arch.name in _SIMULATED_UNDER_FAST_DISPATCH
+        return self.target.uses_cards or (self.target.is_simulator and is_needed)
+
+    @property
+    def has_trace(self) -> bool:
+        """Whether calls can be captured and replayed."""
+        return self.has_fast_dispatch or not self.target.uses_ttnn
+
+    def serving(self, needs_trace: bool) -> "Settings":
+        """Returns the settings for one vector's worker."""
+        is_free = self.target.is_simulator and not (
+            self.dispatch or self.has_fast_dispatch or os.environ.get(SLOW_DISPATCH)
+        )
+        return replace(self, dispatch="fast") if needs_trace and is_free else self
 
     @property
     def setup(self) -> Setup:

@@ -11,25 +11,28 @@ import numpy as np
 
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.operands import Operands
-from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.placement import Placement, RanAs
 from cclsweep.ccl.reference import Array
 from cclsweep.ccl.registry import current
 from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.identity import check_machine
 from cclsweep.targets.mesh import Enqueue
+from cclsweep.targets.ran_as import observed
 from cclsweep.targets.settings import Settings
 
 KERNEL_DURATION = "DEVICE KERNEL DURATION [ns]"
 
 
 class TtnnMesh:
+    """A ttnn mesh opens one placement, and follows the `Mesh` protocol."""
+
     def __init__(self, settings: Settings, placement: Placement) -> None:
         self._ttnn = ttnn = importlib.import_module("ttnn")
         self._settings = settings
         objects.set_fabric(ttnn, placement)
         check_machine(ttnn, settings.machine, current().machines)
-        self._parent = objects.open_parent(ttnn, placement, settings.target.has_trace)
+        self._parent = objects.open_parent(ttnn, placement, settings.has_trace)
         self._mesh = objects.cut_block(ttnn, self._parent, placement)
         objects.unfold(ttnn, self._mesh, placement)
 
@@ -64,6 +67,9 @@ class TtnnMesh:
 
     def call(self, case: Case, operands: Operands) -> Any:
         return case.call(self._ttnn, operands)
+
+    def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> RanAs:
+        return observed(self._ttnn, operands.tensor, case, enqueue)
 
     @contextmanager
     def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:
