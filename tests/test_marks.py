@@ -92,6 +92,7 @@ def test_marks_lists_what_is_in_force(project):
         ('"wrong data"', '"x"\nmachines = ["t300"]', "key 'machines': .* Did you mean 't3000'"),
         ('"wrong data"', '"x"\ndisable = ["a"]', "key 'disable': .* top of the file"),
         ("dtype=", "dtpye=", "'float32-sums', key 'where': .* Did you mean 'dtype'"),
+        ("op=all_reduce and dtype", "module=all_reduce and dtpye", "key 'where': .* Did you mean 'dtype'"),
         ("fp32", "flaot32", "key 'where': dtype: .* nearest valid value is 'float32'"),
         ("dtype=fp32", "layout>3", "key 'where': layout is never a number"),
         ("dtype=fp32", "(", "key 'where': expected a field name"),
@@ -115,7 +116,7 @@ def test_a_mistake_is_refused_with_its_entry_and_key(project, old, new, said):
 
 def test_a_range_of_versions_bounds_a_known_failure():
     mark = Mark((known_failure("k", matching="wrong", ttnn=">=0.80,<0.83").note(True),))
-    builds = ("0.79.0", "0.82.0.post14", "0.83.0", "unknown")
+    builds = ("0.79.0", "0.83.0.dev5", "0.83.0", "unknown")
     assert [judge(Outcome(Status.MISMATCH, "wrong"), mark, Setup("mock", each)).status for each in builds] == [
         "mismatch",
         "xfail",
@@ -128,6 +129,8 @@ def test_a_range_of_versions_bounds_a_known_failure():
         "pass",
         "pass",
     ]
+    untagged = Setup("mock", "0.1.dev5+gabc")
+    assert Mark((known_failure("k", matching="wrong", ttnn="<0.80").note(True),)).on(untagged).notes == ()
     with pytest.raises(SweepError, match="not a range of versions"):
         known_failure("k", matching="x", ttnn="new")
 

@@ -7,7 +7,9 @@ import pytest
 
 import cclsweep
 from cclsweep import Project, SweepError
+from cclsweep.ccl.readable import RESERVED
 from cclsweep.project import project as home
+from cclsweep.project.options import HowOptions
 from support import EMULATOR, SWEEP
 
 HOST = """
@@ -83,6 +85,8 @@ def test_a_failure_is_a_result_and_reaches_the_same_verdict_by_every_road(projec
         ({"budget": "soon"}, "--budget: 'soon' is not a positive length of time"),
         ({"shard": (3, 2)}, "is not a shard"),
         ({"all": True, "sample": 2}, "cannot be used together"),
+        ({"where": ["a=1"]}, "where must be text"),
+        ({"vector": []}, "nothing is selected"),
         ({"target": "mok"}, "Did you mean 'mock'"),
     ],
 )
@@ -90,6 +94,31 @@ def test_a_bad_option_is_refused_and_nothing_is_stored(project, options, said):
     with pytest.raises(SweepError, match=said):
         Project(project.path).run("all_reduce", **options)
     assert list(project.path.iterdir()) == []
+
+
+def test_no_field_can_have_the_name_of_an_option_of_try():
+    assert {*HowOptions.__annotations__, "force", "bisect"} <= set(RESERVED)
+
+
+def test_editing_a_registered_machine_makes_its_suites_stale(project):
+    project.suite('s = Suite("s", dict(op=["all_gather"], shape=[(32, 32)], num_links=[1, 2]))')
+    runnable = []
+    for links in (1, 4):
+        project.write(
+            "sweepconf.py",
+            f'from cclsweep import *\nregister(Machine("lab", board="p150", grid=[[0, 1], [2, 3]], links_per_cable={links}))',
+        )
+        runnable.append(Project(project.path).generate("mine", machine="lab", target="emulator")[0].runnable)
+    assert runnable == [1, 2]
+
+
+def test_an_op_whose_call_drops_the_topology_is_not_credited_with_a_ring(project):
+    project.write(
+        "sweepconf.py",
+        'from cclsweep import *\nregister(Op("copy", calls={"public": lambda ttnn, operands: ttnn.clone(operands.tensor)}, reference=lambda inputs, position: inputs[position]))',
+    )
+    result = Project(project.path).try_case("copy", shape=(32, 32), topology="ring", target="emulator")
+    assert (result.status, "does not pass topology" in result.message) == ("error", True)
 
 
 def test_the_examples_in_the_docstrings_run(project, monkeypatch):

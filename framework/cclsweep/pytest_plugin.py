@@ -93,11 +93,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     def add(name: str, text: str, **how: Any) -> None:
         parser.getgroup("cclsweep").addoption(f"--{name}", dest=f"sweep_{name.replace('-', '_')}", help=text, **how)
 
-    add("suite", "only this suite; repeatable", action="append", default=[], metavar="NAME")
+    add("suite", "only this suite; repeatable", action="append", metavar="NAME")
     add("target", "auto (default), hardware, ttsim, mock or emulator", default="auto", metavar="NAME")
     add("machine", "a machine's name, by default t3000, or a tt-umd cluster descriptor", metavar="NAME|FILE")
     add("where", "only vectors that match, as in `sweep run`", metavar="EXPR")
-    add("vector", "only this vector; repeatable", action="append", default=[], metavar="ID")
+    add("vector", "only this vector; repeatable", action="append", metavar="ID")
     add("sample", f"vectors from each suite; default {_DEFAULT_SAMPLE}", type=int, default=_DEFAULT_SAMPLE, metavar="N")
     add("cover", "a T-wise cover of each suite", type=int, choices=range(1, 5), metavar="T")
     add("all", "every runnable vector", action="store_true")

@@ -126,13 +126,20 @@ class Case:
         )
         return script.source(self.call(script.symbol("ttnn"), operands), assigned_to)
 
-    def drops_link_count(self) -> bool:
-        """Returns whether the op claims to obey a link count, and yet makes the same call without this one."""
-        if self.num_links == "auto" or self.api not in self.collective.honours_links:
-            return False
-        unset = replace(self, num_links="auto", names=ChainMap({"num_links": "auto"}, cast(dict[str, Any], self.names)))
-        source = self.call_source()
-        return source == unset.call_source() and not source.startswith("#")
+    def dropped_field(self) -> str | None:
+        """Returns "num_links" or "topology" if the op claims to obey it, and yet makes the same call without it."""
+        if self.api not in self.collective.honours_links or (source := self.call_source()).startswith("#"):
+            return None
+        names = cast(dict[str, object], self.names)
+        if (
+            self.num_links != "auto"
+            and source == replace(self, num_links="auto", names=ChainMap({"num_links": "auto"}, names)).call_source()
+        ):
+            return "num_links"
+        # An op that has only one topology need not pass it.
+        may_vary = self.is_ring and self.collective.topology is None
+        as_line = replace(self, topology="line", names=ChainMap({"topology": "line"}, names))
+        return "topology" if may_vary and source == as_line.call_source() else None
 
     def call_source(self, reusing: bool = False) -> str:
         """Returns the call as a result records it. One that cannot be written down can still run."""

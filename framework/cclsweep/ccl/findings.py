@@ -67,14 +67,14 @@ def _scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_
 
 
 def _splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
-    """Half a tile is allowed down the rows."""
+    """Returns whether a dim ends inside a tile. Half a tile is allowed down the rows."""
     rank = len(source.shape)
     ends = ((source, concat_dim), (result, dim))
     return any(paths.is_padded(spec, at) and (at % rank == rank - 1 or spec.shape[at] % 16) for spec, at in ends)
 
 
 def _rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices: int) -> bool:
-    """ttnn checks only the whole output, which is then as well aligned as the input."""
+    """Returns whether one dim is split inside a tile and joined again. ttnn checks only the whole output."""
     rank = len(source.shape)
     if not -rank <= dim < rank or (dim - concat_dim) % rank:
         return False
@@ -82,7 +82,10 @@ def _rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_device
 
 
 def _misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
-    """Reading and writing make the same mistake, so it cancels where every row stays in its shard."""
+    """Returns whether height shards are misread.
+
+    Reading and writing make the same mistake, so it cancels where every row stays in its shard.
+    """
     grids = [spec.memory.grid for spec in (source, result) if spec.memory.layout == "height" and spec.memory.grid]
     shards = source.memory.shard_shape
     if len(grids) == 2 and grids[0] == grids[1] and shards and source.shape[:-1] == result.shape[:-1]:

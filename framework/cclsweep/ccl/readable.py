@@ -12,10 +12,15 @@ from cclsweep.space.formula import Formula
 
 # These are given to a call, a reference and a maker of data, besides the fields.
 _GIVEN_TO_CALLS, _GIVEN_TO_REFERENCES, _GIVEN_TO_DATA = ("groups",), ("position", "group"), ("seed", "turn", "device")
+# `Project.try_case` takes fields and options as keywords side by side.
+OPTIONS_OF_TRY = (
+    *("target", "machine", "force", "bisect", "timeout", "reset_command", "reset_timeout", "watcher", "host_memory"),
+    *("perf", "samples", "device_perf", "in_process", "dispatch", "keep_cache"),
+)
 # No field may have one of these names.
 RESERVED = (
     *(*common.DERIVED, *common.DERIVED_FROM_TENSORS, *_GIVEN_TO_CALLS, *_GIVEN_TO_REFERENCES, *_GIVEN_TO_DATA),
-    *(*common.BOOKKEEPING_HEADINGS, *common.COMPOUND_HEADINGS),
+    *(*OPTIONS_OF_TRY, *common.BOOKKEEPING_HEADINGS, *common.COMPOUND_HEADINGS),
     *(alias for aliases in common.COMPOUND_HEADINGS.values() for alias in aliases),
 )
 

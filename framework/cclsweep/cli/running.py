@@ -41,7 +41,8 @@ def run(modules: Sequence[str], module_name: Sequence[str], as_json: bool, **key
       sweep run --suite sharded --where "num_devices=8" --sample 50
       sweep run --target hardware --budget 45m --resume
     """
-    result = project(as_json).run(modules, module_name, **keywords)
+    given = {name: value for name, value in keywords.items() if value != ()}
+    result = project(as_json).run(*modules, *module_name, **given)
     say("", aside=as_json)
     return print_answer(result, as_json)
 

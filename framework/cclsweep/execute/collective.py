@@ -76,9 +76,9 @@ class _Trial:
                 raise SweepError(f"{case.collective.name} cannot be called: {error}")
         if case.api not in case.collective.calls:
             raise Unsupported(f"ttnn has no {case.api} call for {case.collective.name}")
-        if case.drops_link_count():
+        if dropped := case.dropped_field():
             raise SweepError(
-                f"the {case.api} call of {case.collective.name} does not pass num_links to ttnn. "
+                f"the {case.api} call of {case.collective.name} does not pass {dropped} to ttnn. "
                 "Pass operands.options(), or leave that api out of honours_links"
             )
         if case.trace and not self._settings.has_trace:

@@ -1,1 +1,1 @@
-"""Beyond the declared vectors: single cases, shrinking, fuzzing and reproducers."""
+"""This package goes beyond the declared vectors: single cases, shrinking, fuzzing and reproducers."""

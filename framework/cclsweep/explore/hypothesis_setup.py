@@ -9,7 +9,10 @@ from hypothesis import HealthCheck, Phase, Verbosity, configuration, settings
 
 @contextmanager
 def quietly(examples: int, *phases: Phase) -> Iterator[settings]:
-    """Everything is spelled out, since under CI its defaults fix the seed. Its caches go in a scratch folder."""
+    """Gives settings for Hypothesis, with its caches in a scratch folder.
+
+    Every setting is spelled out, since under CI its defaults fix the seed.
+    """
     with tempfile.TemporaryDirectory(prefix="cclsweep-") as home:
         configuration.set_hypothesis_home_dir(home)
         try:

@@ -30,7 +30,7 @@ class Request:
 
     @property
     def kind(self) -> RunKind:
-        """Asking for single vectors makes a rerun, which is no night."""
+        """This is the kind of its run. Asking for single vectors makes a rerun, which is no night."""
         return RunKind.RERUN if self.vectors or self.failed or self.replay else RunKind.SWEEP
 
     @classmethod

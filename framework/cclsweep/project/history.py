@@ -59,6 +59,7 @@ def runs(space: Workspace) -> list[RunInfo]:
                 run.pin,
                 counts,
                 gap_in(run, counts),
+                text=f"Run {run.id} on {run.target or 'no target'}: {terminal.tally(counts)}.",
             )
             for run, counts, shard in counted
         ]

@@ -42,7 +42,16 @@ def in_force(space: Workspace, machine_name: str | None) -> list[MarkInfo]:
         others = [*((note, _SHIPPED) for note in _notes(collective_rules())), *_of_suites(space, machine or T3000)]
     notes = [*theirs, *((note, source) for note, source in others if note.id not in team.disabled)]
     return [
-        MarkInfo(note.id, note.kind, note.reason, note.issue or None, source, list(note.targets), note.ttnn or None)
+        MarkInfo(
+            note.id,
+            note.kind,
+            note.reason,
+            note.issue or None,
+            source,
+            list(note.targets),
+            note.ttnn or None,
+            text=f"{note.id} ({note.kind}, {source}): {note.reason}",
+        )
         for note, source in dict.fromkeys(notes)
         if note.holds_for(Setup(note.targets[0], build.version, build.commit))
     ]
@@ -103,13 +112,17 @@ def _check_entry(entry: Entry, axes: set[str], places: dict[str, set[str]]) -> N
             # A module that is given by its path is unknown until it has run, so only a near miss is refused.
             if operand not in places[each.name] and (match := nearest(operand, places[each.name], cutoff=0.8)):
                 raise SweepError(f"{start} there is no {each.name} {operand!r}. Did you mean '{match}'?")
-    if "module" in entry.reads:
-        # It may be for a module with axes of its own, which are checked when that is generated.
-        return
+    modules = {
+        operand for each in where.comparisons(entry.condition) if each.name == "module" for operand in each.operands
+    }
+    if modules - places["module"]:
+        return  # nothing is known of its axes yet
     for name in sorted(entry.reads - {*fields, *PLACE_NAMES, *axes}):
         raise SweepError(f"{start} {unknown('field', name, [*fields, *PLACE_NAMES])}")
-    if entry.reads <= set(fields):
-        condition = entry.spelled_as_stored()
+    # A module with a function of its own may have other values for a field's name. It is checked as it is generated.
+    if not modules and entry.reads <= {*fields, "suite"}:
+        parts = (each for each in where.comparisons(entry.spelled_as_stored()) if each.name != "suite")
+        condition = where.Junction("and", tuple(parts))
         try:
             check_condition(condition, [Block.of(_ANY_CASE, namespace(T3000))])
         except SweepError as error:

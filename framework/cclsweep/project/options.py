@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypedDict
 
 from cclsweep import statuses
-from cclsweep.errors import SweepError, unknown
+from cclsweep.ccl.machines import Machine
+from cclsweep.errors import NothingToRun, SweepError, unknown
 from cclsweep.plan.request import Request
 from cclsweep.space.values import id_prefix
 from cclsweep.statuses import Status
@@ -21,6 +22,9 @@ Duration = str | float | timedelta
 # A run's number, a pin's name, or "latest".
 RunName = int | str | None
 
+# A name, the path of a cluster descriptor, or a Machine that the project knows.
+MachineName = PathLike | Machine | None
+
 _DEFAULT_SAMPLES = 20
 
 
@@ -28,7 +32,7 @@ class HowOptions(TypedDict, total=False):
     """These keywords say how vectors run. Each is the command-line option of the same name."""
 
     target: str | None
-    machine: PathLike | None
+    machine: MachineName
     timeout: Duration | None
     reset_command: str | None
     reset_timeout: Duration | None
@@ -91,7 +95,7 @@ def how_from(options: HowOptions) -> How:
         raise SweepError(unknown("dispatch", str(dispatch), ("fast", "slow")))
     return How(
         target=options.get("target") or "auto",
-        machine=None if machine is None else os.fspath(machine),
+        machine=machine.name if isinstance(machine, Machine) else None if machine is None else _text(machine),
         timeout=seconds("timeout", options.get("timeout")),
         reset_command=options.get("reset_command"),
         reset_timeout=seconds("reset-timeout", options.get("reset_timeout")) or How.reset_timeout,
@@ -104,15 +108,22 @@ def how_from(options: HowOptions) -> How:
     )
 
 
-def request_from(modules: Iterable[Names], options: RunOptions) -> Request:
+def request_from(modules: Sequence[Names], options: RunOptions) -> Request:
     """Returns the options that say which vectors run."""
     failed, replay = options.get("failed"), options.get("replay")
+    for name, given in (
+        *(("modules", each) for each in modules),
+        *((key, options.get(key)) for key in ("suite", "vector")),
+    ):
+        # None means no limit, so an empty list must not: a script that reruns its failures would run everything.
+        if isinstance(given, (list, tuple, set)) and not given:
+            raise NothingToRun(f"the list of {name.rstrip('s')}s is empty, so nothing is selected.")
     request = Request(
         modules=names(*modules),
         suites=names(options.get("suite")),
         skip_modules=names(options.get("skip_modules")),
         vectors=tuple(map(id_prefix, names(options.get("vector")))),
-        where=options.get("where"),
+        where=None if options.get("where") is None else text("where", options.get("where")),
         everything=bool(options.get("all")),
         cover=whole("cover", options.get("cover"), most=4),
         sample=whole("sample", options.get("sample")),
@@ -120,7 +131,7 @@ def request_from(modules: Iterable[Names], options: RunOptions) -> Request:
         shard=_shard(options.get("shard")),
         budget_s=seconds("budget", options.get("budget")),
         failed="latest" if failed is True else None if failed is False else run_name(failed),
-        replay=replay,
+        replay=replay and text("replay", replay),
         include_quarantined=bool(options.get("include_quarantined")),
         tag=tag_name(options.get("tag")) or None,
     )
@@ -135,11 +146,22 @@ def names(*groups: Names) -> tuple[str, ...]:
         item
         for group in groups
         if group is not None
-        for item in ([group] if isinstance(group, (str, os.PathLike)) else group)
+        for item in ([group] if isinstance(group, str) or not isinstance(group, Iterable) else group)
     )
-    texts = (os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items)
+    texts = map(_text, items)
     split = (name.strip() for text in texts for name in ([text] if text.endswith(".py") else text.split(",")))
     return tuple(dict.fromkeys(filter(None, split)))
+
+
+def _text(value: object) -> str:
+    return str(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def text(what: str, value: object) -> str:
+    """Returns a value that must be text."""
+    if not isinstance(value, str):
+        raise SweepError(f"{what} must be text, and {value!r:.60} is not.")
+    return value
 
 
 def run_name(run: RunName) -> str | None:

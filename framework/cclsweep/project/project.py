@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cclsweep.errors import Exit, SweepError
 from cclsweep.project import answers, history, marks, suites
 from cclsweep.project import options as checked
-from cclsweep.project.options import Duration, HowOptions, Names, PathLike, RunName, RunOptions
+from cclsweep.project.options import Duration, HowOptions, MachineName, Names, PathLike, RunName, RunOptions
 from cclsweep.project.running import RunCommand
 from cclsweep.project.trying import try_one
 from cclsweep.project.workspace import Workspace
 from cclsweep.store.database import Root
 from cclsweep.store.records import Json
 from cclsweep.supervise.doctor import examine
-from cclsweep.targets.catalog import choose_target
+from cclsweep.targets.catalog import TARGETS, obstacle
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,7 +55,7 @@ class Project:
         suite: Names = None,
         skip_modules: Names = None,
         max_vectors: int | None = None,
-        machine: PathLike | None = None,
+        machine: MachineName = None,
         target: str | None = None,
         force: bool = False,
     ) -> list[answers.SuiteInfo]:
@@ -62,13 +64,13 @@ class Project:
         chosen = checked.names(*modules), checked.names(suite), checked.names(skip_modules)
         return suites.generate(self._space, *chosen, how, limit, force)
 
-    def suites(self, *modules: Names, machine: PathLike | None = None) -> list[answers.SuiteInfo]:
+    def suites(self, *modules: Names, machine: MachineName = None) -> list[answers.SuiteInfo]:
         """Returns the suites that are in the store, as `sweep list` does."""
         return suites.stored(self._space, checked.names(*modules), checked.how_from({"machine": machine}).machine)
 
     def show(self, vector_id: str) -> answers.VectorInfo:
         """Returns one vector, with its marks and its history. The first four or more digits of its id will do."""
-        return suites.show(self._space, vector_id)
+        return suites.show(self._space, checked.text("an id", vector_id))
 
     def import_cases(
         self,
@@ -77,13 +79,13 @@ class Project:
         suite: str,
         op: str | None = None,
         ignore_column: str | list[str] | tuple[str, ...] = (),
-        machine: PathLike | None = None,
+        machine: MachineName = None,
     ) -> answers.SuiteInfo:
         """Makes a suite of the module `imported` from a file, as `sweep import` does."""
         ignored = [ignore_column] if isinstance(ignore_column, str) else ignore_column
         return suites.import_cases(self._space, Path(file), suite, op, ignored, checked.how_from({"machine": machine}))
 
-    def marks(self, *, machine: PathLike | None = None) -> list[answers.MarkInfo]:
+    def marks(self, *, machine: MachineName = None) -> list[answers.MarkInfo]:
         """Returns the known failures and quarantines that are in force with the installed ttnn."""
         return marks.in_force(self._space, checked.how_from({"machine": machine}).machine)
 
@@ -151,9 +153,10 @@ class Project:
         which = checked.run_name(base), checked.run_name(run), checked.tag_name(tag)
         return history.compare(self._space, *which, _fraction(threshold))
 
-    def merge(self, *files: PathLike) -> answers.MergeResult:
+    def merge(self, *files: PathLike | Iterable[PathLike]) -> answers.MergeResult:
         """Adds the runs of other hosts' results.db files. Merging a file twice changes nothing."""
-        return history.merge(self._space, list(map(Path, files)))
+        groups = ([each] if isinstance(each, (str, os.PathLike)) else each for each in files)
+        return history.merge(self._space, [Path(file) for group in groups for file in group])
 
     def pin(
         self, run: RunName = None, *, tag: str | None = None, name: str = "baseline", remove: bool = False
@@ -172,7 +175,7 @@ class Project:
 
         checked.check_keywords(options, [*HowOptions.__annotations__, "budget"])
         how, seconds = checked.how_from(options), checked.seconds("budget", budget) or 0
-        return exploring.shrink(self._space, vector_id, how, options.get("target"), seconds)
+        return exploring.shrink(self._space, checked.text("an id", vector_id), how, options.get("target"), seconds)
 
     def fuzz(
         self, module: PathLike, *, budget: Duration = "5m", seed: int | None = None, **options: Unpack[HowOptions]
@@ -185,17 +188,20 @@ class Project:
         return exploring.fuzz(self._space, str(module), how, seconds, checked.whole("seed", seed, least=0))
 
     def repro(
-        self, vector_id: str, *, target: str | None = None, machine: PathLike | None = None, run: bool = False
+        self, vector_id: str, *, target: str | None = None, machine: MachineName = None, run: bool = False
     ) -> answers.Answer:
         """Returns a script that repeats a case with ttnn and numpy alone, as the answer's `text`."""
         from cclsweep.project import exploring
 
-        return exploring.repro(self._space, vector_id, checked.how_from({"machine": machine}), target, run=run)
+        return exploring.repro(
+            self._space, checked.text("an id", vector_id), checked.how_from({"machine": machine}), target, run=run
+        )
 
-    def doctor(self, *, machine: PathLike | None = None) -> answers.Diagnosis:
+    def doctor(self, *, machine: MachineName = None) -> answers.Diagnosis:
         """Returns what this host can run, and what is missing. With cards it opens them, and never resets them."""
         with self._space.working():
-            settings = self._space.settings(checked.how_from({"machine": machine}), choose_target("auto"))
+            best = next(target for target in TARGETS.values() if not obstacle(target))
+            settings = self._space.settings(checked.how_from({"machine": machine}), best)
             checks = list(examine(settings.machine))
         lines = [f"{'ok' if ok else 'missing':8}{subject:12}{detail}" for subject, ok, detail in checks]
         ending = f"\nThe default target here is {settings.target.name}: {settings.target.meaning}."

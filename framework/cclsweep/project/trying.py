@@ -56,9 +56,10 @@ def try_one(space: Workspace, cells: Mapping[str, object], how: How, *, force: b
             recorder.finish()
             run, counts = recorder.run, {result.status: 1}
             code = Ledger(counts, [gap] if (gap := gap_in(run, counts)) else []).verdict.exit_code
-            # A build that cannot be imported, or that lacks the op, is neither good nor bad.
+            # A build that cannot be imported, or that lacks the op or one of its arguments, is neither good nor bad.
             fell_back = how.target == "auto" and not devices.settings.target.uses_ttnn
-            if bisect and (result.status not in statuses.JUDGED or outcome.defect or fell_back):
+            lacks_the_call = outcome.defect or "incompatible function arguments" in outcome.message
+            if bisect and (result.status not in statuses.JUDGED or lacks_the_call or fell_back):
                 code = Exit.CANNOT_TELL
     return CaseResult(
         *(result.status, result.message, result.target, result.call, result.signature, result.perf),

@@ -30,7 +30,10 @@ _log = logging.getLogger("cclsweep")
 
 @dataclass(frozen=True)
 class Workspace:
-    """By default a workspace only logs. The command line gives it a terminal, and the process's signals."""
+    """A workspace is a root, and the ways to tell of progress in it.
+
+    By default it only logs. The command line gives it a terminal, and the process's signals.
+    """
 
     root: Root
     note: Callable[[str], object] = _log.info

@@ -1,1 +1,1 @@
-"""Where vectors come from: suite modules, tt-metal modules and imported files."""
+"""This package is where vectors come from: suite modules, tt-metal modules and imported files."""

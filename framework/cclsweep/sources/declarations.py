@@ -101,17 +101,15 @@ def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine
 
 
 def _with_team_marks(suite: Declared, machine: Machine) -> Declared:
-    """Returns a suite as marks.toml has it. One that the file does not touch keeps its fingerprint."""
+    """Returns a suite as marks.toml has it, with a fingerprint that follows that file and the machine's figures."""
     space, is_collective = suite.space, suite.kind == COLLECTIVE
     names = {*space.names, *(set(field_names()) & set(space.namespace.names()) if is_collective else ())}
     place = {"module": suite.module, "suite": suite.name}
     rules = team_marks().applied(space.rules, names, place, machine, collective=is_collective)
-    if rules == list(space.rules):
-        return suite
     described = [[rule.note(True), [condition.label for condition in rule.conditions]] for rule in rules]
     own_reasons = [why for why in space.own_reasons if any(rule.reason == why for rule in rules)]
     changed = replace(space, rules=rules, own_reasons=own_reasons)
-    return replace(suite, space=changed, fingerprint=fingerprint([suite.fingerprint, described]))
+    return replace(suite, space=changed, fingerprint=fingerprint([suite.fingerprint, described, repr(machine)]))
 
 
 def own_rules(module: Module) -> dict[str, list[Rule]]:

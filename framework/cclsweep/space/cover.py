@@ -65,7 +65,7 @@ def cover(columns: Sequence[Codes], strength: int, preference: Codes) -> Codes:
 
 
 def _cover_wanted(groups: Sequence[_Combination], start: int, stop: int) -> list[int]:
-    """Slide a window over the rows, round and round, taking the best of each until nothing is wanted."""
+    """Slides a window over the rows, round and round, taking the best of each until nothing is wanted."""
     chosen: list[int] = []
     position = start
     while groups := [group for group in groups if group.wanted.any()]:

@@ -1,9 +1,11 @@
 """This module has the four marks, and the rules that put them on vectors."""
 
+import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -17,6 +19,7 @@ TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
 TTNN_TARGETS = TARGET_NAMES[:3]
 # One of ttnn's own checks, whose message names no Python exception, or an exception that its C++ turns into.
 ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Setup(NamedTuple):
@@ -68,15 +71,31 @@ class Note(NamedTuple):
         """Returns whether the note is in force on a setup."""
         if setup.target not in self.targets:
             return False
-        try:
-            return not self.ttnn or SpecifierSet(self.ttnn).contains(Version(setup.ttnn), prereleases=True)
-        except InvalidVersion:
-            # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.
-            return self.kind == "quarantine"
+        verdict = _is_within(setup.ttnn, self.ttnn) if self.ttnn else True
+        # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.
+        return self.kind == "quarantine" if verdict is None else verdict
 
     def may_be_fixed_in(self, setup: Setup) -> bool:
         """Returns whether this is a finding that was seen only on other builds of ttnn."""
         return bool(self.seen_in) and (setup.ttnn not in self.seen_in or setup.commit is not None)
+
+
+@lru_cache(maxsize=256)
+def _is_within(version: str, versions: str) -> bool | None:
+    """Returns whether a version is in a range, or None if it says nothing. A build that saw no tags is 0.0 or 0.1."""
+    try:
+        found = Version(version)
+    except InvalidVersion:
+        return None
+    if found.release[:2] < (0, 2):
+        return None
+    # pip would leave 0.83.0.dev5 out of both "<0.83" and ">=0.83". A daily build must be on one side or the other.
+    return all(
+        _ORDERINGS[each.operator](found, Version(each.version))
+        if each.operator in _ORDERINGS
+        else each.contains(found, prereleases=True)
+        for each in SpecifierSet(versions)
+    )
 
 
 class Mark(NamedTuple):
@@ -148,12 +167,18 @@ class Rule:
 
 
 def invalid(reason: str, *, when: Condition) -> Rule:
-    """Mark vectors that can never work. They are stored and counted, and do not run."""
+    """Returns a rule that marks vectors which can never work. They are stored and counted, and do not run.
+
+    `when` is a function whose parameters name the axes or fields that it reads, or a list of such that must all hold.
+    """
     return _rule(Stage.INVALID, reason, when)
 
 
 def must_reject(reason: str, *, when: Condition = None, matching: str = "") -> Rule:
-    """Mark vectors that must raise an error, which the regular expression `matching` may describe."""
+    """Returns a rule that marks vectors which must raise an error.
+
+    `matching` is a regular expression for the error. Without it, any refusal by the code under test will do.
+    """
     return _rule(Stage.MUST_REJECT, reason, when, matching or ANY_REFUSAL)
 
 
@@ -167,8 +192,9 @@ def known_failure(
     issue: str = "",
     ttnn: str = "",
 ) -> Rule:
-    """Mark vectors that fail today, on `targets` or everywhere. `matching` is searched for in "status: message".
+    """Returns a rule that marks vectors which fail today, on `targets` or everywhere.
 
+    `matching` is a regular expression, searched for in "status: message".
     Any other failure is reported. So is a pass, unless `strict` is off because `when` can only bound the failure.
     `issue` is a URL or `owner/repository#123`, which reports link to. `ttnn` is the versions that have the failure,
     such as `"<0.83"`; on any other the mark does not hold.
@@ -203,7 +229,7 @@ def checked_versions(versions: str) -> str:
 
 
 def quarantine(reason: str, *, when: Condition) -> Rule:
-    """Mark vectors that take the machine down. They run only with --include-quarantined."""
+    """Returns a rule that marks vectors which take the machine down. They run only with --include-quarantined."""
     return _rule(Stage.QUARANTINE, reason, when)
 
 

@@ -1,1 +1,1 @@
-"""Where a case runs: real ttnn (hardware, ttsim, mock) or the emulator."""
+"""This package is where a case runs: real ttnn (hardware, ttsim, mock) or the emulator."""
