@@ -78,3 +78,10 @@ def test_a_pin_that_cannot_be_timed_does_not_switch_the_gate_off(project, night)
     night("")
     night("a:2")
     assert changes(project, code=1) == {"slower": "a"}
+
+
+def test_times_of_another_host_are_not_compared(project, night):
+    night("")
+    project.sql("results", "UPDATE results SET host = 'another'")
+    night("a:2")
+    assert "the hosts differ: another and" in project.json("compare")["timing_not_compared"]

@@ -12,10 +12,11 @@ from cclsweep.execute import timing
 from cclsweep.execute.collective import CollectiveExecutor
 from cclsweep.execute.task import Task
 from cclsweep.report.significance import change
-from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.catalog import TARGETS, TTSIM
+from cclsweep.targets.environment import provenance
 from cclsweep.targets.settings import Settings
 from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
-from support import EMULATOR
+from support import EMULATOR, MOCK
 
 WEARS_OUT = {"SWEEP_EMULATOR_FAULTS": "wears_out"}
 
@@ -117,3 +118,42 @@ def test_a_slowdown_needs_both_the_threshold_and_evidence():
     assert change(steady, [1.03 * each for each in steady], threshold=0.02) > 0
     noisy = list(100.0 * np.arange(1, 21))
     assert change(noisy, [1.1 * each for each in noisy]) == 0
+
+
+def test_a_sample_holds_enough_calls_to_hide_a_slow_sync(project):
+    case = ("try", "all_gather", "mesh=1x2", "shape=32,32", "api=async", "--samples", 3, *EMULATOR)
+    quick, slow = (project.json(*case, env={"SWEEP_EMULATOR_FAULTS": faults})["perf"] for faults in ("", "slow_sync"))
+    assert (quick["calls_per_sample"], slow["calls_per_sample"] > 10) == (1, True)
+    assert 1 < slow["median_ns"] / quick["median_ns"] < 1.02
+    assert project.json(*case, env={"SWEEP_EMULATOR_FAULTS": "slow_sync; stale"}, code=1)["status"] == "mismatch"
+
+
+@pytest.mark.ttnn
+def test_a_result_says_how_ttnn_really_ran_it(project):
+    """On the 2D fabric the public gather is a line. So is a composite all_reduce, on any."""
+    cases = """dict(op="all_gather", mesh="1x4"), dict(op="all_gather"), dict(op="all_gather", api="async"),
+               dict(op="all_reduce", shape=(32, 32))"""
+    project.suite(f's = Suite("s", cases=[dict(shape=(32, 256)) | each for each in ({cases})])')
+    assert "ttnn ran 2 rings as lines" in project("run", "mine", *MOCK).stdout
+    ran = {(*map(row["params"].get, ("op", "mesh", "api")), *row["ran_as"].values()) for row in project.results()}
+    assert ran == {
+        ("all_gather", "1x4", "public", "line", 1),
+        ("all_gather", "1x8", "public", "ring", 1),
+        ("all_gather", "1x8", "async", "ring", 1),
+        ("all_reduce", "1x8", "public", "line", 1),
+    }
+
+
+def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():
+    def is_fast(needs_trace=False, **options):
+        settings = Settings(TTSIM, **options).serving(needs_trace)
+        assert settings.has_trace == ("TT_METAL_SLOW_DISPATCH_MODE" not in provenance(settings).environment)
+        return settings.has_trace
+
+    assert [is_fast(), is_fast(True), is_fast(samples=5), is_fast(dispatch="fast"), is_fast(True, dispatch="slow")] == [
+        False,
+        True,
+        True,
+        True,
+        False,
+    ]

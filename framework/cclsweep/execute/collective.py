@@ -179,7 +179,8 @@ class _Trial:
             if self._settings.device_perf:
                 return replay, calls
             sample_ns = min(self._timed(replay, verified=False) for _ in range(2))
-            if (wanted := timing.calls_to_hide(sync_ns, sample_ns, calls)) == calls:
+            most = timing.MOST_SIMULATED_CALLS if self._target.is_simulator else timing.MOST_CALLS_PER_SAMPLE
+            if (wanted := min(most, timing.calls_to_hide(sync_ns, sample_ns, calls))) == calls:
                 return replay, calls
             stack.close()
             calls = wanted

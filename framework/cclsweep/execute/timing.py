@@ -13,6 +13,8 @@ from cclsweep.targets.mesh import Mesh
 WARM_UP_CALLS = 3
 # A sample holds enough calls that its sync is less than this share of it, unless the trace would grow too large.
 SYNC_SHARE, MOST_CALLS_PER_SAMPLE = 0.02, 1024
+# A simulated call takes seconds, and its time says nothing about a card. A few are enough to try the same code.
+MOST_SIMULATED_CALLS = 4
 
 
 def timed(mesh: Mesh, call: Callable[[], Any]) -> tuple[Any, int]:
@@ -33,7 +35,7 @@ def calls_to_hide(sync_ns: float, sample_ns: float, calls: int) -> int:
         return calls
     one_call = max(sample_ns - sync_ns, 1) / calls
     # A tenth more, so that noise does not leave it just short.
-    return min(MOST_CALLS_PER_SAMPLE, max(calls + 1, ceil(1.1 * sync_ns / SYNC_SHARE / one_call)))
+    return max(calls + 1, ceil(1.1 * sync_ns / SYNC_SHARE / one_call))
 
 
 def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> Json:
