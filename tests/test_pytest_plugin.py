@@ -82,3 +82,15 @@ def test_a_failure_gets_its_second_look_and_a_broken_machine_is_incomplete(run_p
     assert "passed when rerun" in run_pytest("sweeps/mod.py", code=1)
     project.environment["SWEEP_EMULATOR_BROKEN"] = str(project.write("broken", ""))
     assert "Incomplete" in run_pytest("sweeps/mine.py", "--suite", "second", "--sample", 1, code=3)
+
+
+def test_a_failed_teardown_is_a_report_even_under_xdist_and_a_sweep_named_like_a_test_runs(run_pytest, project):
+    path = project.module({"x": [1]}, name="ring_test")
+    path.write_text(path.read_text().replace('"no device"', '"no device"\n    raise RuntimeError("stuck")'))
+    project.write(
+        "sweeps/test_both.py",
+        "from cclsweep import Suite\ns = Suite('main', dict(x=[1]), run=lambda x: None)\ndef test_plain(): pass",
+    )
+    out = run_pytest("sweeps", "--suite", "main", "-n", 1, "--junitxml=j.xml", code=1)
+    assert ("3 passed, 1 error" in out, "stuck" in out, "verdict: Failed" in out) == (True, True, True)
+    assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("errors") == "1"

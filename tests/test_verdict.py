@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from cclsweep import Project as Library
 from support import EMULATOR, REPOSITORY, SWEEP, Project, wait_until
 
 SUITE = """
@@ -103,6 +104,32 @@ def test_every_command_under_a_tag_is_merged_and_judged_as_one(project, hosts):
     assert "no run has the tag 'u'" in project.error("results", "--tag", "u", code=5)
 
 
+def test_a_command_that_could_not_start_is_made_up_for_only_by_itself(project):
+    declare(project)
+    project("run", "mine", "--target", "hardware", "--tag", "cards", code=3)
+    run(project, "mine", "--tag", "cards", "--resume")
+    for tag, mistake in (("value", ("--budget", "6hh")), ("flag", ("--smaple", 2))):
+        project("run", "mine", *EMULATOR, f"--tag={tag}", *mistake, code=2)
+        run(project, "mine", "--tag", tag)
+    project.suite("import missing")
+    run(project, "mine", "--tag", "mended", code=2)
+    declare(project)
+    run(project, "mine", "--tag", "mended")
+    run(project, "--failed", "--tag", "mended", code=5)
+    run(project, "mine", "--vector", project.results()[0]["vector_id"], "--tag", "rerun")
+    words = {
+        tag: Library(project.path).report(tag=tag).verdict.word for tag in ("cards", "value", "flag", "rerun", "mended")
+    }
+    assert words == {**dict.fromkeys(("cards", "value", "flag", "rerun"), "Incomplete"), "mended": "Passed"}
+
+
+def test_failures_can_be_rerun_under_their_tag_and_a_pass_then_clears_nothing(project):
+    declare(project)
+    run(project, "mine", "--tag", "t", code=1, FAIL="1")
+    assert project.json("run", "--failed", "--tag", "t", *EMULATOR)["counts"] == {"pass": 1}
+    project("report", "--check", code=1)
+
+
 def test_shards_in_one_root_are_judged_together_and_a_lone_one_is_incomplete(project):
     declare(project)
     run(project, "mine", "--shard", "1/2", code=1, **ALL)
@@ -136,6 +163,7 @@ def test_whole_runs_of_two_hosts_are_both_judged_and_no_clock_decides_which_is_l
     project("merge", *(host.file for host in hosts))
     assert verdict(project) == "Failed"
     hosts[0]("merge", hosts[1].file)
+    hosts[0]("report", "--check", code=1)
     run(hosts[0], "mine", code=1, FAIL="2")
     hosts[0]("merge", hosts[1].file)
     assert verdict(hosts[0]) == "Failed"
@@ -204,9 +232,20 @@ def test_lost_coverage_is_in_every_report_and_what_a_sample_left_out_is_not(proj
     assert "its suite is no longer declared" in {each["reason"] for each in project.json("compare", "1")["lost"]}
 
 
+def test_coverage_that_went_with_a_renamed_suite_is_lost_and_the_run_says_so(project):
+    project.suite('s = Suite("old", dict(x=range(3)), run=lambda x: None)')
+    run(project, "mine")
+    project.suite('s = Suite("new", dict(x=range(1)), run=lambda x: None)')
+    assert "coverage of 2 vectors was lost since run 1" in run(project, "mine").stderr
+    assert [
+        each["params"]["x"] for each in sorted(project.json("compare")["lost"], key=lambda each: each["params"]["x"])
+    ] == [1, 2]
+
+
 def test_a_slowdown_fails_every_format_and_a_gate_that_cannot_judge_is_incomplete(project):
     case = ("all_reduce", "--suite", "smoke", "--where", "mesh=1x2", "--perf")
     run(project, *case)
+    assert "no earlier night" in project("report", "--check", "--threshold", 5, code=3).stdout
     run(project, *case, SWEEP_EMULATOR_FAULTS="slow")
     assert verdict(project) == "Slower"
     run(project, *case, SWEEP_EMULATOR_FAULTS="slow", TT_METAL_LLK_ASSERTS="1")

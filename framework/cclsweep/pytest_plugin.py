@@ -37,8 +37,6 @@ class _Sweep:
         self._config = config
         self.has_modules = False
         self._statuses: dict[str, Status] = {}
-        self._late_failures: list[Result] = []
-        self._gaps: list[str] = []
         self._verdict: Verdict | None = None
 
     @cached_property
@@ -61,24 +59,31 @@ class _Sweep:
         if status := dict(report.user_properties).get("status"):
             self._statuses[report.nodeid] = Status(str(status))
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        """Closes the devices with the last test, so that a failure there is in a report that xdist and JUnit see."""
         try:
-            self._late_failures = self.runner.finish() if "runner" in vars(self) else []
+            failures = self.runner.finish() if nextitem is None and "runner" in vars(self) else []
         except SweepError as error:
-            self._gaps.append(str(error))
-        if not (self._statuses or self._late_failures or self._gaps):
+            pytest.exit(str(error), error.exit_code)
+        if failures:
+            item.user_properties.append(("status", failures[0].status.value))
+            pytest.fail(
+                "\n".join(f"{each.vector_id}: {each.status}: {each.message}" for each in failures), pytrace=False
+            )
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if "runner" in vars(self):
+            self.runner.close()
+        if not self._statuses or session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             return
-        counts = Counter([*self._statuses.values(), *(result.status for result in self._late_failures)])
-        gaps = [*self._gaps, *["some vectors did not run"] * (Status.NOT_RUN in counts)]
-        if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-            self._verdict = Ledger(counts, gaps).verdict
-            # An ordinary test that failed is still a failure, where no vector was judged.
-            if session.exitstatus is pytest.ExitCode.OK or self._verdict.exit_code is Exit.INCOMPLETE:
-                session.exitstatus = int(self._verdict.exit_code)
+        counts = Counter(self._statuses.values())
+        self._verdict = Ledger(counts, ["some vectors did not run"] * (Status.NOT_RUN in counts)).verdict
+        # An ordinary test that failed is still a failure, where no vector was judged.
+        if session.exitstatus == pytest.ExitCode.OK or self._verdict.exit_code is Exit.INCOMPLETE:
+            session.exitstatus = int(self._verdict.exit_code)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for result in self._late_failures:
-            terminalreporter.write_line(f"{result.vector_id}: {result.status}: {result.message}", red=True)
         if "runner" in vars(self) and "settings" in vars(self.runner):
             target = self.runner.settings.target
             terminalreporter.write_line(f"cclsweep target {target.name}: {target.meaning}")
@@ -109,32 +114,41 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(config.stash[_SWEEP], "cclsweep-session")
 
 
+def _has_tests(path: Path) -> bool:
+    return bool(re.search(rb"(?m)^(async def test|def test|class Test)", path.read_bytes()))
+
+
 def _is_sweep(path: Path, session: pytest.Session) -> bool:
     """Returns whether `sweep run` would take a file for a module. What it declares is known only once it is loaded."""
     if path.suffix != ".py" or path.name.startswith(("_", "conftest")):
         return False
     root = Path(os.environ.get("SWEEP_ROOT") or session.config.rootpath).absolute()
     folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else path.parts[:-1]
-    if path.name.startswith("test_") or path.stem.endswith("_test"):
-        return False
     if "sweeps" in folders:
-        return not any(name.startswith(("_", ".")) for name in folders[folders.index("sweeps") :])
-    if not session.isinitpath(path):
-        return False
-    # A file of ordinary tests may have any name, if it is named on the command line.
-    source = path.read_bytes()
-    return b"Suite(" in source or not re.search(rb"(?m)^(async def test|def test|class Test)", source)
+        is_in_reach = not any(name.startswith(("_", ".")) for name in folders[folders.index("sweeps") :])
+    else:
+        is_in_reach = session.isinitpath(path) and not _is_named_as_test(path, session)
+    return is_in_reach and (
+        not _has_tests(path) or any(word in path.read_bytes() for word in (b"Suite(", b"parameters"))
+    )
+
+
+def _is_named_as_test(path: Path, session: pytest.Session) -> bool:
+    return any(map(path.match, session.config.getini("python_files")))
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    # A file named on the command line goes to pytest's own collector, which then calls the next hook.
-    if _is_sweep(file_path, parent.session) and not parent.session.isinitpath(file_path):
+    # pytest's own collector takes a file that is named on the command line or like a test, and calls the next hook.
+    goes_to_pytest = parent.session.isinitpath(file_path) or _is_named_as_test(file_path, parent.session)
+    if _is_sweep(file_path, parent.session) and (not goes_to_pytest or _has_tests(file_path)):
         return SweepModule.from_parent(parent, path=file_path)
     return None
 
 
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    return SweepModule.from_parent(parent, path=module_path) if _is_sweep(module_path, parent.session) else None
+    # One with ordinary tests is left to pytest too. Any other must not be imported here, as it may import ttnn.
+    is_only_sweep = _is_sweep(module_path, parent.session) and not _has_tests(module_path)
+    return SweepModule.from_parent(parent, path=module_path) if is_only_sweep else None
 
 
 class SweepModule(pytest.File):

@@ -17,7 +17,20 @@ _where_it_failed = options.together(
 _budget = click.option("--budget", default="5m", metavar="DURATION", help="Default: 5m.")
 
 
-@click.command()
+class _Run(click.Command):
+    """This command leaves a record under its tag even if its options cannot be parsed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = [part for word in args for part in (word.split("=", 1) if word.startswith("--tag=") else [word])]
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if "--tag" in words[:-1] and "--dry-run" not in words and ctx.parent:
+                project().refused(words[words.index("--tag") + 1], SweepError(error.format_message()))
+            raise
+
+
+@click.command(cls=_Run)
 @options.which_suites
 @options.target
 @options.machine

@@ -12,6 +12,7 @@ from cclsweep.project import history
 from cclsweep.project.answers import CaseResult
 from cclsweep.project.options import HowOptions, how_from, statuses_named
 from cclsweep.project.project import Project
+from cclsweep.project.running import record_refusal
 from cclsweep.project.trying import try_one
 from cclsweep.project.workspace import Workspace
 from cclsweep.report.rows import WRITERS
@@ -33,6 +34,10 @@ class TerminalProject(Project):
     def try_cells(self, cells: Mapping[str, str], how: HowOptions, *, force: bool, bisect: bool) -> CaseResult:
         """Runs one case. On a command line, fields and options are apart, so no field is taken for an option."""
         return try_one(self._space, cells, how_from(how), force=force, bisect=bisect)
+
+    def refused(self, tag: str, error: Exception) -> None:
+        """Records that a `run` under a tag was refused before it reached the project."""
+        record_refusal(self._space, tag, error)
 
     def print_results(self, run: str | None, tag: str | None, status: Sequence[str], form: str) -> None:
         """Prints results as they are read."""

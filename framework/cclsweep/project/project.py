@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cclsweep.errors import Exit, SweepError
+from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.project import answers, history, marks, suites
 from cclsweep.project import options as checked
 from cclsweep.project.options import Duration, HowOptions, MachineName, Names, PathLike, RunName, RunOptions
-from cclsweep.project.running import RunCommand
+from cclsweep.project.running import RunCommand, record_refusal
 from cclsweep.project.trying import try_one
 from cclsweep.project.workspace import Workspace
 from cclsweep.store.database import Root
@@ -102,10 +102,18 @@ class Project:
 
         On Ctrl-C the run is stored as interrupted, ready for `resume=True`, and KeyboardInterrupt is raised.
         """
-        checked.check_keywords(options, [*RunOptions.__annotations__, "resume", "dry_run", "scheduler", "max_vectors"])
-        request, how = checked.request_from(modules, options), checked.how_from(options)
-        limit = checked.whole("max-vectors", max_vectors)
-        result = RunCommand(self._space, request, how, resume, dry_run, scheduler, limit).carry_out()
+        try:
+            checked.check_keywords(
+                options, [*RunOptions.__annotations__, "resume", "dry_run", "scheduler", "max_vectors"]
+            )
+            request, how = checked.request_from(modules, options), checked.how_from(options)
+            limit = checked.whole("max-vectors", max_vectors)
+            command = RunCommand(self._space, request, how, resume, dry_run, scheduler, limit)
+        except SweepError as error:
+            if not dry_run and not isinstance(error, NothingToRun):
+                record_refusal(self._space, checked.tag_name(options.get("tag")), error)
+            raise
+        result = command.carry_out()
         if result.exit_code is Exit.INTERRUPTED and not self._space.catches_signals:
             raise KeyboardInterrupt
         return result

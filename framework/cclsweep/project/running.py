@@ -13,12 +13,14 @@ from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How, at_most_one
 from cclsweep.project.workspace import Workspace, placed
 from cclsweep.report import terminal
+from cclsweep.report.baselines import baseline_for
+from cclsweep.report.lost import losses
 from cclsweep.report.summary import Summary
 from cclsweep.statuses import Status, Stop
 from cclsweep.store import inventories, plans
 from cclsweep.store.claims import claiming
 from cclsweep.store.ledger import gap_in
-from cclsweep.store.nights import Night
+from cclsweep.store.nights import History, Night
 from cclsweep.store.records import HOST, Counts, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
@@ -29,6 +31,7 @@ from cclsweep.supervise.stopping import Stopper
 from cclsweep.targets.catalog import EMULATOR
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.settings import Settings
+from cclsweep.text import count
 
 
 @dataclass
@@ -80,6 +83,7 @@ class RunCommand:
             # In process, Ctrl-C belongs to the debugger.
             with self.space.watching(None if settings.in_process else stopper, run.planned, done) as on_result:
                 session.execute(engine, stopper, on_result)
+            self._warn_of_losses(store)
             summary = Summary(store, Night([run]), own_shard_only=True, program=self.space.program)
             code = Exit.INTERRUPTED if run.stopped == Stop.INTERRUPT else summary.verdict.exit_code
             text = terminal.overview(summary)
@@ -110,7 +114,7 @@ class RunCommand:
             self._run = replace(earlier, origin=self.space.origin, host=HOST)
         elif earlier:
             self._run = replace(self._run, id=earlier.id, uid=earlier.uid, night=earlier.night)
-        if self._run.tag and not self._run.id and not self.dry_run:
+        if self._run.tag and self._run.kind is RunKind.SWEEP and not self._run.id and not self.dry_run:
             plans.begin(store, self._run)  # so that the night knows of it, even if it is killed as it generates
 
     def _resumable(self, store: ResultStore) -> Run | None:
@@ -125,7 +129,7 @@ class RunCommand:
         timed_alike = all(run.request[name] == fresh.request[name] for name in ("samples", "device_perf"))
         asks_alike = replace(Request.from_json(run.request), budget_s=asked.budget_s) == asked and timed_alike
         if not run.plan_key:
-            return asks_alike
+            return asks_alike and run.request.get("place") == fresh.request["place"]
         # Results from two builds of ttnn, or two environments, must not be mixed in one run.
         same = all(
             getattr(run, name) == getattr(fresh, name) for name in ("target", "machine", "environment_hash", "ttnn")
@@ -163,26 +167,44 @@ class RunCommand:
                 inventories.keep(store, suite)
         return plan
 
+    def _warn_of_losses(self, store: ResultStore) -> None:
+        night = Night([self._run])
+        base = baseline_for(History(store), night) if self._run.kind is RunKind.SWEEP else None
+        if base and (lost := sum(1 for _ in losses(store, base, night))):
+            command = f"{self.space.program} report {self._run.id}"
+            self.space.warn(f"coverage of {count(lost, 'vector')} was lost since {base.label}. `{command}` lists them")
+
     @contextmanager
     def _accounting_for_errors(self) -> Iterator[None]:
         """Leaves a record under the run's tag if it cannot start. Else the night would be judged without it."""
         try:
             yield
         except Exception as error:
-            run = self._run
-            if run.tag and not run.plan_key and not self.dry_run:
-                with suppress(SweepError, sqlite3.Error), ResultStore(self.space.root.results, write=True) as store:
-                    is_owed = any(
-                        gap_in(other, {})
-                        and other.night == run.night
-                        and other.scope == run.scope
-                        and other.shard == run.shard
-                        for other in store.runs()
-                    )
-                    if run.id or not is_owed:
-                        run.suites = []
-                        plans.finish(store, run, f"{Stop.NOT_STARTED}: {error}")
+            if not self.dry_run:
+                _record_as_not_started(self.space, self._run, error)
             raise
+
+
+def record_refusal(space: Workspace, tag: str | None, error: Exception) -> None:
+    """Leaves a record under a tag of a command whose options were refused. No later command can stand in for it."""
+    _record_as_not_started(space, space.new_run(Request(tag=tag), How(target="unknown"), RunKind.SWEEP), error)
+
+
+def _record_as_not_started(space: Workspace, run: Run, error: Exception) -> None:
+    if not run.tag or run.plan_key or run.kind is not RunKind.SWEEP:
+        return
+    with suppress(SweepError, sqlite3.Error), ResultStore(space.root.results, write=True) as store:
+        alike = (
+            other
+            for other in store.runs()
+            if (other.night, other.scope, other.shard) == (run.night, run.scope, run.shard)
+        )
+        # If the night still lacks this very run, as when that is busy, a second record would outlast it.
+        if run.id or not any(
+            gap_in(other, {}) and other.request.get("place") == run.request["place"] for other in alike
+        ):
+            run.suites = []
+            plans.finish(store, run, f"{Stop.NOT_STARTED}: {error}")
 
 
 def _answer(run: Run, counts: Counts) -> RunResult:

@@ -95,5 +95,14 @@ class OnDemand:
 
     def finish(self) -> list[Result]:
         """Closes the devices, fit for the next run. It returns the failures that closing them brought to light."""
-        with self._stack, self._space.working():
-            return list(self._supervisor.finish()) if "_devices" in vars(self) else []
+        try:
+            with self._space.working():
+                return list(self._supervisor.finish()) if "_devices" in vars(self) else []
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Lets go of the devices. They are opened again if another vector is asked for."""
+        self._stack.close()
+        for name in ("_devices", "_supervisor"):
+            vars(self).pop(name, None)

@@ -95,7 +95,9 @@ class Workspace:
         conditions = {name: getattr(how, name) for name in ("samples", "device_perf", "watcher", "timeout", "dispatch")}
         return Run(
             kind=kind,
-            request=request.to_json() | conditions | {"host_memory": how.host_memory_gib},
+            request=request.to_json()
+            | conditions
+            | {"host_memory": how.host_memory_gib, "place": [how.target, how.machine]},
             scope=request.scope,
             shard=list(request.shard) if request.shard else None,
             origin=self.origin,

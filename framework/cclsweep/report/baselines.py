@@ -11,7 +11,11 @@ def baseline_for(history: History, night: Night, name: str | None = None) -> Nig
     if name not in (None, "previous"):
         return history.to_judge(name)
     suites, scopes = _suites_of(night), {run.scope for run in night.runs}
-    earlier = [other for other in earlier_nights(history, night) if suites & _suites_of(other)]
+    earlier = [
+        other
+        for other in earlier_nights(history, night)
+        if suites & _suites_of(other) or scopes & {run.scope for run in other.runs if run.suites}
+    ]
 
     def merit(other: Night) -> tuple[bool, ...]:
         whole = not any(gap_in(run, {}) for run in other.runs) and _shards_of(other) >= _shards_of(night)

@@ -63,9 +63,8 @@ class Summary:
     def verdict(self) -> Verdict:
         """This is the ledger's verdict, with what the comparison adds to the ledger."""
         ledger, compared = self._ledger, self.comparison
-        if compared and self.gates_timing and (is_timed(self.night) or is_timed(compared.base)):
-            why = compared.why_no_timing or compared.why_partly_timed
-            ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"] if why else ledger.gaps)
+        if self.gates_timing and (why := self._why_no_gate()):
+            ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"])
         slower = len(compared.changes["slower"]) if compared else 0
         verdict = replace(ledger, slower=slower, checks_data=all(each.moves_data for each in self.targets)).verdict
         # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
@@ -75,6 +74,15 @@ class Summary:
             if lost
             else verdict
         )
+
+    def _why_no_gate(self) -> str:
+        """Returns why the night's times could not all be judged. Where neither night has samples, there are none."""
+        compared = self.comparison
+        if not (is_timed(self.night) or (compared and is_timed(compared.base))):
+            return ""
+        if compared is None or compared.base.runs == self.night.runs:
+            return "there is no earlier night to compare with"
+        return compared.why_no_timing or compared.why_partly_timed
 
     @cached_property
     def triage(self) -> tuple[list[Group], int]:

@@ -72,8 +72,11 @@ def overview(summary: Summary) -> str:
         ending.insert(
             2, "This is shard {}/{} alone. `report` judges all the shards.".format(*night.runs[0].shard or ())
         )
-    if any(run.kind in (RunKind.SWEEP, RunKind.RERUN) and gap_in(run, {}) and not run.parts for run in night.runs):
-        ending += ["To finish it, repeat the command with --resume."] if summary.verdict.exit_code else []
+    unfinished = [run for run in night.runs if gap_in(run, {}) and not run.parts and summary.verdict.exit_code]
+    if any(run.stopped and not run.plan_key and run.kind is RunKind.SWEEP for run in unfinished):
+        ending.append("Mend the cause, and repeat the command. If the command was mistyped, use a new tag.")
+    elif any(run.kind in (RunKind.SWEEP, RunKind.RERUN) for run in unfinished):
+        ending.append("To finish it, repeat the command with --resume.")
     sections = [
         *bandwidth.tables(summary),
         "\n".join(_not_run(summary)),

@@ -11,7 +11,7 @@ from cclsweep import statuses
 from cclsweep.errors import Exit
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, Run, total
+from cclsweep.store.records import Counts, Run, RunKind, total
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, one_line
 
@@ -89,6 +89,8 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
     whole = [run for run in night.runs if not own_gaps[run.id]]
     standing = [run for run in night.runs if not any(_makes_up_for(other, run, own_gaps[run.id]) for other in whole)]
     gaps = [*_missing_shards(standing), *(own_gaps[run.id] for run in standing if own_gaps[run.id])]
+    if night.tag and night.runs and all(run.kind is not RunKind.SWEEP for run in night.runs):
+        gaps.append("the tag has only reruns")
     if night.tag and (pruned := _pruned_runs(store, night)):
         gaps.append(f"{count(pruned, 'run')} of this tag went with `prune`")
     summed = sum(map(Counter, counts.values()), Counter[Status]())

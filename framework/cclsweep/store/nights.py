@@ -9,8 +9,8 @@ from cclsweep.errors import NothingToRun, SweepError, unknown
 from cclsweep.store.records import Run, RunKind, SuiteCounts, invalid_reasons, night_of_tag
 from cclsweep.store.results import ResultStore
 
-# With no tag, nothing else tells last night's shard from tonight's. It can only keep shards apart, never make a pass.
-_UNTAGGED_SHARDS_WITHIN_SECONDS = 20 * 3600
+# With no tag, nothing else tells another host's run of last night from its run of tonight.
+_UNTAGGED_WITHIN_SECONDS = 20 * 3600
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ def can_join(arriving: Sequence[Run], present: Sequence[Run]) -> bool:
     for run in arriving:
         for other in (other for other in present if other.scope == run.scope and other.uid != run.uid):
             is_sibling = other.plan_key == run.plan_key and not other.shard_indices & run.shard_indices
-            if not is_sibling or abs(other.started - run.started) >= _UNTAGGED_SHARDS_WITHIN_SECONDS:
+            is_elsewhere = other.origin != run.origin and not (other.shard or run.shard)
+            if not (is_sibling or is_elsewhere) or abs(other.started - run.started) >= _UNTAGGED_WITHIN_SECONDS:
                 return False
     return True
 
