@@ -3,8 +3,10 @@ import os
 import shutil
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+from cclsweep import Project as Library
 from support import Project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -26,6 +28,16 @@ def plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("TT_", "SWEEP_"))]:
         if name != "SWEEP_REQUIRE_TTNN":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shipped(tmp_path_factory, worker_id):
+    """This is a root in which every shipped suite is generated. It takes a while, so xdist's workers share it."""
+    base = tmp_path_factory.getbasetemp()
+    path = (base if worker_id == "master" else base.parent) / "shipped"
+    with FileLock(f"{path}.lock"):
+        Library(path).generate(target="emulator")
+    return path
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+import forked
+
 REPOSITORY = Path(__file__).parent.parent
 SWEEP = str(Path(sys.executable).with_name("sweep"))
 EMULATOR, MOCK = ("--target", "emulator"), ("--target", "mock")
@@ -70,13 +72,17 @@ class Project:
         self._started.append(process)
         return process
 
-    def __call__(self, *arguments, code=0, **how):
-        process = self.start(*arguments, **how)
-        out, err = process.communicate(timeout=400)
-        self._started.remove(process)
-        assert code is None or process.returncode == code, f"exit {process.returncode}\n{out}\n{err}"
+    def __call__(self, *arguments, code=0, env=None, **how):
+        # A variable that Python reads as it starts needs a fresh interpreter.
+        if how or any(name.startswith(("PYTHON", "L")) for name in self.environment | (env or {})):
+            process = self.start(*arguments, env=env, **how)
+            (out, err), status = process.communicate(timeout=400), process.returncode
+            self._started.remove(process)
+        else:
+            status, out, err = forked.run(list(map(str, arguments)), self.path, self.env(env), 400)
+        assert code is None or status == code, f"exit {status}\n{out}\n{err}"
         assert "Traceback (most recent" not in err, err
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        return subprocess.CompletedProcess(arguments, status, out, err)
 
     def json(self, *arguments, **how):
         return json.loads(self(*arguments, "--json", **how).stdout)

@@ -41,8 +41,9 @@ def some(suite, wanted, number):
     return [suite.find(id_to_text(each))[0].values for each in sorted(ids)[:number]]
 
 
-def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path):
+def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped):
     with Project(tmp_path / "project") as project:
+        (project.path / "vectors").symlink_to(shipped / "vectors")
         made = project("generate")
         assert "Warning" not in made.stderr
         suites = {suite.label: suite for suite in VectorStore(project.path / "vectors/vectors.db").suites()}

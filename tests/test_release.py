@@ -124,9 +124,9 @@ def test_rules_still_read_every_name_in_its_released_form(project):
     assert project.json("generate", "mine")[0]["reasons"] == {"as released": 1}
 
 
-def test_the_shipped_suites_keep_their_ids(project):
+def test_the_shipped_suites_keep_their_ids(project, shipped):
     """The sample is the ids nearest to zero in each suite, which is as good as a random one."""
-    project("generate")
+    (project.path / "vectors").symlink_to(shipped / "vectors")
     numbers = {
         f"{module}.{name}": number
         for module, name, number in project.sql("vectors", "SELECT module, name, number FROM suites")

@@ -1,7 +1,21 @@
 """This is what cclsweep's own processes do as they start. A program that uses the library never runs it."""
 
+import gc
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keeps the garbage collector off what is imported in a block. None of it is garbage, and looking is slow."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def without_pandas() -> None:

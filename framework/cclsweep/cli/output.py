@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cclsweep.errors import Exit
-from cclsweep.startup import without_pandas
+from cclsweep.startup import importing, without_pandas
 from cclsweep.text import printable
 
 if TYPE_CHECKING:
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 def project(as_json: bool = False) -> "TerminalProject":
     """Returns the root's project. The library is imported only now, so that `--help` starts fast."""
-    without_pandas()
-    from cclsweep.cli.terminal_project import TerminalProject
+    with importing():
+        without_pandas()
+        from cclsweep.cli.terminal_project import TerminalProject
 
     context = click.get_current_context().find_root()
     is_typed = context.get_parameter_source("root") is click.core.ParameterSource.COMMANDLINE

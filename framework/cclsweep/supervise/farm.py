@@ -59,7 +59,7 @@ def _offer(settings: Settings, target_name: str, ops: str) -> _Offer | str:
         with extended(settings.root) as registry:
             if registry.fingerprint() != ops:
                 return (
-                    f"its ops differ on {HOST}. Put the same {settings.root}/sweepconf.py and packages on every machine"
+                    f"{settings.root}/sweepconf.py, or a package of ops, is missing or differs on {HOST}. Copy it there"
                 )
     except SweepError as error:
         return str(error)

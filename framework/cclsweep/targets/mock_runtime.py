@@ -10,6 +10,8 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.targets.catalog import COMPILER
 from cclsweep.targets.mock_cluster import cluster_descriptor
 
+# Every worker needs a descriptor, and the C dumper is several times quicker.
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _NULL_COMPILER = """#!/bin/sh
 # Gives every kernel the same empty binary, since the mock runs none.
 for argument do
@@ -45,7 +47,7 @@ def prepare(scratch: Path, ttnn_root: Path, machine: Machine) -> Runtime:
         link = runtime.root / entry.relative_to(ttnn_root)
         if not link.exists():
             link.symlink_to(entry)
-    runtime.descriptor.write_text(yaml.safe_dump(cluster_descriptor(machine)))
+    runtime.descriptor.write_text(yaml.dump(cluster_descriptor(machine), Dumper=_DUMPER))
     return runtime
 
 

@@ -37,6 +37,8 @@ class TtnnBuild(NamedTuple):
 
 def ttnn_folder() -> Path | None:
     """The folder of the ttnn package that a worker would import, or None."""
+    if sys.modules.get("ttnn", sys) is None:
+        return None  # that is how a program says that a package is not to be imported
     # A worker has this process's path, less the working directory.
     path = [entry for entry in sys.path if entry]
     for finder in sys.meta_path:

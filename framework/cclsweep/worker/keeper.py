@@ -18,6 +18,8 @@ from multiprocessing.connection import Connection
 
 import psutil
 
+from cclsweep.startup import importing
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -80,12 +82,13 @@ def _wait_for(worker: int) -> int:
 def _serve(channel: Connection) -> None:
     """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
-    from cclsweep.execute import classify
-    from cclsweep.execute.executors import close_executor, open_executor, run_task
-    from cclsweep.execute.outcome import Outcome
-    from cclsweep.sources.extensions import extended
-    from cclsweep.sources.guards import allow_ttnn
-    from cclsweep.statuses import Status
+    with importing():
+        from cclsweep.execute import classify
+        from cclsweep.execute.executors import close_executor, open_executor, run_task
+        from cclsweep.execute.outcome import Outcome
+        from cclsweep.sources.extensions import extended
+        from cclsweep.sources.guards import allow_ttnn
+        from cclsweep.statuses import Status
 
     own_pid = os.getpid()
 
