@@ -98,3 +98,26 @@ def test_a_budget_puts_failures_first_then_a_cover_then_the_stalest(project):
     assert cover_size <= 18
     rest = [row[0] for row in order[cover_size + 1 :]]
     assert rest == sorted(rest, key=[1, 0, 2].index)
+
+
+def test_a_budget_runs_every_smoke_first_and_then_takes_turns_among_meshes_and_suites(project):
+    axes = 'dict(op=["all_gather"], mesh=["1x2", "1x8"], shape=[(32, 32)], iterations=range(1, {}))'
+    project.suite(f'big = Suite("big", {axes.format(3000)})\nsmall = Suite("small", {axes.format(100)})', "aaa")
+    project.suite(f'smoke = Suite("smoke", {axes.format(2)})', "zzz")
+    plan = project.json("run", "aaa", "zzz", "--budget", "0.16s", "--dry-run", *EMULATOR)["first"]
+    assert [each["suite"] for each in plan[:2]] == ["smoke", "smoke"]
+    assert set(Counter((each["suite"], each["params"]["mesh"]) for each in plan[2:])) == {
+        (suite, mesh) for suite in ("big", "small") for mesh in ("1x2", "1x8")
+    }
+
+
+def test_a_budgeted_run_resumes_takes_in_new_vectors_and_says_what_it_did_not_reach(project):
+    project.module({"x": list(range(4))}, 'note(x)\nif len(Path("calls.log").read_text().split()) == 3: time.sleep(99)')
+    runner = project.start("run", "mod", "--budget", "1h", *EMULATOR)
+    wait_until(lambda: len(project.calls()) == 3)
+    runner.kill()
+    runner.wait()
+    project.module({"x": list(range(6))}, "note(x)")
+    done = project.json("run", "mod", "--budget", "1h", "--resume", *EMULATOR)
+    assert (done["run"], done["planned"], done["counts"], len(project.calls())) == (1, 6, {"pass": 6}, 7)
+    assert "6 of 6 were not reached" in project("run", "mod", "--budget", "0.001s", *EMULATOR, code=5).stdout

@@ -6,15 +6,26 @@ import random
 
 import pytest
 
+from cclsweep.ccl.machines import MACHINES
+from cclsweep.ccl.marks import mark_of
 from cclsweep.errors import MachineError
 from cclsweep.execute import classify, error_texts
 from cclsweep.execute.task import Task
-from cclsweep.space.rules import Mark
+from cclsweep.plan.planner import Planner
+from cclsweep.plan.request import Request
+from cclsweep.project.options import How
+from cclsweep.project.workspace import Workspace
+from cclsweep.sources.spellings import read_case
+from cclsweep.space.rules import Mark, Setup
 from cclsweep.statuses import Status
-from cclsweep.store.records import Result
+from cclsweep.store.database import Root
+from cclsweep.store.records import Result, RunKind
+from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Vector
+from cclsweep.supervise.devices import probe_cases
 from cclsweep.supervise.families import Families
 from cclsweep.targets import catalog, kernel_cache
+from cclsweep.targets.settings import Settings
 from cclsweep.targets.ttnn_build import ttnn_folder
 from support import EMULATOR, MOCK
 
@@ -148,3 +159,42 @@ def test_a_run_puts_a_family_of_crashes_off_says_so_and_remembers(project):
     ]
     project.write("mended", "")
     assert "Put off" not in project("run", "mod", *EMULATOR).stdout
+
+
+@pytest.mark.parametrize("budget", [None, 60])
+def test_on_cards_the_link_that_dispatch_reserves_is_used_last(project, budget):
+    project.suite(
+        's = Suite("smoke", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], num_links=[2, 1], dim=[0, 1]))'
+    )
+    space, request = Workspace(Root(project.path)), Request(modules=("mine",), budget_s=budget)
+    settings, run = Settings(catalog.HARDWARE), space.new_run(request, How(), RunKind.SWEEP)
+    with space.working(), ResultStore(None) as store:
+        planner = Planner(run, settings, space.expander(settings), store)
+        found = [planner.suites[0].find(vector_id)[0] for _, _, vector_id in planner.plan().pending(run)]
+    assert [vector.values["num_links"] for vector in found] == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("machine", "case", "is_held"),
+    [
+        ("t3000", "op=all_gather mesh=1x4 api=async", True),
+        ("t3000", "op=all_gather mesh=1x8 fabric=2d shape=32,33", True),
+        ("t3000", "op=all_broadcast mesh=1x4", True),
+        ("t3000", "op=all_gather mesh=1x4", False),
+        ("t3000", "op=line_all_gather mesh=1x4 num_links=2", False),
+        ("t3000", "op=all_gather mesh=1x8 api=async", False),
+        ("t3000", "op=all_gather mesh=1x8 api=async fabric=1d", False),
+        ("t3000", "op=all_reduce mesh=2x4 topology=line fabric=1d", False),
+        ("galaxy", "op=line_all_gather mesh=1x32", True),
+        ("galaxy", "op=all_gather mesh=1x8", False),
+    ],
+)
+def test_calls_that_turn_a_corner_are_kept_off_cards_and_not_off_the_mock(machine, case, is_held):
+    mark = mark_of(read_case({"shape": "32,256"} | dict(pair.split("=") for pair in case.split())), MACHINES[machine])
+    kinds = [mark.on(Setup(target, "0.81.1")).kind for target in ("hardware", "mock")]
+    assert ([kind == "quarantine" for kind in kinds], "invalid" in kinds) == ([is_held, False], False)
+
+
+@pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
+def test_the_health_probe_is_safe_on_every_machine(machine):
+    assert {mark_of(case, machine).on(Setup("hardware", "0.81.1")).kind for case in probe_cases(machine)} == {"none"}

@@ -22,7 +22,7 @@ from cclsweep.ccl.tensors import (
     shard_slots,
     shares_of_memory,
 )
-from cclsweep.space.rules import TTNN_TARGETS, Rule, known_failure
+from cclsweep.space.rules import TTNN_TARGETS, Rule, known_failure, quarantine
 
 _WITH_KERNELS = ("hardware", "ttsim")
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
@@ -93,6 +93,32 @@ def _misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
         if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
             return False
     return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in (CoreSet.parse(grid).bounds for grid in grids))
+
+
+def _bends(placement: Placement, machine: Machine) -> bool:
+    """Returns whether a row of chips turns a corner of the machine."""
+    is_snake = placement.parent not in (machine.shape, machine.shape[::-1]) and max(placement.mesh) > max(machine.shape)
+    return 1 in placement.mesh and (placement.folded or is_snake)
+
+
+def _multicasts(
+    op: str,
+    api: str,
+    topology: str,
+    source: TensorSpec,
+    result: TensorSpec,
+    dim: int,
+    num_devices: int,
+    machine: Machine,
+) -> bool:
+    if op in _GATHERS.split():
+        return (api, topology) == ("async", "ring") or paths.gather_is_composite(source, result, dim, api, machine)
+    return op == "all_broadcast" or (op == "all_reduce" and paths.all_reduce_scatter_dim(source, num_devices) is None)
+
+
+def _quarantine(id: str, reason: str, *when: Callable[..., object]) -> Rule:
+    """Returns a finding that takes the machine down. The mock runs no kernel, so there it can still be run."""
+    return replace(quarantine(reason, when=when), id=id, targets=_WITH_KERNELS)
 
 
 _GATHERS = "all_gather line_all_gather"
@@ -319,5 +345,20 @@ FINDINGS = [
         "^oom_",
         _is_crowded,
         strict=False,
+    ),
+]
+QUARANTINES = [
+    _quarantine(
+        "multicast-round-a-corner",
+        "a multicast on the 2D fabric cannot turn a corner, and waits for answers that never come",
+        lambda fabric: fabric == "2d",
+        _bends,
+        _multicasts,
+    ),
+    _quarantine(
+        "1d-turn-inside-the-mesh",
+        "a 1D router turns only at the machine's corner chips",
+        lambda fabric, machine: fabric != "2d" and min(machine.shape) > 2,
+        _bends,
     ),
 ]

@@ -149,7 +149,8 @@ def built_in() -> Registry:
     for extension in shipped:
         registry.add(extension)
     # Findings read what cases derive from the registry, so they cannot be imported before it.
-    registry.findings = {rule.id: rule for rule in importlib.import_module("cclsweep.ccl.findings").FINDINGS}
+    findings = importlib.import_module("cclsweep.ccl.findings")
+    registry.findings = {rule.id: rule for rule in (*findings.FINDINGS, *findings.QUARANTINES)}
     return registry
 
 

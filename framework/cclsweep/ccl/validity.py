@@ -45,21 +45,23 @@ def fits_wiring(
     return None
 
 
-def fabric_serves(site: Site, fabric: str, topology: str, num_devices: int) -> str | None:
-    if topology == "ring" and num_devices > 2 and fabric == "1d" and not site.placement.folded:
-        return "a ring needs the 1d_ring or 2d fabric"
-    if site.placement.fabric == "2d" and fabric != "2d" and not site.placement.folded:
-        return "a 2D mesh with no cluster axis needs the 2d fabric"
-    return None
+def fabric_serves(site: Site, fabric: str, collective: Op, api: str) -> str | None:
+    # A public reduction goes along one axis and then the other, so it makes no turn.
+    turns = site.placement.fabric == "2d" and not site.placement.folded and not (collective.reduces and api == "public")
+    return "a 2D mesh with no cluster axis needs the 2d fabric" if turns and fabric != "2d" else None
 
 
-def call_honours_fields(collective: Op, api: str, num_links: int | str, topology: str, fabric: str) -> str | None:
+def call_honours_fields(
+    collective: Op, api: str, num_links: int | str, topology: str, fabric: str, num_devices: int, placement: Placement
+) -> str | None:
     if collective.topology not in (None, topology):
         return f"{collective.name} is always a {collective.topology}"
     if api in collective.honours_links or api not in collective.calls:
         return None
     if num_links != "auto":
         return f"the {api} call of {collective.name} cannot be given a link count"
+    if collective.topology == "ring" and fabric == "1d" and num_devices > 2 and not placement.folded:
+        return f"the {api} call of {collective.name} would follow the 1d fabric and run as a line"
     if collective.topology == "line" and fabric == "1d_ring":
         return f"the {api} call of {collective.name} would follow the 1d_ring fabric and run as a ring"
     return None

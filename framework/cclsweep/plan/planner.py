@@ -1,28 +1,26 @@
 """This module turns a request into a plan: which vectors, in what order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import groupby, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, groupby
 
 import numpy as np
 
 from cclsweep.errors import NothingToRun, SweepError
-from cclsweep.plan import budget
+from cclsweep.plan.budget import BudgetPlan
+from cclsweep.plan.groups import Groups
 from cclsweep.plan.request import Request
-from cclsweep.plan.selection import Candidates, candidates_for, joined, select
+from cclsweep.plan.selection import Candidates, candidates_for, select
 from cclsweep.plan.suites import suites_for, to_repeat
 from cclsweep.sources.generation import Expander
 from cclsweep.space.block import Codes
-from cclsweep.space.formula import Formula
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
 from cclsweep.store.nights import Night
-from cclsweep.store.plans import Entry
-from cclsweep.store.records import Run
+from cclsweep.store.plans import Entry, ListedPlan, Plan
+from cclsweep.store.records import Run, RunKind
 from cclsweep.store.results import ResultStore
-from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
+from cclsweep.store.vectors import Chunk, StoredSuite
 from cclsweep.targets.settings import Settings
-
-_BATCH = 16_384
 
 
 class Planner:
@@ -35,7 +33,7 @@ class Planner:
         self._replayed = self._repeated if request.replay else []
         self.suites = suites_for(request, self._repeated, expander)
         self._candidates = candidates_for(self.suites, request, settings, self._named_ids(expander.warnings))
-        self._groups: dict[Hashable, int] = {}
+        self._groups = Groups(settings)
         self._planned: Counter[str] = Counter()
         self._selected: Counter[str] = Counter()
         self._checksum = 0
@@ -60,68 +58,57 @@ class Planner:
             ids[suite.label].append(vector_id)
         return ids
 
-    def entries(self) -> Iterator[Entry]:
-        """Yields the plan. Once it is all drawn, the run has its counts and its plan key."""
+    def plan(self) -> Plan:
+        """Returns the plan. The run then has its counts and its plan key."""
         request = self._request
-        all_by_default = self._settings.target.uses_cards or request.budget_s is not None
-        chosen = self._in_shard(select(self._candidates, request, all_by_default=all_by_default))
-        if self._replayed:
-            yield from self._in_replay_order(chosen)
-        elif request.budget_s is None:
-            for each, rows in chosen:
-                yield from self._entries(each, rows, [repeat(0)] * 3)
+        if request.budget_s is None or self._replayed:
+            chosen = select(self._candidates, request, all_by_default=self._settings.target.uses_cards)
+            plan: Plan = ListedPlan(self._history, self._entries(chosen))
         else:
-            yield from self._by_priority(chosen, request.budget_s)
+            plan = BudgetPlan(self._history, self._chosen_ids(), self._groups, request.budget_s)
         self._describe_run()
+        return plan
 
-    def _in_shard(self, chosen: Iterable[tuple[Candidates, Chunk]]) -> Iterator[tuple[Candidates, Chunk]]:
-        index, count = self._request.shard or (1, 1)
-        for each, rows in chosen:
-            unsigned = rows.ids.view(np.uint64)
-            self._selected[each.suite.label] += len(unsigned)
-            self._checksum ^= int(np.bitwise_xor.reduce(unsigned))
-            if len(mine := np.flatnonzero(unsigned % np.uint64(count) == index - 1)):
-                yield each, rows.take(mine)
+    def _in_shard(self, each: Candidates, ids: Codes) -> Codes:
+        """Returns which of some selected vectors are this shard's, as indices, and counts them all."""
+        (index, shards), unsigned = self._request.shard or (1, 1), ids.view(np.uint64)
+        mine = np.flatnonzero(unsigned % np.uint64(shards) == index - 1)
+        self._selected[each.suite.label] += len(ids)
+        self._planned[each.suite.label] += len(mine)
+        self._checksum ^= int(np.bitwise_xor.reduce(unsigned))
+        return mine
 
-    def _by_priority(self, chosen: Iterable[tuple[Candidates, Chunk]], budget_s: float) -> Iterator[Entry]:
-        whole = []
-        for _, pairs in groupby(chosen, key=lambda pair: pair[0].suite.number):
-            owners, chunks = zip(*pairs, strict=True)
-            whole += [(owners[0], rows)] if (rows := joined(chunks)) else []
-        priorities = budget.prioritise(whole, self._history, self._run.target, budget_s) if whole else []
-        for (each, rows), order in zip(whole, priorities, strict=True):
-            for batch in np.array_split(np.arange(len(rows.ids)), len(rows.ids) // _BATCH + 1):
-                yield from self._entries(each, rows.take(batch), [column[batch].tolist() for column in order])
+    def _chosen_ids(self) -> list[tuple[Candidates, Codes]]:
+        request = self._request
+        if request.sample or request.cover or request.where or request.kind is not RunKind.SWEEP:
+            parts = ((each, rows.ids) for each, rows in select(self._candidates, request, all_by_default=True))
+        else:
+            parts = ((each, ids) for each in self._candidates for ids in each.ids_alone(self._history))
+        chosen = []
+        for _, pairs in groupby(parts, key=lambda pair: pair[0].suite.number):
+            owners, ids = zip(*((each, ids[self._in_shard(each, ids)]) for each, ids in pairs), strict=True)
+            chosen.append((owners[0], np.concatenate(ids)))
+        return chosen
 
-    def _in_replay_order(self, chosen: Iterable[tuple[Candidates, Chunk]]) -> Iterator[Entry]:
-        places = {(r.module, r.suite, id_to_number(r.vector_id)): place for place, r in enumerate(self._replayed)}
-        for each, rows in chosen:
-            for entry in self._entries(each, rows, [repeat(0)] * 3):
-                yield entry._replace(position=places[entry.module, entry.suite, entry.vector])
-
-    def _entries(self, each: Candidates, rows: Chunk, priority: Sequence[Iterable[float]]) -> Iterator[Entry]:
-        suite, first = each.suite, self._planned.total()
-        self._planned[suite.label] += len(rows.ids)
-        places = (self._worker_groups(each, rows).tolist(), range(first, first + len(rows.ids)))
-        return map(Entry, *priority, *places, repeat(suite.module), repeat(suite.name), rows.ids.tolist())
-
-    def _worker_groups(self, each: Candidates, rows: Chunk) -> Codes:
-        if each.suite.kind != COLLECTIVE:
-            return np.full(len(rows.ids), self._groups.setdefault(each.suite.path, len(self._groups)))
-        codes, groups = each.block(rows).map(Formula(self._worker_group, ("placement", "trace"), "grouping"))
-        return np.array(groups)[codes]
-
-    def _worker_group(self, placement: Hashable, trace: bool) -> int:
-        return self._groups.setdefault((placement, self._settings.serving(trace).dispatch), len(self._groups))
+    def _entries(self, chosen: Iterable[tuple[Candidates, Chunk]]) -> Iterator[Entry]:
+        replayed = {(r.module, r.suite, id_to_number(r.vector_id)): place for place, r in enumerate(self._replayed)}
+        positions = count()
+        for each, selected in chosen:
+            rows, module, name = selected.take(self._in_shard(each, selected.ids)), each.suite.module, each.suite.name
+            for group, number in zip(
+                self._groups.of(each, rows) if len(rows.ids) else (), rows.ids.tolist(), strict=True
+            ):
+                order = (False, 0, replayed[module, name, number]) if replayed else (*group, next(positions))
+                yield Entry(*order, module, name, number)
 
     def _describe_run(self) -> None:
         run, request = self._run, self._request
         run.suites = [
             each.counts(self._selected[each.suite.label], self._planned[each.suite.label]) for each in self._candidates
         ]
-        if not self._selected:
+        if not self._selected.total():
             raise NothingToRun(_why_nothing(Night([run])))
-        selection = [[each.suite.label for each in self._candidates], self._selected, self._checksum]
+        selection = [[each.suite.label for each in self._candidates], +self._selected, self._checksum]
         setting = [run.target, run.machine, run.environment_hash, run.ttnn, run.request.get("samples")]
         run.plan_key = fingerprint([selection, setting, request.shard and request.shard[1], request.tag])
 

@@ -18,6 +18,7 @@ from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Mark
 from cclsweep.store import inventories
 from cclsweep.store.records import SuiteCounts
+from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
 from cclsweep.targets.settings import Settings
 
@@ -70,6 +71,16 @@ class Candidates:
             self._by_mark.update(dict(enumerate(np.bincount(chunk.marks[wanted]).tolist())))
             if len(rows := np.flatnonzero(wanted & may_run[chunk.marks])):
                 yield chunk.take(rows)
+
+    def ids_alone(self, store: ResultStore) -> Iterator[Codes]:
+        """Yields the ids of what `chunks` would with no condition. It is far quicker, as it reads no values."""
+        self._by_mark.clear()
+        may_run, key = np.array([self._may_run(mark.kind) for mark in self._marks]), inventories.key_of(self.suite)
+        for ids, marks in (
+            inventories.parts(store, key) if inventories.exists(store, key) else self.suite.ids_and_marks()
+        ):
+            self._by_mark.update(dict(enumerate(np.bincount(marks).tolist())))
+            yield ids[may_run[marks]]
 
     def _may_run(self, kind: str) -> bool:
         return kind != "invalid" and (kind != "quarantine" or self.request.include_quarantined)

@@ -144,7 +144,7 @@ class RunCommand:
         expander = self.space.expander(replace(settings, target=EMULATOR) if self._farm else settings, self.max_vectors)
         try:
             planner = Planner(run, settings, expander, store)
-            plan = plans.Plan(store, planner.entries())
+            plan = planner.plan()
         finally:
             for warning in expander.warnings:
                 self.space.warn(warning)

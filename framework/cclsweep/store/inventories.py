@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from cclsweep.space.block import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import fingerprint, id_to_number, id_to_text
 from cclsweep.store.results import ResultStore
@@ -51,11 +52,14 @@ def copy(source: ResultStore, store: ResultStore, key: str) -> None:
 def marks_of(store: ResultStore, key: str, vector_ids: Collection[str]) -> Iterator[tuple[str, Mark]]:
     """Yields those of some vectors that an inventory holds, each with its mark."""
     wanted = np.fromiter(map(id_to_number, vector_ids), np.int64)
-    marks: list[Mark] = []
-    for notes, *blobs in store.db.execute(
-        "SELECT marks, ids, codes FROM inventories WHERE key = ? ORDER BY part", [key]
-    ):
-        marks = marks or list(map(Mark.from_json, json.loads(notes)))
-        ids, codes = np.frombuffer(blobs[0], "<i8"), np.frombuffer(blobs[1], "<i4")
+    stored = store.db.execute("SELECT marks FROM inventories WHERE key = ? AND part = 0", [key]).fetchall()
+    marks = [Mark.from_json(notes) for (text,) in stored for notes in json.loads(text)]
+    for ids, codes in parts(store, key):
         for row in np.flatnonzero(np.isin(ids, wanted)):
             yield id_to_text(int(ids[row])), marks[codes[row]]
+
+
+def parts(store: ResultStore, key: str) -> Iterator[tuple[Codes, Codes]]:
+    """Yields an inventory's ids and the codes of their marks, a part at a time."""
+    for ids, codes in store.db.execute("SELECT ids, codes FROM inventories WHERE key = ? ORDER BY part", [key]):
+        yield np.frombuffer(ids, "<i8"), np.frombuffer(codes, "<i4")

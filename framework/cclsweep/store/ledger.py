@@ -57,14 +57,18 @@ class Ledger:
         if self.gaps:
             more = [f"and {len(self.gaps) - 5} more"] if self.gaps[5:] else []
             return Verdict("Incomplete", "; ".join([*self.gaps[:5], *more, failed]), Exit.INCOMPLETE)
+        unreached = self.counts.get(Status.NOT_RUN, 0)
+        rest = f"; {unreached:,} of {sum(self.counts.values()):,} were not reached" if unreached else ""
         if failures:
-            return Verdict("Failed", failed, Exit.FAILED)
+            return Verdict("Failed", failed + rest, Exit.FAILED)
         if not good:
-            return Verdict("Nothing ran", self.why_empty, Exit.NOTHING_RAN)
+            return Verdict("Nothing ran", self.why_empty + rest, Exit.NOTHING_RAN)
         if self.slower:
-            return Verdict("Slower", f"nothing failed, but {count(self.slower, 'vector')} got slower", Exit.FAILED)
+            return Verdict(
+                "Slower", f"nothing failed, but {count(self.slower, 'vector')} got slower{rest}", Exit.FAILED
+            )
         unproven = Status.ACCEPTED in self.counts or not (self.checks_data or Status.PASS in self.counts)
-        return Verdict("Accepted" if unproven else "Passed", f"none of {count(good, 'vector')} failed", Exit.OK)
+        return Verdict("Accepted" if unproven else "Passed", f"none of {count(good, 'vector')} failed{rest}", Exit.OK)
 
 
 def gap_in(run: Run, counts: Counts) -> str:

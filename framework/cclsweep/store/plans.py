@@ -1,16 +1,24 @@
 """This module holds a run's plan while it is carried out, and records the run's start and end."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from cclsweep.space.block import Codes
+from cclsweep.space.values import id_to_number
 from cclsweep.statuses import Status
 from cclsweep.store.database import transaction
 from cclsweep.store.nights import History
 from cclsweep.store.records import Run
 from cclsweep.store.results import ResultStore
 
-_ORDER = "phase, last_run, slice, worker_group, position"
+# This is a vector's module, suite and id.
+Key = tuple[str, str, str]
+
+_ORDER = "is_last, worker_group, position"
 _PAGE = 1000
 _UNANSWERED = f"""NOT EXISTS (
     SELECT 1 FROM results r WHERE r.run = :run AND vector_id = printf('%016x', vector)
@@ -18,11 +26,9 @@ _UNANSWERED = f"""NOT EXISTS (
 
 
 class Entry(NamedTuple):
-    """An entry is one planned vector. The first five fields are the order of work."""
+    """An entry is one planned vector. The first three fields are the order of work."""
 
-    phase: int
-    last_run: float
-    slice: int
+    is_last: bool
     worker_group: int
     position: int
     module: str
@@ -30,11 +36,18 @@ class Entry(NamedTuple):
     vector: int
 
 
-class Plan:
-    """A plan is a temporary table, so it takes no memory, and making it locks nobody out of results.db.
+class Plan(Protocol):
+    """A plan does not outlive its process. A resumed run plans again, and so takes in what has been declared since."""
 
-    It does not outlive the process. A resumed run plans again, and so takes in whatever has been declared since.
-    """
+    def pending(self, run: Run) -> Iterator[Key]:
+        """Yields each planned vector that has no verdict, in the order of work."""
+
+    def owed(self, run: Run) -> dict[tuple[str, str], int]:
+        """Returns how many vectors of each suite a resumed run answers for."""
+
+
+class ListedPlan:
+    """A listed plan is a temporary table, so it takes no memory, and making it locks nobody out of results.db."""
 
     def __init__(self, store: ResultStore, entries: Iterable[Entry]) -> None:
         self._store = store
@@ -43,13 +56,13 @@ class Plan:
         with store.db.conn:
             store.db.conn.executemany(f"INSERT INTO temp.plan VALUES (?{', ?' * (len(Entry._fields) - 1)})", entries)
 
-    def pending(self, run: Run) -> Iterator[tuple[str, str, str]]:
+    def pending(self, run: Run) -> Iterator[Key]:
         """Yields the module, suite and id of each vector with no verdict. It reads in pages, so no read stays open."""
         query = f"""SELECT {_ORDER}, module, suite, printf('%016x', vector) FROM temp.plan p
-                    WHERE ({_ORDER}) > (:a, :b, :c, :d, :e) AND {_UNANSWERED} ORDER BY {_ORDER} LIMIT {_PAGE}"""
-        after = [-1, 0, 0, 0, 0]
-        while page := self._store.db.execute(query, dict(zip("abcde", after, strict=True), run=run.id)).fetchall():
-            after = page[-1][:5]
+                    WHERE ({_ORDER}) > (:a, :b, :c) AND {_UNANSWERED} ORDER BY {_ORDER} LIMIT {_PAGE}"""
+        after = [-1, 0, 0]
+        while page := self._store.db.execute(query, dict(zip("abc", after, strict=True), run=run.id)).fetchall():
+            after = page[-1][:3]
             yield from ((module, suite, vector_id) for *_, module, suite, vector_id in page)
 
     def owed(self, run: Run) -> dict[tuple[str, str], int]:
@@ -59,6 +72,15 @@ class Plan:
                         SELECT module, suite FROM results WHERE run = :run AND status != '{Status.NOT_RUN}'
                     ) GROUP BY 1, 2"""
         return {(module, suite): number for module, suite, number in self._store.db.execute(query, {"run": run.id})}
+
+
+def answered(store: ResultStore, run: Run) -> defaultdict[tuple[str, str], Codes]:
+    """Returns, by module and suite, the ids of the vectors that have a verdict in a run."""
+    found: dict[tuple[str, str], list[int]] = defaultdict(list)
+    query = "SELECT module, suite, vector_id FROM results WHERE run = ? AND status != ?"
+    for module, suite, vector_id in store.db.execute(query, [run.id, Status.NOT_RUN]):
+        found[module, suite].append(id_to_number(vector_id))
+    return defaultdict(lambda: np.zeros(0, np.int64), {key: np.array(ids, np.int64) for key, ids in found.items()})
 
 
 def begin(store: ResultStore, run: Run) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -112,6 +112,12 @@ class StoredSuite:
         """This counts all that are not invalid. The quarantined among them run only when asked."""
         return self.total - self.count("invalid")
 
+    def renewed(self) -> StoredSuite | None:
+        """Returns the suite as it is stored now, since another command may have generated it again or removed it."""
+        query = "SELECT * FROM suites WHERE module = ? AND name = ? AND machine = ?"
+        rows = self.db.execute(query, [self.module, self.name, self.machine]).fetchall()
+        return next((self if row[0] == self.number else _suite_of(self.db, row) for row in rows), None)
+
     def count(self, kind: str) -> int:
         return sum(self.reasons(kind).values())
 
@@ -142,9 +148,11 @@ class StoredSuite:
 
     def ids_and_marks(self) -> Iterator[tuple[Codes, Codes]]:
         """Yields the id and the mark's code of every vector, a chunk at a time."""
-        cursor = self.db.execute(f"SELECT id, mark FROM {self.table}")
-        while rows := cursor.fetchmany(_CHUNK_ROWS):
-            table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), 2)
+        # As text, since making a Python tuple of each row takes several times as long.
+        query = f"SELECT group_concat(id || ',' || mark) FROM {self.table} WHERE rowid > ? AND rowid <= ?"
+        for start in range(0, self.total, _CHUNK_ROWS):
+            (text,) = self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
+            table = np.fromstring(text, np.int64, sep=",").reshape(-1, 2)
             yield table[:, 0], table[:, 1]
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
@@ -172,6 +180,10 @@ class StoredSuite:
             yield Chunk(table[:, 0].copy(), marks, codes)
 
 
+def _suite_of(db: Database, row: Sequence[Any]) -> StoredSuite:
+    return StoredSuite(db, *row[:8], *map(json.loads, row[8:]))
+
+
 def _pack(radices: dict[str, int]) -> list[dict[str, int]]:
     """Returns the columns grouped into 62-bit words, each with its weight in its word."""
     words: list[dict[str, int]] = [{}]
@@ -197,7 +209,7 @@ class VectorStore:
         query = """SELECT * FROM suites WHERE machine = coalesce(?, machine) AND module = coalesce(?, module)
                    ORDER BY module, name, machine"""
         rows = self.db.execute(query, [machine, module]).fetchall()
-        return [StoredSuite(self.db, *row[:8], *map(json.loads, row[8:])) for row in rows]
+        return [_suite_of(self.db, row) for row in rows]
 
     def suite(self, machine: str, module: str, name: str) -> StoredSuite | None:
         return next((suite for suite in self.suites(machine, module) if suite.name == name), None)

@@ -5,10 +5,12 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from cclsweep import statuses
+from cclsweep.ccl.machines import Machine
 from cclsweep.errors import InternalError
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
 from cclsweep.space.rules import Mark
+from cclsweep.space.values import Values
 from cclsweep.statuses import Status, Stop
 from cclsweep.supervise.reset import reset, reset_command
 from cclsweep.supervise.stopping import Stopped
@@ -19,7 +21,13 @@ from cclsweep.worker.in_process import InProcessWorker
 
 RESET_TRIES = 3
 _TRIES_PER_VECTOR, _FAULTED_VECTORS_TO_STOP = 2, 3
-_PROBE = {"op": "line_all_gather", "shape": (1, 1, 32, 32)}
+_PROBE: Values = {"op": "line_all_gather", "shape": (1, 1, 32, 32)}
+
+
+def probe_cases(machine: Machine) -> list[Values]:
+    """Returns gathers that between them cross every chip, each along a row or a column, since a turn can hang."""
+    rows, columns = machine.shape
+    return [_PROBE | {"mesh": f"{rows}x{columns}", "cluster_axis": axis} for axis in (1, 0) if machine.shape[axis] > 1]
 
 
 class DeviceSession:
@@ -86,17 +94,16 @@ class DeviceSession:
     def probe(self) -> str | None:
         """Counts the chips, and checks a known-good collective across them all. Returns what is wrong."""
         self.retire_worker()
-        task = Task.single(_PROBE, self.settings.machine, "probe", Mark())
+        dispatch = "fast" if self.settings.has_fast_dispatch else "slow"
         plain = replace(
-            self.settings,
-            dispatch="fast" if self.settings.has_fast_dispatch else "slow",
-            timeout=None,
-            samples=0,
-            device_perf=False,
-            host_memory_gib=None,
+            self.settings, dispatch=dispatch, timeout=None, samples=0, device_perf=False, host_memory_gib=None
         )
         with DeviceSession(plain, self._checkpoint) as devices:
-            outcome = devices._run(task)
+            for case in probe_cases(plain.machine):
+                if (
+                    outcome := devices._run(Task.single(case, plain.machine, "probe", Mark()))
+                ).status not in statuses.CLEAN:
+                    break
         healthy = outcome.status in statuses.CLEAN
         self._needs_probe, self._needs_reset = False, not healthy
         self.good_probes += healthy

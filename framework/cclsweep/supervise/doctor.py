@@ -31,7 +31,7 @@ def examine(machine: Machine) -> Iterator[Finding]:
     yield _ttnn()
     wanted = len(machine.pcie_chips)
     yield Finding("cards", cards == wanted, f"{cards} in {catalog.CARD_DEVICES}; a {machine.title} has {wanted}")
-    yield _probed("links", hardware, f"an all-gather crossed all {len(machine.chips)} chips")
+    yield _probed("links", hardware, f"all-gathers crossed all {len(machine.chips)} chips")
     compiler = catalog.compiler()
     yield Finding("compiler", bool(compiler), str(compiler or catalog.missing_compiler()))
     problem = catalog.obstacle(catalog.TTSIM)

@@ -12,11 +12,11 @@ from cclsweep import statuses
 from cclsweep.execute.task import Task
 from cclsweep.space.values import Values, show
 from cclsweep.statuses import Status
+from cclsweep.store.plans import Key
 from cclsweep.store.records import PutOff, Result
 
 # A vector's values, each as its name and its text.
 Traits = frozenset[tuple[str, str]]
-Key = tuple[str, str, str]
 
 FEWEST_MEMBERS = 3
 _MOST_FATAL, _MOST_SAFE = 300, 2000
