@@ -35,7 +35,7 @@ def bare_loop(all_values: list[dict[str, Any]]) -> None:
     parent = objects.open_parent(ttnn, placement, with_trace=False)
     mesh = objects.cut_block(ttnn, parent, placement)
     objects.unfold(ttnn, mesh, placement)
-    semaphores = [objects.semaphore(ttnn, mesh) for _ in range(3)]
+    semaphores = [objects.semaphore(ttnn, mesh, cases[0]) for _ in range(3)]
     for case in cases:
         spec, memory = case.source, objects.memory_config(ttnn, case.source.memory)
         if spec.elements * case.mesh_size <= MOCK_FILL_ELEMENTS:  # as the runner does, so that it gains nothing by it

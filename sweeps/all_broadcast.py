@@ -1,37 +1,102 @@
 """all_broadcast. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, SMOKE_GROUPS, WIDTH_SHARDED
-
-from cclsweep import Suite
+from _common_axes import (
+    BOTH_AXES,
+    BUFFERS,
+    DATA,
+    FORMATS,
+    GROUPS,
+    IMPOSSIBLE,
+    LINE_OF_FOUR,
+    LINKS,
+    ODD_SHAPES,
+    PAIR,
+    REFUSALS,
+    REPEATS,
+    RING_OF_EIGHT,
+    SET_UPS,
+    SHARDED,
+    TIMED_GROUPS,
+    TWO_RECTANGLES,
+    WHOLE_RING,
+    WIDTH_SHARDED,
+    doubling,
+    on_each,
+    shipped,
+)
 
 OP = {"op": ["all_broadcast"]}
 CALLS = {**OP, **GROUPS, "num_links": LINKS}
 
-smoke = Suite(
+smoke = shipped(
     "smoke",
-    axes={**OP, **SMOKE_GROUPS},
+    axes=OP,
     cases=[
-        {"shape": (1, 1, 32, 64)},
-        {"shape": (2, 13, 64), "layout": "row_major", "dtype": "float32"},
-        {"shape": (1, 1, 32, 128), "dtype": "bfloat8_b", **WIDTH_SHARDED, "shard_grid": "0,0-3,0"},
+        *on_each(
+            [PAIR, RING_OF_EIGHT],
+            {"shape": (1, 1, 32, 64)},
+            {"shape": (2, 13, 64), "layout": "row_major", "dtype": "float32"},
+            {"shape": (1, 1, 32, 128), "dtype": "bfloat8_b", **WIDTH_SHARDED, "shard_grid": "0,0-3,0"},
+        ),
+        # A packet holds two pages, and the last holds one.
+        *on_each([LINE_OF_FOUR, WHOLE_RING], {"shape": (1, 3, 32, 160)}),
+        # A packet holds two rows, or a part of one.
+        *on_each([LINE_OF_FOUR | {"layout": "row_major"}], {"shape": (3, 5, 64)}, {"shape": (1, 3, 4160)}),
     ],
 )
 
-interleaved = Suite(
+interleaved = shipped(
     "interleaved",
-    axes={**CALLS, **FORMATS, **BUFFERS, "shape": [(1, 1, 32, 32), (2, 3, 64, 1024), (1, 5, 40, 136), (1, 96)]},
+    axes={
+        **CALLS,
+        **BOTH_AXES,
+        **FORMATS,
+        **BUFFERS,
+        "shape": [(1, 1, 32, 32), (2, 3, 64, 1024), (1, 5, 40, 136), (1, 96)],
+    },
 )
 
-sharded = Suite("sharded", axes={**CALLS, **SHARDED})
+sharded = shipped("sharded", axes={**CALLS, **SHARDED})
 
-negative = Suite("negative", axes={**OP, "mesh": ["1x2"]}, cases=IMPOSSIBLE, rules=REFUSALS)
+negative = shipped("negative", axes={**OP, "mesh": ["1x2"]}, cases=IMPOSSIBLE, rules=REFUSALS)
 
-# No public report names this op. These repeat on it what broke all_gather, by issue of tenstorrent/tt-metal.
-regressions = Suite(
+# The numbers are issues of tenstorrent/tt-metal. The first two repeat on this op what broke all_gather.
+regressions = shipped(
     "regressions",
     axes=OP,
     cases=[
         {"shape": (1, 1, 32, 32), **WIDTH_SHARDED, "shard_grid": "0,0-0,0", "iterations": 8},  # 12053, 8257
         {"shape": (1, 1, 13, 32), "layout": "row_major"},  # 5396
+        {
+            "shape": (1, 1, 5, 96),
+            "layout": "row_major",
+            **WIDTH_SHARDED,
+            "shard_shape": (5, 32),
+            "shard_grid": "0,0-2,0",
+            **LINE_OF_FOUR,
+            "num_links": 4,
+        },  # 57352, on a Galaxy
     ],
 )
+
+between_calls = shipped("between_calls", axes={**OP, **REPEATS, "shape": [(1, 1, 32, 256)]}, cases=SET_UPS)
+
+unusual = shipped(
+    "unusual",
+    axes={
+        **OP,
+        "mesh": ["1x2", "1x8"],
+        "topology": ["line"],
+        "num_links": LINKS,
+        "layout": ["tile", "row_major"],
+        "data": DATA,
+    },
+    cases=[
+        *({"shape": shape} for shape in ODD_SHAPES),
+        TWO_RECTANGLES,
+        # There are fewer shards than links.
+        {"shape": (1, 1, 32, 32), **WIDTH_SHARDED, "shard_grid": "0,0-0,0"},
+    ],
+)
+
+bandwidth = shipped("bandwidth", axes={**OP, **TIMED_GROUPS, "shape": doubling((1, 1, 32, 32))})

@@ -1,41 +1,98 @@
 """all_reduce. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, SMOKE_GROUPS, WIDTH_SHARDED
-
-from cclsweep import Suite
+from _common_axes import (
+    BOTH_AXES,
+    BUFFERS,
+    DATA,
+    FORMATS,
+    GROUPS,
+    IMPOSSIBLE,
+    LINE_OF_FOUR,
+    LINKS,
+    ODD_SHAPES,
+    PAIR,
+    REFUSALS,
+    REPEATS,
+    RING_OF_EIGHT,
+    SET_UPS,
+    SHARDED,
+    TIMED_GROUPS,
+    TWO_RECTANGLES,
+    WHOLE_RING,
+    WIDTH_SHARDED,
+    doubling,
+    on_each,
+    shipped,
+)
 
 OP = {"op": ["all_reduce"]}
 CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
 
-smoke = Suite(
+smoke = shipped(
     "smoke",
-    axes={**OP, **SMOKE_GROUPS},
+    axes=OP,
     cases=[
-        {"shape": (1, 1, 32, 256)},
-        {"shape": (1, 1, 32, 32), "dtype": "bfloat8_b"},
-        {"shape": (1, 1, 256, 32), "dtype": "float32", "api": "async", "num_links": 1},
-        {"shape": (1, 1, 32, 256), **WIDTH_SHARDED, "shard_grid": "0,0-7,0"},
+        *on_each(
+            [PAIR, RING_OF_EIGHT],
+            {"shape": (1, 1, 32, 256)},
+            {"shape": (1, 1, 32, 32), "dtype": "bfloat8_b"},
+            {"shape": (1, 1, 256, 32), "dtype": "float32", "api": "async", "num_links": 1},
+            {"shape": (1, 1, 32, 256), **WIDTH_SHARDED, "shard_grid": "0,0-7,0"},
+        ),
+        *on_each([LINE_OF_FOUR, WHOLE_RING], {"shape": (2, 3, 32, 768), "data": "normal"}),
+        # No dim divides among the chips, so each gathers everything and sums it.
+        LINE_OF_FOUR | {"shape": (1, 3, 32, 160)},
     ],
 )
 
-interleaved = Suite(
+interleaved = shipped(
     "interleaved",
     axes={
         **CALLS,
+        **BOTH_AXES,
         **FORMATS,
         **BUFFERS,
         "shape": [(1, 1, 32, 32), (1, 1, 32, 1024), (8, 3, 64, 96), (1, 5, 40, 136), (256, 512), (3, 64, 256)],
     },
 )
 
-sharded = Suite("sharded", axes={**CALLS, **SHARDED})
+sharded = shipped("sharded", axes={**CALLS, **SHARDED})
 
-negative = Suite(
+negative = shipped(
     "negative",
     axes={**OP, "mesh": ["1x2"], "api": ["public", "async"]},
     cases=IMPOSSIBLE,
     rules=REFUSALS,
 )
 
-# Issue 16326 of tenstorrent/tt-metal.
-regressions = Suite("regressions", axes=OP, cases=[{"shape": (1, 1, 1, 32), "mesh": "1x2", "topology": "ring"}])
+# The numbers are issues of tenstorrent/tt-metal.
+regressions = shipped(
+    "regressions",
+    axes=OP,
+    cases=[
+        {"shape": (1, 1, 1, 32), "mesh": "1x2", "topology": "ring"},  # 16326
+        {"shape": (1, 1, 32, 1280), "mesh": "2x4", "topology": "line", "fabric": "1d", "num_links": 1},  # 31278
+        {"shape": (1, 1, 128, 4096), "mesh": "1x8", "cluster_axis": 1, "fabric": "1d", "topology": "auto"},  # 33540
+        {"shape": (32,), "mesh": "1x2", "cluster_axis": 1},  # 45024
+    ],
+)
+
+between_calls = shipped(
+    "between_calls",
+    axes={**OP, "api": ["public", "async"], **REPEATS, "shape": [(1, 1, 32, 1024), (1, 1, 32, 32)]},
+    cases=[*SET_UPS, {"mesh": "2x4", "topology": "line", "fabric": "1d"}],
+)
+
+unusual = shipped(
+    "unusual",
+    axes={
+        **OP,
+        **TIMED_GROUPS,
+        "api": ["public", "async"],
+        "data": DATA,
+        "dtype": ["bfloat16", "bfloat8_b", "float32"],
+    },
+    cases=[*({"shape": shape} for shape in ODD_SHAPES), TWO_RECTANGLES],
+)
+
+bandwidth = shipped("bandwidth", axes={**OP, **TIMED_GROUPS, "shape": doubling((1, 1, 32, 256))})

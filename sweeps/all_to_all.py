@@ -1,26 +1,56 @@
 """all_to_all: split along `dim`, joined along `concat_dim`. docs/suites.md explains the declarations."""
 
-from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, GROUPS, IMPOSSIBLE, LINKS, REFUSALS, SHARDED, SMOKE_GROUPS
-
-from cclsweep import Suite
+from _common_axes import (
+    BOTH_AXES,
+    BUFFERS,
+    DIMS_OUT_OF_RANGE,
+    FORMATS,
+    GROUPS,
+    IMPOSSIBLE,
+    LINE_OF_FOUR,
+    LINKS,
+    PAIR,
+    REFUSALS,
+    REPEATS,
+    RING_OF_EIGHT,
+    SET_UPS,
+    SHARDED,
+    TIMED_GROUPS,
+    WHOLE_RING,
+    doubling,
+    on_each,
+    shipped,
+)
 
 OP = {"op": ["all_to_all"]}
 CALLS = {**OP, **GROUPS, "num_links": LINKS}
 
-smoke = Suite(
+smoke = shipped(
     "smoke",
-    axes={**OP, **SMOKE_GROUPS},
+    axes=OP,
     cases=[
-        {"shape": (1, 1, 32, 256), "dim": 3, "concat_dim": 2},
-        {"shape": (1, 1, 256, 32), "dim": 2, "concat_dim": 3, "dtype": "float32"},
-        {"shape": (1, 8, 32, 32), "dim": 1, "dtype": "bfloat8_b"},
+        *on_each(
+            [PAIR, RING_OF_EIGHT],
+            {"shape": (1, 1, 32, 256), "dim": 3, "concat_dim": 2},
+            {"shape": (1, 1, 256, 32), "dim": 2, "concat_dim": 3, "dtype": "float32"},
+            {"shape": (1, 8, 32, 32), "dim": 1, "dtype": "bfloat8_b"},
+        ),
+        *on_each(
+            [LINE_OF_FOUR, WHOLE_RING],
+            {"shape": (2, 3, 160, 256), "dim": 3, "concat_dim": 2},
+            {"shape": (3, 16, 64, 160), "dim": 1, "concat_dim": 3},
+        ),
+        # Each chip reads half a tile, or writes half of one.
+        LINE_OF_FOUR | {"shape": (1, 3, 192, 64), "dim": 2, "concat_dim": 3},
+        LINE_OF_FOUR | {"shape": (1, 3, 48, 256), "dim": 3, "concat_dim": 2},
     ],
 )
 
-interleaved = Suite(
+interleaved = shipped(
     "interleaved",
     axes={
         **CALLS,
+        **BOTH_AXES,
         **FORMATS,
         **BUFFERS,
         "shape": [(8, 8, 256, 256), (1, 1, 256, 1024), (1, 24, 32, 96), (1, 8, 40, 136)],
@@ -29,18 +59,41 @@ interleaved = Suite(
     },
 )
 
-sharded = Suite("sharded", axes={**CALLS, **SHARDED, "dim,concat_dim": [(3, 2), (2, 3), (3, 3)]})
+sharded = shipped("sharded", axes={**CALLS, **SHARDED, "dim,concat_dim": [(3, 2), (2, 3), (3, 3)]})
 
-negative = Suite(
+negative = shipped(
     "negative",
     axes={**OP, "mesh": ["1x2"]},
     cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE, {"shape": (1, 3, 32, 32), "dim": 1, "concat_dim": 2}],
     rules=REFUSALS,
 )
 
-# Issue 47108 of tenstorrent/tt-metal: all_to_all_combine gave zeros on a second call into the same buffers.
-regressions = Suite(
+# The numbers are issues of tenstorrent/tt-metal.
+regressions = shipped(
     "regressions",
-    axes={**OP, "mesh": ["1x2", "1x8"]},
-    cases=[{"shape": (1, 1, 32, 256), "dim": 3, "concat_dim": 2, "iterations": 3, "reuse_buffers": True}],
+    axes=OP,
+    cases=[
+        # 47108, in which all_to_all_combine gave zeros on a second call into the same buffers
+        *on_each(
+            [{"mesh": "1x2"}, {"mesh": "1x8"}],
+            {"shape": (1, 1, 32, 256), "dim": 3, "concat_dim": 2, "iterations": 3, "reuse_buffers": True},
+        ),
+        {
+            "shape": (1, 16, 640, 576),
+            "dim": 2,
+            "concat_dim": 1,
+            "mesh": "8x4",
+            "cluster_axis": 1,
+            "num_links": 2,
+            "fabric": "2d_torus_xy",
+        },  # 57435, on a Blackhole Galaxy
+    ],
 )
+
+between_calls = shipped(
+    "between_calls",
+    axes={**OP, **REPEATS, "shape": [(1, 8, 32, 256)], "dim,concat_dim": [(3, 2), (1, 0)]},
+    cases=SET_UPS,
+)
+
+bandwidth = shipped("bandwidth", axes={**OP, **TIMED_GROUPS, "concat_dim": [2], "shape": doubling((1, 1, 32, 256))})

@@ -1,39 +1,65 @@
 """reduce_scatter. docs/suites.md explains the declarations."""
 
 from _common_axes import (
+    BOTH_AXES,
     BUFFERS,
+    DATA,
     DIMS_OUT_OF_RANGE,
     FORMATS,
     GROUPS,
     IMPOSSIBLE,
+    LINE_OF_FOUR,
     LINKS,
+    ODD_SHAPES,
+    PAIR,
     REFUSALS,
+    REPEATS,
+    RING_OF_EIGHT,
+    SET_UPS,
     SHARDED,
-    SMOKE_GROUPS,
+    TIMED_GROUPS,
+    TUNINGS,
+    TWO_RECTANGLES,
+    WHOLE_RING,
     WIDTH_SHARDED,
+    doubling,
+    on_each,
+    shipped,
 )
-
-from cclsweep import Suite
 
 OP = {"op": ["reduce_scatter"]}
 CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
 
-smoke = Suite(
+smoke = shipped(
     "smoke",
-    axes={**OP, **SMOKE_GROUPS},
+    axes=OP,
     cases=[
-        {"shape": (1, 1, 32, 256), "dim": 3},
-        {"shape": (8, 1, 32, 32), "dim": 0, "dtype": "bfloat8_b"},
-        {"shape": (1, 1, 256, 32), "dim": 2, "dtype": "float32", "api": "async", "num_links": 1},
-        {"shape": (1, 1, 32, 256), "dim": 3, "layout": "row_major"},
-        {"shape": (1, 1, 32, 256), "dim": 3, **WIDTH_SHARDED, "shard_grid": "0,0-7,0"},
+        *on_each(
+            [PAIR, RING_OF_EIGHT],
+            {"shape": (1, 1, 32, 256), "dim": 3},
+            {"shape": (8, 1, 32, 32), "dim": 0, "dtype": "bfloat8_b"},
+            {"shape": (1, 1, 256, 32), "dim": 2, "dtype": "float32", "api": "async", "num_links": 1},
+            {"shape": (1, 1, 32, 256), "dim": 3, "layout": "row_major"},
+            {"shape": (1, 1, 32, 256), "dim": 3, **WIDTH_SHARDED, "shard_grid": "0,0-7,0"},
+        ),
+        # Each topology has one set of kernels for dim 0 and one for the rest. No two sizes of a slice are equal.
+        *on_each(
+            [LINE_OF_FOUR | {"api": "async"}, WHOLE_RING | {"api": "async"}],
+            {"shape": (8, 3, 64, 160), "dim": 0},
+            {"shape": (3, 16, 32, 160), "dim": 1},
+            {"shape": (2, 3, 256, 160), "dim": 2},
+            {"shape": (2, 3, 160, 768), "dim": 3, "reuse_buffers": True},
+        ),
+        # A small public ring sends each slice straight to its owner.
+        WHOLE_RING | {"shape": (2, 3, 32, 768), "dim": 3, "data": "normal"},
     ],
 )
 
-interleaved = Suite(
+interleaved = shipped(
     "interleaved",
     axes={
         **CALLS,
+        **BOTH_AXES,
         **FORMATS,
         **BUFFERS,
         "shape": [(8, 8, 256, 256), (1, 1, 32, 1024), (8, 24, 32, 96), (1, 8, 40, 136), (256, 512), (8, 64, 256)],
@@ -41,9 +67,9 @@ interleaved = Suite(
     },
 )
 
-sharded = Suite("sharded", axes={**CALLS, **SHARDED, "dim": [2, 3]})
+sharded = shipped("sharded", axes={**CALLS, **SHARDED, "dim": [2, 3]})
 
-negative = Suite(
+negative = shipped(
     "negative",
     axes={**OP, "mesh": ["1x2"], "api": ["public", "async"]},
     cases=[
@@ -56,7 +82,7 @@ negative = Suite(
 )
 
 # The numbers are issues of tenstorrent/tt-metal.
-regressions = Suite(
+regressions = shipped(
     "regressions",
     axes=OP,
     cases=[
@@ -70,5 +96,47 @@ regressions = Suite(
             "shard_grid": "0,0-4,1",
         },
         {"shape": (1, 1, 64, 130), "mesh": "1x2", "dim": 3},  # 21987
+        *(
+            {"shape": shape, "mesh": "1x2", "dim": 1} for shape in ((128, 128), (1, 128, 128))
+        ),  # 33616, under --keep-cache
+        # 26353, on a Galaxy: the folded block failed, and the straight one did not
+        *({"shape": (1, 1, 32, 1024), **RING_OF_EIGHT, "block": block} for block in ("2x4@0,0", "1x8@0,0")),
+        {
+            "shape": (1, 1, 32, 7168),
+            "mesh": "8x4",
+            "cluster_axis": 1,
+            "num_links": 4,
+            "trace": True,
+            "l1_small_size": 0,
+        },  # 56769, on a Galaxy
+        *on_each([PAIR, RING_OF_EIGHT], {"shape": (1, 1, 32, 256), "data": "extreme"}),  # 36749
+        {"shape": (8, 8, 32, 32), "dim": 1, **RING_OF_EIGHT, "api": "async", "num_links": 2},  # 55091, on Blackhole
+        {"shape": (1, 1, 128, 50272), "dim": 3, "mesh": "2x4", "cluster_axis": 0, "topology": "line"},  # 38684
     ],
 )
+
+between_calls = shipped(
+    "between_calls",
+    axes={**OP, "api": ["public", "async"], **REPEATS, "shape": [(1, 1, 32, 1024), (8, 8, 32, 32)], "dim": [1, 3]},
+    cases=SET_UPS,
+)
+
+unusual = shipped(
+    "unusual",
+    axes={
+        **OP,
+        **TIMED_GROUPS,
+        "api": ["public", "async"],
+        "data": DATA,
+        "dtype": ["bfloat16", "bfloat8_b", "float32"],
+    },
+    cases=[*({"shape": shape} for shape in ODD_SHAPES), TWO_RECTANGLES],
+)
+
+tuning = shipped(
+    "tuning",
+    axes={**OP, **TIMED_GROUPS, "api": ["public", "async"], "num_links": [1, 2], **TUNINGS},
+    cases=[{"shape": (8, 8, 32, 32), "dim": 1}, {"shape": (1, 1, 32, 256)}, {"shape": (1, 3, 160, 2048)}],
+)
+
+bandwidth = shipped("bandwidth", axes={**OP, **TIMED_GROUPS, "shape": doubling((1, 1, 32, 256))})

@@ -268,7 +268,9 @@ class Nights(RuleBasedStateMachine):
             check_results(host)
             for tag in ("one", "two"):
                 check_tag(host, tag)
-            if any(host.runs[uid].is_bad for uid in host.latest):
+            # Under a tag, another run can fill the gap that one left.
+            latest = [host.runs[uid] for uid in host.latest]
+            if any(is_red(host, known.tag) if known.tag else known.is_bad for known in latest):
                 assert not host.is_green(), "the latest night is green, with a failure or a gap"
 
 
@@ -284,12 +286,17 @@ def check_results(host):
     assert stored == true, "a stored result was lost or replaced"
 
 
-def check_tag(host, tag):
+def is_red(host, tag):
     runs = [known for known in host.runs.values() if known.tag == tag]
     has_failure = any(any(known.failed_by_x.values()) for known in runs)
     ran = {(known.module, x) for known in runs if not known.pruned for x in known.failed_by_x}
     has_gap = any((known.module, x) not in ran for known in runs for x in range(known.size))
-    if has_failure or has_gap or not runs:
+    return has_failure or has_gap or not runs
+
+
+def check_tag(host, tag):
+    runs = [known for known in host.runs.values() if known.tag == tag]
+    if is_red(host, tag):
         assert not host.is_green(tag=tag), f"tag {tag} is green, with a failure or a gap"
         return
     # The other way too, where nothing is in doubt, or a product that was always red would pass.
@@ -346,8 +353,9 @@ def main():
     )
     for number in range(given.seed, sys.maxsize):
         run_state_machine_as_test(seed(number)(type("Nights", (Nights,), {})), settings=chosen)
-        if (faults := injected.total() - injected["green nights"]) >= given.faults:
-            print(f"{faults} faults and kills, and no false green:", dict(injected))
+        faults = injected.total() - injected["green nights"]
+        print(f"{faults} faults and kills, and no false green:", dict(injected), flush=True)
+        if faults >= given.faults:
             return
 
 

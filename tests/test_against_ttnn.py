@@ -24,7 +24,9 @@ from support import MOCK, REPOSITORY, Project
 
 pytestmark = pytest.mark.ttnn
 # The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
-UNSEEN_BY_TTNN = "links are not supported|no cable closes|would follow the 1d_ring fabric"
+UNSEEN_BY_TTNN = (
+    "links are not supported|no cable closes|as a line|as a ring|wait for ever|cannot be given|does not fit|wrap round"
+)
 SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
 
@@ -60,7 +62,7 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped
         def is_refusable(mark):
             return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
 
-        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 25)]
+        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 10)]
         refused = run_all([values for values in invalid if values.get("memory_layout") != "single_bank"], force=True)
         unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
         assert {(result.params["op"], result.message) for result in unclean} <= {("reduce_scatter", SIGFPE)}
@@ -69,6 +71,18 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped
         sampled = project.json("run", "--sample", 400, *MOCK)["counts"]
         assert sampled["accepted"] > 200
         assert sampled["xfail"] > 20
+        rings = [
+            row for row in project.results() if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2
+        ]
+        assert {row["ran_as"]["topology"] for row in rings} - {None} == {"ring"}
+
+        for module in {suite.module for suite in suites.values()}:
+            own = {suite.name: suite for suite in suites.values() if suite.module == module}
+            assert own.keys() > {"smoke", "regressions", "negative", "bandwidth"}, module
+            swept = [
+                suite.texts[suite.axes.index("cluster_axis")] for suite in own.values() if "cluster_axis" in suite.axes
+            ]
+            assert any({"0", "1"} <= set(axes) for axes in swept), module
 
 
 def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():

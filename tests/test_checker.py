@@ -21,7 +21,8 @@ BLOCKS = {"shape": "64,96", "memory_layout": "block", "shard_shape": "32,32", "s
 
 
 def values_for(op="all_gather", **fields):
-    return read_case({"op": op, "shape": "1,1,32,256"} | fields)
+    tokens = {"layout": "row_major", "shape": "2,8,2,32" if "combine" in op else "4,1,2,32"}
+    return read_case({"op": op, "shape": "1,1,32,256"} | (tokens if op.startswith("all_to_all_") else {}) | fields)
 
 
 def emulate(values, **options):
@@ -61,6 +62,33 @@ def emulate(values, **options):
             for dtype in ELEMENT_BYTES
         ),
         *(("zeros", {"op": op}, ["has zeros"]) for op in current().ops),
+        *(
+            ("clobber_input", {"op": op}, ["changed its input on device 0"])
+            for op in ("all_gather", "all_to_all_combine")
+        ),
+        (
+            "wrong_label",
+            {"op": "reduce_scatter", "topology": "line"},
+            ["says replicated, and the devices hold parts of dim 3"],
+        ),
+        ("wrong_label", {"op": "line_all_gather", "mesh": "2x4", "cluster_axis": 1}, ["hold different data", "axis 0"]),
+        ("wrong_label; zeros", {"op": "all_to_all"}, ["wrong data"]),
+        *(
+            ("drop_device", {"op": op, "dtype": dtype, "data": data}, ["the sum", "within"])
+            for op in ("all_reduce", "reduce_scatter")
+            for dtype in ("bfloat16", "bfloat8_b", "float32")
+            for data in ("normal", "extreme")
+        ),
+        ("cut_to_bfloat16", {"op": "all_reduce", "mesh": "1x2", "dtype": "float32", "data": "normal"}, ["within"]),
+        *(
+            ("swap_chunks", {"dtype": dtype, "data": data}, ["device 7"])
+            for dtype in ELEMENT_BYTES
+            for data in ("normal", "extreme")
+        ),
+        *(
+            ("swap_chunks", {"op": op}, ["device 7"])
+            for op in ("all_to_all_dispatch", "all_gather_matmul", "matmul_reduce_scatter")
+        ),
     ],
 )
 def test_an_injected_fault_is_caught(monkeypatch, fault, fields, expected):
@@ -81,6 +109,8 @@ def test_an_injected_fault_is_caught(monkeypatch, fault, fields, expected):
         ({"op": "all_to_all", "concat_dim": 0}, 1, [(0, 0, [[2]]), (0, 1, [[40]])]),
         ({"op": "point_to_point"}, 1, [(0, 0, [[1, 2]])]),
         ({"op": "point_to_point"}, 0, []),
+        ({"op": "broadcast", "sender": 1}, 0, [(0, 0, [[30, 40]])]),
+        ({"op": "mesh_partition"}, 1, [(0, 0, [[40]])]),
     ],
 )
 def test_the_references_against_answers_written_out(fields, position, expected):
@@ -90,11 +120,70 @@ def test_the_references_against_answers_written_out(fields, position, expected):
     assert [(each.output, each.start, each.values.tolist()) for each in pieces if each.defined] == expected
 
 
+def test_the_references_of_ops_with_several_inputs_against_answers_written_out():
+    def answer(inputs, position, **fields):
+        case = case_of(values_for(mesh="1x2", **fields), T3000)
+        arrays = [
+            [np.reshape(each, spec.shape) for each in by_device]
+            for by_device, spec in zip(inputs, case.tensors.inputs, strict=True)
+        ]
+        return [
+            np.where(each.defined, each.values, -1).ravel().tolist() for each in case.expected(arrays, [0, 1], position)
+        ]
+
+    # Experts 0 and 2 live on device 0, and experts 1 and 3 on device 1.
+    homes = [[1, 0, 0, 1, 1, 0, 0, 1]] * 2
+    dispatch = [[[10, 11], [20, 21]], [[0, 3], [1, 2]], homes]
+    assert answer(dispatch, 1, op="all_to_all_dispatch", shape="2,1,1,1", top_k=1) == [[-1, 11, 20, -1], [0, 3, 1, 2]]
+    # Expert e answers 10 * e + t for token t.
+    combine = [[[0, 1, 20, 21], [10, 11, 30, 31]], [[0, 1, 3, 2]] * 2, homes]
+    assert answer(combine, 1, op="all_to_all_combine", shape="2,2,1,1") == [[31, 21]]
+    gather = [[[2], [3]], [[1, 10], [100, 1000]]]
+    assert answer(gather, 1, op="all_gather_matmul", shape="1,1,1,1", out_features=1) == [[2], [3], [3200]]
+    assert answer(gather, 1, op="matmul_reduce_scatter", shape="1,1,1,1", out_features=2) == [[300, 3000], [3020]]
+
+
+@pytest.mark.parametrize("routing", ["even", "skewed", "empty"])
+def test_a_routing_loads_the_devices_as_its_name_says(routing):
+    case = case_of(values_for("all_to_all_dispatch", shape="64,1,2,32", routing=routing, top_k=3), T3000)
+    picks = np.array(inputs_for(case, 1, 0, number=1)).reshape(-1, 3).astype(int)
+    assert (np.diff(np.sort(picks), axis=1) > 0).all()
+    loads = np.bincount(picks.ravel() % 8, minlength=8)
+    assert {"even": np.ptp(loads) == 0, "skewed": loads.max() > 2 * loads.mean(), "empty": not loads[1::2].any()}[
+        routing
+    ]
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("bfloat16", 8), ("float32", 11)])
+@pytest.mark.parametrize("data", ["normal", "extreme"])
+def test_the_bound_holds_a_sum_that_is_cut_short_at_every_step_and_is_not_much_looser(dtype, bits, data):
+    case = case_of(values_for("all_reduce", dtype=dtype, data=data), T3000)
+    inputs = inputs_for(case, 1, 0)
+
+    def cut(values):
+        return (values.view(np.uint32) & np.uint32(0xFFFFFFFF << 24 - bits & 0xFFFFFFFF)).view(np.float32)
+
+    total = inputs[0]
+    for values in inputs[1:]:
+        total = cut(total) + cut(values)
+    (piece,) = case.expected([inputs], range(8), 0)
+    assert np.isfinite(total).all()
+    assert 0.2 < (np.abs(cut(total) - piece.values) / piece.tolerance).max() <= 1
+
+
+def test_the_error_seen_is_reported_where_one_is_allowed():
+    inexact, moved = (emulate(values_for(op, data="normal")) for op in ("all_reduce", "all_gather"))
+    assert 0 < inexact.perf["error_share_of_bound"] < 1
+    assert f"the largest error is {inexact.perf['largest_error']:.3g}" in inexact.message
+    assert (moved.message, "largest_error" in moved.perf) == ("", False)
+
+
 @settings(max_examples=60)
 @given(cases(list(current().ops), T3000))
 def test_any_valid_case_passes_on_the_emulator(values):
     assume(Task.single(values, T3000, "test").vector.mark.kind != "invalid")
     outcome = emulate(values)
+    assume("smaller than its bound" not in outcome.message)
     assert outcome.status == "pass", outcome.traceback
 
 
@@ -105,7 +194,7 @@ def test_inputs_differ_on_each_device_and_turn_at_every_position(dtype):
     assert (np.diff(np.sort(first, axis=0), axis=0) != 0).all()
     assert (first != second).all()
     assert np.array_equal(first, inputs_for(case, 1, 0))
-    assert len(np.unique(first[0])) >= {"bfloat4_b": 14, "bfloat8_b": 254}.get(dtype, first[0].size // 2)
+    assert len(np.unique(first[0])) >= {"bfloat4_b": 14, "bfloat8_b": 254, "uint8": 256}.get(dtype, first[0].size // 2)
 
 
 def test_float32_uses_its_whole_mantissa():

@@ -19,6 +19,7 @@ from cclsweep.execute.task import Task
 from cclsweep.explore.definitions import Definitions
 from cclsweep.explore.repro import script_for
 from cclsweep.explore.single import Subject
+from cclsweep.store.records import Result
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.settings import Settings
@@ -169,9 +170,10 @@ def test_a_copied_function_brings_its_helpers_constants_and_closure():
 
 def test_a_script_holds_several_outputs_and_several_cases_or_says_why_it_cannot():
     subject = Subject("ab" * 8, CASE, None, None)
-    gather = subject._replace(values={"op": "all_gather", "shape": (32, 32), "mesh": "1x2", "trace": True})
+    gather = {"vector_id": "cd" * 8, "params": {"op": "all_gather", "shape": (32, 32), "mesh": "1x2", "trace": True}}
+    failure = Result(1, "mine", "s", subject.vector_id, CASE, "mismatch", after=[gather])
     with having(**DISPATCH):
-        script = script_for(subject, SETTINGS, earlier=[gather])
+        script = script_for(subject._replace(result=failure), SETTINGS)
     compile(script, "repro.py", "exec")
     assert [ast.unparse(node) for node in ast.parse(script).body[-3:-1]] == ["case_1()", "case_2()"]
     assert script.count("ttnn.dispatch(tensor, further[0])") == 1

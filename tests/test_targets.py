@@ -45,7 +45,10 @@ def test_placement_and_fabric(case, placement):
         ("op=all_gather mesh=1x2 num_links=3", "invalid", "2 devices with 3 links"),
         ("op=all_gather mesh=1x2 num_links=2 api=public", "invalid", "cannot be given a link count"),
         ("op=all_gather mesh=1x3", "invalid", "no cable closes a ring of 3"),
-        ("op=all_gather fabric=1d", "invalid", "a ring needs"),
+        ("op=all_gather fabric=1d", "invalid", "would follow the 1d fabric"),
+        ("op=all_gather fabric=1d api=async", "none", ""),
+        ("op=all_reduce mesh=2x4 topology=line fabric=1d", "none", ""),
+        ("op=all_gather mesh=1x4 api=async", "quarantine", "cannot turn a corner"),
         ("op=all_gather topology=line", "invalid", "always a ring"),
         ("op=all_gather mesh=1x16", "invalid", "does not fit"),
         ("op=all_gather mesh=1x4 fabric=1d", "quarantine", "a kernel traps"),
@@ -113,7 +116,7 @@ def test_only_a_simulated_blackhole_leaves_slow_dispatch():
 
 def test_every_ops_smoke_and_negative_suites_on_the_emulator(project):
     done = project.json("run", "--suite", "smoke,negative", *EMULATOR)
-    assert (set(done["counts"]), len(done["suites"])) == ({"pass", "rejected"}, 12)
+    assert (set(done["counts"]), len(done["suites"])) == ({"pass", "rejected"}, 24)
 
 
 @pytest.mark.ttnn

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from cclsweep.ccl.arch import Arch
     from cclsweep.ccl.field import Field
     from cclsweep.ccl.machines import Machine
-    from cclsweep.ccl.op import Op
+    from cclsweep.ccl.op import TUNING_NUMBERS, Op
     from cclsweep.ccl.operands import Operands, Tensor, scaled
     from cclsweep.ccl.reference import Piece
     from cclsweep.errors import SweepError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cclsweep.suite import Suite
 
 __all__ = [
+    "TUNING_NUMBERS",
     "Arch",
     "Field",
     "Machine",
@@ -47,7 +48,7 @@ _HOMES = {
     "ccl.arch": ("Arch",),
     "ccl.field": ("Field",),
     "ccl.machines": ("Machine",),
-    "ccl.op": ("Op",),
+    "ccl.op": ("Op", "TUNING_NUMBERS"),
     "ccl.operands": ("Operands", "Tensor", "scaled"),
     "ccl.reference": ("Piece",),
     "errors": ("SweepError",),

@@ -57,6 +57,8 @@ class Flag(Word):
     FLAKY = "flaky"
     ORDER_DEPENDENT = "flaky_or_order_dependent"
     LEAK = "leak"
+    # Under --keep-cache, it passes alone and fails after the vectors in its result's `after`.
+    NEEDS_EARLIER = "needs_earlier"
     AFTER_MACHINE_FAULT = "after_machine_fault"
     # A finding did not show, on another ttnn than those where it was seen.
     FIXED = "fixed"

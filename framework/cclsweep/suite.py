@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from cclsweep.ccl.common_fields import REQUIRED
+from cclsweep.ccl.common_fields import COMMON, REQUIRED
 from cclsweep.ccl.derived import namespace
 from cclsweep.ccl.machines import T3000, Machine
 from cclsweep.ccl.marks import collective_rules
@@ -60,7 +60,7 @@ class Suite:
         self._place = self._join_its_module()
 
     def _declare(self, declared: Sequence[tuple[str, Any]], *, is_collective: bool) -> list[Axis]:
-        """Returns the axes, read by a registry in which no other op's field captures one of this suite's helpers."""
+        """Returns the axes. A helper's values are kept as declared, even if a field has its name."""
         held: list[Axis] = []  # so that a generator that has been read for its ops can be read again
 
         def ops() -> Iterator[Any]:
@@ -71,11 +71,13 @@ class Suite:
 
         formulas = [values for _, values in declared if callable(values) and not isinstance(values, Iterable)]
         feeding = {name for formula in formulas for name in inspect.signature(formula).parameters}
-        self._registry = current().for_suite(ops(), feeding) if is_collective else current()
-        return [
-            Axis.declare(key, values, self._registry.parse if is_collective else as_declared)
-            for key, values in declared
-        ]
+        self._registry = current()
+        self._shadowing = self._registry.helpers_among(feeding, ops()) if is_collective else set()
+
+        def parse(name: str, value: Any) -> Any:
+            return value if name in self._shadowing else self._registry.parse(name, value)
+
+        return [Axis.declare(key, values, parse if is_collective else as_declared) for key, values in declared]
 
     def _op_fingerprint(self) -> str:
         """Returns a hash of the code of the user's ops that this suite can reach."""
@@ -100,9 +102,17 @@ class Suite:
         reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
         if self._run:
             return Space(self._axes, self._rules, Namespace({"machine": machine}), (), reasons)
-        helpers = [name for axis in self._axes for name in axis.names if name not in self._registry.fields]
+        fields = self._registry.fields.keys() - self._shadowing
+        helpers = [name for axis in self._axes for name in axis.names if name not in fields]
+        warnings = [
+            f"axis '{name}' feeds a dependent axis, so it is a helper, and does not set the field of that name. "
+            f"Rename it. To set the field too, derive '{name}' from it"
+            for name in helpers
+            if name in COMMON
+        ]
         with using(self._registry):
-            return Space(self._axes, [*self._rules, *collective_rules()], namespace(machine), helpers, reasons)
+            rules, names = [*self._rules, *collective_rules()], namespace(machine).beside(helpers)
+            return Space(self._axes, rules, names, helpers, reasons, warnings)
 
     def _check(self, space: Space) -> None:
         read = {name for axis in self._axes if axis.formula for name in axis.formula.reads}

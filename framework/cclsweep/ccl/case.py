@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
+from cclsweep.ccl.callback import Callback
 from cclsweep.ccl.declared import Tensors
 from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import Op
+from cclsweep.ccl.op import TUNING_NUMBERS, Op
 from cclsweep.ccl.operands import Operands
 from cclsweep.ccl.placement import Placement, Site, groups
 from cclsweep.ccl.reference import Array, BadReferenceError, Piece, covering, pieces_of
+from cclsweep.ccl.rounding import Rounding, rounding_of, within_rounding
 from cclsweep.ccl.symbol import Script
 from cclsweep.ccl.tensors import Memory, TensorSpec
 from cclsweep.errors import SweepError
@@ -18,6 +20,8 @@ from cclsweep.space.origins import defined_at, located
 
 # These are one call's data: for each input, an array for each device of the mesh.
 Inputs = Sequence[Sequence[Array]]
+# These are the fields that a case sets, of those that a call may not obey, each with its value.
+Asked = tuple[tuple[str, object], ...]
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Case:
     iterations: int
     reuse_buffers: bool
     trace: bool
+    burst: int
+    data: str
+    sub_device: str
+    _asked: Asked
 
     @classmethod
     def of(cls, values: Mapping[str, Any], names: Mapping[str, Any]) -> "Case":
@@ -86,6 +94,12 @@ class Case:
         return self.collective.semaphores.get(self.api, 0)
 
     @property
+    def rounding(self) -> Rounding | None:
+        """This bounds the error of a sum of real numbers. It is None where the answer is exact."""
+        is_inexact = self.collective.reduces and self.data != "exact"
+        return rounding_of(self.source.dtype, self.num_devices) if is_inexact else None
+
+    @property
     def message_bytes(self) -> int:
         """This is nccl-tests' S: the whole gathered or unscattered array."""
         return max(self.source.payload_bytes, sum(spec.payload_bytes for spec in self.tensors.outputs))
@@ -93,11 +107,16 @@ class Case:
     def expected(self, inputs: Inputs, group: Sequence[int], position: int, *, model: bool = False) -> Iterator[Piece]:
         """Yields one device's answer, from the op's reference or its model. `inputs` are by position in the group."""
         answering = self.collective._model if model else self.collective._reference
-        try:
-            answer = answering(self.names, *inputs, position=position, group=group)
-            if answer is None:
+
+        def answer(members: Inputs) -> object:
+            if (given := answering(self.names, *members, position=position, group=group)) is None:
                 raise SweepError("it returns nothing. For elements that may hold anything, give Piece(defined=False)")
-            yield from covering(pieces_of(answer), [spec.shape for spec in self.tensors.outputs])
+            return given
+
+        try:
+            rounding = None if model else self.rounding
+            pieces = within_rounding(answer, inputs, *rounding) if rounding else pieces_of(answer(inputs))
+            yield from covering(pieces, [spec.shape for spec in self.tensors.outputs])
         except Exception as error:
             if isinstance(error, MemoryError):
                 raise
@@ -105,15 +124,26 @@ class Case:
             raise BadReferenceError(f"{answering.label} of {self.collective.name}: {problem}") from error
 
     def call(self, ttnn: Any, operands: Operands) -> Any:
+        """Makes the call, and returns what it does."""
+        return self._apply(self.collective._calls[self.api], ttnn, operands)
+
+    def persistent(self, ttnn: Any, operands: Operands) -> Any:
+        """Allocates what the call keeps under `reuse_buffers`, if the op has any such thing."""
+        make = self.collective._persistent.get(self.api)
+        return make and self._apply(make, ttnn, operands)
+
+    def _apply(self, function: Callback, ttnn: Any, operands: Operands) -> Any:
+        asked, topology = dict(self._asked), {"ring": "Ring", "line": "Linear"}.get(self.topology)
         routing = {
             "cluster_axis": self.axis,
             "num_links": None if self.num_links == "auto" else self.num_links,
-            "topology": ttnn.Topology.Ring if self.topology == "ring" else ttnn.Topology.Linear,
+            "topology": getattr(ttnn.Topology, topology) if topology else None,
+            **{name: asked.get(name) for name in TUNING_NUMBERS},
+            "dtype": getattr(ttnn, str(asked["out_dtype"])) if "out_dtype" in asked else None,
         }
-        call = self.collective._calls[self.api]
-        return call(self.names, ttnn, replace(operands, _routing=routing), groups=self.groups)
+        return function(self.names, ttnn, replace(operands, _routing=routing), groups=self.groups)
 
-    def statements(self, *, reusing: bool = False, assigned_to: str = "") -> str:
+    def statements(self, *, reusing: bool = False, assigned_to: str = "", of_persistent: bool = False) -> str:
         """Returns the call as Python, in the names that a `repro` script gives its operands. It may raise."""
         script, counts = Script(), (len(self.tensors.inputs), len(self.tensors.buffers))
         operands = Operands(
@@ -123,23 +153,27 @@ class Case:
             script.symbol("output") if reusing else None,
             [script.symbol(f"buffers[{number}]") for number in range(counts[1])],
             [script.symbol(f"further[{number}]") for number in range(counts[0] - 1)],
+            script.symbol("persistent") if reusing and self.api in self.collective._persistent else None,
+            script.symbol("sub_device") if "sub_device" in dict(self._asked) else None,
         )
-        return script.source(self.call(script.symbol("ttnn"), operands), assigned_to)
+        work = self.persistent if of_persistent else self.call
+        return script.source(work(script.symbol("ttnn"), operands), assigned_to)
 
     def dropped_field(self) -> str | None:
-        """Returns "num_links" or "topology" if the op claims to obey it, and yet makes the same call without it."""
-        if self.api not in self.collective.honours_links or (source := self.call_source()).startswith("#"):
+        """Returns a field that the op claims to obey, though it makes the same call without it."""
+        if (source := self.call_source()).startswith("#"):
             return None
-        names = cast(dict[str, object], self.names)
-        if (
-            self.num_links != "auto"
-            and source == replace(self, num_links="auto", names=ChainMap({"num_links": "auto"}, names)).call_source()
-        ):
-            return "num_links"
-        # An op that has only one topology need not pass it.
-        may_vary = self.is_ring and self.collective.topology is None
-        as_line = replace(self, topology="line", names=ChainMap({"topology": "line"}, names))
-        return "topology" if may_vary and source == as_line.call_source() else None
+        unset: dict[str, object] = {name: "none" if name == "sub_device" else "auto" for name, _ in self._asked}
+        unset |= {"out_dtype": self.source.dtype} if "out_dtype" in unset else {}
+        if self.api in self.collective.honours_links:
+            unset |= {"num_links": "auto"} if self.num_links != "auto" else {}
+            # An op that has only one topology need not pass it.
+            unset |= {"topology": "line"} if self.is_ring and self.collective.topology is None else {}
+        return next((name for name, value in unset.items() if self._with(name, value).call_source() == source), None)
+
+    def _with(self, name: str, unset: object) -> "Case":
+        changes = {name: unset, "_asked": tuple(pair for pair in self._asked if pair[0] != name)}
+        return Case.of(self.values, ChainMap(changes, cast(dict[str, object], self.names)))
 
     def call_source(self, reusing: bool = False) -> str:
         """Returns the call as a result records it. One that cannot be written down can still run."""

@@ -1,15 +1,20 @@
 """The checker decides whether a collective's outputs are right: on every device, and exactly unless told otherwise."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from cclsweep.ccl.case import Case, Inputs
+from cclsweep.ccl.labels import Label, wanted_labels, wrong_label
 from cclsweep.ccl.reference import Array, BadReferenceError, Piece, elements_pinned, region_of, wrong_in
 from cclsweep.ccl.tensors import TensorSpec
+from cclsweep.errors import Unsupported
 from cclsweep.space.values import show
 
-# A reader is given an output's number and a device's. One is read at a time, which bounds the host's memory.
+_TINY = np.finfo(np.float64).tiny
+# A reader is given a tensor's number and a device's. One is read at a time, which bounds the host's memory.
 Reader = Callable[[int, int], Array]
 
 
@@ -17,24 +22,58 @@ class Mismatch(Exception):
     """An output is not what the op must give."""
 
 
-def check(case: Case, found: Sequence[Sequence[TensorSpec]], inputs: Inputs | None, read: Reader | None) -> None:
-    """Raises Mismatch unless the outputs are right. `found` has, for each output, what each device holds.
+class Found(NamedTuple):
+    """This is what a call left on the mesh. The readers are None where no data moves."""
+
+    # For each output, this is what each device holds.
+    specs: Sequence[Sequence[TensorSpec]]
+    labels: Sequence[Label]
+    read_output: Reader | None
+    read_input: Reader | None
+
+
+class Error(NamedTuple):
+    """This is the most that an answer with a tolerance was off by, and the most as a share of its tolerance."""
+
+    largest: float = 0.0
+    share_of_bound: float = 0.0
+
+    def joined(self, other: "Error") -> "Error":
+        return Error(*map(max, self, other))
+
+
+def check(case: Case, found: Found, inputs: Inputs | None) -> Error | None:
+    """Raises Mismatch unless the outputs are right. It returns the error seen, if the answer allows one.
 
     With no reader there is no data to compare, but the reference is still run on any inputs, to check its shapes.
     """
-    for _, error in case.tensors.errors:
-        raise Mismatch(f"it ran, though {case.collective.name} has no right output for it\n{error}")
-    if len(found) != len(case.tensors.outputs):
-        raise Mismatch(f"wrong number of outputs: expected {len(case.tensors.outputs)}, got {len(found)}")
-    for specs in found:
+    for _, problem in case.tensors.errors:
+        raise Mismatch(f"it ran, though {case.collective.name} has no right output for it\n{problem}")
+    if len(found.specs) != len(case.tensors.outputs):
+        raise Mismatch(f"wrong number of outputs: expected {len(case.tensors.outputs)}, got {len(found.specs)}")
+    for specs in found.specs:
         if len(specs) != case.mesh_size:
             raise Mismatch(f"the output is on {len(specs)} devices, not {case.mesh_size}")
     for part in ("shape", "dtype", "layout"):
-        _check_part(case, found, part)
-    if read or inputs:
-        _check_data(case, inputs or [], read)
-    # This is last, so that a known fault in where the output lands cannot hide wrong data.
-    _check_part(case, found, "memory")
+        _check_part(case, found.specs, part)
+    errors: list[Error] = []
+    if found.read_output or inputs:
+        _check_data(case, inputs or [], found.read_output, errors)
+    if found.read_input and not case.collective.in_place:
+        _check_inputs(inputs or [], found.read_input)
+    # These are last, so that a known fault in where the output lands, or in its label, cannot hide wrong data.
+    _check_part(case, found.specs, "memory")
+    for number, (label, wanted) in enumerate(zip(found.labels, wanted_labels(case), strict=True)):
+        if problem := wrong_label(label, wanted):
+            raise Mismatch(problem + _which(case, number))
+    return reduce(Error.joined, errors) if errors else None
+
+
+def _check_inputs(inputs: Inputs, read: Reader) -> None:
+    for number, arrays in enumerate(inputs):
+        for device, sent in enumerate(arrays):
+            if changed := int(np.count_nonzero(read(number, device) != sent)):
+                raise Mismatch(f"the call changed its input on device {device}\n{changed:,} elements of input {number}")
 
 
 def _check_part(case: Case, found: Sequence[Sequence[TensorSpec]], part: str) -> None:
@@ -42,7 +81,7 @@ def _check_part(case: Case, found: Sequence[Sequence[TensorSpec]], part: str) ->
     for number, (declared, specs) in enumerate(zip(case.tensors.outputs, found, strict=True)):
         asked = getattr(declared, part)
         for device, spec in enumerate(specs):
-            if (got := getattr(spec, part)) != asked:
+            if (got := getattr(spec, part)) != asked and (part != "memory" or got.merged() != asked.merged()):
                 problem = f"wrong {name} on device {device}: asked for {text(asked)}, got {text(got)}"
                 raise Mismatch(problem + _which(case, number))
 
@@ -52,7 +91,7 @@ def _which(case: Case, output: int) -> str:
     return f"\nin output {output}" if len(case.tensors.outputs) > 1 else ""
 
 
-def _check_data(case: Case, inputs: Inputs, read: Reader | None) -> None:
+def _check_data(case: Case, inputs: Inputs, read: Reader | None, errors: list[Error]) -> None:
     problems: list[str] = []
     pinned = [0] * len(case.tensors.outputs)
 
@@ -68,10 +107,12 @@ def _check_data(case: Case, inputs: Inputs, read: Reader | None) -> None:
             if read is None:
                 for _ in pieces:
                     pass
-            elif problem := _check_device(case, pieces, members[0], device, read):
+            elif problem := _check_device(case, pieces, members[0], device, read, errors):
                 problems.append(problem)
     if problems:
         raise Mismatch(f"{problems[0]}\n{len(problems)} of {case.mesh_size} devices are wrong")
+    if not all(pinned) and case.rounding:
+        raise Unsupported("each sum is smaller than its bound, so nothing was tested. Use a larger shape")
     if not all(pinned):
         raise BadReferenceError(
             f"the reference of {case.collective.name} gave nothing to compare in output {pinned.index(0)}: "
@@ -79,8 +120,10 @@ def _check_data(case: Case, inputs: Inputs, read: Reader | None) -> None:
         )
 
 
-def _check_device(case: Case, pieces: Iterable[Piece], sent: Sequence[Array], device: int, read: Reader) -> str:
-    """Returns what is wrong with one device's outputs, or ""."""
+def _check_device(
+    case: Case, pieces: Iterable[Piece], sent: Sequence[Array], device: int, read: Reader, errors: list[Error]
+) -> str:
+    """Returns what is wrong with one device's outputs, or "". It adds to `errors` for each piece with a tolerance."""
     loaded, output = -1, np.empty(0)
     compared, wrong, first, which = 0, 0, "", ""
     for piece in pieces:
@@ -92,6 +135,9 @@ def _check_device(case: Case, pieces: Iterable[Piece], sent: Sequence[Array], de
             raise Mismatch(f"wrong shape on device {device}: asked for {show(asked)}, read {output.shape}")
         found = output[region_of(piece)]
         differs = wrong_in(found, piece)
+        if np.any(piece.tolerance) and not differs.any():
+            off = np.where(piece.defined, np.abs(found.astype(np.float64) - piece.values), 0)
+            errors.append(Error(float(off.max()), float((off / np.maximum(piece.tolerance, _TINY)).max())))
         compared += found.size if piece.defined is True else int(np.broadcast_to(piece.defined, found.shape).sum())
         if count := int(np.count_nonzero(differs)):
             wrong += count

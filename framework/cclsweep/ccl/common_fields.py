@@ -1,91 +1,35 @@
 """These are the fields that every op has, and `dim`, which an op may list by its name.
 
 A default is part of every id, and so can never change. A field with none is worked out in derived.py.
-Strategies draw from far beyond the declared values, and read one another so that most cases are valid as drawn.
 """
 
-from math import prod
-from types import ModuleType
-from typing import Any
-
-from cclsweep.ccl.cores import CoreSet, Rectangle
+from cclsweep.ccl import field_values as values
+from cclsweep.ccl.arch import L1_SMALL_BYTES
 from cclsweep.ccl.field import Field
-from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import APIS, Op
-from cclsweep.ccl.parsers import one_of, parse_grid, parse_mesh, parse_shape, parse_shard_shape, whole_number
-from cclsweep.ccl.placement import find_site, mesh_shape
-from cclsweep.ccl.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, Shape
+from cclsweep.ccl.op import APIS, TUNING_NUMBERS
+from cclsweep.ccl.parsers import (
+    one_of,
+    parse_block,
+    parse_cores_or_none,
+    parse_grid,
+    parse_mesh,
+    parse_shape,
+    parse_shard_shape,
+    whole_number,
+)
+from cclsweep.ccl.placement import mesh_shape
+from cclsweep.ccl.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED
 from cclsweep.space.rules import invalid
 
 REQUIRED = ("op", "shape")
 # As a simpler shard shape, this stands for the smallest with which the grid holds the tensor.
 FITTED = "fitted"
-
-_MOST_ELEMENTS = 2**20
-_SMALL_MESHES = ("1x2", "1x3", "1x4", "2x2", "1x8", "2x4")
-_SMALL_GRIDS = (Rectangle(0, 0, 0, 0), Rectangle(0, 0, 1, 0), Rectangle(0, 0, 0, 1), Rectangle(0, 0, 1, 1))
+FABRICS = ("1d", "1d_ring", "2d", "2d_torus_x", "2d_torus_y", "2d_torus_xy")
 
 _flag = one_of(False, True, yes=True, no=False, y=True, n=False, **{"1": True, "0": False})
+_dtype = one_of(*ELEMENT_BYTES, bf16="bfloat16", bfp8="bfloat8_b", bfp4="bfloat4_b", fp32="float32")
 _buffer = one_of("dram", "l1", dram_memory_config="dram", l1_memory_config="l1")
 _memory_layout = one_of("interleaved", "single_bank", *SHARDED, **{f"{name}_sharded": name for name in SHARDED})
-
-
-def _meshes(st: ModuleType, machine: Machine) -> Any:
-    rows, columns = machine.shape
-    lines = [f"1x{size}" for size in (2, 3, 4, 6, 8, 32) if size <= rows * columns]
-    # A block counts three times, once for each cluster axis that it can have.
-    return st.sampled_from(lines + (3 * ["2x2", f"{rows}x{columns}"] if rows > 1 else []) or ["1x2"])
-
-
-def _smaller_meshes(mesh: str | None) -> list[str]:
-    return [each for each in _SMALL_MESHES if mesh is None or prod(mesh_shape(each)) < prod(mesh_shape(mesh))]
-
-
-def _links(
-    st: ModuleType, collective: Op, machine: Machine, mesh: str, cluster_axis: int | str, topology: str, api: str
-) -> Any:
-    site = find_site(machine, mesh, cluster_axis, topology, "auto")
-    return st.sampled_from(["auto", *(range(1, site.links + 1) if site and api in collective.honours_links else ())])
-
-
-def _shapes(st: ModuleType) -> Any:
-    inner = st.one_of(st.integers(1, 12).map(lambda tiles: 32 * tiles), st.integers(1, 300))
-    sizes = st.tuples(st.lists(st.integers(1, 5), max_size=3), inner, inner)
-    return sizes.map(lambda drawn: bounded((*drawn[0], *drawn[1:])))
-
-
-def bounded(shape: Shape) -> Shape:
-    """Returns the shape with outer dims cut to 1 until it is small, so that a budget buys many cases."""
-    sizes = list(shape)
-    for dim in range(len(sizes) - 2):
-        if prod(sizes) > _MOST_ELEMENTS:
-            sizes[dim] = 1
-    return tuple(sizes)
-
-
-def _buffers(st: ModuleType, memory_layout: str, *others: None) -> Any:
-    return st.just("l1") if memory_layout in SHARDED else st.sampled_from([*others, "dram", "l1"])
-
-
-def _grids(st: ModuleType, memory_layout: str, machine: Machine) -> Any:
-    if memory_layout not in SHARDED:
-        return st.none()
-    xs, ys = (st.tuples(*[st.integers(0, size - 1)] * 2).map(sorted) for size in machine.cores)
-    return st.builds(lambda x, y: str(Rectangle(x[0], y[0], x[1], y[1])), xs, ys)
-
-
-def _out_grids(st: ModuleType, memory_layout: str, out_memory_layout: str, machine: Machine) -> Any:
-    grids = _grids(st, out_memory_layout, machine)
-    return st.one_of(st.none(), grids) if out_memory_layout == memory_layout else grids
-
-
-def _smaller_grids(grid: str | None) -> list[str]:
-    if grid is None:
-        return []
-    bounds = CoreSet.parse(grid).bounds
-    x, y = bounds.width - 1, bounds.height - 1
-    smaller = [each for each in _SMALL_GRIDS if each.x1 <= x and each.y1 <= y]
-    return [str(each) for each in (*smaller, Rectangle(0, 0, x // 2, y // 2), Rectangle(0, 0, x, y))]
 
 
 DIM = Field(
@@ -101,7 +45,11 @@ DIM = Field(
 # Results show an op's own fields between these two groups.
 BEFORE_OWN = (
     Field(
-        "mesh", parse=parse_mesh, aliases=["mesh_shape", "mesh_device_shape"], strategy=_meshes, simpler=_smaller_meshes
+        "mesh",
+        parse=parse_mesh,
+        aliases=["mesh_shape", "mesh_device_shape"],
+        strategy=values.meshes,
+        simpler=values.smaller_meshes,
     ),
     Field(
         "cluster_axis",
@@ -111,26 +59,26 @@ BEFORE_OWN = (
     ),
     Field(
         "topology",
-        parse=one_of("ring", "line", linear="line"),
-        strategy=lambda st, collective: st.sampled_from(
-            [collective.topology] if collective.topology else ["line", "ring"]
-        ),
+        parse=one_of("ring", "line", "auto", linear="line", none="auto", null="auto"),
+        strategy=values.topologies,
     ),
     Field(
         "fabric",
-        parse=one_of("1d", "1d_ring", "2d", fabric_1d="1d", fabric_1d_ring="1d_ring", fabric_2d="2d"),
+        parse=one_of(*FABRICS, **{f"fabric_{name}": name for name in FABRICS}),
         aliases=["fabric_config"],
+        strategy=lambda st, machine: values.rarely(st, None, *(FABRICS[3:] if machine.torus else ())),
     ),
+    Field("block", parse=parse_block, strategy=values.blocks),
     Field(
         "num_links",
         default="auto",
         parse=whole_number(1, 64, "auto"),
         aliases=["links"],
-        strategy=_links,
+        strategy=values.links,
         simpler=lambda _: ["auto", 1],
     ),
     Field("api", choices=APIS, strategy=lambda st, collective: st.sampled_from(list(collective.calls))),
-    Field("shape", parse=parse_shape, aliases=["input_shape", "input_tensor_shape"], strategy=_shapes),
+    Field("shape", parse=parse_shape, aliases=["input_shape", "input_tensor_shape"], strategy=values.shapes),
 )
 AFTER_OWN = (
     Field(
@@ -145,15 +93,21 @@ AFTER_OWN = (
         "dtype",
         default="bfloat16",
         choices=list(ELEMENT_BYTES),
-        parse=one_of(*ELEMENT_BYTES, bf16="bfloat16", bfp8="bfloat8_b", bfp4="bfloat4_b", fp32="float32"),
+        parse=_dtype,
         aliases=["input_dtype", "data_type"],
+    ),
+    Field(
+        "out_dtype",
+        parse=_dtype,
+        aliases=["output_dtype"],
+        strategy=lambda st, collective, api: values.if_honoured(st, collective, api, "out_dtype", None, "bfloat16"),
     ),
     Field(
         "buffer",
         choices=["dram", "l1"],
         parse=_buffer,
         aliases=["buffer_type"],
-        strategy=lambda st, memory_layout: _buffers(st, memory_layout),
+        strategy=lambda st, memory_layout: values.buffers(st, memory_layout),
     ),
     Field(
         "memory_layout",
@@ -168,7 +122,13 @@ AFTER_OWN = (
         aliases=["input_shard_shape"],
         simpler=lambda shard: [FITTED] if shard else [],
     ),
-    Field("shard_grid", parse=parse_grid, aliases=["input_shard_grid"], strategy=_grids, simpler=_smaller_grids),
+    Field(
+        "shard_grid",
+        parse=parse_grid,
+        aliases=["input_shard_grid"],
+        strategy=values.grids,
+        simpler=values.smaller_grids,
+    ),
     Field(
         "orientation",
         default="row",
@@ -179,7 +139,9 @@ AFTER_OWN = (
         ),
     ),
     Field(
-        "out_buffer", parse=_buffer, strategy=lambda st, out_memory_layout: _buffers(st, out_memory_layout, *[None] * 4)
+        "out_buffer",
+        parse=_buffer,
+        strategy=lambda st, out_memory_layout: values.buffers(st, out_memory_layout, *[None] * 4),
     ),
     Field(
         "out_memory_layout",
@@ -191,8 +153,8 @@ AFTER_OWN = (
         "out_shard_grid",
         parse=parse_grid,
         aliases=["output_shard_grid"],
-        strategy=_out_grids,
-        simpler=lambda grid: [None, *_smaller_grids(grid)],
+        strategy=values.out_grids,
+        simpler=lambda grid: [None, *values.smaller_grids(grid)],
     ),
     Field(
         "iterations",
@@ -204,8 +166,39 @@ AFTER_OWN = (
     ),
     Field("reuse_buffers", default=False, parse=_flag, strategy=lambda st: st.booleans()),
     Field("trace", default=False, parse=_flag, aliases=["enable_trace", "trace_mode"]),
+    *(
+        Field(
+            name,
+            default="auto",
+            parse=whole_number(1, 100_000, "auto"),
+            strategy=values.tuning_numbers(name),
+            simpler=lambda _: ["auto", 1, 2],
+        )
+        for name in TUNING_NUMBERS
+    ),
+    Field("sub_device", default="none", parse=parse_cores_or_none, strategy=values.sub_devices),
+    Field(
+        "l1_small_size",
+        default=L1_SMALL_BYTES,
+        parse=whole_number(0, 2**20),
+        strategy=lambda st: values.rarely(st, L1_SMALL_BYTES, 0),
+    ),
+    Field(
+        "burst",
+        default=1,
+        choices=range(1, 1025),
+        strategy=lambda st: st.sampled_from([1, 1, 2, 3, 8]),
+        simpler=lambda burst: [count for count in (1, 2, 3, 4, 8, 16) if count < burst],
+    ),
+    Field("data", default="exact", choices=["exact", "normal", "extreme"], strategy=values.kinds_of_data),
 )
 COMMON = ("op", *(field.name for field in (*BEFORE_OWN, *AFTER_OWN)))
+
+IN_FIRST_RELEASE = (
+    *("op", "mesh", "cluster_axis", "topology", "fabric", "num_links", "api", "shape", "layout", "dtype", "buffer"),
+    *("dim", "concat_dim", "sender", "receiver", "memory_layout", "shard_shape", "shard_grid", "orientation"),
+    *("out_buffer", "out_memory_layout", "out_shard_shape", "out_shard_grid", "iterations", "reuse_buffers", "trace"),
+)
 
 # derived.py works these out, and an op's functions may read them. The second group follows from its declarations.
 DERIVED = ("machine", "collective", "num_devices", "rank", "site", "placement", "memory", "out_memory", "source")

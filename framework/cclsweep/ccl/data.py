@@ -1,6 +1,6 @@
-"""Inputs are seeded values that their dtype holds exactly, so that outputs are compared with ==.
+"""Inputs are seeded values that their dtype holds exactly, so that ttnn and the reference start from the same.
 
-`repro` prints the source of the two makers, so they may use numpy and nothing else.
+`repro` prints the source of the three makers, so they may use numpy and nothing else.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +15,10 @@ from cclsweep.errors import SweepError
 from cclsweep.space.origins import located
 
 # The largest whole number up to which every sum is exact. The matrix engine adds float32 at TF32's 11 bits.
-_EXACT_SUMS = {"bfloat16": 256, "bfloat8_b": 127, "bfloat4_b": 7, "float32": 2048, "int32": 2**24, "uint32": 2**24}
+_EXACT_SUMS = {
+    **{"bfloat16": 256, "bfloat8_b": 127, "bfloat4_b": 7, "float32": 2048},
+    **{"int32": 2**24, "uint32": 2**24, "uint16": 2048, "uint8": 255},
+}
 
 
 def data_to_move(shape: Shape, dtype: str, seed: int, turn: int, device: int) -> Array:
@@ -27,8 +30,8 @@ def data_to_move(shape: Shape, dtype: str, seed: int, turn: int, device: int) ->
         whole = ((bits >> 8) + step * 3) % (2 * top) - np.float32(top)
         return np.where(whole < 0, whole, whole + 1).astype(np.float32)
     bits += np.uint32(step * 0x9E3779B1 % 2**32)
-    if dtype in ("int32", "uint32"):
-        return bits.view(dtype)
+    if "int" in dtype:
+        return bits.astype(dtype)
     # Six exponent bits stay random, in a range that has no subnormals, infinities or NaNs.
     bits &= np.uint32(0x9FFF0000 if dtype == "bfloat16" else 0x9FFFFFFF)
     return (bits + np.uint32(96 << 23)).view(np.float32)
@@ -36,13 +39,35 @@ def data_to_move(shape: Shape, dtype: str, seed: int, turn: int, device: int) ->
 
 def data_to_sum(shape: Shape, dtype: str, seed: int, limit: int, devices: int, turn: int, device: int) -> Array:
     """Returns whole numbers with a sum of at most `limit`. None is negative, so a missing device shows."""
-    kind = dtype if dtype in ("int32", "uint32") else "float32"
+    kind = dtype if "int" in dtype else "float32"
     if limit >= 2 * devices:
         return np.random.default_rng([seed, turn, device]).integers(1, limit // devices + 1, shape).astype(kind)
     # Too many devices for each to vary, so at each position a random number of them give 1.
     shared = np.random.default_rng([seed, turn])
     first, givers = shared.permutation(devices)[device % devices], shared.integers(1, min(limit, devices) + 1, shape)
     return np.asarray((shared.integers(0, devices, shape) + first) % devices < givers).astype(kind)
+
+
+def real_data(shape: Shape, dtype: str, seed: int, data: str, terms: int, turn: int, device: int) -> Array:
+    """Returns normal values, or ones near the ends of the dtype's range. A sum of `terms` of them cannot overflow."""
+    dice, headroom = np.random.default_rng([seed, turn, device]), (terms - 1).bit_length() + (terms > 1)
+    # Every device has the same end at a position, or the large values would swamp the small.
+    is_large = np.random.default_rng([seed, turn, 0, 1]).random(shape) < 0.5
+    normal = dice.standard_normal(shape)
+    if "int" in dtype:
+        low, high = -(-np.iinfo(dtype).min // terms), np.iinfo(dtype).max // terms
+        ends = np.where(is_large, high, low) + np.where(is_large, -1, 1) * np.round(np.abs(4 * normal))
+        whole = ends if data == "extreme" else np.round((low + high) / 2 + normal * min(1000, (high - low) / 6))
+        return np.asarray(np.clip(whole, low, high).astype(dtype))
+    if dtype in ("bfloat8_b", "bfloat4_b"):  # whole numbers at one scale survive any shared exponent
+        bits = 7 if dtype == "bfloat8_b" else 3
+        scale = 2.0 ** (127 - headroom - bits if data == "extreme" else 2 - bits)
+        return np.asarray(np.clip(np.round(normal * 2**bits / 4), 1 - 2**bits, 2**bits - 1) * scale, np.float32)
+    if data == "extreme":
+        exponents = np.where(is_large, 127 - headroom, 3 * headroom - 126)
+        normal = np.sign(normal) * dice.uniform(1, 1.999, shape) * 2.0**exponents
+    kept = np.uint32(0xFFFF0000 if dtype == "bfloat16" else 0xFFFFFFFF)
+    return np.asarray((normal.astype(np.float32).view(np.uint32) & kept).view(np.float32))
 
 
 def host_dtype(dtype: str) -> str:
@@ -64,6 +89,9 @@ def maker(case: Case, seed: int, number: int = 0) -> Maker:
     given = {"shape": spec.shape, "dtype": spec.dtype, "seed": seed + number}
     if own := case.tensors.makers[number]:
         function = own
+    elif case.data != "exact":
+        function = real_data
+        given |= {"terms": case.num_devices if case.collective.reduces else 1}
     elif case.collective.reduces:
         # Groups down a column hold devices that are a row apart, so those must be told apart by the whole mesh.
         limit = _EXACT_SUMS[spec.dtype]

@@ -24,13 +24,15 @@ class Tensors(NamedTuple):
     outputs: tuple[TensorSpec, ...]
     # For each input, this is the op's own maker of its data, if it has one.
     makers: tuple[Function | None, ...]
+    # For each output, this is how it lies across its group, if the op says.
+    spreads: tuple[int | str | None, ...]
     # A declaration may raise for a case that is invalid anyway, as when a dim is out of range. Such a case is still
     # marked, and runs if it must be rejected. So the defaults stand in, and the errors are kept by declaration.
     errors: tuple[tuple[str, str], ...] = ()
 
 
 def tensors_of(declarations: Declarations, names: Mapping[str, Any]) -> Tensors:
-    source, out_memory = names["source"], names["out_memory"]
+    source, out_memory, dtype = names["source"], names["out_memory"], names["out_dtype"]
     errors: list[tuple[str, str]] = []
     found = []
     for callback, default in zip(declarations, _UNDECLARED, strict=True):
@@ -45,8 +47,9 @@ def tensors_of(declarations: Declarations, names: Mapping[str, Any]) -> Tensors:
     return Tensors(
         (source, *_specs(inputs[1:], "dram", source, out_memory)),
         _specs(buffers, "dram", source, out_memory),
-        _specs(outputs, "output", source, out_memory),
+        _specs(outputs, "output", source if dtype == source.dtype else source._replace(dtype=dtype), out_memory),
         tuple([each.data for each in inputs]),
+        tuple([each.spread for each in outputs]),
         tuple(errors),
     )
 
@@ -74,6 +77,8 @@ def _checked(tensors: tuple[Tensor, ...], kind: str) -> tuple[Tensor, ...]:
         raise SweepError("the first input is the one that the fields describe, so it can be given only its data")
     if kind != "inputs" and any(each.data for each in tensors):
         raise SweepError("only an input has data")
+    if kind != "outputs" and any(each.spread is not None for each in tensors):
+        raise SweepError("only an output has a spread")
     return tensors
 
 

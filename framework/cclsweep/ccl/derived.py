@@ -1,14 +1,14 @@
 """This module works out what a vector leaves unsaid. Rules, --where and the runner all read these same names."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-from cclsweep.ccl.case import Case
+from cclsweep.ccl.case import Asked, Case
 from cclsweep.ccl.declared import Tensors, tensors_of
 from cclsweep.ccl.field import Field
 from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.op import Declarations, Op
+from cclsweep.ccl.op import OPTIONAL, Declarations, Op
 from cclsweep.ccl.placement import Site, find_site, group_size, placement_for
 from cclsweep.ccl.registry import current, per_registry
 from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec
@@ -17,10 +17,33 @@ from cclsweep.space.formula import Formula, Namespace, located
 from cclsweep.space.values import Values, show
 
 
-def _api(api: str | None, collective: Op, num_links: int | str, topology: str, fabric: str) -> str:
+def _asked(dtype: str, out_dtype: str, *values: object) -> Asked:
+    given = zip(OPTIONAL, (*values, None if out_dtype == dtype else out_dtype), strict=True)
+    return tuple((name, value) for name, value in given if value not in ("auto", "none", None))
+
+
+def _api(api: str | None, collective: Op, num_links: int | str, topology: str, fabric: str, _asked: Asked) -> str:
     explicit = num_links != "auto" or (topology == "line" and fabric == "1d_ring")
     able = [name for name in collective.calls if not explicit or name in collective.honours_links]
-    return api or next(iter(able or collective.calls))
+    obeying = [name for name in able if dict(_asked).keys() <= set(collective.honours[name])]
+    return api or next(iter(obeying or able or collective.calls))
+
+
+def _mesh(mesh: str | None, block: str | None, machine: Machine) -> str:
+    return mesh or (block.partition("@")[0] if block else f"1x{len(machine.chips)}")
+
+
+def _site(
+    machine: Machine,
+    mesh: str,
+    cluster_axis: int | str,
+    topology: str,
+    num_links: int | str,
+    block: str | None,
+    collective: Op,
+) -> Site | None:
+    placed_as = (collective.topology or "line") if topology == "auto" else topology
+    return find_site(machine, mesh, cluster_axis, placed_as, num_links, block)
 
 
 def _fabric(fabric: str | None, site: Site | None) -> str:
@@ -59,12 +82,13 @@ _BEFORE_TENSORS: dict[str, Callable[..., Any]] = {
     "uses_dim": lambda collective: collective.uses_dim,
     "reshape": lambda op, machine: partial(_reshape, op, machine),
     "rank": lambda shape: len(shape),
-    "mesh": lambda mesh, machine: mesh or f"1x{len(machine.chips)}",
+    "mesh": _mesh,
     "num_devices": group_size,
     "topology": lambda topology, collective: topology or collective.topology or "ring",
-    "site": find_site,
+    "site": _site,
     "fabric": _fabric,
     "placement": placement_for,
+    "out_dtype": lambda out_dtype, dtype: out_dtype or dtype,
     "api": _api,
     "buffer": lambda buffer, memory_layout: buffer or ("l1" if memory_layout in SHARDED else "dram"),
     "memory": _memory,
@@ -74,6 +98,7 @@ _BEFORE_TENSORS: dict[str, Callable[..., Any]] = {
     "out_memory": _out_memory,
     # A derived name hides a user's axis of that name, so each new one begins with an underscore.
     "_declarations": lambda collective: collective._declarations,
+    "_is_dispatched": lambda trace, sub_device: trace or sub_device != "none",
 }
 _AFTER_TENSORS: dict[str, Callable[..., Any]] = {
     "result": lambda _tensors: _tensors.outputs[0],
@@ -93,15 +118,21 @@ def field_names() -> tuple[str, ...]:
 
 @per_registry
 def namespace(machine: Machine) -> Namespace:
-    """Returns all that a rule may read. Each derived name comes after those that it reads."""
+    """Returns all that a rule may read."""
     registry = current()
 
     def formulas(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Formula]:
         return {name: Formula.of(function, f"working out {name}") for name, function in functions.items()}
 
     derived = {"collective": Formula(registry.op, ("op",), "finding the op"), **formulas(_BEFORE_TENSORS)}
+    derived["_asked"] = Formula(_asked, ("dtype", "out_dtype", *OPTIONAL[:-1]), "working out what the call is asked")
     derived |= {name: _filled_in(field) for name, field in registry.own_fields.items() if field._work_out}
-    derived |= {"_tensors": _tensors_formula(list(registry.ops.values())), **formulas(_AFTER_TENSORS)}
+    derived |= {
+        "_tensors": _tensors_formula(tuple(op._declarations for op in registry.ops.values())),
+        **formulas(_AFTER_TENSORS),
+    }
+    # A suite may have a helper axis with a field's name. Our own rules mean the field, and read it by these names.
+    derived |= {f"_{name}": Formula(lambda value: value, (name,), name) for name in registry.fields}
     return Namespace({"machine": machine}, registry.defaults, derived)
 
 
@@ -126,15 +157,18 @@ def _filled_in(field: Field) -> Formula:
     return Formula(value, (field.name, "collective", *reads), f"working out {field.name}")
 
 
-def _tensors_formula(ops: list[Op]) -> Formula:
-    """Returns one formula for all ops, which reads whatever the declarations of any of them read."""
-    read = (name for op in ops for callback in op._declarations if callback for name in callback.reads)
-    reads = tuple(dict.fromkeys(("source", "out_memory", *read)))
+@lru_cache(maxsize=64)
+def _tensors_formula(of_ops: tuple[Declarations, ...]) -> Formula:
+    """Returns one formula for some ops, which reads whatever the declarations of any of them read."""
+    read = (name for declarations in of_ops for callback in declarations if callback for name in callback.reads)
+    reads = tuple(dict.fromkeys(("source", "out_memory", "out_dtype", *read)))
 
     def tensors(declarations: Declarations, *values: Any) -> Tensors:
         return tensors_of(declarations, dict(zip(reads, values, strict=True)))
 
-    return Formula(tensors, ("_declarations", *reads), "working out the tensors")
+    return Formula(
+        tensors, ("_declarations", *reads), "working out the tensors", None, lambda some: _tensors_formula(tuple(some))
+    )
 
 
 class Resolved(dict[str, Any]):

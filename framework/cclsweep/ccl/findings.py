@@ -18,6 +18,7 @@ from cclsweep.ccl.tensors import (
     SHARDED,
     Memory,
     TensorSpec,
+    ceil_div,
     flat_shape,
     shard_slots,
     shares_of_memory,
@@ -95,6 +96,28 @@ def _misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
     return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in (CoreSet.parse(grid).bounds for grid in grids))
 
 
+def _misplaces_block_shards(source: TensorSpec, result: TensorSpec) -> bool:
+    """Returns whether a tensor has several rows of block shards, which leave the last cores of each row unused."""
+    for spec in (source, result):
+        _, layout, shard, grid, orientation = spec.memory
+        if layout == "block" and shard and grid:
+            rows, columns = flat_shape(spec.shape, spec.layout)
+            if rows > shard[0] and ceil_div(columns, shard[1]) < shard_slots(layout, grid, orientation)[1]:
+                return True
+    return False
+
+
+def _scattered(source: TensorSpec, result: TensorSpec, num_devices: int) -> TensorSpec:
+    """Returns all_reduce's intermediate, which it puts in the output's shards."""
+    dim = paths.all_reduce_scatter_dim(source, num_devices)
+    return result if dim is None else result._replace(shape=scaled(result.shape, dim, over=num_devices))
+
+
+def _halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
+    ends = ((source, concat_dim), (result, dim))
+    return any(paths.is_padded(spec, at) and at % len(spec.shape) == len(spec.shape) - 2 for spec, at in ends)
+
+
 def _bends(placement: Placement, machine: Machine) -> bool:
     """Returns whether a row of chips turns a corner of the machine."""
     is_snake = placement.parent not in (machine.shape, machine.shape[::-1]) and max(placement.mesh) > max(machine.shape)
@@ -113,7 +136,9 @@ def _multicasts(
 ) -> bool:
     if op in _GATHERS.split():
         return (api, topology) == ("async", "ring") or paths.gather_is_composite(source, result, dim, api, machine)
-    return op == "all_broadcast" or (op == "all_reduce" and paths.all_reduce_scatter_dim(source, num_devices) is None)
+    return op in ("all_broadcast", "broadcast") or (
+        op == "all_reduce" and paths.all_reduce_scatter_dim(source, num_devices) is None
+    )
 
 
 def _quarantine(id: str, reason: str, *when: Callable[..., object]) -> Rule:
@@ -139,6 +164,29 @@ FINDINGS = [
         lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
         lambda op, api, layout: layout == "tile" and (op == "reduce_scatter" or api == "async"),
         _misorders_height_shards,
+        strict=False,
+        on=_WITH_KERNELS,
+    ),
+    _finding(
+        "block-shards-short-of-the-grid",
+        f"{_GATHERS} reduce_scatter all_reduce all_broadcast broadcast",
+        "block shards that do not reach across their grid are looked for on the wrong cores",
+        "wrong data on device",
+        lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
+        lambda op, api: op not in _GATHERS.split() or api == "async",
+        lambda op, source, result, num_devices: _misplaces_block_shards(
+            source, _scattered(source, result, num_devices) if op == "all_reduce" else result
+        ),
+        strict=False,
+        on=_WITH_KERNELS,
+    ),
+    _finding(
+        "all-to-all-halves-block-float-tiles",
+        "all_to_all",
+        "all_to_all cuts a tile of block floats at its middle byte, which parts the values from their exponents",
+        "wrong data on device",
+        lambda dtype: dtype in BLOCK_FLOATS,
+        _halves_a_tile,
         strict=False,
         on=_WITH_KERNELS,
     ),
@@ -339,6 +387,28 @@ FINDINGS = [
         ),
     ),
     _finding(
+        "async-gather-needs-rank-2",
+        _GATHERS,
+        "all_gather_async takes no tensor of rank 1",
+        "requires tensor of rank 2 or greater",
+        lambda api, rank: (api, rank) == ("async", 1),
+        strict=False,
+    ),
+    _finding(
+        "combine-needs-an-axis",
+        "all_to_all_combine",
+        "all_to_all_combine needs a cluster axis",
+        "Axis must be specified",
+        paths.spans_both_axes,
+    ),
+    _finding(
+        "fused-gather-refuses-two-chips",
+        "all_gather_matmul",
+        "all_gather_matmul makes a line of a ring of two, and then refuses it",
+        "linear is not support when using fused",
+        lambda num_devices: num_devices == 2,
+    ),
+    _finding(
         "no-room-for-intermediates",
         "",
         "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
@@ -351,14 +421,14 @@ QUARANTINES = [
     _quarantine(
         "multicast-round-a-corner",
         "a multicast on the 2D fabric cannot turn a corner, and waits for answers that never come",
-        lambda fabric: fabric == "2d",
+        lambda placement: placement.is_2d,
         _bends,
         _multicasts,
     ),
     _quarantine(
         "1d-turn-inside-the-mesh",
         "a 1D router turns only at the machine's corner chips",
-        lambda fabric, machine: fabric != "2d" and min(machine.shape) > 2,
+        lambda placement, machine: not placement.is_2d and min(machine.shape) > 2,
         _bends,
     ),
 ]

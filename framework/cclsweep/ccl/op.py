@@ -11,6 +11,9 @@ from cclsweep.space.formula import Formula
 from cclsweep.space.rules import Rule, Stage
 
 APIS = ("public", "async")
+TUNING_NUMBERS = ("chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel")
+# Every op has these fields, and a call obeys only those that its op lists in `honours`.
+OPTIONAL = (*TUNING_NUMBERS, "sub_device", "out_dtype")
 Value = TypeVar("Value")
 
 
@@ -47,10 +50,14 @@ class Op:
     inputs, buffers, outputs: Each returns a list of `Tensor`. By default there is one input, one output like it,
         and no buffer.
     semaphores: By api, how many global semaphores the call needs.
+    persistent: By api: `make(ttnn, operands)` allocates what the call keeps under `reuse_buffers`, besides its output.
     rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
-    reduces: Whether it sums, so that inputs must be whole numbers whose sums are exact.
+    reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
+    in_place: Whether it may change its inputs.
     topology: "ring" or "line", if it is always one.
     honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
+    honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device` and
+        `out_dtype` the call obeys. A vector that sets any other is invalid.
     bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
     strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
     """
@@ -67,10 +74,13 @@ class Op:
         buffers: Function | None = None,
         outputs: Function | None = None,
         semaphores: Mapping[str, int] | None = None,
+        persistent: Mapping[str, Function] | None = None,
         rules: Iterable[Rule] = (),
         reduces: bool = False,
+        in_place: bool = False,
         topology: str | None = None,
         honours_links: Iterable[str] = APIS,
+        honours: Mapping[str, Iterable[str]] | None = None,
         bus_factor: Callable[[int], float] = _each_sends_its_share,
         strategies: Mapping[str, Function] | None = None,
     ) -> None:
@@ -80,6 +90,12 @@ class Op:
             self.reference, self.reduces, self.topology, self.bus_factor = reference, reduces, topology, bus_factor
             self.semaphores = dict(_checked_keys(semaphores or {}, "semaphores", self.calls))
             self.honours_links = listed(honours_links, str, "honours_links")
+            self.in_place, obeyed = in_place, _checked_keys(honours or {}, "honours", self.calls)
+            self.honours = {api: listed(obeyed.get(api, ()), str, "honours") for api in APIS}
+            self._persistent = {
+                api: Callback.of(make, f"what makes the {api} call's persistent buffers", "ttnn", "operands")
+                for api, make in _checked_keys(persistent or {}, "persistent", self.calls).items()
+            }
             self.rules = tuple(map(overrulable, listed(rules, Rule, "rules")))
             self._fields: tuple[Field | str, ...] = listed(fields, (Field, str), "fields")
             self.own_fields = tuple(each if isinstance(each, str) else each.name for each in self._fields)
@@ -113,9 +129,12 @@ class Op:
         if not callable(self.bus_factor):
             raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
         _checked_keys(dict.fromkeys(self.honours_links), "honours_links", APIS)
+        for name in {name for names in self.honours.values() for name in names} - set(OPTIONAL):
+            raise SweepError(f"honours: {unknown('field', name, OPTIONAL)}")
 
     def _callbacks(self) -> Iterator[Callback]:
-        yield from (*self._calls.values(), self._reference, self._model, *filter(None, self._declarations))
+        yield from (*self._calls.values(), *self._persistent.values(), self._reference, self._model)
+        yield from filter(None, self._declarations)
 
 
 def overrulable(rule: Rule) -> Rule:

@@ -9,6 +9,7 @@ from cclsweep.ccl.callback import Function
 from cclsweep.ccl.tensors import ELEMENT_BYTES, Shape
 from cclsweep.errors import SweepError, unknown
 
+SAME, DIFFERENT = "same", "different"
 _CHOICES = {
     "dtype": tuple(ELEMENT_BYTES),
     "layout": ("tile", "row_major"),
@@ -28,6 +29,9 @@ class Tensor:
 
     `data` makes one device's input, in place of seeded random values. Its parameters name `shape` and `dtype`, which
     are this tensor's, `seed`, `turn`, `device`, or fields.
+
+    `spread` says how an output lies across its group, which its `tensor_topology` must then say too: "same" on every
+    device, "different" on each, or a dim, along which the devices hold consecutive parts.
     """
 
     shape: Sequence[int] | None = None
@@ -36,15 +40,18 @@ class Tensor:
     layout: str | None = None
     memory: str | None = None
     data: Function | None = None
+    spread: int | str | None = None
 
     def __post_init__(self) -> None:
         if self.shape is not None:
             object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
-            if len(self.shape) < 2 or min(self.shape) < 1:
-                raise SweepError(f"a Tensor needs two or more positive sizes, not {self.shape}")
+            if min(self.shape, default=0) < 1:
+                raise SweepError(f"a Tensor needs one or more positive sizes, not {self.shape}")
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise SweepError(unknown(name, str(getattr(self, name)), choices))
+        if type(self.spread) is not int and self.spread not in (None, SAME, DIFFERENT):
+            raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {self.spread!r:.60}")
 
 
 def scaled(shape: Sequence[int], dim: int, times: int = 1, over: int = 1) -> Shape:
@@ -66,7 +73,8 @@ class Operands:
     ...     return ttnn.reduce_scatter(operands.tensor, dim=dim, **operands.options(output_tensor=operands.reused))
 
     `inputs` and `buffers` are in the order declared, and `tensor` is the first input. `memory_config` is the one
-    asked for the output. `reused` is what the last call returned under `reuse_buffers`, and otherwise None.
+    asked for the output. Under `reuse_buffers`, `reused` is what the last call returned, and `persistent` is what the
+    op's function of that name made. Otherwise, and in the first call, both are None.
     """
 
     tensor: Any
@@ -75,6 +83,8 @@ class Operands:
     reused: Any = None
     buffers: Sequence[Any] = ()
     _further_inputs: Sequence[Any] = ()
+    persistent: Any = None
+    _sub_device: Any = None
     _routing: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -82,11 +92,12 @@ class Operands:
         return [self.tensor, *self._further_inputs]
 
     def options(self, *names: str, **others: Any) -> dict[str, Any]:
-        """Returns the keywords `cluster_axis`, `num_links`, `topology` and `memory_config`, or just those named.
+        """Returns the keywords that the case's fields give, or just those named, with `others` added.
 
-        `others` are added. Any that is None is left out, so that ttnn's own default serves.
+        They are `cluster_axis`, `num_links`, `topology`, `memory_config`, `subdevice_id`, `dtype`, and the three
+        tuning numbers. Any that is unset, or None, is left out, so that ttnn's own default serves.
         """
-        shared = {**self._routing, "memory_config": self.memory_config}
+        shared = {**self._routing, "subdevice_id": self._sub_device, "memory_config": self.memory_config}
         for name in set(names) - set(shared):
             raise SweepError(unknown("option", name, shared))
         chosen = {name: shared[name] for name in names or shared} | others

@@ -5,23 +5,24 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from cclsweep.ccl.cores import Rectangle
+from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.tensors import Shape
 from cclsweep.errors import SweepError, nearest
 
-MAX_TEXT, MAX_SIZE = 200, 2**31 - 1
+MAX_TEXT, MAX_GRID_TEXT, MAX_SIZE = 200, 4000, 2**31 - 1
 Parser = Callable[[Any], Any]
 
 # Not 3.000, which is three thousand in much of the world.
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,10}(\.0{1,2})?(e\+0\d)?", re.ASCII)
+_CORNERS = r"(\d{1,3}),(\d{1,3})[-,](\d{1,3}),(\d{1,3})"
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, limit: int = MAX_TEXT) -> str:
     """Returns the value in lower case, with a word processor's dashes, spaces and multiplication signs made plain."""
     text = str(value)
-    if len(text) > MAX_TEXT:
-        raise SweepError(f"a value is longer than {MAX_TEXT} characters")
+    if len(text) > limit:
+        raise SweepError(f"a value is longer than {limit} characters")
     text = unicodedata.normalize("NFKC", text).lower().replace("\u00d7", "x")
     return re.sub("[\u2010-\u2015\u2212]", "-", text).strip().strip("'\"\u2018\u2019\u201c\u201d").strip()
 
@@ -86,7 +87,7 @@ def _sizes(value: Any, counts: range, expected: str) -> Shape:
 def parse_shape(value: Any) -> Shape:
     if type(value) is int:
         raise _refuse(value, "a shape. A list is many values: write [(1, 1, 32, 64)], or return a tuple")
-    return _sizes(value, range(2, 6), "a shape: 2 to 5 positive sizes, such as (1, 1, 32, 64)")
+    return _sizes(value, range(1, 9), "a shape: 1 to 8 positive sizes, such as (1, 1, 32, 64)")
 
 
 def parse_shard_shape(value: Any) -> Shape:
@@ -101,12 +102,20 @@ def parse_mesh(value: Any) -> str:
 
 
 def parse_grid(value: Any) -> str:
-    text = re.sub(r"corerange(set)?|corecoord|ttnn\.|[xy]\s*=|[\s()\[\]{}]", "", _text(value))
-    match = re.fullmatch(r"(\d{1,3}),(\d{1,3})[-,](\d{1,3}),(\d{1,3})", text, re.ASCII)
-    if not match:
-        raise _refuse(value, "a shard grid: one rectangle's corner cores as x,y-x,y, such as 0,0-7,3")
-    x0, y0, x1, y1 = map(int, match.groups())
-    if x0 > x1 or y0 > y1:
-        proper = Rectangle(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
-        raise _refuse(value, f"in order: the lower corner comes first. The nearest valid value is '{proper}'")
-    return str(Rectangle(x0, y0, x1, y1))
+    text = _text(value, MAX_GRID_TEXT)
+    text = re.sub(r"corerange(set)?|corecoord|ttnn\.|[xy]\s*=|[\s()\[\]{}]", "", text)
+    if not re.fullmatch(rf"{_CORNERS}([+,;]{_CORNERS})*", text, re.ASCII):
+        raise _refuse(value, "a set of cores: corners as x,y-x,y, such as 0,0-7,3, or several such joined by +")
+    return str(CoreSet.of(map(int, corners) for corners in re.findall(_CORNERS, text)))
+
+
+def parse_cores_or_none(value: Any) -> str:
+    return "none" if _text(value, MAX_GRID_TEXT) in ("none", "null") else parse_grid(value)
+
+
+def parse_block(value: Any) -> str:
+    size, at, offset = _text(value).partition("@")
+    corner = re.fullmatch(r"[(\[]?\s*(\d{1,3})\s*,\s*(\d{1,3})\s*[)\]]?", offset.strip() if at else "0,0", re.ASCII)
+    if not corner or not re.fullmatch(r"\d+\s*x\s*\d+\s*", size, re.ASCII):
+        raise _refuse(value, "a block: rows by columns, and the row and column of its first chip, such as 2x4@0,0")
+    return f"{parse_mesh(size)}@{int(corner[1])},{int(corner[2])}"

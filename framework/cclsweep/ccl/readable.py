@@ -32,7 +32,7 @@ def check_reads(op: Op, own: Mapping[str, Field]) -> None:
     fields = [own[name] for name in op.own_fields]
     rules = [*op.rules, *(rule for each in fields for rule in each.rules)]
     readers: list[tuple[Iterable[Any], list[str]]] = [
-        (op._calls.values(), [*late, *_GIVEN_TO_CALLS]),
+        ([*op._calls.values(), *op._persistent.values()], [*late, *_GIVEN_TO_CALLS]),
         ([op._reference, op._model], [*late, *_GIVEN_TO_REFERENCES]),
         ([*op._declarations, *op._strategies.values(), *(each._strategy for each in fields)], early),
         ([each._simpler for each in fields], [*common.COMMON, *op.own_fields, "rank"]),

@@ -96,22 +96,13 @@ class Registry:
         names = self.ops if ops is None else set(ops)
         return fingerprint({name: code for name, code in self.code_hashes.items() if name in names})
 
-    def for_suite(self, ops: Iterable[Any], feeding: Collection[str]) -> "Registry":
-        """Returns the registry as it is for a suite that lists `ops`, and whose dependent axes read `feeding`.
+    def helpers_among(self, feeding: Collection[str], ops: Iterable[Any]) -> set[str]:
+        """Returns the fields that are helpers in a suite which lists `ops`, and whose dependent axes read `feeding`.
 
-        It lacks any other op with a field of such a name. That axis was a helper before the op was registered, and
-        must stay one, or the suite's ids would change.
+        Such an axis was a helper before its name was a field's. It must stay one, or the suite's ids would change.
         """
-        helpers = set(feeding) & set(self.own_fields) - set(built_in().own_fields)
-        if helpers:
-            helpers -= {name for op in ops for name in self.ops[self.parse("op", op)].own_fields}
-        if not helpers:
-            return self
-        narrowed = self.copy()
-        narrowed.ops = {name: op for name, op in self.ops.items() if helpers.isdisjoint(op.own_fields)}
-        kept = {"dim", *(name for op in narrowed.ops.values() for name in op.own_fields)}
-        narrowed.own_fields = {name: each for name, each in self.own_fields.items() if name in kept}
-        return narrowed
+        helpers = set(feeding) & set(self.fields) - set(common.IN_FIRST_RELEASE)
+        return helpers and helpers - {name for op in ops for name in self.ops[self.parse("op", op)].own_fields}
 
     def cached(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
         if key not in self._cache:

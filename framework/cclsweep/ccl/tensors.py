@@ -1,4 +1,4 @@
-"""Works out how a tensor lies in a chip's memory."""
+"""This module works out how a tensor lies in a chip's memory."""
 
 from functools import lru_cache
 from math import prod
@@ -9,7 +9,10 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.space.values import show
 
 TILE = 32
-ELEMENT_BYTES = {"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4, "int32": 4, "uint32": 4}
+ELEMENT_BYTES = {
+    **{"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4},
+    **{"int32": 4, "uint32": 4, "uint16": 2, "uint8": 1},
+}
 BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
 SHARDED = ("width", "height", "block")
 
@@ -17,13 +20,18 @@ Shape = tuple[int, ...]
 
 
 class Memory(NamedTuple):
-    """A memory config, as ttnn has one. `grid` is the text of a CoreSet."""
+    """This is a memory config, as ttnn has one. `grid` is the text of a CoreSet."""
 
     buffer: str
     layout: str
     shard_shape: Shape | None = None
     grid: str | None = None
     orientation: str | None = None
+
+    def merged(self) -> "Memory":
+        """Returns it with one rectangle in place of several that make one, since ttnn may give either."""
+        cores = CoreSet.parse(self.grid) if self.grid else None
+        return self._replace(grid=str(cores.bounds)) if cores and cores.is_rectangle else self
 
     def __str__(self) -> str:
         if self.layout not in SHARDED:
@@ -33,7 +41,7 @@ class Memory(NamedTuple):
 
 
 class TensorSpec(NamedTuple):
-    """All that describes one device's tensor, but for its values."""
+    """A spec is all that describes one device's tensor, but for its values."""
 
     shape: Shape
     dtype: str
@@ -59,7 +67,7 @@ def round_up(number: int, multiple: int) -> int:
 
 @lru_cache(maxsize=4096)
 def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple[int, int]:
-    """How many shards the grid can hold down the tensor, and across it."""
+    """Returns how many shards the grid can hold down the tensor, and across it."""
     cores = CoreSet.parse(grid)
     if memory_layout == "block":
         wide, high = cores.bounds.width, cores.bounds.height
@@ -68,21 +76,21 @@ def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple
 
 
 def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
-    """The rows and columns as they are stored, with outer dims stacked and tiles padded."""
+    """Returns the rows and columns as they are stored, with outer dims stacked and tiles padded."""
     if layout == "tile":
-        return prod(shape[:-2]) * round_up(shape[-2], TILE), round_up(shape[-1], TILE)
+        return prod(shape[:-2]) * round_up(prod(shape[-2:-1]), TILE), round_up(shape[-1], TILE)
     return prod(shape[:-1]), shape[-1]
 
 
 def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orientation: str | None) -> Shape:
-    """The smallest shard with which the grid holds the tensor."""
+    """Returns the smallest shard with which the grid holds the tensor."""
     unit = TILE if layout == "tile" else 1
     slots = shard_slots(memory_layout, grid, orientation)
     return tuple(round_up(ceil_div(size, n), unit) for size, n in zip(flat_shape(shape, layout), slots, strict=True))
 
 
 def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shape:
-    """The shard grown, or shrunk, as the tensor was."""
+    """Returns the shard grown, or shrunk, as the tensor was."""
     unit = TILE if layout == "tile" else 1
     (old_rows, old_columns), (rows, columns) = flat_shape(before, layout), flat_shape(after, layout)
     return round_up(ceil_div(shard[0] * rows, old_rows), unit), round_up(
@@ -91,7 +99,7 @@ def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shap
 
 
 def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
-    """What the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
+    """Returns what the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
     memory = spec.memory
     rows, columns = memory.shard_shape or flat_shape(spec.shape, spec.layout)
     if spec.layout == "tile":
@@ -105,7 +113,7 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
 
 
 def shares_of_memory(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> dict[str, float]:
-    """The fraction of L1 and of DRAM that the input and outputs take together."""
+    """Returns the fraction of L1 and of DRAM that the input and outputs take together."""
     used = {"l1": 0, "dram": 0}
     used[source.memory.buffer] += bytes_per_bank(source, machine)
     used[result.memory.buffer] += bytes_per_bank(result, machine) * copies

@@ -1,4 +1,4 @@
-"""Predicts which implementation ttnn 0.81.1 picks for a call. Most of its faults lie on the slower, composite paths."""
+"""This module predicts which implementation ttnn 0.81.1 picks for a call. Most faults lie on its composite paths."""
 
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.placement import Placement
@@ -6,7 +6,7 @@ from cclsweep.ccl.tensors import ELEMENT_BYTES, TILE, TensorSpec, ceil_div, roun
 
 
 def is_padded(spec: TensorSpec, dim: int) -> bool:
-    """Whether the dim ends inside a tile."""
+    """Returns whether the dim ends inside a tile."""
     rank = len(spec.shape)
     return spec.layout == "tile" and -rank <= dim < rank and dim % rank >= rank - 2 and spec.shape[dim] % TILE != 0
 
@@ -16,7 +16,7 @@ def spans_both_axes(placement: Placement, cluster_axis: int | str) -> bool:
 
 
 def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: str, machine: Machine) -> bool:
-    """Whether an all-gather with an interleaved output is built from other ops."""
+    """Returns whether an all-gather with an interleaved output is built from other ops."""
     if api == "async":
         return source.layout == "row_major" or is_padded(source, dim)
     if source.layout == "tile":
@@ -31,7 +31,7 @@ def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: s
 
 
 def all_reduce_scatter_dim(source: TensorSpec, num_devices: int) -> int | None:
-    """The last dim whose tiles divide among the devices, counted from the end. With None, it gathers all and sums."""
+    """Returns the last dim whose tiles divide among the devices, from the end. With None, it gathers all and sums."""
     tiles = [*source.shape[:-2], *(ceil_div(size, TILE) for size in source.shape[-2:])]
     dims = [dim for dim in range(-len(tiles), 0) if tiles[dim] % num_devices == 0]
     return None if source.layout == "row_major" or not dims or is_padded(source, dims[-1]) else dims[-1]

@@ -4,6 +4,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from cclsweep.ccl.arch import L1_SMALL_BYTES
+from cclsweep.ccl.case import Asked
 from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.declared import Tensors
 from cclsweep.ccl.derived import value_if_unset
@@ -12,6 +14,7 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Op, overrulable
 from cclsweep.ccl.placement import Placement, Site
 from cclsweep.ccl.registry import current, per_registry
+from cclsweep.ccl.rounding import rounding_of
 from cclsweep.ccl.tensors import (
     BLOCK_FLOATS,
     SHARDED,
@@ -32,8 +35,16 @@ _HARMLESS_STRAYS = ("dim",)
 
 
 def fits_wiring(
-    machine: Machine, mesh: str, site: Site | None, num_devices: int, topology: str, num_links: int | str
+    machine: Machine,
+    mesh: str,
+    site: Site | None,
+    num_devices: int,
+    topology: str,
+    num_links: int | str,
+    _block: str | None,
 ) -> str | None:
+    if site is None and _block:
+        return f"the block {_block} must lie within the {machine.title}, and have as many chips as the {mesh} mesh"
     if site is None:
         return f"a {mesh} mesh does not fit on {machine.title} devices"
     if num_links != "auto" and int(num_links) > site.links:
@@ -45,25 +56,48 @@ def fits_wiring(
     return None
 
 
-def fabric_serves(site: Site, fabric: str, collective: Op, api: str) -> str | None:
+def fabric_serves(machine: Machine, site: Site, placement: Placement, collective: Op, api: str) -> str | None:
+    if "torus" in placement.fabric and not machine.torus:
+        return f"a torus fabric needs cables that wrap round the mesh, which {machine.title} devices lack"
     # A public reduction goes along one axis and then the other, so it makes no turn.
     turns = site.placement.fabric == "2d" and not site.placement.folded and not (collective.reduces and api == "public")
-    return "a 2D mesh with no cluster axis needs the 2d fabric" if turns and fabric != "2d" else None
+    return "a 2D mesh with no cluster axis needs the 2d fabric" if turns and not placement.is_2d else None
 
 
 def call_honours_fields(
     collective: Op, api: str, num_links: int | str, topology: str, fabric: str, num_devices: int, placement: Placement
 ) -> str | None:
-    if collective.topology not in (None, topology):
+    # With no topology, ttnn takes a ring where it can.
+    if collective.topology not in (None, "ring" if topology == "auto" else topology):
         return f"{collective.name} is always a {collective.topology}"
     if api in collective.honours_links or api not in collective.calls:
         return None
     if num_links != "auto":
         return f"the {api} call of {collective.name} cannot be given a link count"
-    if collective.topology == "ring" and fabric == "1d" and num_devices > 2 and not placement.folded:
+    if collective.topology == topology == "ring" and fabric == "1d" and num_devices > 2 and not placement.folded:
         return f"the {api} call of {collective.name} would follow the 1d fabric and run as a line"
     if collective.topology == "line" and fabric == "1d_ring":
         return f"the {api} call of {collective.name} would follow the 1d_ring fabric and run as a ring"
+    return None
+
+
+def call_takes_options(collective: Op, api: str, _asked: Asked) -> str | None:
+    lacking = [name for name, _ in _asked if name not in collective.honours[api]]
+    return f"the {api} call of {collective.name} cannot be given {lacking[0]}" if lacking else None
+
+
+def sub_device_exists(_sub_device: str, machine: Machine) -> str | None:
+    *_, last_x, last_y = CoreSet.parse("0,0-0,0" if _sub_device == "none" else _sub_device).bounds
+    wide, high = machine.cores
+    return f"the sub-device is off the chip's {wide}x{high} cores" if last_x >= wide or last_y >= high else None
+
+
+def data_can_be_judged(collective: Op, _data: str, dtype: str, num_devices: int, _tensors: Tensors) -> str | None:
+    if (own := _tensors.makers[0]) and "data" not in Formula.of(own, "the data of input 0").reads:
+        return f"{collective.name} makes its own data, so it cannot be given data={_data}"
+    rounding = rounding_of(dtype, num_devices) if collective.reduces else None
+    if rounding and rounding.share >= 1 / 2:
+        return f"{dtype} has too few bits to bound a sum of {num_devices} real numbers; use data=exact"
     return None
 
 
@@ -75,7 +109,9 @@ def _belongs_to_op(field: Field) -> Rule:
             return None
         return f"{op.name} has no {field.name}"
 
-    return Rule(Stage.INVALID, None, (Formula(stray, ("collective", field.name, *reads), f"checking {field.name}"),))
+    return Rule(
+        Stage.INVALID, None, (Formula(stray, ("collective", f"_{field.name}", *reads), f"checking {field.name}"),)
+    )
 
 
 def sharding_is_described(memory: Memory, out_memory: Memory) -> str | None:
@@ -98,7 +134,7 @@ def input_can_exist(source: TensorSpec, machine: Machine) -> str | None:
     return _shard_problem(source, machine, "input")
 
 
-def tensors_fit(_tensors: Tensors, machine: Machine) -> str | None:
+def tensors_fit(_tensors: Tensors, machine: Machine, _burst: int, _l1_small_size: int) -> str | None:
     used = {"l1": 0, "dram": 0}
     used[_tensors.inputs[0].memory.buffer] += bytes_per_bank(_tensors.inputs[0], machine)
     for kind, specs in (("output", _tensors.outputs), ("input", _tensors.inputs[1:]), ("buffer", _tensors.buffers)):
@@ -108,9 +144,10 @@ def tensors_fit(_tensors: Tensors, machine: Machine) -> str | None:
             if problem := _shard_problem(spec, machine, kind):
                 return problem
             used[spec.memory.buffer] += bytes_per_bank(spec, machine) * len(list(equal))
-    if used["l1"] > machine.l1_bytes_per_core:
-        return "the input and output cannot fit in L1"
-    return "the input and output cannot fit in DRAM" if used["dram"] > machine.dram_bytes_per_bank else None
+    tensors = "the input and output" if _burst == 1 else "the inputs and outputs of the burst"
+    if used["l1"] * _burst > machine.l1_bytes_per_core + L1_SMALL_BYTES - _l1_small_size:
+        return f"{tensors} cannot fit in L1"
+    return f"{tensors} cannot fit in DRAM" if used["dram"] * _burst > machine.dram_bytes_per_bank else None
 
 
 def _shard_problem(spec: TensorSpec, machine: Machine, which: str) -> str | None:
@@ -121,6 +158,8 @@ def _shard_problem(spec: TensorSpec, machine: Machine, which: str) -> str | None
     *_, last_x, last_y = CoreSet.parse(grid).bounds
     if last_x >= wide or last_y >= high:
         return f"the {which}'s shard grid is off the chip's {wide}x{high} {'cores' if buffer == 'l1' else 'DRAM banks'}"
+    if layout == "block" and not CoreSet.parse(grid).is_rectangle:
+        return f"the {which}'s block shards need a grid that is one rectangle"
     if spec.layout == "tile" and (shard[0] % TILE or shard[1] % TILE):
         return f"the {which}'s shards must be whole tiles"
     rows, columns = flat_shape(spec.shape, spec.layout)
@@ -133,7 +172,7 @@ def _shard_problem(spec: TensorSpec, machine: Machine, which: str) -> str | None
 
 
 def _folded_on_1d(placement: Placement) -> bool:
-    return placement.folded and placement.fabric != "2d"
+    return placement.folded and not placement.is_2d
 
 
 def _declares_its_tensors(op: str, errors: tuple[tuple[str, str], ...]) -> None:
@@ -157,7 +196,7 @@ def _only_for(ops: list[str], rule: Rule) -> Rule:
 def built_in_rules() -> tuple[Rule, ...]:
     """Returns the rules of the machine, of the fields and of the ops. Of those that say invalid, the first decides."""
     ops, fields = current().ops, current().fields.values()
-    own = current().own_fields
+    own, judged = current().own_fields, check(Stage.INVALID, data_can_be_judged)
     having = {
         each: [n for n, op in ops.items() if each.name not in own or each.name in op.own_fields] for each in fields
     }
@@ -165,7 +204,11 @@ def built_in_rules() -> tuple[Rule, ...]:
         # No must_reject overrides these: asking a real machine for links that it lacks has hung it.
         *(check(Stage.INVALID, function) for function in (fits_wiring, fabric_serves, call_honours_fields)),
         *(_belongs_to_op(field) for name, field in own.items() if name not in _HARMLESS_STRAYS),
-        check(Stage.INVALID, sharding_is_described),
+        *(
+            check(Stage.INVALID, function)
+            for function in (call_takes_options, sub_device_exists, sharding_is_described)
+        ),
+        replace(judged, conditions=(Formula("exact".__ne__, ("_data",), "the data"), *judged.conditions)),
         check(Stage.MALFORMED, has_peers),
         *(_only_for(having[field], rule) for field in fields for rule in field.rules),
         *(check(Stage.MALFORMED, function) for function in (input_can_exist, tensors_fit)),

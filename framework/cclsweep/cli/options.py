@@ -27,6 +27,7 @@ target = click.option("--target", metavar="NAME", help="auto (default), hardware
 in_process = click.option(
     "--in-process", is_flag=True, help="Use no worker, so that a debugger can get in. No deadlines."
 )
+keep_cache = click.option("--keep-cache", is_flag=True, help="Vectors share the program cache, as a model's calls do.")
 which_run = together(
     click.argument("run", required=False),
     click.option("--tag", help="Everything that was run under this tag, as one."),

@@ -39,6 +39,7 @@ class _Run(click.Command):
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
 @options.timing
 @options.supervision
+@options.keep_cache
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
 @options.in_process
 @options.as_json
@@ -123,6 +124,7 @@ def shrink(as_json: bool, **keywords: Any) -> Exit:
 @options.target
 @options.machine
 @options.supervision
+@options.keep_cache
 @options.as_json
 def fuzz(as_json: bool, **keywords: Any) -> Exit:
     """Run valid cases from beyond a module's suites, and shrink what fails.
@@ -158,7 +160,8 @@ def repro(**keywords: Any) -> Exit:
 def doctor(machine: str | None, as_json: bool) -> None:
     """Say what this host can run, and what is missing.
 
-    With cards, it opens them and checks one all-gather. It never resets them.
+    It opens any cards or simulator and checks all-gathers on them. It never resets the cards. It writes the
+    descriptors that a simulator lacks.
 
     \b
     Example:

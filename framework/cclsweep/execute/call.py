@@ -1,11 +1,12 @@
 """A call is made in three separate steps: prepare, enqueue and verify. So several can be in flight at once."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from itertools import count
 from typing import Any
 
 from cclsweep.ccl.case import Case, Inputs
-from cclsweep.ccl.checker import check
+from cclsweep.ccl.checker import Error, Found, Mismatch, check
 from cclsweep.ccl.data import inputs_for
 from cclsweep.ccl.placement import RanAs
 from cclsweep.targets.mesh import Mesh
@@ -28,6 +29,7 @@ class Call:
         self._output: Any = None
         self._spare_semaphores: Any = None
         self.output_shape: list[int] | None = None
+        self.error: Error | None = None
         self.source = case.call_source(reusing=case.reuse_buffers)
         # Some calls take no output to write into. Holding the last one for them would only use up memory.
         ignores_it = self.source == case.call_source() and not self.source.startswith("#")
@@ -55,28 +57,89 @@ class Call:
         """Enqueues the call, and returns how it ran. That slows the host, so no sample is taken this way."""
         return self._mesh.observe(self._case, self._operands, self.enqueue)
 
-    def enqueue_many(self, calls: int) -> None:
-        """Enqueues the call several times. Neighbours must not share semaphores, so two sets take turns."""
+    def enqueue_again(self) -> None:
+        """Enqueues the call behind itself. Neighbours must not share semaphores, so two sets take turns."""
         if self._spare_semaphores is None:
             self._spare_semaphores = self._mesh.prepare(self._case).semaphores
-        for _ in range(calls):
-            self.drop_output()  # so that the calls need no more memory than one does
-            self._operands, self._spare_semaphores = (
-                replace(self._operands, semaphores=self._spare_semaphores),
-                self._operands.semaphores,
-            )
-            self.enqueue()
+        self.drop_output()  # so that the calls need no more memory than one does
+        spare, self._spare_semaphores = self._spare_semaphores, self._operands.semaphores
+        self._operands = replace(self._operands, semaphores=spare)
+        self.enqueue()
 
     def verify(self) -> None:
         """Raises Mismatch unless the output is right for the data that was last prepared."""
         specs = self._mesh.specs(self._output)
         if specs and specs[0]:
             self.output_shape = list(specs[0][0].shape)
-        read = partial(self._mesh.read, self._output) if self._moves_data else None
-        check(self._case, specs, self._inputs, read)
+        readers = (
+            partial(self._mesh.read, each) if self._moves_data else None
+            for each in (self._output, self._operands.inputs)
+        )
+        found = Found(specs, self._mesh.labels(self._case, self._output), *readers)
+        if error := check(self._case, found, self._inputs):
+            self.error = error.joined(self.error or error)
         if self.reuses_output:
-            self._operands = replace(self._operands, reused=self._output)
+            is_first, self._operands = self._operands.reused is None, replace(self._operands, reused=self._output)
+            if is_first:
+                self._operands = replace(self._operands, persistent=self._mesh.persistent(self._case, self._operands))
 
     def drop_output(self) -> None:
         """Frees the output, unless it is to be reused. One that a trace writes into must be kept instead."""
         self._output = None
+
+
+class Burst:
+    """A burst is the calls that a case enqueues with no sync between them. Usually there is one."""
+
+    def __init__(self, case: Case, mesh: Mesh, seed: int, *, moves_data: bool) -> None:
+        self._calls = [Call(case, mesh, seed, moves_data=moves_data) for _ in range(case.burst)]
+        self._turns = count()
+
+    @property
+    def reuses_output(self) -> bool:
+        return self._calls[0].reuses_output
+
+    @property
+    def output_shape(self) -> list[int] | None:
+        return self._calls[0].output_shape
+
+    @property
+    def error(self) -> Error | None:
+        """This is the largest error of any call that has been checked, if the answer allows one."""
+        errors = [call.error for call in self._calls if call.error]
+        return reduce(Error.joined, errors) if errors else None
+
+    def prepare(self, *, in_place: bool) -> None:
+        """Gives each call data that no call has had."""
+        for call in self._calls:
+            call.prepare(next(self._turns), in_place=in_place)
+
+    def enqueue(self) -> None:
+        for call in self._calls:
+            call.enqueue()
+
+    def enqueue_observed(self) -> RanAs | None:
+        """Enqueues the calls, and returns how the first ran."""
+        ran_as = self._calls[0].enqueue_observed()
+        for call in self._calls[1:]:
+            call.enqueue()
+        return ran_as
+
+    def enqueue_many(self, times: int) -> None:
+        """Enqueues the whole burst several times."""
+        for call in self._calls * times:
+            call.enqueue_again()
+
+    def verify(self) -> None:
+        """Raises Mismatch unless every call's output is right."""
+        for number, call in enumerate(self._calls, 1):
+            try:
+                call.verify()
+            except Mismatch as wrong:
+                if len(self._calls) == 1:
+                    raise
+                raise Mismatch(f"{wrong}\nin call {number} of a burst of {len(self._calls)}") from None
+
+    def drop_output(self) -> None:
+        for call in self._calls:
+            call.drop_output()

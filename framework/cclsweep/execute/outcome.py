@@ -32,6 +32,8 @@ class Outcome:
     internal: bool = False
     # Something that no reset can mend, such as the wrong machine, a missing compiler or cards that are in use.
     stops_run: SweepError | None = None
+    # It ran out of memory beside the programs of earlier vectors, so those were dropped and it ran again.
+    emptied_cache: bool = False
     # The worker has ended, or cannot be trusted to close its devices.
     fatal: bool = False
     worker: str = ""

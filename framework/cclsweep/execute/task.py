@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
-from cclsweep.ccl.derived import case_of, params_of
+from cclsweep.ccl.derived import Resolved, case_of, params_of
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.placement import Placement
@@ -28,6 +28,8 @@ class Task:
     kind: str = COLLECTIVE
     path: str = ""
     timeout: float | None = None
+    # Under --keep-cache, the cache is emptied before it runs.
+    starts_afresh: bool = False
 
     @classmethod
     def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
@@ -54,9 +56,9 @@ class Task:
         """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
         return self.placement(machine) if self.kind == COLLECTIVE else self.path
 
-    @property
-    def needs_trace(self) -> bool:
-        return self.kind == COLLECTIVE and bool(self.values.get("trace"))
+    def is_dispatched(self, machine: Machine) -> bool:
+        """Returns whether it needs fast dispatch."""
+        return self.kind == COLLECTIVE and Resolved(self.values, machine)["_is_dispatched"]
 
     def placement(self, machine: Machine) -> Placement:
         return case_of(self.values, machine).placement

@@ -1,9 +1,12 @@
 """This module runs drawn cases, shrinks each new kind of failure, and stores it as an ordinary vector."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from random import Random
 
 from hypothesis import Phase, given, seed
 
@@ -14,6 +17,7 @@ from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.execute.task import Task
 from cclsweep.explore.hypothesis_setup import quietly
 from cclsweep.explore.shrink import Shrinker
+from cclsweep.explore.simplify import neighbour
 from cclsweep.explore.strategies import cases
 from cclsweep.sources.catalog import Module
 from cclsweep.sources.generation import Expander
@@ -23,8 +27,8 @@ from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.store.writer import Declared
 from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.stopping import Stopper
-from cclsweep.supervise.supervisor import result_of
+from cclsweep.supervise.stopping import Stopped, Stopper
+from cclsweep.supervise.supervisor import needing_earlier, result_of
 
 SUITE = "fuzz"
 # Batches grow, so that a short budget is not spent on drawing.
@@ -61,18 +65,24 @@ class Fuzzer:
         for task in self._tasks(first_seed):
             stopper.between_vectors()
             result = result_of(task, self._devices.attempt(task), self._devices)
+            earlier = self._devices.earlier
             yield result
             if result.failed and result.signature not in signatures:
                 signatures.add(result.signature)
                 left = (stopper.budget_ends or 0) - time.monotonic()
-                self.found.append(self._keep(task, result, min(left, _SHARE_FOR_ONE_SHRINK * budget_s)))
+                seconds = min(left, _SHARE_FOR_ONE_SHRINK * budget_s)
+                self.found.append(self._keep(task, result, earlier, seconds, stopper))
                 yield self.found[-1]
 
     def _tasks(self, first_seed: int) -> Iterator[Task]:
         seen: set[str] = set()
         for batch in count():
             tasks = []
-            for values in self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)):
+            drawn, dice = self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)), Random(batch)
+            if self._devices.settings.keep_cache:
+                # Cases that are drawn apart share no program, however wrong the cache's key is.
+                drawn = [each for values in drawn for each in (values, neighbour(values, dice))]
+            for values in drawn:
                 task = Task.single(values, self._machine, SUITE, mark_of(values, self._machine, self._rules))
                 if (
                     task.vector.mark.on(self._devices.settings.setup).kind not in ("invalid", "quarantine")
@@ -82,9 +92,10 @@ class Fuzzer:
                     tasks.append(replace(task, module=self._module.name))
             if not tasks:
                 raise NothingToRun(f"no drawn case of {self._module.name} can run on a {self._machine.title}.")
-            # By mesh, since opening one costs more than many cases; which comes first is left to the draw.
-            groups = list(dict.fromkeys(task.worker_group(self._machine) for task in reversed(tasks)))
-            yield from sorted(tasks, key=lambda task: groups.index(task.worker_group(self._machine)))
+            # By mesh, and the fullest first, since opening one costs more than many cases.
+            groups = Counter(map(self._devices.group_of, reversed(tasks)))
+            order = [group for group, _ in groups.most_common()]
+            yield from sorted(tasks, key=lambda task: order.index(self._devices.group_of(task)))
 
     def _draw(self, batch_seed: str, size: int) -> list[Values]:
         drawn: list[Values] = []
@@ -99,16 +110,19 @@ class Fuzzer:
             collect()
         return drawn
 
-    def _keep(self, task: Task, result: Result, budget_s: float) -> Result:
+    def _keep(self, task: Task, result: Result, earlier: Sequence[Task], budget_s: float, stopper: Stopper) -> Result:
         """Shrinks a failure and saves it. One that cannot be shrunk, as when it does not repeat, is kept as it is."""
         values = task.values
         try:
             shrunk = Shrinker(self._devices, budget_s).shrink(values)
             values, result = shrunk.values, replace(shrunk.result, module=task.module, suite=SUITE)
         except NothingToRun:
-            pass
+            if earlier:
+                with suppress(Stopped):
+                    result = needing_earlier(result, task, earlier, self._devices, stopper.between_vectors)
         saved = VectorStore(self._expander.root.vectors).saved_cases(task.module).get(SUITE, [])
-        by_id = {vector_id(case, current().defaults): case for case in map(values_of, [*saved, values])}
+        needed = [each.values for each in earlier if any(e["vector_id"] == each.vector.id for e in result.after or ())]
+        by_id = {vector_id(case, current().defaults): case for case in map(values_of, [*saved, *needed, values])}
         ordered = [{name: case[name] for name in current().fields if name in case} for case in by_id.values()]
         self._expander.save_cases(task.module, SUITE, ordered)
         return result

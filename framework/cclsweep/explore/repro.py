@@ -5,7 +5,8 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ from jinja2 import Environment, StrictUndefined
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.data import host_dtype, maker
 from cclsweep.ccl.derived import case_of, params_of
+from cclsweep.ccl.labels import Label, label_of, wanted_labels, wrong_label
 from cclsweep.ccl.reference import pieces_of, region_of, wrong_in
+from cclsweep.ccl.rounding import within_rounding
 from cclsweep.ccl.symbol import Script, Unwritable, written
 from cclsweep.ccl.tensors import Memory, TensorSpec
 from cclsweep.errors import Exit, SweepError
@@ -28,13 +31,15 @@ from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.settings import Settings
+from cclsweep.text import count
 
 _TEMPLATE = Path(__file__).with_name("repro.py.jinja")
 # No copied function or constant may take a name that the script has at its top, or where it calls them.
 _SCRIPTS_OWN = (
     *("os", "sys", "np", "ttnn", "ON_MOCK", "Piece", "describe", "check", "parent", "mesh", "out_memory", "asked"),
     *("semaphores", "buffers", "answer", "members", "group", "position", "turn", "device", "inputs", "on_host"),
-    *("tensor", "further", "output", "fresh", "held", "trace"),
+    *("tensor", "further", "output", "fresh", "held", "trace", "read", "SimpleNamespace", "manager", "sub_device"),
+    *("calls", "each", "lap", "enqueue_all", "persistent"),
 )
 
 
@@ -49,22 +54,25 @@ class _Written(NamedTuple):
     on_host: list[str]
     uploads: str
     reference: str
+    semaphore: str
+    sub_devices: str
     call: str
     call_reusing: str
+    persistent: str
 
 
-def script_for(subject: Subject, settings: Settings, earlier: Sequence[Subject] = ()) -> str:
-    """Returns a script that runs any `earlier` cases and then the subject, on one mesh and one program cache.
+def script_for(subject: Subject, settings: Settings) -> str:
+    """Returns a script that runs any cases that the subject needs first, and then it, on one mesh and one cache.
 
     No host name, path or log goes in: the failure is described by its signature.
     """
-    subjects = [*earlier, subject]
+    subjects = [*subject.earlier, subject]
     cases = [case_of(each.values, settings.machine) for each in subjects]
     placement, origin = cases[-1].placement, subject.run or provenance(settings)
     if any(case.placement != placement for case in cases):
         raise SweepError("one script opens one mesh, and these cases need different meshes or fabrics.")
     definitions = Definitions([*_SCRIPTS_OWN, *(f"{name}_{n}" for name in ("case", "step") for n in range(1, 200))])
-    for function in (pieces_of, region_of, wrong_in):
+    for function in (pieces_of, region_of, wrong_in, label_of, wrong_label):
         definitions.name_of(function, function.__name__)
     parts = [_written(case, seed_of(each.vector_id), definitions) for case, each in zip(cases, subjects, strict=True)]
     with_trace = any(case.trace for case in cases)
@@ -77,7 +85,6 @@ def script_for(subject: Subject, settings: Settings, earlier: Sequence[Subject] 
         parent=written(lambda ttnn: objects.open_parent(ttnn, placement, with_trace), "ttnn"),
         block=written(lambda ttnn, parent: objects.cut_block(ttnn, parent, placement), "ttnn", "parent"),
         unfold=written(lambda ttnn, mesh: objects.unfold(ttnn, mesh, placement), "ttnn", "mesh"),
-        semaphore=written(objects.semaphore, "ttnn", "mesh"),
     )
 
 
@@ -87,6 +94,7 @@ def _written(case: Case, seed: int, definitions: Definitions) -> _Written:
         raise SweepError(f"ttnn has no {case.api} call for {name}, so there is nothing to reproduce.")
     try:
         calls = [case.statements(reusing=each, assigned_to="output") for each in (False, case.reuse_buffers)]
+        calls.append(case.statements(assigned_to="persistent", of_persistent=True))
     except Exception as error:
         why = str(error) if isinstance(error, Unwritable) else located(error)
         raise SweepError(f"no script can hold the {case.api} call of {name}: {why}.") from None
@@ -95,26 +103,33 @@ def _written(case: Case, seed: int, definitions: Definitions) -> _Written:
         answering = case.collective._reference
         arguments = answering.arguments(case.names, position=_Name("position"), group=_Name("group"))
         reference = _call_of(answering.function, "reference", definitions, "*members", arguments)
+        if case.rounding:
+            bounded = definitions.name_of(within_rounding, within_rounding.__name__)
+            reference = f"{bounded}(lambda members: {reference}, members, *{tuple(case.rounding)})"
     except SweepError as error:
         raise SweepError(
             f"a script has only ttnn and numpy, so it cannot hold the reference or the data of {name}: {error}. "
             "Write them as plain functions that use numpy, constants and other such functions."
         ) from None
     # Equal outputs are written once.
-    distinct = tensors.outputs[:1] if len(set(tensors.outputs)) == 1 else tensors.outputs
-    asked = f"[{', '.join(_asked(spec, case) for spec in distinct)}]"
+    each_output = [_asked(spec, label, case) for spec, label in zip(tensors.outputs, wanted_labels(case), strict=True)]
+    is_repeated = len(set(each_output)) == 1 < len(each_output)
+    asked = f"[{each_output[0]}] * {len(each_output)}" if is_repeated else f"[{', '.join(each_output)}]"
+    sub_devices = None if case.sub_device == "none" else partial(objects.sub_device_manager, cores=case.sub_device)
     uploads = (
         f"ttnn.to_device(on_host[{n}], mesh, memory_config={_memory(s.memory)})" for n, s in enumerate(tensors.inputs)
     )
     return _Written(
         case,
         _memory(case.out_memory),
-        asked if distinct == tensors.outputs else f"{asked} * {len(tensors.outputs)}",
+        asked,
         [_allocated(spec) for spec in tensors.buffers],
         inputs,
         [_on_host(spec, number) for number, spec in enumerate(tensors.inputs)],
         f"[{', '.join(uploads)}]",
         reference,
+        written(partial(objects.semaphore, case=case), "ttnn", "mesh"),
+        written(sub_devices, "ttnn", "mesh") if sub_devices else "",
         *calls,
     )
 
@@ -147,10 +162,10 @@ def _memory(memory: Memory) -> str:
     return written(lambda ttnn: objects.memory_config(ttnn, memory), "ttnn")
 
 
-def _asked(spec: TensorSpec, case: Case) -> str:
+def _asked(spec: TensorSpec, label: Label, case: Case) -> str:
     script = Script()
     memory = script.symbol("out_memory" if spec.memory == case.out_memory else _memory(spec.memory))
-    return script.source((spec.shape, *objects.dtype_and_layout(script.symbol("ttnn"), spec), memory))
+    return script.source((spec.shape, *objects.dtype_and_layout(script.symbol("ttnn"), spec), memory, label))
 
 
 def _allocated(spec: TensorSpec) -> str:
@@ -176,6 +191,8 @@ def _comment(subject: Subject, settings: Settings, versions: dict[str, str], env
     result = subject.result
     paragraphs = [
         f"Case: {show_all(params_of(subject.values, settings.machine))}",
+        f"It passes alone, and fails after the {count(len(subject.earlier), 'case')} before it."
+        * bool(subject.earlier),
         f"Seen on {result.target} ({settings.machine.title}): {result.signature or result.status}" if result else "",
         "Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()),
         f"Environment: {show_all(environment) or 'defaults'}",

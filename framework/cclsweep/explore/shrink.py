@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
@@ -45,6 +45,8 @@ class Shrunk:
 
 
 class Shrinker:
+    """A shrinker runs simpler and simpler cases on one machine, for as long as its budget lasts."""
+
     def __init__(self, devices: DeviceSession, budget_s: float) -> None:
         self._devices, self._machine = devices, devices.settings.machine
         self._ends = time.monotonic() + budget_s
@@ -83,7 +85,7 @@ class Shrinker:
         )
 
     def _run(self, task: Task) -> Result:
-        return result_of(unmarked(task), self._devices.attempt(task), self._devices)
+        return result_of(unmarked(task), self._devices.attempt(replace(task, starts_afresh=True)), self._devices)
 
     def _result(self, values: Values) -> Result | None:
         """Returns the case's result, or None if it may not run, or there is no time to."""

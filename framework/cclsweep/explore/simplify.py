@@ -1,6 +1,7 @@
 """This module lists, for each part of a case, the simpler things that it could be."""
 
 from collections.abc import Mapping
+from random import Random
 from typing import Any
 
 from cclsweep.ccl.common_fields import FITTED, REQUIRED
@@ -25,8 +26,16 @@ def simpler_values(values: Mapping[str, Any]) -> dict[str, list[Any]]:
         for name, field in registry.fields.items()
         if name not in REQUIRED
     }
-    found[_RANK] = list(range(2, len(shape) + 1))
+    found[_RANK] = list(range(min(2, len(shape)), len(shape) + 1))
     return found | {_SIZE.format(back): _smaller_sizes(shape[back]) for back in range(-len(shape), 0)}
+
+
+def neighbour(values: Values, dice: Random) -> Values:
+    """Returns a case that differs in one field, or in the rank or one size of its shape."""
+    rungs = simpler_values(values)
+    changed = dice.choice([name for name, options in rungs.items() if options[1:]] or [_RANK])
+    chosen = {name: options[-1] for name, options in rungs.items()}
+    return assemble(values["op"], chosen | {changed: dice.choice(rungs[changed][:-1] or rungs[changed])})
 
 
 def _options(field: Field, full: Mapping[str, Any]) -> list[Any]:

@@ -79,6 +79,12 @@ class Subject(NamedTuple):
     result: Result | None
     run: Run | None
 
+    @property
+    def earlier(self) -> list["Subject"]:
+        """These are the cases that must run on the same cache before it fails."""
+        after = (self.result.after or []) if self.result else []
+        return [Subject(each["vector_id"], values_of(each["params"]), None, None) for each in after]
+
 
 def find_subject(root: Root, text: str) -> Subject:
     """Returns the case whose id starts with some digits."""

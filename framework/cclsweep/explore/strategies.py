@@ -7,9 +7,10 @@ from typing import Any
 from hypothesis import strategies as st
 
 from cclsweep.ccl.callback import Callback
-from cclsweep.ccl.common_fields import COMMON, bounded
+from cclsweep.ccl.common_fields import COMMON
 from cclsweep.ccl.derived import Resolved
 from cclsweep.ccl.field import Field
+from cclsweep.ccl.field_values import bounded
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Op
 from cclsweep.ccl.operands import scaled

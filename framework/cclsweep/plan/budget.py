@@ -76,7 +76,8 @@ class _Queue:
             # The cover is drawn from the stalest, so that even a night with time for no more moves on.
             is_fresher = np.array([started[number] for number in ids]) > min(started.values())
             cover = set(self.each.covering(rows, 2, is_fresher).tolist()) if is_first else set()
-            for row in sorted(range(len(ids)), key=lambda row: (row not in cover, places[ids[row]])):
+            in_turn = sorted(range(len(ids)), key=lambda row: (row not in cover, places[ids[row]]))
+            for row in self.each.chained(rows, groups).tolist() if self.each.settings.keep_cache else in_turn:
                 self.waiting[groups[row]].append(ids[row])
 
     def _rows(self, ids: Codes) -> Chunk | None:

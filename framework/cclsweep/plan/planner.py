@@ -49,6 +49,8 @@ class Planner:
             found = by_label[label].find(result.vector_id) if label in by_label else []
             if found and found[0].mark.kind != "invalid":
                 ids[label].append(result.vector_id)
+                if result.after and not self._replayed:
+                    warnings.append(f"{result.vector_id} fails only after other vectors. Use --replay to run those too")
             elif self._replayed:
                 raise SweepError(f"cannot replay: {result.vector_id} is no longer a runnable vector of {label}.")
             elif label in by_label or not (request.modules or request.suites):
@@ -95,11 +97,12 @@ class Planner:
         positions = count()
         for each, selected in chosen:
             rows, module, name = selected.take(self._in_shard(each, selected.ids)), each.suite.module, each.suite.name
-            for group, number in zip(
-                self._groups.of(each, rows) if len(rows.ids) else (), rows.ids.tolist(), strict=True
-            ):
-                order = (False, 0, replayed[module, name, number]) if replayed else (*group, next(positions))
-                yield Entry(*order, module, name, number)
+            groups, ids = self._groups.of(each, rows) if len(rows.ids) else [], rows.ids.tolist()
+            for group, number in ((groups[row], ids[row]) for row in each.chained(rows, groups).tolist()):
+                if replayed:
+                    yield Entry(False, 0, replayed[module, name, number], module, name, number)
+                else:
+                    yield Entry(group.is_last, group.number, next(positions), module, name, number)
 
     def _describe_run(self) -> None:
         run, request = self._run, self._request

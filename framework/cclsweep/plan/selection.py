@@ -1,7 +1,7 @@
 """This module chooses stored vectors. A choice depends on the vectors and the seed alone, so all hosts agree."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +12,8 @@ from cclsweep.ccl.derived import as_stored, field_names, namespace
 from cclsweep.errors import SweepError, unknown
 from cclsweep.plan.request import Request
 from cclsweep.space import where
-from cclsweep.space.block import Block, Codes
+from cclsweep.space.block import Block, Codes, Column
+from cclsweep.space.chain import chain
 from cclsweep.space.cover import cover, shuffle_keys
 from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Mark
@@ -24,7 +25,10 @@ from cclsweep.targets.settings import Settings
 
 RUN_ALL_UP_TO = 2000
 _OFTEN_UNSUPPORTED = Formula.of(
-    lambda memory_layout, out_memory_layout, trace: trace or "single_bank" in (memory_layout, out_memory_layout), ""
+    lambda memory_layout, out_memory_layout, _is_dispatched: (
+        _is_dispatched or "single_bank" in (memory_layout, out_memory_layout)
+    ),
+    "",
 )
 
 
@@ -114,10 +118,21 @@ class Candidates:
         columns = [
             codes[order] for codes, size in zip(rows.codes, sizes.values(), strict=True) if size <= max(longest, 16)
         ]
-        doubt = np.array([mark.kind == "known_failure" for mark, _ in suite.marks], np.int8)[rows.marks]
+        is_known = np.array([mark.kind == "known_failure" for mark, _ in suite.marks])[rows.marks]
+        skipped = np.zeros(len(order), np.int8)
         if suite.kind == COLLECTIVE:
-            doubt[self.block(rows).map(_OFTEN_UNSUPPORTED).truth()] = 2
-        return order[cover(columns, strength, (doubt + 3 * preference)[order])]
+            skipped[self.block(rows).map(_OFTEN_UNSUPPORTED).truth()] = 1
+        return order[cover(columns, strength, (skipped + 2 * preference)[order], is_known[order])]
+
+    def chained(self, rows: Chunk, groups: Sequence[Hashable]) -> Codes:
+        """Returns the order of some rows. Under --keep-cache, each is followed by the likest of its own group."""
+        if not (self.settings.keep_cache and groups):
+            return np.arange(len(groups))
+        named = zip(self.suite.axes, rows.codes, strict=True)
+        columns = [codes for name, codes in named if name not in self.suite.helpers]
+        numbers = Column(np.arange(len(groups)), groups).interned().codes
+        members = (np.flatnonzero(numbers == number) for number in np.unique(numbers))
+        return np.concatenate([each[chain([column[each] for column in columns])] for each in members])
 
 
 def candidates_for(
@@ -146,11 +161,12 @@ def narrowed(found: Sequence[Candidates], request: Request) -> list[Candidates]:
         return list(found)
     condition = where.parse(request.where)
     read = {comparison.name for comparison in where.comparisons(condition)}
-    return [
-        replace(each, condition=where.respelled(condition, as_stored) if each.suite.kind == COLLECTIVE else condition)
-        for each in found
-        if read <= set(_names(each.suite))
-    ]
+
+    def spelled_for(suite: StoredSuite) -> where.Expression:
+        as_typed = suite.helpers if suite.kind == COLLECTIVE else suite.axes
+        return where.respelled(condition, lambda name, text: text if name in as_typed else as_stored(name, text))
+
+    return [replace(each, condition=spelled_for(each.suite)) for each in found if read <= set(_names(each.suite))]
 
 
 def select(

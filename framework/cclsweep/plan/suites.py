@@ -33,6 +33,10 @@ def to_repeat(run: Run, store: ResultStore) -> list[Result]:
         if not failed:
             raise SweepError(f"vector {request.replay} has no failure to replay. `sweep show` lists its results.")
         run.request["repeats"] = [sources.run(failed[-1].run).uid]
+        # On an empty cache it would pass, and look mended.
+        run.request["keep_cache"] = run.request.get("keep_cache") or bool(
+            sources.run(failed[-1].run).request.get("keep_cache")
+        )
         return [*queries.run_before_in_worker(store, failed[-1]), failed[-1]]
     if not (failures := list(store.results(sources.runs, statuses.FAILING))):
         raise NothingToRun(f"{sources.label} has no failures to rerun.")

@@ -43,6 +43,11 @@ def shrink(space: Workspace, vector_id: str, how: How, target: str | None, budge
         subject = find_subject(space.root, vector_id)
         if subject.result and subject.result.status in (Status.XPASS, Status.NOT_REJECTED):
             raise SweepError(f"vector {vector_id} is {subject.result.status}: the op did not fail. Correct its mark.")
+        if subject.earlier:
+            raise SweepError(
+                f"vector {vector_id} fails only after other vectors, and those have been cut down already. "
+                f"`{space.program} repro {vector_id}` writes them all."
+            )
         request, how = Request(vectors=(subject.vector_id,)), _where_it_failed(subject, how, target)
         with recording(space, how, RunKind.SHRINK, request) as (devices, recorder):
             space.note(f"Shrinking {subject.vector_id} on {recorder.run.target}, for up to {budget_s:g} s.")

@@ -43,6 +43,7 @@ class HowOptions(TypedDict, total=False):
     device_perf: bool
     in_process: bool
     dispatch: str | None
+    keep_cache: bool
 
 
 class RunOptions(HowOptions, total=False):
@@ -79,6 +80,7 @@ class How:
     device_perf: bool = False
     in_process: bool = False
     dispatch: str | None = None
+    keep_cache: bool = False
 
 
 def check_keywords(given: Mapping[str, object], known: Iterable[str]) -> None:
@@ -105,6 +107,7 @@ def how_from(options: HowOptions) -> How:
         device_perf=bool(options.get("device_perf")),
         in_process=bool(options.get("in_process")),
         dispatch=dispatch,
+        keep_cache=bool(options.get("keep_cache")),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cclsweep.ccl.machines import T3000
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.project import answers, history, marks, suites
 from cclsweep.project import options as checked
@@ -16,7 +17,7 @@ from cclsweep.project.trying import try_one
 from cclsweep.project.workspace import Workspace
 from cclsweep.store.database import Root
 from cclsweep.store.records import Json
-from cclsweep.supervise.doctor import examine
+from cclsweep.supervise.doctor import examine, prepare_simulator
 from cclsweep.targets.catalog import TARGETS, obstacle
 
 if TYPE_CHECKING:
@@ -208,14 +209,12 @@ class Project:
     def doctor(self, *, machine: MachineName = None) -> answers.Diagnosis:
         """Returns what this host can run, and what is missing. With cards it opens them, and never resets them."""
         with self._space.working():
+            asked = self._space.machine(checked.how_from({"machine": machine}).machine)
+            checks = [*prepare_simulator(asked), *examine(asked or T3000)]
             best = next(target for target in TARGETS.values() if not obstacle(target))
-            settings = self._space.settings(checked.how_from({"machine": machine}), best)
-            checks = list(examine(settings.machine))
         lines = [f"{'ok' if ok else 'missing':8}{subject:12}{detail}" for subject, ok, detail in checks]
-        ending = f"\nThe default target here is {settings.target.name}: {settings.target.meaning}."
-        return answers.Diagnosis(
-            settings.target.name, [each._asdict() for each in checks], text="\n".join([*lines, ending])
-        )
+        ending = f"\nThe default target here is {best.name}: {best.meaning}."
+        return answers.Diagnosis(best.name, [each._asdict() for each in checks], text="\n".join([*lines, ending]))
 
 
 def _fraction(percent: str | float | None) -> float | None:

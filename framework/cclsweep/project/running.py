@@ -64,8 +64,8 @@ class RunCommand:
                 store = stack.enter_context(ResultStore(self.space.root.results, write=not self.dry_run))
                 self._take_run(store, stack)
                 run = self._run
-                settings = replace(settings, samples=run.request["samples"], device_perf=run.request["device_perf"])
-                plan = self._plan(store, settings)
+                plan = self._plan(store, self._as_stored(settings))
+                settings = self._as_stored(settings)
             session = Session(store, VectorStore(self.space.root.vectors), run, plan, settings)
             if self.dry_run:
                 first = session.preview()
@@ -88,6 +88,12 @@ class RunCommand:
             code = Exit.INTERRUPTED if run.stopped == Stop.INTERRUPT else summary.verdict.exit_code
             text = terminal.overview(summary)
             return replace(_answer(run, summary.counts), verdict=summary.verdict, exit_code=code, text=text)
+
+    def _as_stored(self, settings: Settings) -> Settings:
+        """Returns the settings with the run's own timing and cache, which a resume or a replay takes from another."""
+        asked = self._run.request
+        keeps = bool(asked.get("keep_cache"))
+        return replace(settings, samples=asked["samples"], device_perf=asked["device_perf"], keep_cache=keeps)
 
     def _find_machines(self, stack: ExitStack) -> Settings:
         """Returns the settings, with this host's cards locked or the farm's machines enlisted."""
@@ -127,7 +133,9 @@ class RunCommand:
         """Returns whether a stored run is what this command asks for. A bare --resume takes any."""
         fresh, asked = self._run, self.request
         timed_alike = all(run.request[name] == fresh.request[name] for name in ("samples", "device_perf"))
-        asks_alike = replace(Request.from_json(run.request), budget_s=asked.budget_s) == asked and timed_alike
+        caches_alike = bool(run.request.get("keep_cache")) == self.how.keep_cache
+        is_same_request = replace(Request.from_json(run.request), budget_s=asked.budget_s) == asked
+        asks_alike = is_same_request and timed_alike and caches_alike
         if not run.plan_key:
             return asks_alike and run.request.get("place") == fresh.request["place"]
         # Results from two builds of ttnn, or two environments, must not be mixed in one run.
@@ -135,6 +143,7 @@ class RunCommand:
             getattr(run, name) == getattr(fresh, name) for name in ("target", "machine", "environment_hash", "ttnn")
         )
         takes_any = asked == Request() and (timed_alike or not fresh.request["samples"])
+        takes_any &= caches_alike or not self.how.keep_cache
         return same and not run.parts and (asks_alike or takes_any)
 
     def _plan(self, store: ResultStore, settings: Settings) -> plans.Plan:

@@ -92,7 +92,8 @@ class Workspace:
 
     def new_run(self, request: Request, how: How, kind: RunKind) -> Run:
         """Returns the record of a run that is not stored yet, and does not know where it will run."""
-        conditions = {name: getattr(how, name) for name in ("samples", "device_perf", "watcher", "timeout", "dispatch")}
+        recorded = ("samples", "device_perf", "watcher", "timeout", "dispatch", "keep_cache")
+        conditions = {name: getattr(how, name) for name in recorded}
         return Run(
             kind=kind,
             request=request.to_json()

@@ -31,7 +31,7 @@ def rows_of(store: ResultStore, night: Night, only: Sequence[Status] = ()) -> It
         for result in store.results([run], only):
             known = vars(result) | of_run | {"status": result.status.value, "flag": result.flag.value}
             known["ran_as"] = result.ran_as or RanAs(topology=None, num_links=None)
-            yield {name: known[name] for name in (*COLUMNS, "attempts")}
+            yield {name: known[name] for name in (*COLUMNS, "attempts", "after")}
 
 
 def write_jsonl(rows: Iterable[Json], out: TextIO) -> None:

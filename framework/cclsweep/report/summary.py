@@ -123,13 +123,17 @@ class Summary:
         run, program = self.night.run(result.run), self.program
         if faults := run.environment.get(FAULTS_VARIABLE):
             program = f"{FAULTS_VARIABLE}={shlex.quote(faults)} {program}"
+        if run.kind not in (RunKind.SWEEP, RunKind.RERUN) and result.after:
+            return f"{program} repro {result.vector_id} --run"
         if run.kind not in (RunKind.SWEEP, RunKind.RERUN):
             fields = [f"{name}={show(value)}" for name, value in result.params.items() if name != "op"]
             return f"{program} {shlex.join(['try', result.params['op'], *fields, *conditions_of(run)])}"
-        how = "--replay" if result.flag in (Flag.ORDER_DEPENDENT, Flag.LEAK) else "--vector"
+        how = "--replay" if result.flag in (Flag.ORDER_DEPENDENT, Flag.LEAK, Flag.NEEDS_EARLIER) else "--vector"
         suite = [result.module, "--suite", result.suite] if how == "--vector" else []
-        quarantined = ["--include-quarantined"] if run.request.get("include_quarantined") else []
-        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *conditions_of(run), *quarantined])}"
+        kept = [
+            f"--{name.replace('_', '-')}" for name in ("include_quarantined", "keep_cache") if run.request.get(name)
+        ]
+        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *conditions_of(run), *kept])}"
 
 
 def machine_of(run: Run) -> Machine | None:

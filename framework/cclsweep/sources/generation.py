@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from cclsweep.errors import InternalError, SweepError, unknown
-from cclsweep.sources.catalog import Module, declared_modules, find_modules
+from cclsweep.sources.catalog import Module, declared_modules, find_modules, shipped_folder
 from cclsweep.sources.child import python_calling, with_asserts
 from cclsweep.sources.declarations import declared_from_cases, declaring
 from cclsweep.sources.extensions import extended
@@ -128,7 +128,9 @@ class Expander:
         found = [
             Generated(stored[module, name], change) for module, of in changes.items() for name, change in of.items()
         ]
-        self.warnings += [f"{suite.label}: {warning}" for suite, _ in found for warning in suite.warnings]
+        # Shipped suites hold cases for every machine, and nobody can act on a warning that one lacks some.
+        own = [suite for suite, _ in found if Path(suite.path).parent != shipped_folder()]
+        self.warnings += [f"{suite.label}: {warning}" for suite in own for warning in suite.warnings]
         return found
 
     def _visit_safely(self, module: Module, wanted: Sequence[str]) -> _Visit:

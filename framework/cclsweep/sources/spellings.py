@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from cclsweep.ccl.common_fields import BOOKKEEPING_HEADINGS, COMPOUND_HEADINGS, REQUIRED
@@ -83,19 +84,23 @@ def _unwrapped(cell: Any) -> Any:
 
 
 def _fields(name: str, cell: Any) -> Iterator[tuple[str, Any]]:
-    field = current().own_fields.get(name)
-    # An op's own field may have "none" among its choices, and another default.
-    empty = {"", "none", "null"} - set(field.choices if field and not isinstance(field.choices, range) else ())
-    if cell is None or (isinstance(cell, str) and cell.strip().lower() in empty):
-        return
-    if name == "num_devices":
+    word = "null" if cell is None else cell.strip().lower() if isinstance(cell, str) else cell
+    if isinstance(word, str) and word in ("", "none", "null"):
+        # Most fields have no value that means none, and then take their default.
+        with suppress(SweepError):
+            if word and name in current().fields and (value := parse_field(name, word)) != current().defaults[name]:
+                yield name, value
+    elif name == "num_devices":
         yield name, _parse_device_count(cell)
     elif name in COMPOUND_HEADINGS:
         prefix = name.removesuffix("memory_config")
         for part, value in _memory_fields(cell):
             yield (part if part == "orientation" else prefix + part), parse_field(part, value)
     else:
-        yield name, parse_field(name, _corners(cell) if name in ("shard_grid", "out_shard_grid") else cell)
+        yield (
+            name,
+            parse_field(name, _corners(cell) if name in ("shard_grid", "out_shard_grid", "sub_device") else cell),
+        )
 
 
 def _memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
@@ -115,10 +120,8 @@ def _memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
 def _corners(cell: Any) -> Any:
     if not (isinstance(cell, list) and cell and isinstance(cell[0], dict)):
         return cell
-    if len(cell) > 1:
-        raise SweepError("a shard grid must be one rectangle of cores")
     try:
-        return "-".join(f"{cell[0][corner]['x']},{cell[0][corner]['y']}" for corner in ("start", "end"))
+        return "+".join("-".join(f"{each[end]['x']},{each[end]['y']}" for end in ("start", "end")) for each in cell)
     except (KeyError, TypeError):
         raise SweepError("a core range needs a start and an end, each with an x and a y") from None
 

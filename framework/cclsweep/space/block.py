@@ -57,6 +57,8 @@ def distinct(columns: Iterable[Codes], size: int) -> tuple[Codes, Codes]:
 
 
 class Block:
+    """A block is some vectors, with each name that is worked out from their axes kept once it has been read."""
+
     def __init__(self, size: int, columns: Mapping[str, Column], namespace: Namespace) -> None:
         self.size = size
         self.columns = dict(columns)
@@ -71,11 +73,16 @@ class Block:
         return Block(len(rows), {name: column.take(rows) for name, column in self.columns.items()}, self.namespace)
 
     def column(self, name: str) -> Column:
+        return self.columns[name] if name in self.namespace.shadowed else self._known(name)
+
+    def _known(self, name: str) -> Column:
         if name not in self.namespace.derived:
             return self._declared(name)
         if name not in self._derived:
             formula = self.namespace.derived[name]
-            inputs = [self._declared(read) if read == name else self.column(read) for read in formula.reads]
+            if formula.narrowed:
+                formula = formula.narrowed(self._known(formula.reads[0]).values)
+            inputs = [self._declared(read) if read == name else self._known(read) for read in formula.reads]
             self._derived[name] = _apply(formula, inputs, self.size).interned()
         return self._derived[name]
 
@@ -87,7 +94,8 @@ class Block:
         return _apply(formula, [column.take(rows) for column in inputs], len(rows))
 
     def _declared(self, name: str) -> Column:
-        return self.columns.get(name) or Column(np.zeros(self.size, np.int8), [self.namespace.fallback(name)])
+        declared = None if name in self.namespace.shadowed else self.columns.get(name)
+        return declared or Column(np.zeros(self.size, np.int8), [self.namespace.fallback(name)])
 
 
 def _apply(formula: Formula, inputs: Sequence[Column], size: int) -> Column:

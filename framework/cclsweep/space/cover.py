@@ -1,18 +1,18 @@
-"""Picks few rows that between them hold every t-wise combination that any row holds."""
+"""This module picks few rows that between them hold every t-wise combination that any row holds."""
 
 from collections.abc import Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.space.block import Codes, combine
+from cclsweep.space.block import Codes, Mask, combine
 
 _WINDOW, _POOL, _PICKS_PER_POOL = 32_768, 1024, 48
 
 
 def shuffle_keys(ids: Codes, seed: int) -> NDArray[np.uint64]:
-    """A sort key that looks random and depends on the id and the seed alone, so every host agrees (splitmix64)."""
+    """Returns a key that looks random and depends on the id and the seed alone, so all hosts agree (splitmix64)."""
     keys = ids.astype(np.int64).view(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
@@ -20,7 +20,7 @@ def shuffle_keys(ids: Codes, seed: int) -> NDArray[np.uint64]:
 
 
 class _Combination:
-    """One set of axes, and which of its value tuples no chosen row holds yet."""
+    """A combination is one set of axes, and which of its value tuples no chosen row holds yet."""
 
     def __init__(self, columns: Sequence[Codes]) -> None:
         self._columns = list(columns)
@@ -43,17 +43,30 @@ class _Combination:
         self.wanted &= self.missing
 
 
-def cover(columns: Sequence[Codes], strength: int, preference: Codes) -> Codes:
-    """Indices of a greedy cover. Pass the rows shuffled.
+def cover(columns: Sequence[Codes], strength: int, preference: Codes, doubtful: Mask | None = None) -> Codes:
+    """Returns the indices of a greedy cover. Pass the rows shuffled.
 
-    A tuple is covered by a row of the lowest `preference` that holds it, so that a vector which is expected to
-    fail or be skipped stands in only for tuples that nothing better has.
+    A tuple is covered by a row of the lowest `preference` that holds it. Where that row is `doubtful`, a row that is
+    not is added, if one has the tuple. So a change in which rows are doubtful takes none of the first choice away.
     """
+    chosen = _greedy(columns, strength, preference, np.zeros(0, int))
+    if doubtful is None or doubtful.all() or not doubtful[chosen].any():
+        return chosen
+    sound = np.flatnonzero(~doubtful)
+    held = np.searchsorted(sound, chosen[~doubtful[chosen]])
+    more = _greedy([column[sound] for column in columns], strength, preference[sound], held)
+    return np.concatenate([chosen, sound[more]])
+
+
+def _greedy(columns: Sequence[Codes], strength: int, preference: Codes, held: Codes) -> Codes:
+    """Returns rows that cover whatever the rows in `held` do not."""
     order = np.argsort(preference, kind="stable")
     varying = [column[order] for column in columns if len(column) and column.min() != column.max()]
     if not varying:
-        return order[:1]
+        return order[: not len(held)]
     groups = [_Combination(group) for group in combinations(varying, min(strength, len(varying)))]
+    for group, places in product(groups, [np.flatnonzero(np.isin(order, held))] if len(held) else []):
+        group.missing[group.keys(places)] = False
     bounds = [0, *np.cumsum(np.unique(preference, return_counts=True)[1]).tolist()]
     chosen: list[int] = []
     for start, stop in pairwise(bounds):
@@ -61,7 +74,7 @@ def cover(columns: Sequence[Codes], strength: int, preference: Codes) -> Codes:
             if group.missing.any():
                 group.want(slice(start, stop))
         chosen += _cover_wanted(groups, start, stop)
-    return order[chosen]
+    return np.asarray(order[np.array(chosen, int)])
 
 
 def _cover_wanted(groups: Sequence[_Combination], start: int, stop: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,8 @@ class Formula:
     label: str
     # The function as the user wrote it, which `function` may wrap.
     declared: Callable[..., Any] | None = None
+    # Given the values that its first read has in a block, this returns an equal formula which reads fewer names.
+    narrowed: "Callable[[Sequence[Any]], Formula] | None" = None
 
     @classmethod
     def of(cls, function: Callable[..., Any], label: str) -> "Formula":
@@ -111,16 +113,15 @@ class Namespace:
     constants: Mapping[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     derived: Mapping[str, Formula] = field(default_factory=dict)
+    # These helper axes have a field's name. Rules and --where read the axis, and derived names the field's default.
+    shadowed: frozenset[str] = frozenset()
+
+    def beside(self, helpers: Iterable[str]) -> "Namespace":
+        """Returns the namespace of a suite that has these helper axes."""
+        return replace(self, shadowed=frozenset(helpers).intersection(self.defaults))
 
     def names(self) -> list[str]:
         return [*self.defaults, *self.derived, *self.constants]
 
     def fallback(self, name: str) -> Any:
         return self.constants[name] if name in self.constants else self.defaults.get(name)
-
-    def resolve(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns every name's value for one vector. Derived names are declared after the ones they read."""
-        known = {**self.defaults, **values, **self.constants}
-        for name, formula in self.derived.items():
-            known[name] = formula.function(*(known[read] for read in formula.reads))
-        return known

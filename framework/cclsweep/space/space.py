@@ -22,6 +22,8 @@ class Space:
     helpers: Collection[str] = ()
     # The reasons of the rules that the suite itself declares, each of which should mark something.
     own_reasons: Collection[str] = ()
+    # These tell its author of something that may not be meant.
+    warnings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not self.axes:

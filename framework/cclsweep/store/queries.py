@@ -120,7 +120,9 @@ def longest(store: ResultStore, runs: Sequence[Run], most: int) -> list[str]:
 
 
 def run_before_in_worker(store: ResultStore, failure: Result) -> list[Result]:
-    """Returns what a failure's first worker had run before it, in order."""
+    """Returns the vectors that a failure is known to need, or else all that its first worker had run before it."""
+    if failure.after:
+        return [Result(failure.run, status=Status.NOT_RUN, **each) for each in failure.after]
     worker = failure.attempts[0]["worker"] if failure.attempts else failure.worker
     return list(
         store.select("run = ? AND worker = ? AND started < ?", failure.run, worker, failure.started, order="started")

@@ -46,6 +46,15 @@ class Attempt(TypedDict):
     worker: str
 
 
+class Predecessor(TypedDict):
+    """A predecessor is a vector that must run on the same cache before another fails."""
+
+    module: str
+    suite: str
+    vector_id: str
+    params: Values
+
+
 class PutOff(TypedDict):
     """These are the vectors of one family that a run moved to its end, and the number that hung or crashed."""
 
@@ -97,6 +106,7 @@ class Result:
     attempts: list[Attempt] | None = None
     known: KnownFailure | None = None
     ran_as: RanAs | None = None
+    after: list[Predecessor] | None = None
 
     def __post_init__(self) -> None:
         self.status, self.flag = Status(self.status), Flag(self.flag)

@@ -17,7 +17,7 @@ from cclsweep.store.schema import RESULTS
 RESULT_COLUMNS = [field.name for field in fields(Result)]
 _RUN_COLUMNS = [field.name for field in fields(Run)]
 _JSON = {
-    *("params", "perf", "attempts", "known", "ran_as"),
+    *("params", "perf", "attempts", "known", "ran_as", "after"),
     *("request", "shard", "parts", "suites", "environment", "versions", "put_off"),
 }
 _RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]

@@ -78,6 +78,7 @@ def add_nights(db: Database) -> None:
         ALTER TABLE runs ADD COLUMN put_off TEXT NOT NULL DEFAULT '[]';
         ALTER TABLE results ADD COLUMN known TEXT;
         ALTER TABLE results ADD COLUMN ran_as TEXT;
+        ALTER TABLE results ADD COLUMN after TEXT;
         CREATE TABLE inventories (key TEXT, part INTEGER, marks TEXT, ids BLOB, codes BLOB, PRIMARY KEY (key, part));
         CREATE TABLE pruned_runs (uid TEXT PRIMARY KEY, night TEXT, whole INTEGER);
         DROP TABLE plan

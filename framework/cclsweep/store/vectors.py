@@ -157,7 +157,7 @@ class StoredSuite:
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
-        return Block(len(chunk.ids), columns, namespace)
+        return Block(len(chunk.ids), columns, namespace.beside(self.helpers))
 
     def chunks(self, ids: Sequence[str] | None = None) -> Iterator[Chunk]:
         """Yields every vector, or those with these ids. Codes cross from SQLite packed, which is much faster."""

@@ -180,6 +180,7 @@ class _Tally:
         dead = {name: self._dead(name, alive) for name, alive in self._alive.items()}
         used = {note.reason for mark in self._expansion.marker.marks for note in mark.notes}
         return [
+            *self._expansion.space.warnings,
             *(f"no runnable vector has {name}={clip(values, 200)}" for name, values in dead.items() if values),
             *(f"the rule {why!r} marks nothing" for why in self._expansion.space.own_reasons if why not in used),
         ]

@@ -12,6 +12,7 @@ from cclsweep.execute.task import Task
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status, Stop
+from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.reset import reset, reset_command
 from cclsweep.supervise.stopping import Stopped
 from cclsweep.targets.settings import Settings
@@ -20,6 +21,8 @@ from cclsweep.worker.child import Checkpoint, ChildWorker, Worker
 from cclsweep.worker.in_process import InProcessWorker
 
 RESET_TRIES = 3
+# A failure under --keep-cache is searched for among the vectors on its cache, so their number is bounded.
+VECTORS_PER_CACHE = 256
 _TRIES_PER_VECTOR, _FAULTED_VECTORS_TO_STOP = 2, 3
 _PROBE: Values = {"op": "line_all_gather", "shape": (1, 1, 32, 32)}
 
@@ -47,6 +50,9 @@ class DeviceSession:
         self._faulted_vectors = 0
         self.good_probes = 0
         self._last_task: Task | None = None
+        self._cached: list[Task] = []
+        # Under --keep-cache, these ran on the same cache before the last task did.
+        self.earlier: list[Task] = []
         # Each failed closing of a worker, with the last task that it ran, until somebody takes them.
         self.failed_teardowns: list[tuple[Task, Outcome]] = []
 
@@ -78,6 +84,11 @@ class DeviceSession:
             raise Stopped(reason)
         return replace(outcome, status=Status.NOT_RUN, message=reason)
 
+    def group_of(self, task: Task) -> Hashable:
+        """Returns what is equal for the tasks that one worker can run."""
+        machine = self.settings.machine
+        return task.worker_group(machine), self.settings.serving(task.is_dispatched(machine)).dispatch
+
     def make_ready(self) -> None:
         """Resets the cards, if the machine needs it. Raises Stopped if it cannot be mended."""
         if not self._needs_reset or not self._reset_command:
@@ -96,7 +107,13 @@ class DeviceSession:
         self.retire_worker()
         dispatch = "fast" if self.settings.has_fast_dispatch else "slow"
         plain = replace(
-            self.settings, dispatch=dispatch, timeout=None, samples=0, device_perf=False, host_memory_gib=None
+            self.settings,
+            keep_cache=False,
+            dispatch=dispatch,
+            timeout=None,
+            samples=0,
+            device_perf=False,
+            host_memory_gib=None,
         )
         with DeviceSession(plain, self._checkpoint) as devices:
             for case in probe_cases(plain.machine):
@@ -112,7 +129,7 @@ class DeviceSession:
     def retire_worker(self, *, gracefully: bool = True) -> None:
         """Ends the worker, if there is one. The next task gets a fresh one."""
         worker, self._worker = self._worker, None
-        task, self._last_task = self._last_task, None
+        task, self._last_task, self._cached = self._last_task, None, []
         if worker and (failure := worker.end(gracefully=gracefully)) and task:
             if failure.internal:
                 raise InternalError(failure.traceback or failure.message)
@@ -121,6 +138,7 @@ class DeviceSession:
             self.failed_teardowns.append((task, replace(failure, defect=True, worker=worker.name)))
 
     def _run(self, task: Task) -> Outcome:
+        self.earlier = []
         try:
             outcome = self._open_for(task) or self._run_in_worker(task)
         except BaseException:
@@ -135,8 +153,7 @@ class DeviceSession:
         return outcome
 
     def _open_for(self, task: Task) -> Outcome | None:
-        settings = self.settings.serving(task.needs_trace)
-        group = task.worker_group(settings.machine), settings.dispatch
+        settings, group = self.settings.serving(task.is_dispatched(self.settings.machine)), self.group_of(task)
         if group in self._unopenable:
             return self._unopenable[group]
         if self._worker and group == self._group and not self._worker.is_worn():
@@ -153,6 +170,10 @@ class DeviceSession:
     def _run_in_worker(self, task: Task) -> Outcome:
         assert self._worker is not None
         start, self._last_task = time.perf_counter(), task
+        if len(self._cached) >= VECTORS_PER_CACHE:
+            task = replace(task, starts_afresh=True)
         outcome = self._worker.run(task, self.settings.timeout or task.timeout or self.settings.target.vector_seconds)
         outcome.worker, outcome.duration_s = self._worker.name, time.perf_counter() - start
+        self.earlier = [] if task.starts_afresh or outcome.emptied_cache else self._cached
+        self._cached = [*self.earlier, task] if self.settings.keep_cache and task.kind == COLLECTIVE else []
         return outcome

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from cclsweep import statuses
@@ -14,6 +14,7 @@ from cclsweep.store.records import Attempt, KnownFailure, Result
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.judge import judge, signature
+from cclsweep.supervise.sequences import with_what_it_needs
 from cclsweep.text import one_line
 
 # A mass failure is this many failures among the latest vectors. Rerunning each would only double the night.
@@ -51,6 +52,15 @@ def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
         result.known = KnownFailure(id=known.id, reason=known.reason, issue=known.issue)
         result.flag = result.flag if status in (Status.XFAIL, Status.XPASS) else Flag.FIXED
     return result
+
+
+def needing_earlier(
+    failure: Result, task: Task, earlier: Sequence[Task], devices: DeviceSession, before_each: Callable[[], None]
+) -> Result:
+    """Returns a failure that does not show alone, with the fewest of the earlier vectors that bring it back."""
+    return with_what_it_needs(
+        failure, task, earlier, devices, lambda outcome: result_of(task, outcome, devices).signature, before_each
+    )
 
 
 def _attempt(result: Result, outcome: Outcome) -> Attempt:
@@ -115,7 +125,7 @@ class Supervisor:
 
     def _judged(self, task: Task, before_rerun: Callable[[], None]) -> Iterator[Result]:
         devices = self._devices
-        outcome = devices.attempt(task)
+        outcome, earlier = devices.attempt(task), devices.earlier
         had_company = self._last_worker == outcome.worker
         self._last_worker = outcome.worker
         result = result_of(task, outcome, devices)
@@ -130,7 +140,10 @@ class Supervisor:
             self._last_worker = again.worker
             if again.fatal:
                 self._suspects = []
-            yield _with_second_look(result, result_of(task, again, devices), again, had_company)
+            yield (looked := _with_second_look(result, result_of(task, again, devices), again, had_company))
+            if earlier and looked.flag is Flag.ORDER_DEPENDENT:
+                found = needing_earlier(replace(looked, message=result.message), task, earlier, devices, before_rerun)
+                yield from [found] if found.after else []
 
     def _note(self, task: Task, result: Result, outcome: Outcome) -> None:
         self._recent.append(result.failed)

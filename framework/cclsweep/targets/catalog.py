@@ -103,7 +103,7 @@ def _simulator_obstacle(target: Target) -> str | None:
     library = Path(os.environ[SIMULATOR])
     for needed in (library, library.with_name("soc_descriptor.yaml"), given_descriptor(target)):
         if needed and not needed.is_file():
-            return f"{needed} is missing. The simulator needs its library and both descriptors in one folder"
+            return f"{needed} is missing. Set {SIMULATOR} to the library, and `sweep doctor` writes its descriptors"
     return missing_compiler()
 
 

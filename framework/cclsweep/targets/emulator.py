@@ -14,14 +14,17 @@ import numpy as np
 
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.data import host_dtype
+from cclsweep.ccl.derived import Resolved, field_names
+from cclsweep.ccl.labels import Label, wanted_labels
 from cclsweep.ccl.marks import mark_of
-from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.operands import SAME, Operands
 from cclsweep.ccl.reference import Array, region_of
 from cclsweep.ccl.symbol import Unwritable
 from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
 from cclsweep.errors import MachineError, SweepError, Unsupported
 from cclsweep.space.origins import located
-from cclsweep.targets.faults import CALLS_BEFORE_WEAR, faults_for, machine_is_broken, strike
+from cclsweep.space.values import Values, show_all
+from cclsweep.targets.faults import CALLS_BEFORE_WEAR, SMALL_CACHE, faults_for, ignoring, machine_is_broken, strike
 from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.pages import Paging
 from cclsweep.targets.settings import Settings
@@ -31,12 +34,16 @@ LAUNCH_NS, HOP_NS, SLOW_SYNC_NS = 5000, 1000, 2000
 
 @dataclass
 class Tensor:
+    """An emulated tensor is its pages on each device."""
+
     spec: TensorSpec
     # By device.
     pages: dict[int, Array] = field(default_factory=dict)
 
 
 class EmulatedMesh:
+    """An emulated mesh follows the `Mesh` protocol. A call does its work only when the mesh is synced."""
+
     def __init__(self, settings: Settings) -> None:
         if machine_is_broken():
             chips = len(settings.machine.chips)
@@ -46,6 +53,9 @@ class EmulatedMesh:
         self._faults: set[str] = set()
         self._devices = self._calls = 0
         self._first_input: Tensor | None = None
+        # These are the first input of the last call since a sync, and the cases whose programs are cached, by key.
+        self._unsynced: Tensor | None = None
+        self._programs: dict[str, Values] = {}
 
     def now(self) -> int:
         return self._clock
@@ -53,6 +63,7 @@ class EmulatedMesh:
     def sync(self) -> None:
         while self._queue:
             self._queue.pop(0)()
+        self._unsynced = None
         self._clock += SLOW_SYNC_NS if "slow_sync" in self._faults else 0
 
     def prepare(self, case: Case) -> Operands:
@@ -68,7 +79,17 @@ class EmulatedMesh:
         except Exception as error:
             raise SweepError(f"the {case.api} call of {case.collective.name}: {located(error)}") from error
         self._faults, self._devices = faults_for(case), case.mesh_size
+        self._compile(case)
         return Operands(None, None, [])
+
+    def _compile(self, case: Case) -> None:
+        """Caches the case's program. With a key that ignores a field, it may get another's, which writes nothing."""
+        known = Resolved(case.values, case.machine)
+        params = {name: known[name] for name in field_names()}
+        key = show_all({name: value for name, value in params.items() if ignoring(name) not in self._faults})
+        if "small_cache" in self._faults and key not in self._programs and len(self._programs) >= SMALL_CACHE:
+            strike({"oom"})
+        self._faults |= {"zeros"} if self._programs.setdefault(key, params) != params else set()
 
     def host_bytes(self, case: Case) -> int:
         inputs, outputs = (
@@ -88,6 +109,9 @@ class EmulatedMesh:
         self._queue.append(lambda: self._execute(case, operands.inputs, outputs))
         return outputs
 
+    def persistent(self, case: Case, operands: Operands) -> None:
+        return None
+
     def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> None:
         enqueue()
 
@@ -101,6 +125,10 @@ class EmulatedMesh:
     def specs(self, output: list[Tensor]) -> list[list[TensorSpec]]:
         return [[tensor.spec] * self._devices for tensor in output]
 
+    def labels(self, case: Case, output: list[Tensor]) -> list[Label]:
+        # No ttnn is here to label an output, so only a fault gives a wrong one.
+        return [[SAME, SAME]] * len(output) if "wrong_label" in self._faults else wanted_labels(case)
+
     def read(self, output: list[Tensor], number: int, device: int) -> Array:
         spec, pages = output[number].spec, output[number].pages
         return Paging(spec).read(pages[device]) if device in pages else np.zeros(spec.shape, host_dtype(spec.dtype))
@@ -108,18 +136,25 @@ class EmulatedMesh:
     def device_time(self) -> int | None:
         return None
 
-    def forget_case(self) -> None:
+    def end_case(self) -> None:
         self._queue.clear()
-        self._first_input, self._calls = None, 0
+        self._first_input, self._unsynced, self._calls = None, None, 0
+
+    def clear_cache(self) -> None:
+        self._programs.clear()
 
     def close(self) -> None:
-        self.forget_case()
+        self.end_case()
 
     def _execute(self, case: Case, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         strike(self._faults)
         self._calls += 1
         if "stale" in self._faults:
             inputs[0] = self._first_input = self._first_input or Tensor(inputs[0].spec, inputs[0].pages)
+        own, before, self._unsynced = inputs[0], self._unsynced, inputs[0]
+        if "race" in self._faults and before:
+            # The last chip is still sending for the call before.
+            inputs[0] = Tensor(own.spec, own.pages | {self._devices - 1: before.pages[self._devices - 1]})
         pagings = [Paging(tensor.spec) for tensor in inputs]
         for group in case.groups:
             carried = [
@@ -132,6 +167,8 @@ class EmulatedMesh:
                 ]
                 if "wears_out" not in self._faults or self._calls <= CALLS_BEFORE_WEAR:
                     self._keep(case, arrived, group, position, outputs)
+        if "clobber_input" in self._faults:
+            own.pages[0] = np.zeros_like(own.pages[0])
         hops, bytes_per_link = carried[0][1], inputs[0].pages[0].size * ELEMENT_BYTES[case.source.dtype] / case.links
         elapsed = LAUNCH_NS + hops * (HOP_NS + bytes_per_link / case.machine.arch.link_bytes_per_second * 1e9)
         self._clock += round(elapsed * (1.1 if "slow" in self._faults else 1))
@@ -189,7 +226,7 @@ def _spoiled(pages: Array, spec: TensorSpec, faults: set[str]) -> Array:
         pages[:] = 0
     if {"drop_page", "last"} <= faults:
         pages[0] = 0
-    if "cut_to_bfloat16" in faults:
+    if "cut_to_bfloat16" in faults and pages.itemsize == 4:
         pages.view(np.uint32)[:] &= 0xFFFF0000
     if "flip_orientation" in faults and spec.memory.grid:
         return _in_other_core_order(pages, spec)

@@ -16,23 +16,19 @@ FAULTS_VARIABLE = "SWEEP_EMULATOR_FAULTS"
 # A path. While a file is there the machine is broken, and a test's reset command can mend it.
 BROKEN_VARIABLE = "SWEEP_EMULATOR_BROKEN"
 FAULTS = (
-    *("swap_chunks", "drop_page", "zeros", "stale", "flip_orientation", "cut_to_bfloat16"),
-    *(
-        "return_input",
-        "drop_device",
-        "wrong_buffer",
-        "slow",
-        "slow_sync",
-        "error",
-        "oom",
-        "crash",
-        "hang",
-        "break_machine",
-    ),
-    "wears_out",
+    *("swap_chunks", "drop_page", "zeros", "stale", "flip_orientation", "cut_to_bfloat16", "return_input"),
+    *("drop_device", "wrong_buffer", "wrong_label", "clobber_input", "race", "small_cache", "wears_out"),
+    *("slow", "slow_sync", "error", "oom", "crash", "hang", "break_machine"),
 )
+# With `small_cache`, the program cache runs out of L1 when it holds this many programs.
+SMALL_CACHE = 3
 # With `wears_out`, a vector's calls after this many do nothing, and leave the output as it was.
 CALLS_BEFORE_WEAR = 10
+
+
+def ignoring(field: str) -> str:
+    """Returns the name of the fault in which the key of the program cache leaves out a field."""
+    return f"cache_ignores_{field}"
 
 
 def declared_faults() -> list[tuple[str, where.Expression | None]]:
@@ -40,8 +36,8 @@ def declared_faults() -> list[tuple[str, where.Expression | None]]:
     found = []
     for clause in filter(str.strip, os.environ.get(FAULTS_VARIABLE, "").split(";")):
         name, _, text = clause.strip().partition(" if ")
-        if name not in FAULTS:
-            raise SweepError(f"{FAULTS_VARIABLE}: {unknown('fault', name, FAULTS)}")
+        if name not in (known := (*FAULTS, *map(ignoring, field_names()))):
+            raise SweepError(f"{FAULTS_VARIABLE}: {unknown('fault', name, known)}")
         condition = where.respelled(where.parse(text), as_stored) if text else None
         for comparison in where.comparisons(condition) if condition else ():
             if comparison.name not in field_names():

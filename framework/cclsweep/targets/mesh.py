@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from cclsweep.ccl.case import Case
+from cclsweep.ccl.labels import Label
 from cclsweep.ccl.operands import Operands
 from cclsweep.ccl.placement import RanAs
 from cclsweep.ccl.reference import Array
@@ -33,6 +34,9 @@ class Mesh(Protocol):
 
     def call(self, case: Case, operands: Operands) -> Any: ...
 
+    def persistent(self, case: Case, operands: Operands) -> Any:
+        """Returns what the call keeps under `reuse_buffers`, besides its output."""
+
     def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> RanAs | None:
         """Makes the call that `enqueue` makes, and returns how it ran, if the target can tell."""
 
@@ -42,11 +46,18 @@ class Mesh(Protocol):
     def specs(self, output: Any) -> list[list[TensorSpec]]:
         """Returns, for each output tensor, what each device holds."""
 
+    def labels(self, case: Case, output: Any) -> list[Label]:
+        """Returns the `tensor_topology` of each output tensor."""
+
     def read(self, output: Any, number: int, device: int) -> Array: ...
 
     def device_time(self) -> int | None:
         """Returns the slowest chip's kernel nanoseconds since this was last asked, or None where a chip has no data."""
 
-    def forget_case(self) -> None: ...
+    def end_case(self) -> None:
+        """Undoes what `prepare` did to the mesh."""
+
+    def clear_cache(self) -> None:
+        """Drops every compiled program, and the semaphores that they hold."""
 
     def close(self) -> None: ...

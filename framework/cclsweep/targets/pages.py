@@ -1,4 +1,4 @@
-"""The emulator's memory: a tensor as the pages that each core would hold."""
+"""The emulator holds a tensor as the pages that each core would hold."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from cclsweep.ccl.tensors import TILE, TensorSpec, ceil_div, flat_shape, round_u
 
 
 class Paging:
-    """Converts between an array and its pages, core after core. An interleaved tensor counts as one shard."""
+    """A paging converts between an array and its pages, core after core. An interleaved tensor counts as one shard."""
 
     def __init__(self, spec: TensorSpec) -> None:
         self._spec = spec
@@ -20,7 +20,7 @@ class Paging:
         self._core_order = self._cores(down, across).argsort()
 
     def _cores(self, down: int, across: int) -> Array:
-        """The core of each shard, as its place among the grid's cores taken row by row."""
+        """Returns the core of each shard, as its place among the grid's cores taken row by row."""
         _, layout, _, grid, orientation = self._spec.memory
         if not grid:
             return np.zeros(1, int)
@@ -31,6 +31,7 @@ class Paging:
 
     def write(self, array: Array) -> Array:
         if self._spec.layout == "tile":
+            array = np.atleast_2d(array)
             array = _padded(array, [round_up(size, TILE) for size in array.shape[-2:]])
         down, page_rows, high, across, page_columns, wide = self._split
         whole = _padded(array.reshape(self._flat), [down * page_rows * high, across * page_columns * wide])
@@ -42,8 +43,8 @@ class Paging:
         shards = pages.reshape(down * across, -1)[self._core_order.argsort()]
         whole = shards.reshape(down, across, page_rows, page_columns, high, wide).transpose(0, 2, 4, 1, 3, 5)
         flat: Array = whole.reshape(down * page_rows * high, -1)[: self._flat[0], : self._flat[1]]
-        *outer, rows, columns = self._spec.shape
-        return flat.reshape(*outer, -1, self._flat[1])[..., :rows, :columns]
+        *outer, rows, columns = (1, *self._spec.shape)
+        return flat.reshape(*outer, -1, self._flat[1])[..., :rows, :columns].reshape(self._spec.shape)
 
 
 def _padded(array: Array, last_two: list[int]) -> Array:

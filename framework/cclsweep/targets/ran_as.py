@@ -35,7 +35,7 @@ def _topology(ttnn: Any, tensor: Any, case: Case, rings: list[bool]) -> str | No
     if rings:
         return "ring"
     # Some ops do not show their attributes. Those that take a topology pass it through this function of ttnn's.
-    if "topology=" in case.call_source():
+    if case.topology != "auto" and "topology=" in case.call_source():
         asked = ttnn.Topology.Ring if case.topology == "ring" else ttnn.Topology.Linear
         with suppress(AttributeError, TypeError, RuntimeError):
             return "ring" if ttnn.get_usable_topology(tensor, asked, case.axis).name in _CLOSED else "line"

@@ -36,6 +36,7 @@ class Settings:
     in_process: bool = False
     # "fast" or "slow". With None, the target and the vector decide.
     dispatch: str | None = None
+    keep_cache: bool = False
     ttnn: TtnnBuild = field(default_factory=ttnn_build)
 
     @property
@@ -50,15 +51,15 @@ class Settings:
 
     @property
     def has_trace(self) -> bool:
-        """Whether calls can be captured and replayed."""
+        """Whether calls can be captured and replayed, and be given a sub-device."""
         return self.has_fast_dispatch or not self.target.uses_ttnn
 
-    def serving(self, needs_trace: bool) -> "Settings":
-        """Returns the settings for one vector's worker."""
+    def serving(self, is_dispatched: bool) -> "Settings":
+        """Returns the settings for the worker of a vector, which may need fast dispatch."""
         is_free = self.target.is_simulator and not (
             self.dispatch or self.has_fast_dispatch or os.environ.get(SLOW_DISPATCH)
         )
-        return replace(self, dispatch="fast") if needs_trace and is_free else self
+        return replace(self, dispatch="fast") if is_dispatched and is_free else self
 
     @property
     def setup(self) -> Setup:

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from cclsweep.ccl.case import Case
+from cclsweep.ccl.cores import CoreSet
+from cclsweep.ccl.labels import Label, label_of
 from cclsweep.ccl.operands import Operands
 from cclsweep.ccl.placement import Placement, RanAs
 from cclsweep.ccl.reference import Array
 from cclsweep.ccl.registry import current
 from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
+from cclsweep.errors import Unsupported
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.identity import check_machine
 from cclsweep.targets.mesh import Enqueue
@@ -35,6 +38,7 @@ class TtnnMesh:
         self._parent = objects.open_parent(ttnn, placement, settings.has_trace)
         self._mesh = objects.cut_block(ttnn, self._parent, placement)
         objects.unfold(ttnn, self._mesh, placement)
+        self._sub_devices = None
 
     def now(self) -> int:
         return time.perf_counter_ns()
@@ -43,9 +47,24 @@ class TtnnMesh:
         self._ttnn.synchronize_device(self._mesh)
 
     def prepare(self, case: Case) -> Operands:
-        objects.memory_config(self._ttnn, case.source.memory)  # a layout that ttnn lacks shows before any upload
-        semaphores = [objects.semaphore(self._ttnn, self._mesh) for _ in range(case.semaphores)]
-        return Operands(None, objects.memory_config(self._ttnn, case.out_memory), semaphores)
+        ttnn, mesh = self._ttnn, self._mesh
+        objects.memory_config(ttnn, case.source.memory)  # a layout that ttnn lacks shows before any upload
+        self._refuse_cores_of_dispatch(case)
+        if case.sub_device != "none" and self._sub_devices is None:
+            self._sub_devices = objects.sub_device_manager(ttnn, mesh, case.sub_device)
+            mesh.load_sub_device_manager(self._sub_devices)
+        semaphores = [objects.semaphore(ttnn, mesh, case) for _ in range(case.semaphores)]
+        sub_device = None if self._sub_devices is None else ttnn.SubDeviceId(0)
+        return Operands(None, objects.memory_config(ttnn, case.out_memory), semaphores, _sub_device=sub_device)
+
+    def _refuse_cores_of_dispatch(self, case: Case) -> None:
+        """Raises Unsupported for cores that the chip has, but that fast dispatch has taken."""
+        left, (wide, high) = self._mesh.compute_with_storage_grid_size(), case.machine.cores
+        grids = {spec.memory.grid for spec in (case.source, *case.tensors.outputs) if spec.memory.buffer == "l1"}
+        for grid in filter(None, {*grids, case.sub_device} - {"none"}):
+            *_, x, y = CoreSet.parse(grid).bounds
+            if x < wide and y < high and (x >= left.x or y >= left.y):
+                raise Unsupported(f"dispatch leaves {left.x}x{left.y} of the chip's {wide}x{high} cores here")
 
     def host_bytes(self, case: Case) -> int:
         if not self._settings.target.moves_data:
@@ -58,7 +77,9 @@ class TtnnMesh:
     def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Any = None) -> Any:
         ttnn = self._ttnn
         if arrays is None:
-            return objects.allocated(ttnn, self._mesh, spec) if into is None else into
+            tensor = objects.allocated(ttnn, self._mesh, spec) if into is None else into
+            objects.label_as_split(ttnn, self._mesh, tensor)
+            return tensor
         on_host = objects.host_tensor(ttnn, self._mesh, spec, np.concatenate(arrays))
         if into is None:
             return ttnn.to_device(on_host, self._mesh, memory_config=objects.memory_config(ttnn, spec.memory))
@@ -67,6 +88,9 @@ class TtnnMesh:
 
     def call(self, case: Case, operands: Operands) -> Any:
         return case.call(self._ttnn, operands)
+
+    def persistent(self, case: Case, operands: Operands) -> Any:
+        return case.persistent(self._ttnn, operands)
 
     def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> RanAs:
         return observed(self._ttnn, operands.tensor, case, enqueue)
@@ -87,6 +111,9 @@ class TtnnMesh:
     def specs(self, output: Any) -> list[list[TensorSpec]]:
         return [list(map(objects.spec_of, self._ttnn.get_device_tensors(tensor))) for tensor in _tensors(output)]
 
+    def labels(self, case: Case, output: Any) -> list[Label]:
+        return list(map(label_of, _tensors(output)))
+
     def read(self, output: Any, number: int, device: int) -> Array:
         on_host = self._ttnn.get_device_tensors(_tensors(output)[number])[device].cpu()
         return np.asarray(objects.as_numpy(self._ttnn, on_host, on_host.dtype.name.lower()))
@@ -95,8 +122,13 @@ class TtnnMesh:
         self._ttnn.ReadDeviceProfiler(self._mesh)
         return slowest_chip(self._ttnn.get_latest_programs_perf_data(), self._mesh.get_device_ids())
 
-    def forget_case(self) -> None:
-        # Cached programs hold semaphores in L1, which would make a later vector run out of memory.
+    def end_case(self) -> None:
+        manager, self._sub_devices = self._sub_devices, None
+        if manager is not None:
+            self._mesh.clear_loaded_sub_device_manager()
+            self._mesh.remove_sub_device_manager(manager)
+
+    def clear_cache(self) -> None:
         self._mesh.clear_program_cache()
 
     def close(self) -> None:

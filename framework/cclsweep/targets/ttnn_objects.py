@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cclsweep.ccl.arch import L1_SMALL_BYTES
+from cclsweep.ccl.case import Case
 from cclsweep.ccl.cores import CoreSet, Rectangle
 from cclsweep.ccl.placement import Placement
 from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec
@@ -17,7 +17,7 @@ def set_fabric(ttnn: Any, placement: Placement) -> Any:
 
 def open_parent(ttnn: Any, placement: Placement, with_trace: bool) -> Any:
     trace = {"trace_region_size": _TRACE_REGION_BYTES} if with_trace else {}
-    return ttnn.open_mesh_device(ttnn.MeshShape(*placement.parent), l1_small_size=L1_SMALL_BYTES, **trace)
+    return ttnn.open_mesh_device(ttnn.MeshShape(*placement.parent), l1_small_size=placement.l1_small_size, **trace)
 
 
 def cut_block(ttnn: Any, parent: Any, placement: Placement) -> Any:
@@ -35,9 +35,18 @@ def core_range_set(ttnn: Any, cores: CoreSet) -> Any:
     return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(a, b), ttnn.CoreCoord(c, d)) for a, b, c, d in corners])
 
 
-def semaphore(ttnn: Any, mesh: Any) -> Any:
-    cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, mesh.compute_with_storage_grid_size(), True)
-    return ttnn.create_global_semaphore(mesh, cores, 0, ttnn.BufferType.L1_SMALL)
+def sub_device_manager(ttnn: Any, mesh: Any, cores: str) -> Any:
+    """Returns a manager of one sub-device, which has no L1 of its own."""
+    return mesh.create_sub_device_manager([ttnn.SubDevice([core_range_set(ttnn, CoreSet.parse(cores))])], 0)
+
+
+def semaphore(ttnn: Any, mesh: Any, case: Case) -> Any:
+    if case.sub_device == "none":
+        cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, mesh.compute_with_storage_grid_size(), True)
+    else:
+        cores = core_range_set(ttnn, CoreSet.parse(case.sub_device))
+    kind = ttnn.BufferType.L1_SMALL if case.placement.l1_small_size else ttnn.BufferType.L1
+    return ttnn.create_global_semaphore(mesh, cores, 0, kind)
 
 
 def memory_config(ttnn: Any, memory: Memory) -> Any:
@@ -62,6 +71,12 @@ def allocated(ttnn: Any, mesh: Any, spec: TensorSpec) -> Any:
     return ttnn.allocate_tensor_on_device(shape, *dtype_and_layout(ttnn, spec), mesh, memory_config(ttnn, spec.memory))
 
 
+def label_as_split(ttnn: Any, mesh: Any, tensor: Any) -> None:
+    """Gives a tensor that was only allocated the label of one that was uploaded. ttnn calls it replicated."""
+    whole, chips = ttnn.MeshShape([mesh.get_num_devices()]), tensor.tensor_topology().mesh_coords()
+    tensor.update_tensor_topology(ttnn.TensorTopology(whole, [ttnn.PlacementShard(0)], chips))
+
+
 def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
     """Returns a tensor converted on the host. With device=, ttnn would use kernels that are not under test."""
     dtype, layout = dtype_and_layout(ttnn, spec)
@@ -84,7 +99,4 @@ def spec_of(tensor: Any) -> TensorSpec:
 
 
 def _grid_of(cores: Any) -> str:
-    box = cores.bounding_box()
-    whole = (box.end.x - box.start.x + 1) * (box.end.y - box.start.y + 1) == cores.num_cores()
-    ranges = [box] if whole else cores.ranges()
-    return "+".join(str(Rectangle(each.start.x, each.start.y, each.end.x, each.end.y)) for each in ranges)
+    return "+".join(str(Rectangle(each.start.x, each.start.y, each.end.x, each.end.y)) for each in cores.ranges())

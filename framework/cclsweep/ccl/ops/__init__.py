@@ -1,1 +1,1 @@
-"""Each file here defines a collective, with public names alone. Every Op in one is registered by itself."""
+"""Each file here defines a collective or two, with public names alone. Every Op in one is registered by itself."""

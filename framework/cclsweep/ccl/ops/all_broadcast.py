@@ -21,5 +21,6 @@ ALL_BROADCAST = Op(
     "all_broadcast",
     calls={"public": call_public},
     reference=copy_of_each,
-    outputs=lambda num_devices: [Tensor()] * num_devices,
+    outputs=lambda num_devices: [Tensor(spread="same")] * num_devices,
+    honours={"public": ["sub_device"]},
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cclsweep.ccl.op import Op
+from cclsweep.ccl.op import TUNING_NUMBERS, Op
 from cclsweep.ccl.operands import Operands, Tensor, scaled
 from cclsweep.ccl.reference import Array, Piece
 
@@ -14,12 +14,12 @@ def gathered(inputs: Sequence[Array], position: int, dim: int) -> Iterator[Piece
 
 
 def outputs(shape: Sequence[int], dim: int, num_devices: int) -> list[Tensor]:
-    return [Tensor(scaled(shape, dim, times=num_devices))]
+    return [Tensor(scaled(shape, dim, times=num_devices), spread="same")]
 
 
 def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
-    # It ignores num_links and topology, and follows the fabric, so passing them would only mislead the record.
-    options = operands.options("cluster_axis", "memory_config", output_tensor=operands.reused)
+    # It follows the fabric, and ignores links, topology and tuning. Passing them would only mislead the record.
+    options = operands.options("cluster_axis", "memory_config", "subdevice_id", output_tensor=operands.reused)
     return ttnn.all_gather(operands.tensor, dim=dim, **options)
 
 
@@ -44,6 +44,7 @@ ALL_GATHER, LINE_ALL_GATHER = (
         semaphores={"async": 3},
         topology=topology,
         honours_links=["async"],
+        honours={"public": ["sub_device"], "async": ["sub_device", *TUNING_NUMBERS]},
     )
     for name, topology in (("all_gather", "ring"), ("line_all_gather", "line"))
 )

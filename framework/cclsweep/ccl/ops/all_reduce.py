@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cclsweep.ccl.op import Op
-from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.operands import Operands, Tensor
 from cclsweep.ccl.reference import Array, Piece
 
 
@@ -34,7 +34,9 @@ ALL_REDUCE = Op(
     "all_reduce",
     calls={"public": call_public, "async": call_async},
     reference=whole_sum,
+    outputs=lambda: [Tensor(spread="same")],
     semaphores={"async": 7},
+    honours={"public": ["sub_device"], "async": ["sub_device"]},
     reduces=True,
     bus_factor=lambda devices: 2 * (devices - 1) / devices,
 )

@@ -8,6 +8,7 @@ import numpy as np
 from cclsweep.ccl.field import Field
 from cclsweep.ccl.op import Op
 from cclsweep.ccl.operands import Operands, Tensor, scaled
+from cclsweep.ccl.ops.reduce_scatter import DIM_DIVIDES
 from cclsweep.ccl.reference import Array, Piece
 from cclsweep.space.rules import invalid
 
@@ -31,7 +32,7 @@ def exchanged(inputs: Sequence[Array], position: int, dim: int, concat_dim: int)
 
 
 def outputs(shape: Sequence[int], dim: int, concat_dim: int, num_devices: int) -> list[Tensor]:
-    return [Tensor(scaled(scaled(shape, dim, over=num_devices), concat_dim, times=num_devices))]
+    return [Tensor(scaled(scaled(shape, dim, over=num_devices), concat_dim, times=num_devices), spread="different")]
 
 
 def call_async(ttnn: Any, operands: Operands, dim: int, concat_dim: int, rank: int) -> Any:
@@ -47,10 +48,6 @@ ALL_TO_ALL = Op(
     reference=exchanged,
     fields=["dim", CONCAT_DIM],
     outputs=outputs,
-    rules=[
-        invalid(
-            "the size of the dim must divide by the number of devices",
-            when=lambda shape, dim, num_devices: shape[dim] % num_devices,
-        )
-    ],
+    honours={"async": ["sub_device"]},
+    rules=[DIM_DIVIDES],
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from cclsweep.ccl.field import Field
 from cclsweep.ccl.op import Op
-from cclsweep.ccl.operands import Operands
+from cclsweep.ccl.operands import Operands, Tensor
 from cclsweep.ccl.reference import Array, Piece
 from cclsweep.space.rules import invalid
 
@@ -26,15 +26,29 @@ def delivered(inputs: Sequence[Array], position: int, sender: int, receiver: int
     return Piece(inputs[sender], source=sender % len(inputs), defined=position == receiver % len(inputs))
 
 
+def ends_of(ttnn: Any, mesh: str, group: list[int], *positions: int) -> list[Any]:
+    """Returns the coordinates of positions in a group. One past the end is passed on, for ttnn to refuse."""
+    devices = (group[at] if -len(group) <= at < len(group) else abs(at) for at in positions)
+    return [ttnn.MeshCoordinate(*divmod(device, int(mesh.partition("x")[2]))) for device in devices]
+
+
 def call_public(ttnn: Any, operands: Operands, mesh: str, groups: list[list[int]], sender: int, receiver: int) -> Any:
     """Makes one transfer in each group, all into the one output."""
-    output, columns = operands.reused, int(mesh.partition("x")[2])
+    output = operands.reused
     for group in groups:
-        # A position past the end is passed on, for ttnn to refuse.
-        devices = (group[at] if -len(group) <= at < len(group) else abs(at) for at in (sender, receiver))
-        ends = [ttnn.MeshCoordinate(*divmod(device, columns)) for device in devices]
-        output = ttnn.point_to_point(operands.tensor, *ends, **operands.options("topology", output_tensor=output))
+        ends = ends_of(ttnn, mesh, group, sender, receiver)
+        options = operands.options("topology", output_tensor=output, intermediate_tensor=operands.persistent)
+        output = ttnn.point_to_point(operands.tensor, *ends, **options)
     return output
+
+
+def intermediate(ttnn: Any, operands: Operands, mesh: str, groups: list[list[int]], sender: int, receiver: int) -> Any:
+    """Returns the buffer that the packets land in."""
+    ends, topology = ends_of(ttnn, mesh, groups[0], sender, receiver), operands.options("topology")
+    spec = ttnn._ttnn.operations.point_to_point.p2p_compute_intermediate_tensor_spec(
+        operands.tensor, *ends, topology.get("topology", ttnn.Topology.Linear)
+    )
+    return ttnn.allocate_tensor_on_device(spec, operands.tensor.device())
 
 
 POINT_TO_POINT = Op(
@@ -42,6 +56,8 @@ POINT_TO_POINT = Op(
     calls={"public": call_public},
     reference=delivered,
     fields=[SENDER, RECEIVER],
+    outputs=lambda: [Tensor(spread="different")],
+    persistent={"public": intermediate},
     rules=[
         invalid(
             "the sender and the receiver must be positions in the group",

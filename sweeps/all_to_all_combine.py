@@ -1,0 +1,70 @@
+"""all_to_all_combine: the shape is local experts, batch, sequence, hidden. docs/suites.md explains the declarations."""
+
+from _common_axes import (
+    BOTH_AXES,
+    BUFFERS,
+    LINE_OF_FOUR,
+    LINKS,
+    PAIR,
+    REPEATS,
+    RING_OF_EIGHT,
+    ROUTINGS,
+    TIMED_GROUPS,
+    TOKENS,
+    WHOLE_RING,
+    refused,
+    shipped,
+)
+
+OP = {"op": ["all_to_all_combine"]}
+
+smoke = shipped(
+    "smoke",
+    axes={**OP, **TOKENS},
+    cases=[
+        PAIR | {"shape": (2, 4, 3, 64), "reuse_buffers": True},
+        LINE_OF_FOUR | {"shape": (3, 20, 2, 96), "routing": "skewed", "top_k": 3},
+        # A token is longer than a packet.
+        WHOLE_RING | {"shape": (2, 24, 1, 4160), "routing": "empty"},
+    ],
+)
+
+routings = shipped(
+    "routings",
+    axes={
+        **OP,
+        **TOKENS,
+        **BOTH_AXES,
+        "num_links": LINKS,
+        "routing": ROUTINGS,
+        "shape,top_k": [((2, 8, 1, 32), 2), ((8, 16, 2, 7168), 8), ((3, 40, 7, 200), 1)],
+        **BUFFERS,
+        **REPEATS,
+    },
+)
+
+negative = shipped(
+    "negative",
+    axes={**OP, "mesh": ["1x2"], "shape": [(2, 4, 2, 64)]},
+    cases=[{"layout": "tile"}, {"layout": "row_major", "dtype": "float32"}],
+    rules=refused("row major|bfloat16"),
+)
+
+# Issue 47108 of tenstorrent/tt-metal: a second call into the same buffers gave zeros.
+regressions = shipped(
+    "regressions",
+    axes={
+        **OP,
+        **TOKENS,
+        "shape": [(8, 16, 2, 7168)],
+        "top_k": [8],
+        "iterations": [3],
+        "reuse_buffers": [True],
+        "burst": [1, 2],
+    },
+    cases=[RING_OF_EIGHT, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}],
+)
+
+bandwidth = shipped(
+    "bandwidth", axes={**OP, **TOKENS, **TIMED_GROUPS, "shape": [(2, 8 * 2**power, 1, 7168) for power in range(8)]}
+)

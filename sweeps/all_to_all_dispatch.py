@@ -1,0 +1,71 @@
+"""all_to_all_dispatch: the shape is batch, 1, sequence, hidden. docs/suites.md explains the declarations."""
+
+from _common_axes import (
+    BOTH_AXES,
+    BUFFERS,
+    LINE_OF_FOUR,
+    LINKS,
+    PAIR,
+    REPEATS,
+    RING_OF_EIGHT,
+    ROUTINGS,
+    TIMED_GROUPS,
+    TOKENS,
+    WHOLE_RING,
+    refused,
+    shipped,
+)
+
+OP = {"op": ["all_to_all_dispatch"]}
+
+smoke = shipped(
+    "smoke",
+    axes={**OP, **TOKENS},
+    cases=[
+        PAIR | {"shape": (4, 1, 3, 64), "reuse_buffers": True},
+        LINE_OF_FOUR | {"shape": (5, 1, 3, 96), "routing": "skewed", "top_k": 3},
+        # A token is longer than a packet.
+        WHOLE_RING | {"shape": (3, 1, 2, 4160), "routing": "empty"},
+    ],
+)
+
+routings = shipped(
+    "routings",
+    axes={
+        **OP,
+        **TOKENS,
+        **BOTH_AXES,
+        "num_links": LINKS,
+        "routing": ROUTINGS,
+        "shape": [(1, 1, 1, 32), (8, 1, 2, 7168), (32, 1, 1, 2880), (5, 1, 7, 200)],
+        "experts_per_device,top_k": [(2, 2), (8, 8), (3, 1)],
+        **BUFFERS,
+        **REPEATS,
+    },
+)
+
+negative = shipped(
+    "negative",
+    axes={**OP, "mesh": ["1x2"], "shape": [(4, 1, 2, 64)]},
+    cases=[{"layout": "tile"}, {"layout": "row_major", "dtype": "float32"}],
+    rules=refused("row major|bfloat16"),
+)
+
+# Issue 42413 of tenstorrent/tt-metal: tokens were dropped when the op allocated its own outputs.
+regressions = shipped(
+    "regressions",
+    axes={
+        **OP,
+        **TOKENS,
+        "shape": [(8, 1, 2, 7168)],
+        "top_k": [8],
+        "experts_per_device": [8],
+        "iterations": [3],
+        "reuse_buffers": [False, True],
+    },
+    cases=[RING_OF_EIGHT, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}],
+)
+
+bandwidth = shipped(
+    "bandwidth", axes={**OP, **TOKENS, **TIMED_GROUPS, "shape": [(2**power, 1, 1, 7168) for power in range(9)]}
+)

@@ -1,0 +1,39 @@
+"""mesh_partition. docs/suites.md explains the declarations."""
+
+from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, IMPOSSIBLE, REFUSALS, doubling, shipped
+
+OP = {"op": ["mesh_partition"]}
+
+smoke = shipped(
+    "smoke",
+    axes=OP,
+    cases=[
+        {"mesh": "1x2", "shape": (1, 1, 32, 64)},
+        *({"mesh": "1x4", "shape": (2, 12, 128, 640), "dim": dim} for dim in (1, 2, 3)),
+        {"mesh": "1x4", "shape": (3, 20, 96), "dim": 1, "layout": "row_major"},
+    ],
+)
+
+interleaved = shipped(
+    "interleaved",
+    axes={
+        **OP,
+        "mesh,cluster_axis": [("1x2", "none"), ("1x8", "none"), ("2x4", 0), ("2x4", 1), ("2x4", "none")],
+        **FORMATS,
+        **BUFFERS,
+        "shape": [(8, 8, 256, 256), (1, 1, 32, 1024), (8, 24, 32, 96), (1, 8, 40, 136), (256, 512)],
+        "dim": [0, 1, -2, -1],
+    },
+)
+
+negative = shipped(
+    "negative",
+    axes={**OP, "mesh": ["1x2"]},
+    cases=[*IMPOSSIBLE, *DIMS_OUT_OF_RANGE, {"shape": (3, 1, 32, 32), "dim": 0}],
+    rules=REFUSALS,
+)
+
+# No public report names this op. Under --keep-cache, these repeat on it issue 33616 of tenstorrent/tt-metal.
+regressions = shipped("regressions", axes={**OP, "mesh": ["1x2"], "dim": [1], "shape": [(128, 128), (1, 128, 128)]})
+
+bandwidth = shipped("bandwidth", axes={**OP, "mesh": ["1x2", "1x8"], "shape": doubling((1, 1, 32, 256))})
