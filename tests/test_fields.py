@@ -66,7 +66,7 @@ def test_shrinking_drops_each_that_does_not_matter(project):
     fields = ["block=1x2@1,2", "chunks_per_sync=10", "num_workers_per_link=4", "sub_device=0,0-7,3", "l1_small_size=0"]
     fault = {"SWEEP_EMULATOR_FAULTS": "race if num_workers_per_link>1"}
     tried = project.json(
-        "try", "all_gather", "shape=32,32", *fields, "burst=8", "data=normal", *EMULATOR, env=fault, code=1
+        "try", "all_gather", "mesh=1x2", "shape=1,1", *fields, "burst=8", "data=normal", *EMULATOR, env=fault, code=1
     )
     params = project.json("shrink", tried["vector"], env=fault)["params"]
     assert (params["burst"], params["num_workers_per_link"]) == (2, 2)

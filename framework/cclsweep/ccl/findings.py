@@ -426,6 +426,12 @@ QUARANTINES = [
         _multicasts,
     ),
     _quarantine(
+        "fused-scatter-as-a-line",
+        "matmul_reduce_scatter runs its ring kernels on a line, and hangs or reads from wrong addresses",
+        lambda op: op == "matmul_reduce_scatter",
+        lambda topology, num_devices: topology == "line" or num_devices == 2,
+    ),
+    _quarantine(
         "1d-turn-inside-the-mesh",
         "a 1D router turns only at the machine's corner chips",
         lambda placement, machine: not placement.is_2d and min(machine.shape) > 2,

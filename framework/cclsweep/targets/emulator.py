@@ -13,8 +13,8 @@ from math import prod
 import numpy as np
 
 from cclsweep.ccl.case import Case
+from cclsweep.ccl.common_fields import COMMON
 from cclsweep.ccl.data import host_dtype
-from cclsweep.ccl.derived import Resolved, field_names
 from cclsweep.ccl.labels import Label, wanted_labels
 from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.operands import SAME, Operands
@@ -84,8 +84,7 @@ class EmulatedMesh:
 
     def _compile(self, case: Case) -> None:
         """Caches the case's program. With a key that ignores a field, it may get another's, which writes nothing."""
-        known = Resolved(case.values, case.machine)
-        params = {name: known[name] for name in field_names()}
+        params = {name: case.names[name] for name in (*COMMON, *case.collective.own_fields)}
         key = show_all({name: value for name, value in params.items() if ignoring(name) not in self._faults})
         if "small_cache" in self._faults and key not in self._programs and len(self._programs) >= SMALL_CACHE:
             strike({"oom"})

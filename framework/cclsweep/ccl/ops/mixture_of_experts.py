@@ -36,7 +36,7 @@ def picks(shape: Shape, dice: np.random.Generator, experts: int, mesh: str, rout
     if routing == "even":
         return dice.permutation(experts)[np.arange(tokens * top_k) % experts].reshape(shape)
     rows, columns = np.divmod(np.arange(experts) % mesh_size(mesh), int(mesh.partition("x")[2]))
-    appeal = -3 * np.log1p(dice.permutation(experts)) if routing == "skewed" else -1e9 * ((rows + columns) % 2)
+    appeal = -3 * np.log1p(np.arange(experts)) if routing == "skewed" else -1e9 * ((rows + columns) % 2)
     return np.argsort(-appeal - dice.gumbel(size=(tokens, experts)))[:, :top_k].reshape(shape)
 
 
