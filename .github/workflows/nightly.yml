@@ -72,8 +72,8 @@ jobs:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         # Failures are judged after the merge. Only an unfinished shard fails here, so that a re-run resumes it.
         run: |
-          .venv/bin/sweep run --target hardware --perf --budget 6h --shard "$SHARD" --tag "$GITHUB_RUN_ID" --resume \
-            || test $? = 1
+          .venv/bin/sweep run --target hardware --perf --keep-cache --budget 6h \
+            --shard "$SHARD" --tag "$GITHUB_RUN_ID" --resume || test $? = 1
       - uses: actions/upload-artifact@v7
         if: always()
         with:

@@ -12,10 +12,10 @@ from cclsweep.space.formula import Formula
 
 # These are given to a call, a reference and a maker of data, besides the fields.
 _GIVEN_TO_CALLS, _GIVEN_TO_REFERENCES, _GIVEN_TO_DATA = ("groups",), ("position", "group"), ("seed", "turn", "device")
-# `Project.try_case` takes fields and options as keywords side by side.
+# `Project.try_case` and `Project.tune` take fields and options as keywords side by side.
 OPTIONS_OF_TRY = (
     *("target", "machine", "force", "bisect", "timeout", "reset_command", "reset_timeout", "watcher", "host_memory"),
-    *("perf", "samples", "device_perf", "in_process", "dispatch", "keep_cache"),
+    *("perf", "samples", "device_perf", "in_process", "dispatch", "keep_cache", "suite", "over", "budget", "resume"),
 )
 # No field may have one of these names.
 RESERVED = (

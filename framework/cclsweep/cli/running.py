@@ -139,6 +139,47 @@ def fuzz(as_json: bool, **keywords: Any) -> Exit:
 
 
 @click.command()
+@click.argument("call", nargs=-1, metavar="[OP FIELD=VALUE...]")
+@click.option("--suite", metavar="NAME", help="Each call of this suite, in place of one call.")
+@click.option(
+    "--over", multiple=True, metavar="FIELD=A,B,...", help="Vary this field, and not the usual ones. Repeatable."
+)
+@click.option("--budget", metavar="DURATION", help="Stop after this long. Default: when all are ranked.")
+@click.option("--resume", is_flag=True, help="Keep the samples of the last run that tuned the same.")
+@options.target
+@options.machine
+@options.supervision
+@options.as_json
+def tune(
+    call: Sequence[str],
+    suite: str | None,
+    over: Sequence[str],
+    budget: str | None,
+    resume: bool,
+    as_json: bool,
+    **how: Any,
+) -> Exit:
+    """Rank the ways to make a call, and print the fastest as ttnn code.
+
+    By default it varies the topology, the links, the entry point and the three tuning numbers.
+
+    \b
+    Examples:
+      sweep tune all_gather shape=1,1,32,1024 dim=3 --over num_workers_per_link=1,2,4
+      sweep tune --suite llama --budget 20m
+    """
+    cells = _cells([call[0] if "=" in call[0] else f"op={call[0]}", *call[1:]]) if call else {}
+    varied = {name: values for name, _, values in (each.partition("=") for each in over)}
+    if len(varied) < len(over):
+        raise SweepError("--over names a field twice. Give all its values at once: --over FIELD=A,B.")
+    result = project(as_json)._tune(cells, suite, varied, how, budget, resume=resume)  # type: ignore[arg-type]
+    say(result.text, aside=as_json)
+    if as_json:
+        print_json(result.to_json()["calls"])
+    return result.exit_code
+
+
+@click.command()
 @_where_it_failed
 @click.option("--run", is_flag=True, help="Run the script in the target's environment, and do not print it.")
 def repro(**keywords: Any) -> Exit:

@@ -60,7 +60,10 @@ class CollectiveExecutor:
         outcome = Outcome(Status.PASS if self._settings.target.moves_data else Status.ACCEPTED)
         try:
             case = case_of(task.values, self._settings.machine)
-            _Trial(case, self._mesh, self._settings, seed_of(task.vector.id), renew, outcome).run()
+            settings = replace(
+                self._settings, samples=self._settings.samples and (task.samples or self._settings.samples)
+            )
+            _Trial(case, self._mesh, settings, seed_of(task.vector.id), renew, outcome).run()
         except Exception as error:
             failure = classify.from_exception(error)
             failure.call, failure.output_shape, failure.op_ran = outcome.call, outcome.output_shape, outcome.op_ran

@@ -30,6 +30,8 @@ class Task:
     timeout: float | None = None
     # Under --keep-cache, the cache is emptied before it runs.
     starts_afresh: bool = False
+    # Under --perf, this many samples are taken in place of the run's.
+    samples: int = 0
 
     @classmethod
     def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":

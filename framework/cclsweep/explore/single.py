@@ -14,7 +14,7 @@ from cclsweep.store import plans
 from cclsweep.store.database import Root
 from cclsweep.store.lookup import look_up
 from cclsweep.store.nights import History
-from cclsweep.store.records import Result, Run, SuiteCounts
+from cclsweep.store.records import Counts, Result, Run, SuiteCounts
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.devices import DeviceSession
@@ -30,6 +30,12 @@ class Recorder:
 
     def add(self, result: Result) -> None:
         self._store.put(replace(result, run=self.run.id))
+
+    def results(self) -> list[Result]:
+        return list(self._store.results([self.run]))
+
+    def counts(self) -> Counts:
+        return self._store.counts(self.run)
 
     def finish(self, stopped: str = "") -> None:
         """Stores the run as ended. What it ran is taken for its plan."""

@@ -198,6 +198,53 @@ class FuzzResult(Answer):
 
 
 @dataclass(frozen=True)
+class TunedCall(Answer):
+    """This is the ranking of the ways to make one call. Each way is a dict with at least `params` and `median_ns`.
+
+    The `ranking`, fastest first, is empty on a target whose times say nothing of a card. There is a `winner`, with its
+    `call` and its `gain`, only if it beat the default when both were measured again.
+    """
+
+    params: Values
+    default: Json
+    ranking: list[Json] = field(repr=False)
+    winner: Json | None
+    # This is how often the model makes the call.
+    calls: int
+    counts: Counts
+    untried: int
+    # These candidates are invalid or quarantined, by reason.
+    left_out: dict[str, int]
+    # Whether the leader and the default have been told apart, or found alike.
+    is_settled: bool
+
+
+@dataclass(frozen=True)
+class TuneResult(Answer):
+    """This is how tuning ended, with one item in `calls` for each distinct call."""
+
+    run: int
+    target: str
+    calls: list[TunedCall]
+    counts: Counts
+    verdict: Verdict
+
+    @property
+    def before_ns(self) -> float:
+        """This is the time of all the calls as they are, each as often as the model makes it."""
+        return float(sum(each.calls * (each.default["median_ns"] or 0) for each in self.calls))
+
+    @property
+    def after_ns(self) -> float:
+        """This is the time of the same calls, with each winner in place of its default."""
+        timed = (each for each in self.calls if each.default["median_ns"])
+        return float(sum(each.calls * (each.winner or each.default)["median_ns"] for each in timed))
+
+    def to_json(self) -> Json:
+        return super().to_json() | {"calls": [each.to_json() for each in self.calls]}
+
+
+@dataclass(frozen=True)
 class VectorInfo(Answer):
     """This is all that the stores know of one vector: the suites that have it, and its results, oldest first."""
 

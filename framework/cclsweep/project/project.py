@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from cclsweep.project import options as checked
 from cclsweep.project.options import Duration, HowOptions, MachineName, Names, PathLike, RunName, RunOptions
 from cclsweep.project.running import RunCommand, record_refusal
 from cclsweep.project.trying import try_one
+from cclsweep.project.tuning import TuneCommand
 from cclsweep.project.workspace import Workspace
 from cclsweep.store.database import Root
 from cclsweep.store.records import Json
@@ -195,6 +196,44 @@ class Project:
         checked.check_keywords(options, [*HowOptions.__annotations__, "budget", "seed"])
         how, seconds = checked.how_from(options), checked.seconds("budget", budget) or 0
         return exploring.fuzz(self._space, str(module), how, seconds, checked.whole("seed", seed, least=0))
+
+    def tune(
+        self,
+        op: str | None = None,
+        *,
+        suite: str | None = None,
+        over: Mapping[str, Iterable[object] | str] | None = None,
+        budget: Duration | None = None,
+        resume: bool = False,
+        **fields: object,
+    ) -> answers.TuneResult:
+        """Ranks the ways to make one call, or each call of a suite. Other keywords are as for `try_case`.
+
+        >>> call = {"shape": (256, 256), "mesh": "1x2", "target": "emulator"}
+        >>> (tuned,) = Project("nightly").tune("reduce_scatter", **call, num_links=1, over={"num_links": [1, 2]}).calls
+        >>> tuned.winner["params"]["num_links"]
+        2
+        """
+        how: HowOptions = {name: fields.pop(name) for name in HowOptions.__annotations__ if name in fields}  # type: ignore[assignment]
+        return self._tune(({"op": op} if op else {}) | fields, suite, over or {}, how, budget, resume=resume)
+
+    def _tune(
+        self,
+        cells: Mapping[str, object],
+        suite: str | None,
+        over: Mapping[str, Iterable[object] | str],
+        how: HowOptions,
+        budget: Duration | None,
+        *,
+        resume: bool,
+    ) -> answers.TuneResult:
+        for name in {"perf", "samples", "device_perf", "keep_cache"} & {name for name, value in how.items() if value}:
+            raise SweepError(f"tune times each candidate in its own way, and takes no {name}. Leave it out.")
+        seconds = checked.seconds("budget", budget)
+        result = TuneCommand(self._space, cells, suite, over, checked.how_from(how), seconds, resume).carry_out()
+        if result.exit_code is Exit.INTERRUPTED and not self._space.catches_signals:
+            raise KeyboardInterrupt
+        return result
 
     def repro(
         self, vector_id: str, *, target: str | None = None, machine: MachineName = None, run: bool = False

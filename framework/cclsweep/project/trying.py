@@ -1,11 +1,11 @@
 """This module does `try`, which runs one case."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from cclsweep import statuses
 from cclsweep.ccl.placement import RanAs
-from cclsweep.errors import Exit
+from cclsweep.errors import Exit, MachineError
 from cclsweep.explore.single import Recorder, try_case
 from cclsweep.plan.request import Request
 from cclsweep.project.answers import CaseResult
@@ -16,7 +16,7 @@ from cclsweep.report import terminal
 from cclsweep.sources.spellings import read_case
 from cclsweep.store.claims import claiming
 from cclsweep.store.ledger import Ledger, gap_in
-from cclsweep.store.records import RunKind
+from cclsweep.store.records import Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.lock import holding_cards
@@ -27,16 +27,25 @@ from cclsweep.targets.environment import provenance
 
 @contextmanager
 def recording(
-    space: Workspace, how: How, kind: RunKind, request: Request, stopper: Stopper | None = None
+    space: Workspace,
+    how: How,
+    kind: RunKind,
+    request: Request,
+    stopper: Stopper | None = None,
+    take: Callable[[Run, ResultStore], Run] = lambda run, _: run,
 ) -> Iterator[tuple[DeviceSession, Recorder]]:
-    """Gives the devices, and a recorder for a run that has no plan. It leaves the machine fit for the next run."""
+    """Gives the devices, and a recorder for a run that has no plan. It leaves the machine fit for the next run.
+
+    `take` may give an earlier run to go on with, in place of the new one.
+    """
     check_marks(space)
     settings = space.settings(how)
     run = placed(space.new_run(request, how, kind), settings, provenance(settings))
     with ExitStack() as stack:
         stack.enter_context(holding_cards(settings))
         store = stack.enter_context(ResultStore(space.root.results, write=True))
-        stack.enter_context(claiming(store, run))
+        if not stack.enter_context(claiming(store, run := take(run, store))):
+            raise MachineError(f"run {run.id} is busy: another process is running it. Wait for it, or end it.")
         devices = stack.enter_context(DeviceSession(settings, (stopper or Stopper()).checkpoint))
         yield devices, Recorder(store, run)
         if not (stopper and stopper.interrupted):

@@ -26,6 +26,7 @@ class RunKind(Word):
     TRY = "try"
     SHRINK = "shrink"
     FUZZ = "fuzz"
+    TUNE = "tune"
 
 
 class KnownFailure(TypedDict):

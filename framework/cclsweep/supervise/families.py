@@ -96,6 +96,10 @@ class Families:
                 if known != self._shapes():
                     break
 
+    def forget_waiting(self) -> None:
+        """Forgets the vectors that are put off, for a caller that has stopped taking them."""
+        self._put_off.clear()
+
     def summary(self) -> list[PutOff]:
         """Returns, for each family, what its vectors share and how many were put off."""
         found = []

@@ -41,6 +41,11 @@ class Target:
         """Whether its kernels run on simulated chips."""
         return self.runs_kernels and not self.uses_cards
 
+    @property
+    def ranks_times(self) -> bool:
+        """Whether its times are those of a machine, real or modelled, and not those of the host that stands in."""
+        return self.uses_cards or not self.uses_ttnn
+
 
 HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True)
 TTSIM = Target(

@@ -1,0 +1,154 @@
+"""A tuner races the candidates of each call on one machine, and stores each candidate as an ordinary result."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import TypeVar
+
+from cclsweep import statuses
+from cclsweep.execute import timing
+from cclsweep.execute.task import Task
+from cclsweep.explore.candidates import Candidates
+from cclsweep.explore.race import Duel, Race
+from cclsweep.statuses import Status, Stop
+from cclsweep.store.records import Result
+from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.families import Families
+from cclsweep.supervise.stopping import Stopped, Stopper
+from cclsweep.supervise.supervisor import Supervisor
+
+Item = TypeVar("Item")
+
+# These shares of a call's time may have gone when the first look at its candidates ends, and when the rounds do.
+_FIRST_LOOK, _ROUNDS = 0.6, 0.85
+
+
+@dataclass
+class Tuning:
+    """A tuning is what is known of one call so far. Candidates go by their vector ids."""
+
+    candidates: Candidates
+    # This is how often the model makes the call.
+    calls: int
+    race: Race[str]
+    duel: Duel | None = None
+
+    @property
+    def default(self) -> str:
+        return self.candidates.default.vector.id
+
+    def median_ns(self, candidate: str) -> float | None:
+        return median(self.race.samples[candidate]) if candidate in self.race.samples else None
+
+    @property
+    def untried(self) -> int:
+        tried = self.race.samples.keys() | self.race.out
+        return sum(task.vector.id not in tried for task in self.candidates.runnable)
+
+
+class Tuner:
+    """A tuner measures candidates under the supervisor, so they may hang and crash. It raises Stopped to end early."""
+
+    def __init__(
+        self,
+        devices: DeviceSession,
+        stopper: Stopper,
+        earlier: Iterable[Result],
+        listeners: Sequence[Callable[[Result], object]],
+    ) -> None:
+        self._devices, self._supervisor, self._stopper = devices, Supervisor(devices), stopper
+        self._listeners = listeners
+        self.results = {result.vector_id: result for result in earlier}
+        self._families = Families(self.results.values())
+        self._tasks: dict[str, Task] = {}
+        self._ends: float | None = None
+
+    def add(self, candidates: Candidates, calls: int) -> Tuning:
+        """Returns the tuning of a call, with whatever an earlier run has measured of it."""
+        tuning = Tuning(candidates, calls, Race(lambda candidate, count: self._measure(tuning, candidate, count)))
+        for task in candidates.runnable:
+            self._tasks[task.vector.id] = task
+            if result := self.results.get(task.vector.id):
+                if result.perf and self._counts(tuning, result):
+                    tuning.race.samples[task.vector.id] = list(result.perf["samples_ns"])
+                else:
+                    tuning.race.out.add(task.vector.id)
+        return tuning
+
+    def tune(self, tunings: Sequence[Tuning]) -> None:
+        """Tunes every call. The budget is shared by the time that the model spends in each, the costliest first."""
+        for tuning in self._by_mesh(tunings, lambda each: each.candidates.default):
+            if tuning.default in self._tasks:
+                tuning.race.enter(tuning.default)
+        costs = [each.calls * (each.median_ns(each.default) or 0) for each in tunings]
+        # A call that is cheap, or whose default fails, still gets enough for a look.
+        weights = [cost + (sum(costs) or 1) / len(costs) / 4 for cost in costs]
+        order = sorted(range(len(tunings)), key=lambda number: -weights[number])
+        for place, number in enumerate(order):
+            self._tune_one(tunings[number], weights[number] / sum(weights[each] for each in order[place:]))
+
+    def finish(self) -> None:
+        """Answers for the last failures, and leaves the machine fit for the next run."""
+        for result in self._supervisor.finish():
+            self._keep(result)
+
+    def _tune_one(self, tuning: Tuning, share: float) -> None:
+        start, race, machine = time.monotonic(), tuning.race, self._devices.settings.machine
+        seconds = None if self._stopper.budget_ends is None else share * (self._stopper.budget_ends - start)
+        tasks = self._families.ordered(
+            tuning.candidates.runnable, lambda task: task.params(machine), lambda key: [self._tasks[key[2]]]
+        )
+        self._ends = seconds and start + _FIRST_LOOK * seconds
+        with suppress(_OutOfTime):
+            for task in tasks:
+                race.enter(task.vector.id)
+        self._families.forget_waiting()
+        if self._devices.settings.target.ranks_times:
+            self._ends = seconds and start + _ROUNDS * seconds
+            with suppress(_OutOfTime):
+                race.narrow(lambda some: self._by_mesh(some, self._tasks.__getitem__))
+        self._ends = None
+        while self._devices.settings.target.ranks_times and tuning.default in race.samples and not tuning.duel:
+            if (leader := race.ranking()[0]) == tuning.default:
+                break
+            tuning.duel = race.duel(tuning.default, leader)
+
+    def _by_mesh(self, items: Sequence[Item], task_of: Callable[[Item], Task]) -> list[Item]:
+        groups = [self._devices.group_of(task_of(item)) for item in items]
+        return [items[at] for at in sorted(range(len(items)), key=lambda at: groups.index(groups[at]))]
+
+    def _measure(self, tuning: Tuning, candidate: str, count: int) -> list[float] | None:
+        """Returns fresh samples. Every visit checks the data, and one failure puts a candidate out for good."""
+        self._stopper.between_vectors()
+        if self._ends is not None and time.monotonic() > self._ends:
+            raise _OutOfTime
+        before = self.results.get(candidate)
+        if before and not before.perf:
+            return None  # another call of the suite has it too, and saw it fail
+        result = self._supervisor.settle(replace(self._tasks[candidate], samples=count))
+        if result.status is Status.NOT_RUN:
+            raise Stopped(result.message or Stop.BROKEN_MACHINE)
+        fresh: list[float] | None = result.perf and result.perf["samples_ns"]  # type: ignore[assignment]
+        if result.perf and fresh and before and before.perf:
+            pooled = [*before.perf["samples_ns"], *fresh]
+            result.perf |= timing.summary(result.perf["timed_by"], before.perf["cold_ns"], pooled)
+        self._keep(result)
+        return fresh if fresh and self._counts(tuning, result) else None
+
+    def _counts(self, tuning: Tuning, result: Result) -> bool:
+        """Returns whether a candidate is right, and was timed as the others were."""
+        others = (self.results[each].perf or {} for each in tuning.race.samples)
+        method = (result.perf or {}).get("timed_by")
+        return result.status in statuses.CLEAN and next(others, {"timed_by": method}).get("timed_by") == method
+
+    def _keep(self, result: Result) -> None:
+        self.results[result.vector_id] = result
+        self._families.learn(result)
+        for tell in self._listeners:
+            tell(result)
+
+
+class _OutOfTime(Exception):
+    """One stage of one call has used its share of the budget."""
