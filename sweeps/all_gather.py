@@ -271,8 +271,8 @@ regressions = shipped(
         {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,0-3,0", "burst": 8, "api": "async"},
         # 40382, under --keep-cache: a gather, a replay, and the gather again
         *(
-            {"shape": (1, 1, 32, 64), "layout": "row_major", "trace": trace, "iterations": count}
-            for trace, count in ((False, 1), (True, 1), (False, 2))
+            {"shape": (1, 1, 32, 64), "layout": "row_major", **more}
+            for more in ({}, {"trace": True}, {"iterations": 2, "burst": 2})
         ),
         {"shape": (2, 2, 16, 16), "mesh": "2x4", "cluster_axis": 1, "api": "async"},  # 47181
         {

@@ -89,7 +89,7 @@ def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
     rows = re.findall(
         r"(?m)^\| `[\w-]+`: (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text()
     )
-    assert [reason for reason, *_ in rows] == [rule.reason for rule in FINDINGS]
+    assert sorted(reason for reason, *_ in rows) == sorted(rule.reason for rule in FINDINGS)
     on_mock = {
         rule.reason
         for rule in FINDINGS

@@ -27,6 +27,18 @@ def test_a_race_shows_only_in_a_burst(project, how):
     assert "in call 2 of a burst of 4" in project.json(*ONE, "burst=4", *how, env=faulty("race"), code=1)["message"]
 
 
+def test_a_call_gets_fresh_block_floats_on_every_lap_of_any_burst(project):
+    case = ("dtype=bfloat4_b", "burst=14", "reuse_buffers=true")
+    assert project.json(*ONE, *case, "iterations=3", env=faulty("wears_out"), code=1)["status"] == "mismatch"
+
+
+def test_the_regression_of_a_gather_after_a_replay_runs_in_that_order(project):
+    where = "layout=row_major and shape=1,1,32,64"
+    project("run", "all_gather", "--suite", "regressions", "--where", where, "--keep-cache", *EMULATOR)
+    traced = [row["params"].get("trace", False) for row in sorted(project.results(), key=lambda row: row["started"])]
+    assert traced[traced.index(True) - 1 :][:3] == [False, True, False]
+
+
 def test_the_time_of_a_burst_is_for_one_call(project):
     one, four = (project.json(*ONE, f"burst={burst}")["perf"]["median_ns"] for burst in (1, 4))
     assert one == four
@@ -52,7 +64,8 @@ def test_a_cache_key_that_ignores_a_field_shows_only_on_a_kept_cache_and_is_cut_
     assert f"run --replay {vector} --target emulator --keep-cache" in said
     assert "cut down already" in project.error("shrink", vector)
     script = ast.parse(project("repro", vector).stdout)
-    assert [ast.unparse(node) for node in script.body[-3:-1]] == ["case_1()", "case_2()"]
+    earlier, last = script.body[-3:-1]
+    assert (ast.unparse(earlier.iter), ast.unparse(last)) == ("[case_1]", "case_2()")
     assert "Use --replay" in project("run", "--failed", 2, *EMULATOR, env=fault).stderr
     assert project.json("run", "--replay", vector, *EMULATOR, env=fault, code=1)["counts"] == {"pass": 1, "mismatch": 1}
 

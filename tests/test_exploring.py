@@ -11,6 +11,7 @@ from cclsweep.ccl.derived import case_of, values_of
 from cclsweep.ccl.machines import T3000
 from cclsweep.execute.collective import seed_of
 from cclsweep.explore.repro import run_script
+from cclsweep.explore.single import Subject
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, MOCK
@@ -128,6 +129,7 @@ def test_a_script_makes_the_same_data_and_checks_it(project):
     assert (
         run_script(
             script.replace("on_host =", f"np.save({str(saved)!r}, inputs[0]); on_host ="),
+            Subject(tried["vector"], values_of(tried["params"]), None, None),
             Settings(TARGETS["mock"]),
         )
         == 1

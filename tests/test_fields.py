@@ -95,7 +95,10 @@ def test_fuzzing_draws_each():
         ("op=all_gather out_dtype=float32", "cannot be given out_dtype"),
         ("op=point_to_point sub_device=0,0-1,1", "cannot be given sub_device"),
         ("op=all_gather sub_device=0,0-8,1", "off the chip"),
-        ("op=line_all_gather topology=none", "always a line"),
+        ("op=line_all_gather topology=auto", "always a line"),
+        ("op=all_gather api=async mesh=1x3 topology=auto", "takes a ring"),
+        ("op=reduce_scatter api=async mesh=1x4 topology=auto", "takes a ring"),
+        ("op=matmul_reduce_scatter mesh=1x4 shape=1,1,32,128 topology=auto", "takes a ring"),
         ("op=all_gather fabric=2d_torus_x", "wrap round"),
         ("op=all_gather mesh=1x4 block=1x2@0,0", "as many chips"),
         ("op=all_gather block=2x2@1,3", "must lie within"),
@@ -151,3 +154,22 @@ def test_a_helper_axis_that_now_has_a_fields_name_keeps_its_ids(project):
     (row,) = project.results()
     assert (row["vector_id"], row["status"]) == (vector_id({"op": "all_gather", "shape": (32, 64)}, {}), "pass")
     assert project.json("list", "mine")[0]["reasons"] == {"no": 1}
+
+
+def test_no_topology_for_a_line_is_the_case_that_the_first_release_ran(project):
+    tried = project.json("try", "line_all_gather", "mesh=1x2", "shape=1,1,32,32", "topology=none", *EMULATOR)
+    assert (tried["vector"], tried["status"]) == ("dc8cf1818a188f07", "pass")
+
+
+def test_none_in_a_suite_is_warned_of_and_none_in_where_finds_auto(project):
+    project.suite('s = Suite("s", dict(op=["all_reduce"], mesh=["1x2"], shape=[(32, 64)], topology=[None, "auto"]))')
+    assert 'write "auto"' in project("run", "mine", "--where", "topology=none", *EMULATOR).stderr
+    assert [row["params"]["topology"] for row in project.results()] == ["auto"]
+
+
+@pytest.mark.parametrize(("mesh", "status"), [("1x8", "mismatch"), ("8x4", "invalid")])
+@pytest.mark.parametrize("data", ["normal", "extreme"])
+def test_a_sum_that_lacks_a_chip_never_hides_in_its_bound(project, mesh, status, data):
+    case = ("all_reduce", f"mesh={mesh}", "topology=line", "shape=1,1,32,32", f"data={data}", "--machine", "galaxy")
+    tried = project.json("try", *case, *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": "drop_device"}, code=None)
+    assert tried["status"] == status

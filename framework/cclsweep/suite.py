@@ -49,6 +49,8 @@ class Suite:
                 [rules] if isinstance(rules, Rule) else rules, lambda each: bounded("rules", each)
             )
             declared = [*(axes or {}).items(), *([self._given_cases.values] if self._given_cases else [])]
+            topologies = (axes or {}).get("topology")
+            self._lists_no_topology = isinstance(topologies, (list, tuple)) and any(each is None for each in topologies)
             made = self._declare(declared, is_collective=run is None)
             names = {name for axis in made for name in axis.names}
             self._axes = [axis.reading(names) for axis in made]
@@ -110,6 +112,10 @@ class Suite:
             for name in helpers
             if name in COMMON
         ]
+        if self._lists_no_topology:
+            warnings.append(
+                "None in the axis 'topology' means the default, a ring. To pass no topology, write \"auto\""
+            )
         with using(self._registry):
             rules, names = [*self._rules, *collective_rules()], namespace(machine).beside(helpers)
             return Space(self._axes, rules, names, helpers, reasons, warnings)

@@ -70,6 +70,11 @@ def real_data(shape: Shape, dtype: str, seed: int, data: str, terms: int, turn: 
     return np.asarray((normal.astype(np.float32).view(np.uint32) & kept).view(np.float32))
 
 
+def turns_per_lap(burst: int) -> int:
+    """Returns how far a call's turn moves on. It is odd, since block floats repeat after an even number of turns."""
+    return burst | 1
+
+
 def host_dtype(dtype: str) -> str:
     """Returns the numpy dtype in which the host holds a tensor."""
     return "float32" if dtype.startswith("bfloat") else dtype

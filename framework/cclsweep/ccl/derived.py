@@ -215,6 +215,8 @@ def values_of(params: Mapping[str, Any]) -> Values:
 def as_stored(name: str, operand: str) -> str:
     """Returns an operand of --where in its field's one spelling."""
     try:
-        return show(current().parse(name, operand)) if operand.lower() != "none" else operand
+        return show(current().parse(name, operand))
     except SweepError as error:
+        if operand.lower() == "none":
+            return operand
         raise SweepError(f"--where: {name}: {error}.") from None

@@ -7,21 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cclsweep.ccl import finding_bounds as bounds
 from cclsweep.ccl import ttnn_paths as paths
-from cclsweep.ccl.cores import CoreSet
-from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.operands import scaled
-from cclsweep.ccl.placement import Placement
 from cclsweep.ccl.tensors import (
     BLOCK_FLOATS,
     ELEMENT_BYTES,
     SHARDED,
     Memory,
-    TensorSpec,
-    ceil_div,
-    flat_shape,
-    shard_slots,
-    shares_of_memory,
 )
 from cclsweep.space.rules import TTNN_TARGETS, Rule, known_failure, quarantine
 
@@ -48,99 +40,6 @@ def _finding(
     return replace(rule, id=id, seen_in=seen_in)
 
 
-def _is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
-    shares = shares_of_memory(source, result, copies, machine)
-    return shares["l1"] > 1 / 4 or shares["dram"] > 1 / 4
-
-
-def _rows_unaligned(source: TensorSpec) -> bool:
-    width = (source.memory.shard_shape or source.shape)[-1]
-    return source.layout == "row_major" and width * ELEMENT_BYTES[source.dtype] % 16 != 0
-
-
-def _may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str) -> bool:
-    return paths.spans_both_axes(placement, cluster_axis) or paths.all_reduce_scatter_dim(source, num_devices) is None
-
-
-def _scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_layout: str) -> bool:
-    dim = paths.all_reduce_scatter_dim(source, num_devices)
-    return dim is not None and out_memory_layout == ("height" if dim == -1 else "width")
-
-
-def _splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
-    """Returns whether a dim ends inside a tile. Half a tile is allowed down the rows."""
-    rank = len(source.shape)
-    ends = ((source, concat_dim), (result, dim))
-    return any(paths.is_padded(spec, at) and (at % rank == rank - 1 or spec.shape[at] % 16) for spec, at in ends)
-
-
-def _rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices: int) -> bool:
-    """Returns whether one dim is split inside a tile and joined again. ttnn checks only the whole output."""
-    rank = len(source.shape)
-    if not -rank <= dim < rank or (dim - concat_dim) % rank:
-        return False
-    return paths.is_padded(source._replace(shape=scaled(source.shape, dim, over=num_devices)), dim)
-
-
-def _misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
-    """Returns whether height shards are misread.
-
-    Reading and writing make the same mistake, so it cancels where every row stays in its shard.
-    """
-    grids = [spec.memory.grid for spec in (source, result) if spec.memory.layout == "height" and spec.memory.grid]
-    shards = source.memory.shard_shape
-    if len(grids) == 2 and grids[0] == grids[1] and shards and source.shape[:-1] == result.shape[:-1]:
-        cores = shard_slots("height", grids[0], None)[0]
-        if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
-            return False
-    return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in (CoreSet.parse(grid).bounds for grid in grids))
-
-
-def _misplaces_block_shards(source: TensorSpec, result: TensorSpec) -> bool:
-    """Returns whether a tensor has several rows of block shards, which leave the last cores of each row unused."""
-    for spec in (source, result):
-        _, layout, shard, grid, orientation = spec.memory
-        if layout == "block" and shard and grid:
-            rows, columns = flat_shape(spec.shape, spec.layout)
-            if rows > shard[0] and ceil_div(columns, shard[1]) < shard_slots(layout, grid, orientation)[1]:
-                return True
-    return False
-
-
-def _scattered(source: TensorSpec, result: TensorSpec, num_devices: int) -> TensorSpec:
-    """Returns all_reduce's intermediate, which it puts in the output's shards."""
-    dim = paths.all_reduce_scatter_dim(source, num_devices)
-    return result if dim is None else result._replace(shape=scaled(result.shape, dim, over=num_devices))
-
-
-def _halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
-    ends = ((source, concat_dim), (result, dim))
-    return any(paths.is_padded(spec, at) and at % len(spec.shape) == len(spec.shape) - 2 for spec, at in ends)
-
-
-def _bends(placement: Placement, machine: Machine) -> bool:
-    """Returns whether a row of chips turns a corner of the machine."""
-    is_snake = placement.parent not in (machine.shape, machine.shape[::-1]) and max(placement.mesh) > max(machine.shape)
-    return 1 in placement.mesh and (placement.folded or is_snake)
-
-
-def _multicasts(
-    op: str,
-    api: str,
-    topology: str,
-    source: TensorSpec,
-    result: TensorSpec,
-    dim: int,
-    num_devices: int,
-    machine: Machine,
-) -> bool:
-    if op in _GATHERS.split():
-        return (api, topology) == ("async", "ring") or paths.gather_is_composite(source, result, dim, api, machine)
-    return op in ("all_broadcast", "broadcast") or (
-        op == "all_reduce" and paths.all_reduce_scatter_dim(source, num_devices) is None
-    )
-
-
 def _quarantine(id: str, reason: str, *when: Callable[..., object]) -> Rule:
     """Returns a finding that takes the machine down. The mock runs no kernel, so there it can still be run."""
     return replace(quarantine(reason, when=when), id=id, targets=_WITH_KERNELS)
@@ -163,7 +62,7 @@ FINDINGS = [
         "wrong data on device .* has wrong values|holds the input of source",
         lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
         lambda op, api, layout: layout == "tile" and (op == "reduce_scatter" or api == "async"),
-        _misorders_height_shards,
+        bounds.misorders_height_shards,
         strict=False,
         on=_WITH_KERNELS,
     ),
@@ -174,8 +73,8 @@ FINDINGS = [
         "wrong data on device",
         lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
         lambda op, api: op not in _GATHERS.split() or api == "async",
-        lambda op, source, result, num_devices: _misplaces_block_shards(
-            source, _scattered(source, result, num_devices) if op == "all_reduce" else result
+        lambda op, source, result, num_devices: bounds.misplaces_block_shards(
+            source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
         ),
         strict=False,
         on=_WITH_KERNELS,
@@ -186,7 +85,7 @@ FINDINGS = [
         "all_to_all cuts a tile of block floats at its middle byte, which parts the values from their exponents",
         "wrong data on device",
         lambda dtype: dtype in BLOCK_FLOATS,
-        _halves_a_tile,
+        bounds.halves_a_tile,
         strict=False,
         on=_WITH_KERNELS,
     ),
@@ -238,7 +137,7 @@ FINDINGS = [
         "a composite all_reduce puts its gathered intermediate in the output's shards",
         f"{_SHARD_MISFIT}|FillPadL1ShardedProgramFactory",
         lambda out_memory_layout: out_memory_layout in SHARDED,
-        _may_gather_and_sum,
+        bounds.may_gather_and_sum,
         strict=False,
     ),
     _finding(
@@ -248,7 +147,7 @@ FINDINGS = [
         "must match physical (width|height)",
         lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
         lambda placement, cluster_axis: not paths.spans_both_axes(placement, cluster_axis),
-        _scatters_what_shards_span,
+        bounds.scatters_what_shards_span,
     ),
     _finding(
         "all-reduce-cannot-unshard-unaligned-rows",
@@ -256,7 +155,7 @@ FINDINGS = [
         "all_reduce cannot unshard rows that are not a multiple of 16 bytes",
         "Shard page size must be aligned",
         lambda memory_layout: memory_layout in SHARDED,
-        _rows_unaligned,
+        bounds.rows_unaligned,
     ),
     _finding(
         "composite-all-reduce-dtypes",
@@ -264,7 +163,7 @@ FINDINGS = [
         "a composite all_reduce cannot sum uint32 or bfloat4_b",
         "moreh_sum input only supports specific data types",
         lambda dtype: dtype in ("uint32", "bfloat4_b"),
-        _may_gather_and_sum,
+        bounds.may_gather_and_sum,
         strict=False,
     ),
     _finding(
@@ -272,8 +171,8 @@ FINDINGS = [
         "all_reduce",
         "a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
         "^oom_",
-        _may_gather_and_sum,
-        lambda source, result, num_devices, machine: _is_crowded(
+        bounds.may_gather_and_sum,
+        lambda source, result, num_devices, machine: bounds.is_crowded(
             source, result, 32 if source.dtype == "float32" else num_devices, machine
         ),
         strict=False,
@@ -329,14 +228,14 @@ FINDINGS = [
         "all_to_all",
         "all_to_all cannot split or join inside a tile",
         "dimension (doesn't support|support only 0 or 16) padding",
-        _splits_or_joins_in_a_tile,
+        bounds.splits_or_joins_in_a_tile,
     ),
     _finding(
         "all-to-all-rejoins-inside-a-tile",
         "all_to_all",
         "all_to_all gives wrong data, or fails to compile, when one dim is split inside a tile and joined again",
         "wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
-        _rejoins_in_a_tile,
+        bounds.rejoins_in_a_tile,
         strict=False,
         on=_WITH_KERNELS,
     ),
@@ -373,7 +272,7 @@ FINDINGS = [
         "point_to_point",
         "point_to_point needs rows that are a multiple of 16 bytes",
         "Tensor page size must be 16 byte aligned",
-        _rows_unaligned,
+        bounds.rows_unaligned,
     ),
     _finding(
         "point-to-point-row-and-column",
@@ -413,7 +312,7 @@ FINDINGS = [
         "",
         "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
         "^oom_",
-        _is_crowded,
+        bounds.is_crowded,
         strict=False,
     ),
 ]
@@ -422,8 +321,8 @@ QUARANTINES = [
         "multicast-round-a-corner",
         "a multicast on the 2D fabric cannot turn a corner, and waits for answers that never come",
         lambda placement: placement.is_2d,
-        _bends,
-        _multicasts,
+        bounds.bends,
+        bounds.multicasts,
     ),
     _quarantine(
         "fused-scatter-as-a-line",
@@ -435,6 +334,6 @@ QUARANTINES = [
         "1d-turn-inside-the-mesh",
         "a 1D router turns only at the machine's corner chips",
         lambda placement, machine: not placement.is_2d and min(machine.shape) > 2,
-        _bends,
+        bounds.bends,
     ),
 ]

@@ -96,7 +96,8 @@ def data_can_be_judged(collective: Op, _data: str, dtype: str, num_devices: int,
     if (own := _tensors.makers[0]) and "data" not in Formula.of(own, "the data of input 0").reads:
         return f"{collective.name} makes its own data, so it cannot be given data={_data}"
     rounding = rounding_of(dtype, num_devices) if collective.reduces else None
-    if rounding and rounding.share >= 1 / 2:
+    # The largest partial sum is about half of all the terms. A bound of more than one term would hide a lost chip.
+    if rounding and rounding.share * max(num_devices, 4) >= 2:
         return f"{dtype} has too few bits to bound a sum of {num_devices} real numbers; use data=exact"
     return None
 

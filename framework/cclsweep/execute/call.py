@@ -7,7 +7,7 @@ from typing import Any
 
 from cclsweep.ccl.case import Case, Inputs
 from cclsweep.ccl.checker import Error, Found, Mismatch, check
-from cclsweep.ccl.data import inputs_for
+from cclsweep.ccl.data import inputs_for, turns_per_lap
 from cclsweep.ccl.placement import RanAs
 from cclsweep.targets.mesh import Mesh
 
@@ -93,7 +93,7 @@ class Burst:
 
     def __init__(self, case: Case, mesh: Mesh, seed: int, *, moves_data: bool) -> None:
         self._calls = [Call(case, mesh, seed, moves_data=moves_data) for _ in range(case.burst)]
-        self._turns = count()
+        self._laps = count(step=turns_per_lap(case.burst))
 
     @property
     def reuses_output(self) -> bool:
@@ -111,8 +111,8 @@ class Burst:
 
     def prepare(self, *, in_place: bool) -> None:
         """Gives each call data that no call has had."""
-        for call in self._calls:
-            call.prepare(next(self._turns), in_place=in_place)
+        for turn, call in enumerate(self._calls, next(self._laps)):
+            call.prepare(turn, in_place=in_place)
 
     def enqueue(self) -> None:
         for call in self._calls:

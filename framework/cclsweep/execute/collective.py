@@ -25,6 +25,7 @@ from cclsweep.targets.ttnn_mesh import TtnnMesh
 from cclsweep.text import size
 
 _HOST_BYTES_PER_SECOND = 50e6
+_NOT_TRACEABLE = "during trace capture"
 
 
 def seed_of(vector_id: str) -> int:
@@ -188,7 +189,7 @@ class _Trial:
                 enqueue, calls = self._long_enough_trace(stack) if traced else (self._burst.enqueue, 1)
             except RuntimeError as error:
                 # Some composite ops write from the host, which a trace cannot hold. They are still worth timing.
-                if classify.from_exception(error).status != Status.ERROR:
+                if _NOT_TRACEABLE not in str(error):
                     raise
                 enqueue, traced = self._burst.enqueue, False
             unchecked = timing.WARM_UP_CALLS + self._settings.samples - 1

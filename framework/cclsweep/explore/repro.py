@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from cclsweep.ccl.case import Case
-from cclsweep.ccl.data import host_dtype, maker
+from cclsweep.ccl.data import host_dtype, maker, turns_per_lap
 from cclsweep.ccl.derived import case_of, params_of
 from cclsweep.ccl.labels import Label, label_of, wanted_labels, wrong_label
 from cclsweep.ccl.reference import pieces_of, region_of, wrong_in
@@ -39,7 +39,7 @@ _SCRIPTS_OWN = (
     *("os", "sys", "np", "ttnn", "ON_MOCK", "Piece", "describe", "check", "parent", "mesh", "out_memory", "asked"),
     *("semaphores", "buffers", "answer", "members", "group", "position", "turn", "device", "inputs", "on_host"),
     *("tensor", "further", "output", "fresh", "held", "trace", "read", "SimpleNamespace", "manager", "sub_device"),
-    *("calls", "each", "lap", "enqueue_all", "persistent"),
+    *("calls", "each", "lap", "enqueue_all", "persistent", "earlier", "problem"),
 )
 
 
@@ -79,6 +79,7 @@ def script_for(subject: Subject, settings: Settings) -> str:
     jinja = Environment(trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined, keep_trailing_newline=True)
     return jinja.from_string(_TEMPLATE.read_text()).render(
         cases=parts,
+        turns_per_lap=turns_per_lap,
         header=_comment(subject, settings, origin.versions, origin.environment),
         definitions=definitions.statements,
         set_fabric=written(lambda ttnn: objects.set_fabric(ttnn, placement), "ttnn"),
@@ -177,8 +178,10 @@ def _on_host(spec: TensorSpec, number: int) -> str:
     return written(lambda ttnn, mesh, stacked: objects.host_tensor(ttnn, mesh, spec, stacked), *names)
 
 
-def run_script(script: str, settings: Settings) -> Exit:
-    """Runs a script in the environment of the settings' target."""
+def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
+    """Runs a subject's script in the environment that its worker would have."""
+    cases = (case_of(each.values, settings.machine) for each in [*subject.earlier, subject])
+    settings = settings.serving(any(case.names["_is_dispatched"] for case in cases))
     choose_target(settings.target.name)
     with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
         path = Path(scratch, "repro.py")

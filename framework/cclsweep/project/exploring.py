@@ -138,4 +138,4 @@ def repro(space: Workspace, vector_id: str, how: How, target: str | None, *, run
             )
         if not settings.target.moves_data and subject.result and "wrong data" in subject.result.signature:
             raise NothingToRun("the case failed on its data, and the mock moves none. Use --target ttsim or hardware.")
-        return Answer(text=script, exit_code=run_script(script, settings))
+        return Answer(text=script, exit_code=run_script(script, subject, settings))

@@ -63,6 +63,10 @@ def read_case(cells: Mapping[str, Any], default_op: str | None = None) -> Values
             raise BadCell(heading, str(error)) from None
     _settle_op(values, default_op or str(cells.get("sweep_name", "")).rpartition(".")[2])
     _settle_mesh(values)
+    if values.get("topology") == "auto" and "op" in values and current().op(values["op"]).topology == "line":
+        # An op that is always a line has no topology to leave out, so for it `none` is an empty cell.
+        said = next(_unwrapped(cell) for heading, cell in cells.items() if field_named(heading) == "topology")
+        values = {name: value for name, value in values.items() if name != "topology" or str(said).lower() == "auto"}
     for name in REQUIRED:
         if name not in values:
             example = "an op, or pass --op" if name == "op" else "one, such as shape=1,1,32,64"

@@ -6,6 +6,7 @@ from typing import Any
 from cclsweep.ccl.op import TUNING_NUMBERS, Op
 from cclsweep.ccl.operands import Operands, Tensor, scaled
 from cclsweep.ccl.reference import Array, Piece
+from cclsweep.space.rules import invalid
 
 
 def gathered(inputs: Sequence[Array], position: int, dim: int) -> Iterator[Piece]:
@@ -34,6 +35,13 @@ def call_async(ttnn: Any, operands: Operands, dim: int) -> Any:
     )
 
 
+RING_UNLESS_TOLD = invalid(
+    "with no topology, the async call takes a ring, and no cable closes one here",
+    when=[
+        lambda api, topology: (api, topology) == ("async", "auto"),
+        lambda site, num_devices: num_devices > 2 and not site.closes_ring,
+    ],
+)
 ALL_GATHER, LINE_ALL_GATHER = (
     Op(
         name,
@@ -42,6 +50,7 @@ ALL_GATHER, LINE_ALL_GATHER = (
         fields=["dim"],
         outputs=outputs,
         semaphores={"async": 3},
+        rules=[RING_UNLESS_TOLD],
         topology=topology,
         honours_links=["async"],
         honours={"public": ["sub_device"], "async": ["sub_device", *TUNING_NUMBERS]},

@@ -12,6 +12,7 @@ import numpy as np
 from cclsweep.ccl.field import Field
 from cclsweep.ccl.op import TUNING_NUMBERS, Op
 from cclsweep.ccl.operands import Operands, Tensor, scaled
+from cclsweep.ccl.ops.all_gather import RING_UNLESS_TOLD
 from cclsweep.ccl.ops.reduce_scatter import is_ring
 from cclsweep.ccl.reference import Array, Piece
 from cclsweep.space.rules import invalid
@@ -132,6 +133,7 @@ def shapes(st: ModuleType) -> Any:
 
 _FLOATS = ("bfloat16", "bfloat8_b", "float32")
 _RULES = [
+    RING_UNLESS_TOLD,
     invalid(
         "the call takes no cluster axis, so its mesh must be one row or one column",
         when=lambda mesh: "1" not in mesh.split("x"),

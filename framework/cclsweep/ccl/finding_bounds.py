@@ -1,0 +1,109 @@
+"""These conditions say which calls each finding in ttnn covers."""
+
+from cclsweep.ccl import ttnn_paths as paths
+from cclsweep.ccl.cores import CoreSet
+from cclsweep.ccl.machines import Machine
+from cclsweep.ccl.operands import scaled
+from cclsweep.ccl.placement import Placement
+from cclsweep.ccl.tensors import (
+    ELEMENT_BYTES,
+    TensorSpec,
+    ceil_div,
+    flat_shape,
+    shard_slots,
+    shares_of_memory,
+)
+
+
+def is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
+    shares = shares_of_memory(source, result, copies, machine)
+    return shares["l1"] > 1 / 4 or shares["dram"] > 1 / 4
+
+
+def rows_unaligned(source: TensorSpec) -> bool:
+    width = (source.memory.shard_shape or source.shape)[-1]
+    return source.layout == "row_major" and width * ELEMENT_BYTES[source.dtype] % 16 != 0
+
+
+def may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str) -> bool:
+    return paths.spans_both_axes(placement, cluster_axis) or paths.all_reduce_scatter_dim(source, num_devices) is None
+
+
+def scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_layout: str) -> bool:
+    dim = paths.all_reduce_scatter_dim(source, num_devices)
+    return dim is not None and out_memory_layout == ("height" if dim == -1 else "width")
+
+
+def splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
+    """Returns whether a dim ends inside a tile. Half a tile is allowed down the rows."""
+    rank = len(source.shape)
+    ends = ((source, concat_dim), (result, dim))
+    return any(paths.is_padded(spec, at) and (at % rank == rank - 1 or spec.shape[at] % 16) for spec, at in ends)
+
+
+def rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices: int) -> bool:
+    """Returns whether one dim is split inside a tile and joined again. ttnn checks only the whole output."""
+    rank = len(source.shape)
+    if not -rank <= dim < rank or (dim - concat_dim) % rank:
+        return False
+    return paths.is_padded(source._replace(shape=scaled(source.shape, dim, over=num_devices)), dim)
+
+
+def misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
+    """Returns whether height shards are misread.
+
+    Reading and writing make the same mistake, so it cancels where every row stays in its shard.
+    """
+    grids = [spec.memory.grid for spec in (source, result) if spec.memory.layout == "height" and spec.memory.grid]
+    shards = source.memory.shard_shape
+    if len(grids) == 2 and grids[0] == grids[1] and shards and source.shape[:-1] == result.shape[:-1]:
+        cores = shard_slots("height", grids[0], None)[0]
+        if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
+            return False
+    return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in (CoreSet.parse(grid).bounds for grid in grids))
+
+
+def misplaces_block_shards(source: TensorSpec, result: TensorSpec) -> bool:
+    """Returns whether a tensor has several rows of block shards, which leave the last cores of each row unused."""
+    for spec in (source, result):
+        _, layout, shard, grid, orientation = spec.memory
+        if layout == "block" and shard and grid:
+            rows, columns = flat_shape(spec.shape, spec.layout)
+            if rows > shard[0] and ceil_div(columns, shard[1]) < shard_slots(layout, grid, orientation)[1]:
+                return True
+    return False
+
+
+def scattered(source: TensorSpec, result: TensorSpec, num_devices: int) -> TensorSpec:
+    """Returns all_reduce's intermediate, which it puts in the output's shards."""
+    dim = paths.all_reduce_scatter_dim(source, num_devices)
+    return result if dim is None else result._replace(shape=scaled(result.shape, dim, over=num_devices))
+
+
+def halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
+    ends = ((source, concat_dim), (result, dim))
+    return any(paths.is_padded(spec, at) and at % len(spec.shape) == len(spec.shape) - 2 for spec, at in ends)
+
+
+def bends(placement: Placement, machine: Machine) -> bool:
+    """Returns whether a row of chips turns a corner of the machine."""
+    is_snake = placement.parent not in (machine.shape, machine.shape[::-1]) and max(placement.mesh) > max(machine.shape)
+    return 1 in placement.mesh and (placement.folded or is_snake)
+
+
+def multicasts(
+    op: str,
+    api: str,
+    topology: str,
+    source: TensorSpec,
+    result: TensorSpec,
+    dim: int,
+    num_devices: int,
+    machine: Machine,
+) -> bool:
+    if op in ("all_gather", "line_all_gather"):
+        is_async_ring = api == "async" and topology != "line"
+        return is_async_ring or paths.gather_is_composite(source, result, dim, api, machine)
+    return op in ("all_broadcast", "broadcast") or (
+        op == "all_reduce" and paths.all_reduce_scatter_dim(source, num_devices) is None
+    )
