@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from cclsweep.sources.staleness import helper_files
 from cclsweep.space.expansion import DEFAULT_LIMIT, Expansion
 from cclsweep.space.values import Values
 from cclsweep.store.database import Root, explained
-from cclsweep.store.vectors import StoredSuite, VectorStore
+from cclsweep.store.vectors import StoredSuite, Usage, VectorStore
 from cclsweep.store.writer import Declared, VectorWriter
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
@@ -116,9 +116,11 @@ class Expander:
                         return True
         return False
 
-    def save_cases(self, module: str, suite: str, cases: Sequence[Values]) -> Generated:
-        """Stores cases that no file declares, in place of any that the suite had."""
-        declared = declared_from_cases(module, suite, cases, self.settings.machine)
+    def save_cases(
+        self, module: str, suite: str, cases: Sequence[Values], usage: Mapping[str, Usage] | None = None
+    ) -> Generated:
+        """Stores cases that no file declares, and their usage if it is given, in place of any that the suite had."""
+        declared = replace(declared_from_cases(module, suite, cases, self.settings.machine), usage=usage)
         change = self._write(VectorWriter(self.root.vectors), declared)
         return self._stored({module: {suite: change}})[0]
 

@@ -64,7 +64,16 @@ def create_result_store(db: Database) -> None:
 
 
 def allow_longer_notes(db: Database) -> None:
-    """Format 2 may store more items in a mark's notes than format 1 can read. Its tables are the same."""
+    """Format 2 may store more items in a mark's notes than format 1 can read, and keeps a traced model's usage."""
+    _create(
+        db,
+        """
+        CREATE TABLE usage (
+            module TEXT, suite TEXT, vector_id TEXT, calls INTEGER, recorded_ns REAL,
+            PRIMARY KEY (module, suite, vector_id)
+        ) WITHOUT ROWID
+        """,
+    )
 
 
 def add_nights(db: Database) -> None:

@@ -41,6 +41,14 @@ class Vector(NamedTuple):
         return {name: decode(text) for name, text in self.texts.items()}
 
 
+class Usage(NamedTuple):
+    """This is how often a traced model made a vector's call. It is no part of the vector, or of its id."""
+
+    calls: int
+    # The time of one call, if the trace had it.
+    recorded_ns: float | None
+
+
 class Chunk(NamedTuple):
     """A chunk is many vectors of one suite, as columns of codes."""
 
@@ -235,6 +243,13 @@ class VectorStore:
         """Returns imported and fuzzed cases by suite. No file declares them, so this is their only home."""
         rows = self.db.execute("SELECT suite, cases FROM saved_cases WHERE module = ?", [module])
         return {suite: json.loads(cases) for suite, cases in rows}
+
+    def usage(self, module: str, suite: str) -> dict[str, Usage]:
+        """Returns a suite's usage by vector id. It is empty unless the suite was imported from a trace."""
+        if "usage" not in self.db.table_names():  # a store of format 1 is read as it is
+            return {}
+        query = "SELECT vector_id, calls, recorded_ns FROM usage WHERE module = ? AND suite = ?"
+        return {vector_id: Usage(*row) for vector_id, *row in self.db.execute(query, [module, suite])}
 
     def modules_with_saved_cases(self) -> list[str]:
         return [module for (module,) in self.db.execute("SELECT DISTINCT module FROM saved_cases")]

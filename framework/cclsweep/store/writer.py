@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from cclsweep.space.space import Space
 from cclsweep.space.values import Values, decode, show
 from cclsweep.store.database import explained, open_database, quoted, transaction
 from cclsweep.store.schema import VECTORS
+from cclsweep.store.vectors import Usage
 from cclsweep.text import clip, printable
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Declared:
     space: Space
     timeout: float | None = None
     saved_cases: Sequence[Values] | None = None
+    # By vector id. With None, the suite keeps what it has.
+    usage: Mapping[str, Usage] | None = None
 
 
 class VectorWriter:
@@ -69,6 +72,10 @@ class VectorWriter:
             if suite.saved_cases is not None:
                 row = [suite.module, suite.name, json.dumps(suite.saved_cases)]
                 db.execute("INSERT OR REPLACE INTO saved_cases VALUES (?, ?, ?)", row)
+            if suite.usage is not None:
+                db.execute("DELETE FROM usage WHERE module = ? AND suite = ?", [suite.module, suite.name])
+                rows = ((suite.module, suite.name, vector_id, *each) for vector_id, each in suite.usage.items())
+                db.conn.executemany("INSERT INTO usage VALUES (?, ?, ?, ?, ?)", rows)
         return total - kept, before - kept
 
     def remove(self, module: str, name: str, machine: str) -> None:
