@@ -115,12 +115,43 @@ def test_a_bad_or_ambiguous_file_is_refused_with_its_place(data, message):
         read(data)
 
 
+@pytest.mark.parametrize(
+    "heading", ["notes", "Comment", "model", "Model name", "owner", "layer", "description", "JIRA"]
+)
+def test_a_column_of_remarks_is_skipped(heading):
+    cases = cases_in(tables.read_bytes(f"op,{heading},shape\nall_gather,yes,32x32\nall_gather,,32x64".encode()))
+    assert (cases.remarks, len(cases.distinct)) == ([heading], 2)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [
+        *((heading, "1") for heading in ("dmi", "lnks", "gather_dim", "Num Chips", "outputShape", "topolgy", "")),
+        *(("format", "bfloat8_b"), ("where", "L1"), ("system", "2x4")),
+    ],
+)
+def test_a_column_that_may_be_a_field_is_refused(heading, cell):
+    with pytest.raises(SweepError, match="unknown column"):
+        read(f"op,{heading},shape\nall_gather,{cell},32x32")
+
+
+def test_a_parameter_of_tt_metals_is_never_a_remark():
+    with pytest.raises(SweepError, match="unknown column 'math_fidelity'"):
+        read(json.dumps({"suite": {"abc": TT_METAL | {"math_fidelity": "LoFi"}}}))
+
+
+def test_the_mesh_option_is_for_rows_that_name_none():
+    assert [case["mesh"] for case in read(CLEAN, default_mesh="2x4")] == ["1x8", "2x4"]
+
+
 def test_an_imported_suite_is_marked_and_run_like_any_other_and_survives(project):
-    project.write("a.csv", "shape;links;model\n1x1x32x64;1;llama\n1x1x32x64;2;llama\n")
+    project.write("a.csv", "shape;links;dtpye;notes\n1x1x32x64;1;;decode\n1x1x32x64;2;;slow\n")
     options = ("import", "a.csv", "--suite", "models2", "--op", "all_gather")
     assert "Nothing was imported" in project.error(*options)
     assert not (project.path / "vectors").exists()
-    (made,) = project.json(*options, "--ignore-column", "model")
+    done = project(*options, "--ignore-column", "dtpye", "--json")
+    assert "Warning: skipped 1 column of remarks, like no field: 'notes'" in done.stderr
+    (made,) = json.loads(done.stdout)
     assert (made["total"], made["reasons"]) == (2, {"8 devices with 2 links are not supported on T3000 devices": 1})
     project.write("a.csv", "shape\nnonsense")
     project.error(*options)

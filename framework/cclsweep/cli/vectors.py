@@ -65,15 +65,20 @@ def show(vector_id: str, as_json: bool) -> None:
 @click.argument("file", type=click.Path())
 @click.option("--suite", required=True, metavar="NAME", help="The suite to make, or replace, in the module `imported`.")
 @click.option("--op", metavar="OP", help="The op of rows that name none.")
+@click.option("--mesh", metavar="RxC", help="The mesh of calls or rows that name none, such as 2x4.")
 @click.option("--ignore-column", multiple=True, metavar="NAME", help="A column that is no field. Repeatable.")
 @options.machine
 @options.as_json
 def import_cases(as_json: bool, **keywords: Any) -> None:
-    """Make a suite from a CSV, TSV, JSON Lines or tt-metal vector file.
+    """Make a suite from a model's trace, or from a table of cases.
+
+    A trace is Tracy's ops CSV, the model tracer's JSON, or MLIR in the TTNN dialect. A table is CSV, TSV, JSON Lines
+    or a tt-metal vector file.
 
     \b
     Example:
-      sweep import shapes.csv --suite llama --ignore-column notes
+      sweep import ops_perf_results.csv --suite llama --mesh 1x8
+      sweep import shapes.csv --suite llama --op all_gather
     """
     print_answers([project(as_json).import_cases(**keywords)], as_json)
 

@@ -52,6 +52,24 @@ class SuiteInfo(Answer):
     removed: int = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class ImportResult(SuiteInfo):
+    """This is a suite that was just imported. Only a model's trace has calls, so a table leaves the rest empty."""
+
+    # table, tracy, model_tracer or mlir
+    format: str
+    calls: int | None = None
+    # Of all the calls together.
+    recorded_ns: float | None = None
+    # Each is {vector_id, params, calls, recorded_ns}, with the time of one call. The costliest is first.
+    vectors: list[Json] = field(default_factory=list, repr=False)
+    # These are numbers of calls, by reason.
+    skipped: dict[str, int] = field(default_factory=dict)
+    assumed: dict[str, int] = field(default_factory=dict)
+    # A machine that can run more of the vectors, or as many on the chips that the file is from.
+    better_machine: str | None = None
+
+
 @dataclass(frozen=True)
 class MarkInfo(Answer):
     """This is one known failure or quarantine. Its source is `shipped`, `marks.toml`, or the name of a suite."""

@@ -81,10 +81,14 @@ class Project:
         op: str | None = None,
         ignore_column: str | list[str] | tuple[str, ...] = (),
         machine: MachineName = None,
-    ) -> answers.SuiteInfo:
+        mesh: str | tuple[int, int] | None = None,
+    ) -> answers.ImportResult:
         """Makes a suite of the module `imported` from a file, as `sweep import` does."""
+        from cclsweep.project import importing
+
         ignored = [ignore_column] if isinstance(ignore_column, str) else ignore_column
-        return suites.import_cases(self._space, Path(file), suite, op, ignored, checked.how_from({"machine": machine}))
+        how = checked.how_from({"machine": machine})
+        return importing.import_cases(self._space, Path(file), suite, op, mesh, ignored, how)
 
     def marks(self, *, machine: MachineName = None) -> list[answers.MarkInfo]:
         """Returns the known failures and quarantines that are in force with the installed ttnn."""

@@ -39,16 +39,21 @@ def _names_by_letters() -> dict[str, str]:
     return {each.replace("_", ""): name for name, others in aliases.items() for each in (name, *others)}
 
 
+def letters_of(heading: str) -> str:
+    """Returns a heading's letters and digits in lower case, which are all that tell it from another."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:100]).lower())
+
+
 def field_named(heading: str) -> str | None:
     """Returns our name for a heading, which is matched by its letters alone, or None."""
-    return _names_by_letters().get(re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading[:100]).lower()))
+    return _names_by_letters().get(letters_of(heading))
 
 
 def unknown_field(heading: str, what: str) -> str:
     return unknown(what, heading, [*current().fields, "num_devices"])
 
 
-def read_case(cells: Mapping[str, Any], default_op: str | None = None) -> Values:
+def read_case(cells: Mapping[str, Any], default_op: str | None = None, default_mesh: str | None = None) -> Values:
     """Returns the case. An empty cell takes its default. Every heading must be one that `field_named` knows."""
     values: Values = {}
     for heading, cell in cells.items():
@@ -62,6 +67,8 @@ def read_case(cells: Mapping[str, Any], default_op: str | None = None) -> Values
         except SweepError as error:
             raise BadCell(heading, str(error)) from None
     _settle_op(values, default_op or str(cells.get("sweep_name", "")).rpartition(".")[2])
+    if default_mesh and "block" not in values:
+        values.setdefault("mesh", default_mesh)
     _settle_mesh(values)
     for name in REQUIRED:
         if name not in values:
@@ -94,7 +101,7 @@ def _fields(name: str, cell: Any) -> Iterator[tuple[str, Any]]:
         yield name, _parse_device_count(cell)
     elif name in COMPOUND_HEADINGS:
         prefix = name.removesuffix("memory_config")
-        for part, value in _memory_fields(cell):
+        for part, value in memory_fields(cell):
             yield (part if part == "orientation" else prefix + part), parse_field(part, value)
     else:
         yield (
@@ -103,7 +110,8 @@ def _fields(name: str, cell: Any) -> Iterator[tuple[str, Any]]:
         )
 
 
-def _memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
+def memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the fields that a MemoryConfig's JSON sets, not parsed yet."""
     if not isinstance(cell, dict):
         yield "buffer", cell
         return

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterator
 from itertools import compress, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cclsweep.errors import SweepError
@@ -18,7 +17,7 @@ MAX_BYTES, MAX_ROWS, MAX_DEPTH = 64 * 2**20, 100_000, 16
 # Excel's greatest width, or of its greatest height, fits.
 MAX_COLUMNS, MAX_LINES, MAX_CELLS = 16_384, 2_000_000, 30_000_000
 MAX_JSON_BRACKETS, MAX_JSON_VALUES = 3_000_000, 10_000_000
-_HEADER_WITHIN_ROWS = 50
+HEADER_WITHIN_ROWS, DELIMITERS = 50, ",\t;|"
 _SPLIT_IT = "Split it, or declare its axes in a suite"
 _NOT_A_SEPARATOR, _SPACE, _LINE = re.compile(r"[^\s,]"), re.compile(r"[ \t\n]*"), re.compile(r"[^\n]+\n?|\n")
 _MARKS = (
@@ -33,16 +32,8 @@ class Row(NamedTuple):
     # Where it is, as its author would look for it.
     place: str
     cells: dict[str, Any]
-
-
-def read_file(path: Path) -> list[Row]:
-    """Returns the rows of a file, whose format is told from its contents."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise SweepError(f"it cannot be read: {error.strerror}. Check the path") from None
-    return read_bytes(data)
+    # tt-metal's generator wrote it, so each of its names is a parameter and none is a remark.
+    is_generated: bool = False
 
 
 def read_bytes(data: bytes) -> list[Row]:
@@ -50,12 +41,15 @@ def read_bytes(data: bytes) -> list[Row]:
     if len(data) > MAX_BYTES:
         raise SweepError(f"it is larger than {MAX_BYTES // 2**20} MiB. {_SPLIT_IT}")
     text = _decoded(data).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    is_json = re.match(r"\s*(\{|\[\s*[\[{\]])", text)
-    rows = list(islice(_json_rows(text) if is_json else _table_rows(text), MAX_ROWS + 1))
+    rows = list(islice(_json_rows(text) if is_json(text) else _table_rows(text), MAX_ROWS + 1))
     _check_limit(len(rows), MAX_ROWS, "rows")
     if not rows:
         raise SweepError("it has no cases. Put one on each row below the header")
     return rows
+
+
+def is_json(text: str) -> bool:
+    return bool(re.match(r"\s*(\{|\[\s*[\[{\]])", text))
 
 
 def _check_limit(count: int, limit: int, what: str) -> None:
@@ -63,13 +57,20 @@ def _check_limit(count: int, limit: int, what: str) -> None:
         raise SweepError(f"it has more than {limit:,} {what}. {_SPLIT_IT}")
 
 
-def _decoded(data: bytes) -> str:
+def encodings_of(data: bytes) -> list[str]:
+    """Returns the encodings that a file which starts so may have, the likeliest first."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise SweepError("it is a workbook or an archive. Save the sheet as CSV")
+    if data.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
+        raise SweepError("it is compressed. Unpack it, or pipe it in and give /dev/stdin as the file")
     encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
     if not encodings and b"\0" in data[:2]:  # UTF-16 with no mark
         encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
+    return encodings or ["utf-8", "cp1252"]
+
+
+def _decoded(data: bytes) -> str:
+    for encoding in encodings_of(data):
         try:
             return data.decode(encoding).replace("\ufeff", "")
         except UnicodeDecodeError:
@@ -141,7 +142,7 @@ def _rows_in(value: Any, place: str) -> Iterator[Row]:
     if _is_dict_of_dicts(value) and all(map(_is_dict_of_dicts, value.values())):
         for suite, vectors in value.items():
             for number, (name, cells) in enumerate(vectors.items(), 1):
-                yield Row(f"suite {suite}, row {number} (vector {name[:12]})", cells)
+                yield Row(f"suite {suite}, row {number} (vector {name[:12]})", cells, is_generated=True)
     else:
         yield _row(place, value)
 
@@ -187,14 +188,14 @@ def _is_header_again(filled: list[str], header: list[str]) -> bool:
 def _find_header(text: str) -> tuple[str, int]:
     """Returns the delimiter, and the row counted from 1, that give the most field names."""
     best = (0, 0, "")
-    start = "".join(islice(_lines(text[: 2**20]), _HEADER_WITHIN_ROWS))
-    for delimiter in ",\t;|":
+    start = "".join(islice(_lines(text[: 2**20]), HEADER_WITHIN_ROWS))
+    for delimiter in DELIMITERS:
         for number, cells in enumerate(_records(start, delimiter, strict=False), 1):
             names = sum(field_named(cell) is not None for cell in cells[:MAX_COLUMNS] if cell)
             best = max(best, (names, -number, delimiter))
     if not best[0]:
         raise SweepError(
-            f"none of its first {_HEADER_WITHIN_ROWS} rows is a header. Add a row of field names, such as op,shape,dim"
+            f"none of its first {HEADER_WITHIN_ROWS} rows is a header. Add a row of field names, such as op,shape,dim"
         )
     return best[2], -best[1]
 
