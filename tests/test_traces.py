@@ -91,6 +91,7 @@ SAVED_AGAIN = {
     "unicode text": resaved(delimiter="\t").encode("utf-16"),
     "thousands": resaved(lambda text: f"{int(text):,}" if text.isdigit() else text),
     "thousands with points": PROFILE.replace("206078", "206.078"),
+    "curly quotes": PROFILE.replace("'dim'", "\u2018dim\u2019"),
     "exponent": PROFILE.replace("206078", "2.06078E+05"),
     "split at semicolons": PROFILE.replace(";", ","),
     "title and gaps": ("Caf\xe9 run,,\n\n" + PROFILE.replace("\n", "\r,,,\r")).encode("cp1252"),
@@ -108,6 +109,11 @@ def test_a_profile_that_was_saved_again_reads_the_same(how):
 @pytest.mark.parametrize("text", [TRACED, MODULE])
 def test_json_and_mlir_read_the_same_from_windows(text):
     assert read(text.replace("\n", "\r\n").encode("utf-16")) == read(text.encode("utf-8-sig")) == read(text)
+
+
+def test_the_tracers_numbers_may_be_text_or_have_a_point():
+    arguments = GATHER | {"arg0": tensor("1", 1.0, 8, 32, mesh=[1.0, 8.0]), "dim": "3"}
+    assert only(traced(("ttnn.experimental.all_gather_async", arguments))) == only(TRACED)
 
 
 NO_AXIS = {"cluster_axis": "std::nullopt", "ring_size": 8, "out": (1, 1, 32, 512)}
@@ -302,7 +308,7 @@ def test_records_that_lack_something_are_counted_and_the_rest_are_imported():
     )
     has(*model.cases.values(), api="async", num_links=1)
     assert model.assumed == {"the async call stands in, as the public call of all_gather ignores num_links": 3}
-    reasons = ("no dim", "no input tensor", "old form", "no dtype", "only sums", "novelty: cclsweep has no such op")
+    reasons = ("no dim", "no input tensor", "old form", "its dtype", "only sums", "novelty: cclsweep has no such op")
     assert [calls for part in reasons for reason, calls in model.skipped.items() if part in reason] == [3] * 6
     assert len(model.skipped) == 6
 
@@ -340,6 +346,7 @@ def test_mlir_gives_layouts_shards_and_counts():
         (MODULE.replace('"ttnn.', '"ttir.'), "in the TTIR dialect"),
         (profile(rows("Matmul", [SMALL], [SMALL])), "no collectives"),
         (TRACED[:-200], r"line \d\d: bad JSON.*cut short"),
+        ("// notes\n" + TRACED, "line 1: bad JSON"),
         (TRACED * 2, "more follows"),
         (b"\x1f\x8b\x08", "compressed"),
     ],
@@ -376,7 +383,7 @@ def test_a_damaged_trace_gives_cases_or_a_message(text, share, length, junk):
 
 
 def test_memory_does_not_grow_with_the_file():
-    filler = "x" * 4000
+    filler = "x" * 16_000
     makers = (
         lambda n: profile(*(gather(semaphore=f"{filler}{each}", devices=[each % 8]) for each in range(n))),
         lambda n: traced(*[("ttnn.all_gather", GATHER | {"note": filler})] * n),
@@ -384,13 +391,13 @@ def test_memory_does_not_grow_with_the_file():
     )
     for make in makers:
         peaks = []
-        for calls in (150, 450):
+        for calls in (70, 150):  # both fill the cache of recent calls
             data = make(calls).encode()
             tracemalloc.start()
             read(data)
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
-        assert peaks[1] - peaks[0] < 300 * len(filler) / 4
+        assert peaks[1] - peaks[0] < 80 * len(filler) / 4
 
 
 def test_usage_is_stored_by_vector_id_and_goes_with_the_suite(tmp_path):
@@ -401,6 +408,8 @@ def test_usage_is_stored_by_vector_id_and_goes_with_the_suite(tmp_path):
 
     assert usage() == {}
     file.write_text(PROFILE)
+    with pytest.raises(SweepError, match="--mesh: 'eight' is not a mesh"):
+        library.import_cases(file, suite="model", mesh="eight")
     first = library.import_cases(file, suite="model", mesh=(2, 4))
     library.generate("imported", machine="galaxy", target="emulator", force=True)
     assert sorted(usage().values()) == [Usage(1, 206078), Usage(3, 1500)]
@@ -408,6 +417,7 @@ def test_usage_is_stored_by_vector_id_and_goes_with_the_suite(tmp_path):
     assert (first.calls, first.recorded_ns, first.better_machine) == (4, 210578, None)
     file.write_text(PROFILE + PROFILE)
     again = library.import_cases(file, suite="model")
+    assert re.search(r"Assumed.*\n +8  the mesh is 2x4", again.text)
     assert (again.added, again.removed, sorted(each.calls for each in usage().values())) == (0, 0, [2, 6])
     file.write_text("op,shape\nall_gather,32x32")
     assert library.import_cases(file, suite="model").format == "table"
@@ -418,11 +428,10 @@ def test_the_command_reads_a_pipe_names_a_machine_that_fits_and_the_suite_runs_t
     project.write(
         "ops.csv", PROFILE.replace("wormhole_b0", "blackhole").replace("'num_links': '1'", "'num_links': '2'")
     )
-    done = project("-c", f"cat ops.csv | {SWEEP} import /dev/stdin --suite model --json", program="bash")
+    done = project("-c", f"cat ops.csv | {SWEEP} import /dev/stdin --suite model --mesh 2x4 --json", program="bash")
     (made,) = json.loads(done.stdout)
     has(made, format="tracy", total=2, runnable=0, calls=4, better_machine="p150x8")
     assert re.search(r"3 x 1.5 us +\w{8}  line_all_gather mesh=2x4", done.stderr)
-    assert all(part in done.stderr for part in ("Skipped 2 calls", "Assumed", "pass --machine p150x8"))
-    assert "--mesh: 'eight' is not a mesh" in project.error("import", "ops.csv", "--suite", "model", "--mesh", "eight")
+    assert all(part in done.stderr for part in ("Skipped 2 calls", "pass --machine p150x8"))
     assert project.json("run", "--suite", "model", "--machine", "p150x8", *EMULATOR)["counts"] == {"pass": 2}
     assert {row["vector_id"] for row in project.results()} == {each["vector_id"] for each in made["vectors"]}

@@ -1,6 +1,7 @@
 """This is the verb that makes a suite from a file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cclsweep.ccl.fields import parse_field
@@ -74,7 +75,7 @@ def _of_model(info: SuiteInfo, form: str, model: Model, machine: Machine) -> Imp
     elif info.invalid:
         lines.append("No known machine can run more of the vectors.")
     return ImportResult(
-        **vars(info) | {"text": "\n".join(lines)},
+        **vars(replace(info, text="\n".join(lines))),
         format=form,
         calls=calls,
         recorded_ns=total_ns,

@@ -90,7 +90,7 @@ def parsed(name: str, value: Any) -> Any:
     try:
         return parse_field(name, value)
     except SweepError:
-        raise SweepError(f"cclsweep has no {name} {str(value)[:60]!r}") from None
+        raise SweepError(f"cclsweep cannot take its {name}, {str(value)[:60]!r}") from None
 
 
 def tensor(shape: object, dtype: object, layout: object, memory: Memory) -> TensorSpec:

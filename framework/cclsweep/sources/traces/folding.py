@@ -50,10 +50,8 @@ def folded(trace: Trace, mesh: str | None, machine: Machine) -> Model:
         raise SweepError("\n".join(["none of its collectives can be imported:", *reasons[:_MOST_SHOWN]]))
     usage = {name: _usage(each) for name, each in tallies.items()}
     order = sorted(usage, key=lambda name: (-usage[name].calls * (usage[name].recorded_ns or 0), -usage[name].calls))
-    return Model(
-        *({name: cases[name] for name in order}, {name: usage[name] for name in order}),
-        *(skipped, dict(assumed.most_common()), trace.arch),
-    )
+    cases, usage = {name: cases[name] for name in order}, {name: usage[name] for name in order}
+    return Model(cases, usage, skipped, dict(assumed.most_common()), trace.arch)
 
 
 def _usage(tallies: Sequence[Tally]) -> Usage:

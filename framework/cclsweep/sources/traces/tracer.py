@@ -24,12 +24,14 @@ Record = dict[str, Any]
 def is_traced(start: str) -> bool:
     """Returns whether the start of a file is the tracer's. Its `metadata` may come before its `operations`."""
     marks = r'"operations"\s*:\s*\{\s*(\}|"[^"]*"\s*:\s*\{[^{]*"configurations"\s*:)|"operations_summary"\s*:'
-    return start.lstrip().startswith("{") and bool(re.search(marks, start))
+    return bool(re.search(marks, start))
 
 
 def read_traced(file: TextIO) -> Trace:
     """Returns the collectives in a tracer's file."""
-    trace, forms, sources = Trace(), set(), set()
+    trace = Trace()
+    forms: set[type] = set()
+    sources: set[str] = set()
     for name, line, record in _records(JsonCursor(file)):
         arguments = record.get("arguments") if isinstance(record, dict) else record
         forms.add(type(arguments))
@@ -142,14 +144,15 @@ def _by_name(arguments: Record, op: Op) -> Record:
     return named
 
 
-def _tensors_in(value: object) -> list[Record]:
+def _tensors_in(value: Any) -> list[Record]:
     items = value if isinstance(value, list) else [value]
     return [each for each in items if _part(each, "type") == "ttnn.Tensor" or _part(each, "original_shape")]
 
 
 def _tensor(record: Record) -> TensorSpec:
     shape, dtype = (record.get(f"original_{name}", record.get(name)) for name in ("shape", "dtype"))
-    return tensor(shape, dtype, record.get("layout"), _memory(record.get("memory_config")))
+    sizes = ",".join(map(str, shape)) if isinstance(shape, list) else shape
+    return tensor(sizes, dtype, record.get("layout"), _memory(record.get("memory_config")))
 
 
 def _memory(config: object) -> Memory:

@@ -27,6 +27,7 @@ _WITHOUT_SHAPES = {
     "globalcallcount.*kernelduration|timerid.*zonename|^messagenametotalns$": "one of the profiler's own logs",
 }
 _ATTRIBUTE = re.compile(r"""['"](\w+)['"]\s*:\s*(['"])(.*?)\2\s*(?=[;,]\s*['"]|\}\s*$)""", re.S)
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _OUTPUT_MEMORY = ("output_mem_config", "output_memory_config", "memory_config", "output_spec")
 _MOST_CACHED = 1024
 
@@ -83,7 +84,7 @@ class _Columns:
         """Returns a row with every cell. A spreadsheet drops empty ones at the end, and may split at semicolons."""
         first = last = self._index["attributes"]
         if len(row) > first and row[first].startswith("{"):
-            ends = (end for end in range(first, len(row)) if row[end].rstrip().endswith(("'}", '"}', "{}")))
+            ends = (end for end in range(first, len(row)) if row[end].rstrip().endswith(("'}", '"}', "\u2019}", "{}")))
             last = next(ends, first)
         joined = row if first == last else [*row[:first], ";".join(row[first : last + 1]), *row[last + 1 :]]
         return joined + [""] * (self._width - len(joined))
@@ -210,7 +211,7 @@ def _call(name: str, text: str, inputs: tuple[Cells, ...], outputs: tuple[Cells,
 
 
 def _attributes(text: str) -> dict[str, str]:
-    found = {name: value for name, _, value in _ATTRIBUTE.findall(text[: 2**16])}
+    found = {name: value for name, _, value in _ATTRIBUTE.findall(text[: 2**16].translate(_PLAIN_PUNCTUATION))}
     # A fused op keeps those of its collective within one of its own.
     for nested in [value for name, value in found.items() if re.search("gather|scatter", name)]:
         found = dict(re.findall(r"(\w+)=([\w:-]+)(?=[;)])", nested)) | found

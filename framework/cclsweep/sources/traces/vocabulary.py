@@ -81,5 +81,5 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
 
 
 def numbers_in(text: object) -> list[int]:
-    """Returns the whole numbers in some text, but not those within a word, such as the 64 of i64."""
-    return [int(digits) for digits in re.findall(r"(?<![A-Za-z0-9_])[0-9]{1,10}", str(text))]
+    """Returns the whole numbers in some text, but not those within a word, such as the 64 of i64, or after a point."""
+    return [int(digits) for digits in re.findall(r"(?<![A-Za-z0-9_.])[0-9]{1,10}", str(text))]
