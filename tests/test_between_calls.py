@@ -6,6 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
+from cclsweep.ccl.data import data_to_move, turns_per_lap
 from cclsweep.space.chain import chain
 from cclsweep.supervise.sequences import shortest
 from support import EMULATOR, MOCK
@@ -27,9 +28,10 @@ def test_a_race_shows_only_in_a_burst(project, how):
     assert "in call 2 of a burst of 4" in project.json(*ONE, "burst=4", *how, env=faulty("race"), code=1)["message"]
 
 
-def test_a_call_gets_fresh_block_floats_on_every_lap_of_any_burst(project):
-    case = ("dtype=bfloat4_b", "burst=14", "reuse_buffers=true")
-    assert project.json(*ONE, *case, "iterations=3", env=faulty("wears_out"), code=1)["status"] == "mismatch"
+@pytest.mark.parametrize(("dtype", "burst"), [("bfloat4_b", 14), ("bfloat4_b", 28), ("bfloat8_b", 254)])
+def test_a_call_gets_fresh_block_floats_on_every_lap_of_any_burst(dtype, burst):
+    first, second = (data_to_move((32, 32), dtype, 1, turn, 0) for turn in (0, turns_per_lap(burst)))
+    assert (first != second).all()
 
 
 def test_the_regression_of_a_gather_after_a_replay_runs_in_that_order(project):
