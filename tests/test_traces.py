@@ -119,6 +119,24 @@ def test_the_tracers_numbers_may_be_text_or_have_a_point():
 NO_AXIS = {"cluster_axis": "std::nullopt", "ring_size": 8, "out": (1, 1, 32, 512)}
 
 
+def test_a_profile_that_is_cut_within_a_call_keeps_its_mesh():
+    for text in (profile(gather()[4:], SCATTER), profile(SCATTER, gather()[:4], [gather()[4][:90]])):
+        assert {case["mesh"] for case in read(text).cases.values()} == {"2x4"}
+
+
+def test_no_device_takes_a_calls_own_output_for_its_input():
+    def shards(last, width):
+        spec = f"ShardSpec(grid={{[(x=0;y=0) - (x={last};y=0)]}};shape={{32; {width}}};orientation=ShardOrientation::ROW_MAJOR)"
+        return config("L1", "WIDTH_SHARDED", spec)
+
+    held = cells((1, 1, 32, 1024), "L1_WIDTH_SHARDED")
+    matmul = rows("Matmul", [(1, 1, 32, 1024)], [held], output_mem_config=shards(7, 128))
+    asked = {"cluster_axis": 1, "ring_size": 4, "num_links": 1, "output_mem_config": shards(3, 256)}
+    model = read(profile(*[matmul, rows("AllReduceAsync", [held], [held], **asked)] * 3))
+    assert [each.calls for each in model.usage.values()] == [3]
+    assert [(case["shard_grid"], case["out_shard_grid"]) for case in model.cases.values()] == [("0,0-7,0", "0,0-3,0")]
+
+
 def test_a_mesh_is_worked_out_or_asked_for():
     with pytest.raises(SweepError, match=r"row 2: .* may be 1x8 or 2x4\. .* --mesh 1x8"):
         read(profile(gather(**NO_AXIS)))

@@ -2,13 +2,17 @@
 
 import json
 import signal
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from cclsweep import Project, Status
 from cclsweep.ccl.machines import MACHINES
 from cclsweep.explore.candidates import candidates_for
 from cclsweep.explore.race import Race
+from cclsweep.supervise.supervisor import Supervisor
 from cclsweep.targets.catalog import EMULATOR as TARGET
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, MOCK, wait_until
@@ -86,6 +90,49 @@ def test_a_suite_is_weighed_by_its_call_counts(project):
     assert f"{before / 1000:.4g} us before, {(before - saved) / 1000:.4g} us after" in done.stderr
 
 
+def test_a_suite_can_be_held_to_one_fabric(project):
+    project.suite('s = Suite("m", dict(op=["reduce_scatter"], shape=[(256, 256)], topology=["ring", "line"]))')
+    tune = ("tune", "--suite", "m", "--over", "num_links=1", *EMULATOR)
+    assert "a model has only one" in project(*tune).stdout
+    assert {each["params"]["fabric"] for each in project.json(*tune, "fabric=1d")} == {"1d"}
+
+
+def test_a_winner_of_one_call_that_goes_wrong_for_the_next_wins_nothing(tmp_path, monkeypatch):
+    settle, visits = Supervisor.settle, Counter()
+
+    def wearing_out(self, task):
+        result, workers = settle(self, task), task.values.get("num_workers_per_link")
+        visits[workers] += 1
+        # It lasts through the first call's first look, three rounds and duel.
+        return replace(result, status=Status.XFAIL, perf=None) if workers == 2 and visits[2] > 10 else result
+
+    monkeypatch.setattr(Supervisor, "settle", wearing_out)
+    monkeypatch.setenv("SWEEP_EMULATOR_FAULTS", "slow if num_workers_per_link!=2")
+    (tmp_path / "sweeps").mkdir()
+    (tmp_path / "sweeps/mine.py").write_text(
+        "from cclsweep import Suite\n"
+        's = Suite("m", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], num_workers_per_link=[1, 4]))'
+    )
+    tuned = Project(tmp_path).tune(suite="m", over={"num_workers_per_link": [2]}, target="emulator")
+    assert visits[2] == 11
+    assert [each.winner for each in tuned.calls] == [None, None]
+
+
+def test_a_winner_that_is_sometimes_wrong_says_so(project):
+    mark = '[[known_failure]]\nid = "race"\nreason = "a race"\nwhere = "num_workers_per_link=2"\nmatching = "wrong"\nstrict = false\n'
+    project.write("marks.toml", mark)
+    said = project(*CALL, *WORKERS, env=faulty("slow if num_workers_per_link!=2")).stdout
+    assert "marked as a known failure: a race" in said
+
+
+def test_tuning_does_not_hide_the_failures_of_the_last_night(project):
+    project("run", "point_to_point", "--suite", "smoke", "--sample", 1, *EMULATOR, env=faulty("zeros"), code=1)
+    project(*CALL, *WORKERS)
+    assert project.json("run", "--failed", *EMULATOR)["counts"] == {"pass": 1}
+    project(*CALL, *WORKERS, env=faulty("zeros if num_workers_per_link=2"), code=1)
+    assert "in no suite" in project.error("run", "--failed", 4, *EMULATOR)
+
+
 def test_a_killed_run_is_resumed_with_its_samples_and_a_hang_is_not_paid_for_again(project):
     tune, faults = (
         (*CALL, "--over", "num_workers_per_link=2,3"),
@@ -107,6 +154,7 @@ def test_a_budget_that_runs_out_says_how_much_was_not_reached(project):
     said = project("tune", "reduce_scatter", "shape=256,256", "--budget", "3s", *EMULATOR, code=None).stdout
     assert "not reached" in said
     assert "--resume" in said
+    assert "no real difference" not in said
 
 
 @pytest.mark.ttnn

@@ -71,8 +71,9 @@ def candidates_for(call: Values, over: Over, settings: Settings) -> Candidates:
         raise SweepError(f"--over gives more than {MOST_CANDIDATES:,} candidates. Name fewer values.")
     default = Task.single(call, machine, SUITE)
     distinct: dict[str, Values] = {}
+    has_every_count = "num_links" in axes and not over.get("num_links")
     for values in (call, *(_varied(call, dict(zip(axes, each, strict=True))) for each in product(*axes.values()))):
-        if values is call or "num_links" in over or not _repeats_a_count(values, machine):
+        if values is call or not (has_every_count and _repeats_a_count(values, machine)):
             distinct.setdefault(_essence(values, machine), values)
     runnable, left_out = [], Counter[str]()
     for task in (Task.single(values, machine, SUITE) for values in distinct.values()):

@@ -58,17 +58,18 @@ class Race(Generic[Candidate]):
         fresh: tuple[list[float], list[float]] = ([], [])
         for turn in _TURNS:
             if (samples := self._measure((default, leader)[turn], _SAMPLES_A_TURN)) is None:
-                self._drop((default, leader)[turn])
+                self.drop((default, leader)[turn])
                 return None
             fresh[turn].extend(samples)
         return Duel(median(fresh[0]), median(fresh[1]), change(*fresh, LEAST_GAIN) < 0)
 
     def _take(self, candidate: Candidate, count: int) -> None:
         if (samples := self._measure(candidate, count)) is None:
-            self._drop(candidate)
+            self.drop(candidate)
         else:
             self.samples.setdefault(candidate, []).extend(samples)
 
-    def _drop(self, candidate: Candidate) -> None:
+    def drop(self, candidate: Candidate) -> None:
+        """Puts a candidate out for good."""
         self.samples.pop(candidate, None)
         self.out.add(candidate)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import TypeVar
 
@@ -33,7 +33,19 @@ class Tuning:
     # This is how often the model makes the call.
     calls: int
     race: Race[str]
-    duel: Duel | None = None
+    # Whether the close contenders have had all their samples.
+    is_narrowed: bool = False
+    # These are by the candidate that was set against the default.
+    duels: dict[str, Duel] = field(default_factory=dict)
+
+    @property
+    def leader(self) -> str | None:
+        return next(iter(self.race.ranking()), None)
+
+    @property
+    def duel(self) -> Duel | None:
+        """This is the duel of the present leader, if the default still counts."""
+        return self.duels.get(self.leader or "") if self.default in self.race.samples else None
 
     @property
     def default(self) -> str:
@@ -63,6 +75,7 @@ class Tuner:
         self.results = {result.vector_id: result for result in earlier}
         self._families = Families(self.results.values())
         self._tasks: dict[str, Task] = {}
+        self._tunings: list[Tuning] = []
         self._ends: float | None = None
 
     def add(self, candidates: Candidates, calls: int) -> Tuning:
@@ -75,6 +88,7 @@ class Tuner:
                     tuning.race.samples[task.vector.id] = list(result.perf["samples_ns"])
                 else:
                     tuning.race.out.add(task.vector.id)
+        self._tunings.append(tuning)
         return tuning
 
     def tune(self, tunings: Sequence[Tuning]) -> None:
@@ -88,6 +102,8 @@ class Tuner:
         order = sorted(range(len(tunings)), key=lambda number: -weights[number])
         for place, number in enumerate(order):
             self._tune_one(tunings[number], weights[number] / sum(weights[each] for each in order[place:]))
+        for tuning in tunings:
+            self._duel(tuning)  # its leader may have failed since, as a candidate of another call
 
     def finish(self) -> None:
         """Answers for the last failures, and leaves the machine fit for the next run."""
@@ -109,11 +125,16 @@ class Tuner:
             self._ends = seconds and start + _ROUNDS * seconds
             with suppress(_OutOfTime):
                 race.narrow(lambda some: self._by_mesh(some, self._tasks.__getitem__))
+                tuning.is_narrowed = True
         self._ends = None
-        while self._devices.settings.target.ranks_times and tuning.default in race.samples and not tuning.duel:
-            if (leader := race.ranking()[0]) == tuning.default:
+        self._duel(tuning)
+
+    def _duel(self, tuning: Tuning) -> None:
+        while self._devices.settings.target.ranks_times and tuning.default in tuning.race.samples and not tuning.duel:
+            if (leader := tuning.race.ranking()[0]) == tuning.default:
                 break
-            tuning.duel = race.duel(tuning.default, leader)
+            if duel := tuning.race.duel(tuning.default, leader):
+                tuning.duels[leader] = duel
 
     def _by_mesh(self, items: Sequence[Item], task_of: Callable[[Item], Task]) -> list[Item]:
         groups = [self._devices.group_of(task_of(item)) for item in items]
@@ -146,6 +167,9 @@ class Tuner:
     def _keep(self, result: Result) -> None:
         self.results[result.vector_id] = result
         self._families.learn(result)
+        for tuning in self._tunings if result.status not in statuses.CLEAN else ():
+            if result.vector_id in tuning.race.samples:
+                tuning.race.drop(result.vector_id)
         for tell in self._listeners:
             tell(result)
 

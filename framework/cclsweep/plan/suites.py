@@ -10,7 +10,7 @@ from cclsweep.sources.generation import Expander
 from cclsweep.space.values import id_prefix
 from cclsweep.store import queries
 from cclsweep.store.nights import History, Night
-from cclsweep.store.records import Result, Run
+from cclsweep.store.records import Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import StoredSuite, VectorStore
 
@@ -40,6 +40,11 @@ def to_repeat(run: Run, store: ResultStore) -> list[Result]:
         return [*queries.run_before_in_worker(store, failed[-1]), failed[-1]]
     if not (failures := list(store.results(sources.runs, statuses.FAILING))):
         raise NothingToRun(f"{sources.label} has no failures to rerun.")
+    if any(each.kind is RunKind.TUNE for each in sources.runs):
+        example = failures[0].vector_id
+        raise SweepError(
+            f"the candidates of a `tune` are in no suite. Run one again with `sweep repro {example} --run`."
+        )
     return failures
 
 

@@ -233,7 +233,7 @@ class TunedCall(Answer):
     untried: int
     # These candidates are invalid or quarantined, by reason.
     left_out: dict[str, int]
-    # Whether the leader and the default have been told apart, or found alike.
+    # Whether all the candidates were raced, and the leader and the default told apart or found alike.
     is_settled: bool
 
 

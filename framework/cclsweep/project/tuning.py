@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from cclsweep.ccl.derived import case_of, values_of
+from cclsweep.ccl.derived import values_of
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.explore.candidates import candidates_for, read_over
 from cclsweep.explore.tuner import Tuner, Tuning
@@ -22,6 +22,7 @@ from cclsweep.store.records import HOST, Json, Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.supervise.stopping import Stopped, Stopper
+from cclsweep.targets.catalog import Target
 from cclsweep.targets.settings import Settings
 from cclsweep.text import count
 
@@ -30,7 +31,7 @@ MOST_CALLS = 200
 
 @dataclass
 class TuneCommand:
-    """A tune command is one use of `tune`. It has the cells of one call, or else a suite."""
+    """A tune command is one use of `tune`. Its cells are one call, or else fields to give every call of a suite."""
 
     space: Workspace
     cells: Mapping[str, object]
@@ -41,7 +42,7 @@ class TuneCommand:
     resume: bool
 
     def carry_out(self) -> TuneResult:
-        if bool(self.cells) == bool(self.suite):
+        if {"op", "shape"} & self.cells.keys() if self.suite else not self.cells:
             raise SweepError("give one call, as in `tune all_gather shape=1,1,32,64`, or else --suite.")
         space, stopper = self.space, Stopper.after(self.budget_s)
         with space.working():
@@ -54,7 +55,7 @@ class TuneCommand:
             # Where times mean nothing, one checked call tells all that there is to tell.
             how = replace(self.how, samples=int(settings.target.ranks_times))
             request = Request(suites=(self.suite,) if self.suite else (), budget_s=self.budget_s)
-            subject = plain([self.suite or calls[0][0], dict(over)])
+            subject = plain([self.suite, calls if self.cells else None, dict(over)])
 
             def take(run: Run, store: ResultStore) -> Run:
                 run.request["tuning"] = subject
@@ -68,7 +69,7 @@ class TuneCommand:
                     tuner = Tuner(devices, stopper, recorder.results(), [recorder.add, show])
                     tunings = [tuner.add(*entry) for entry in entries]
                     try:
-                        stopped = _until_stopped(tuner, tunings)
+                        stopped = _until_stopped(tuner, tunings, settings.target)
                     except SweepError as error:
                         recorder.finish(str(error))
                         raise
@@ -99,7 +100,8 @@ class TuneCommand:
             usage = VectorStore(self.space.root.vectors).usage(suite.module, suite.name)
             vectors = (suite.find(id_to_text(int(each)))[0] for ids, _ in suite.ids_and_marks() for each in ids)
             calls += [(values_of(each.values), usage[each.id].calls if each.id in usage else 1) for each in vectors]
-        return [({name: value for name, value in values.items() if value is not None}, n) for values, n in calls]
+        given = [({name: value for name, value in values.items() if value is not None}, n) for values, n in calls]
+        return [(each | read_case({"op": each["op"], "shape": each["shape"], **self.cells}), n) for each, n in given]
 
     @staticmethod
     def _resumed(fresh: Run, store: ResultStore) -> Run:
@@ -114,7 +116,7 @@ class TuneCommand:
         return next(alike, fresh)
 
 
-def _until_stopped(tuner: Tuner, tunings: Sequence[Tuning]) -> str:
+def _until_stopped(tuner: Tuner, tunings: Sequence[Tuning], target: Target) -> str:
     """Tunes the calls, and returns why that ended early, if it did."""
     try:
         try:
@@ -126,7 +128,7 @@ def _until_stopped(tuner: Tuner, tunings: Sequence[Tuning]) -> str:
         tuner.finish()
     except Stopped as stop:
         return str(stop)
-    return Stop.BUDGET if any(each.untried for each in tunings) else ""
+    return Stop.BUDGET if any(each.untried or (target.ranks_times and not each.is_narrowed) for each in tunings) else ""
 
 
 def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -> TunedCall:
@@ -137,9 +139,7 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -
         figures = {"median_ns": tuning.median_ns(candidate), "samples": len(race.samples[candidate])}
         return {"vector_id": candidate, "params": result.params, **figures, "ran_as": result.ran_as}
 
-    # A candidate whose worker failed as it closed has lost its result since it was measured.
-    right = [each for each in race.ranking() if not results[each].failed]
-    ranking = list(map(entry, right)) if settings.target.ranks_times else []
+    ranking = list(map(entry, race.ranking())) if settings.target.ranks_times else []
     params, own = tuning.candidates.default.params(machine), results.get(tuning.default)
     mark = tuning.candidates.default.vector.mark.on(settings.setup)
     unrun = (
@@ -156,14 +156,14 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -
         "status": own.status if own else unrun,
         "message": own.message if own else mark.reason,
     }
-    winner = None
-    if (
-        ranking
-        and right[0] == race.ranking()[0]
-        and (duel.is_real if duel else (own and own.failed) or unrun != Status.NOT_RUN)
-    ):
-        case = case_of(values_of(ranking[0]["params"]), machine)
-        winner = ranking[0] | {"call": results[right[0]].call, "fabric": case.placement.fabric, "gain": None}
+    winner, leader = None, tuning.leader
+    # With no default to meet, a leader must at least have outlasted the others.
+    has_no_default = tuning.default in race.out or unrun != Status.NOT_RUN
+    if ranking and leader and (duel.is_real if duel else has_no_default and tuning.is_narrowed):
+        task = next(each for each in tuning.candidates.runnable if each.vector.id == leader)
+        doubts = [note.reason for note in task.vector.mark.on(settings.setup).known_failures]
+        winner = ranking[0] | {"call": results[leader].call, "fabric": results[leader].params["fabric"]}
+        winner |= {"gain": None, "known_failures": doubts}
         winner |= {"median_ns": duel.leader_ns, "gain": 1 - duel.leader_ns / duel.default_ns} if duel else {}
     tried = [results[task.vector.id] for task in tuning.candidates.runnable if task.vector.id in results]
     return TunedCall(
@@ -175,5 +175,5 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -
         counts=dict(Counter(result.status for result in tried)),
         untried=tuning.untried,
         left_out=dict(tuning.candidates.left_out.most_common()),
-        is_settled=bool(duel or winner or (ranking and right[0] == tuning.default)),
+        is_settled=tuning.is_narrowed and not tuning.untried and bool(duel or winner or leader == tuning.default),
     )

@@ -77,17 +77,19 @@ def _changes(candidate: Json, default: Json) -> str:
 def _conclusion(tuned: TunedCall) -> Iterator[str]:
     if winner := tuned.winner:
         if winner["gain"] is None:
-            yield "  The fastest is below. There is no default to compare it with."
+            yield "  The fastest of those that were measured is below. There is no default to compare it with."
         else:
             times = f"{duration(winner['median_ns'])} against {duration(tuned.default['median_ns'])}"
             yield f"  Measured again in turn with the default, it takes {times}: a gain of {winner['gain']:.1%}."
         if winner["fabric"] != tuned.params["fabric"]:
             yield f"  It needs the mesh opened with ttnn.FabricConfig.FABRIC_{winner['fabric'].upper()}."
+        for reason in winner["known_failures"]:
+            yield f"  Beware: it passed every time here, but is marked as a known failure: {one_line(reason)}."
         yield f"\n{textwrap.indent(winner['call'], '    ')}"
     elif tuned.is_settled:
         yield f"  There is no real difference: none beats the default by {LEAST_GAIN:.0%}, beyond chance."
     else:
-        yield "  The leader has not been measured again beside the default, so no winner is named."
+        yield "  The race is not finished, and nothing has beaten the default yet, so no winner is named."
 
 
 def _totals(result: TuneResult) -> str:
@@ -95,6 +97,12 @@ def _totals(result: TuneResult) -> str:
         return "No call's default was timed, so there is no total."
     missing = sum(each.default["median_ns"] is None for each in result.calls)
     lacks = f" That leaves out {count(missing, 'call')} whose default was not timed." * bool(missing)
+    fabrics = sorted({each.winner["fabric"] if each.winner else each.params["fabric"] for each in result.calls})
+    if fabrics[1:]:
+        lacks += (
+            f"\nThat takes the fabrics {' and '.join(fabrics)}, and a model has only one. "
+            f"To tune it on one, add fabric={fabrics[0]}."
+        )
     gain = 1 - result.after_ns / result.before_ns
     before, after = duration(result.before_ns), duration(result.after_ns)
     return f"In all, by call counts: {before} before, {after} after, a gain of {gain:.1%}.{lacks}"

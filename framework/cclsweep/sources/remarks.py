@@ -13,7 +13,10 @@ _LIKENESS = 0.75
 # These are in fields' names, and say nothing by themselves.
 _PLAIN_WORDS = {"all", "enable", "input", "mode", "num", "out", "output", "per", "small", "sub", "top", "type"}
 # These are in no field's name, and people use them for one.
-_OTHER_WORDS = {"chip", "collective", "core", "dimension", "height", "precision", "rank", "ring", "width"}
+_OTHER_WORDS = {
+    *("ax", "chip", "collective", "core", "dev", "dimension", "height", "ndev", "persistent", "precision", "rank"),
+    *("rep", "repeat", "ring", "width"),
+}
 
 
 @per_registry

@@ -162,7 +162,8 @@ class History:
             run = self.run(str(name))
             joined = [other for other in self.runs if (other.sequence, other.plan_key) == (run.sequence, run.plan_key)]
             return self.night_of(run) if run.pin == name else Night(joined if run.shard else [run])
-        many = [run for run in self._any_runs() if run.kind not in (RunKind.TRY, RunKind.SHRINK)] or self.runs
+        of_one_call = (RunKind.TRY, RunKind.SHRINK, RunKind.TUNE)
+        many = [run for run in self._any_runs() if run.kind not in of_one_call] or self.runs
         latest = max(run.sequence for run in many)
         return Night([run for run in many if run.sequence == latest])
 

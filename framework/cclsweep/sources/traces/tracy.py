@@ -104,10 +104,13 @@ class _Reader:
     def __init__(self) -> None:
         self.trace = Trace()
         self._rows: defaultdict[Call | str, Counter[int | None]] = defaultdict(Counter)
+        # A file may begin or end within a call. These are its first and last, if no other op lies beyond them.
+        self._first: Call | str | None = None
         self._last: Call | str | None = None
         self._devices: set[int | None] = set()
-        # For each kind of sharded tensor, these are the attributes of the op that last made one.
-        self._makers: dict[Cells, str] = {}
+        # For each device and kind of sharded tensor, this is the memory in which an op last made one.
+        self._made: dict[tuple[int | None, Cells], Memory | None] = {}
+        self._memory_made = lru_cache(64)(_memory_made)
         self._is_collective = lru_cache(_MOST_CACHED)(is_collective)
         # Its rows on the other devices come next, so few calls need be kept.
         self._call = lru_cache(64)(_call)
@@ -116,26 +119,30 @@ class _Reader:
         name, attributes = columns.cell(row, "opcode"), columns.cell(row, "attributes")
         if not name or columns.cell(row, "optype").lower() == "signpost":
             return
-        device, self._last = _whole_number(columns.cell(row, "deviceid")), None
+        device, is_first = _whole_number(columns.cell(row, "deviceid")), not self._devices
         if len(self._devices) < _MOST_CACHED and device is not None:
             self._devices.add(device)
         if self._is_collective(name) or "'num_links'" in attributes:
             self.trace.arch = self.trace.arch or columns.cell(row, "devicearch")
-            self._last = self._collective(columns, row, f"row {number}")
-            self._rows[self._last][device if device in self._devices else None] += 1
+            call = self._collective(columns, row, device, f"row {number}")
+            self._rows[call][device if device in self._devices else None] += 1
+            self._first = call if is_first else self._first
+            self._last = self._last if isinstance(call, str) else call  # a row that was cut short cannot be read
+        elif attributes:
+            self._last = None
         if "SHARDED" in columns.cell(row, "output0memory").upper():
-            if len(self._makers) > _MOST_CACHED:
-                del self._makers[next(iter(self._makers))]
+            if len(self._made) > 8 * _MOST_CACHED:
+                del self._made[next(iter(self._made))]
             for made in columns.tensors(row, "output")[:1]:
-                self._makers[made] = attributes[: 2**14]
+                self._made[device, made] = self._memory_made(attributes[: 2**14])
 
-    def _collective(self, columns: _Columns, row: list[str], place: str) -> Call | str:
+    def _collective(self, columns: _Columns, row: list[str], device: int | None, place: str) -> Call | str:
         """Returns the call in a row, or the reason to skip it."""
         name, inputs = columns.cell(row, "opcode"), columns.tensors(row, "input")
-        maker = self._makers.get(inputs[0], "") if inputs else ""
+        made = self._made.get((device, inputs[0])) if inputs else None
         try:
-            call = self._call(name, columns.cell(row, "attributes"), inputs, columns.tensors(row, "output"), maker)
-            if _whole_number(columns.cell(row, "deviceid")) is None:
+            call = self._call(name, columns.cell(row, "attributes"), inputs, columns.tensors(row, "output"), made)
+            if device is None:
                 raise SweepError("it records no device")
         except SweepError as error:
             return self.trace.reason(name, error, place)
@@ -151,8 +158,8 @@ class _Reader:
                 continue
             tally = self.trace.tallies[call]
             tally.calls = max(rows.values())
-            # A transfer has rows only for its two ends, and the file may stop within its last call.
-            is_partial = call.get("receiver") or (call == self._last and tally.calls == 1)
+            # A transfer has rows only for its two ends.
+            is_partial = call.get("receiver") or (call in (self._first, self._last) and tally.calls == 1)
             tally.devices = len(self._devices if is_partial else rows)
         return self.trace
 
@@ -188,7 +195,7 @@ def _whole_number(cell: str) -> int | None:
     return round(float(cell.replace(",", "."))) if re.fullmatch(r"\d{1,20}([.,]\d+)?([Ee]\+?\d\d?)?", cell) else None
 
 
-def _call(name: str, text: str, inputs: tuple[Cells, ...], outputs: tuple[Cells, ...], maker: str) -> Call:
+def _call(name: str, text: str, inputs: tuple[Cells, ...], outputs: tuple[Cells, ...], made: Memory | None) -> Call:
     entry, attributes = entry_named(name), _attributes(text)
     if not inputs:
         raise SweepError("it records no shape")
@@ -196,11 +203,9 @@ def _call(name: str, text: str, inputs: tuple[Cells, ...], outputs: tuple[Cells,
         raise SweepError("it records no attributes")
     source, *others = map(_tensor, inputs)
     assumed: tuple[str, ...] = ()
-    with suppress(SweepError):
-        made = _output_memory(_attributes(maker))
-        if source.memory.layout in SHARDED and made and made.grid and made[:2] == source.memory[:2]:
-            source = source._replace(memory=made)
-            assumed = ("the input's shards are those of the last op that made a tensor like it",)
+    if source.memory.layout in SHARDED and made and made.grid and made[:2] == source.memory[:2]:
+        source = source._replace(memory=made)
+        assumed = ("the input's shards are those of the last op that made a tensor like it",)
     return Call(
         *(name, entry, (source, *others), tuple(map(_tensor, outputs))),
         arguments=arguments_of(attributes, entry.op),
@@ -208,6 +213,12 @@ def _call(name: str, text: str, inputs: tuple[Cells, ...], outputs: tuple[Cells,
         hides_rank=True,
         assumed=assumed,
     )
+
+
+def _memory_made(attributes: str) -> Memory | None:
+    with suppress(SweepError):
+        return _output_memory(_attributes(attributes))
+    return None
 
 
 def _attributes(text: str) -> dict[str, str]:
