@@ -26,6 +26,7 @@ pytestmark = pytest.mark.ttnn
 # The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
 UNSEEN_BY_TTNN = (
     "links are not supported|no cable closes|as a line|as a ring|wait for ever|cannot be given|does not fit|wrap round"
+    "|too few bits"
 )
 SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
@@ -63,9 +64,12 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped
             return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
 
         invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 10)]
-        refused = run_all([values for values in invalid if values.get("memory_layout") != "single_bank"], force=True)
+        on_mock = [each for each in invalid if each.get("memory_layout") != "single_bank" and not each.get("trace")]
+        refused = run_all(on_mock, force=True)
         unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
-        assert {(result.params["op"], result.message) for result in unclean} <= {("reduce_scatter", SIGFPE)}
+        assert [
+            each.params for each in unclean if (each.params["op"], each.message) != ("reduce_scatter", SIGFPE)
+        ] == []
         assert {result.status for result in refused} >= {"error", "oom_l1", "oom_dram"}
 
         sampled = project.json("run", "--sample", 400, *MOCK)["counts"]

@@ -74,10 +74,12 @@ def test_the_root_may_be_named_by_flag_or_variable(project):
 
 @pytest.mark.ttnn
 @pytest.mark.parametrize("page", [page for page in DOCS if "```sh" in page.read_text()], ids=lambda page: page.name)
-def test_the_commands_in_the_docs(project, page):
+def test_the_commands_in_the_docs(project, page, request):
     """A block whose first line names a file is written. `sh` blocks are run; `bash` ones need more than this host."""
     project.environment["PATH"] = f"{SWEEP.rpartition('/')[0]}:{project.env()['PATH']}"
     project.write("conftest.py", (REPOSITORY / "conftest.py").read_text())
+    if page.name == "README.md":  # its `generate` has been done once already
+        shutil.copytree(request.getfixturevalue("shipped") / "vectors", project.path / "vectors")
     ran = 0
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()):
         if named := re.match(r"# (\S+\.(py|csv|toml))\n", block):
@@ -115,7 +117,7 @@ import sys; sys.path[:] = [{str(installed)!r}] + [entry for entry in sys.path if
 sys.modules["ttnn"] = None
 from cclsweep.cli.main import main; main()"""
     done = project.json("-c", start, "run", "all_broadcast", "--suite", "smoke", program=sys.executable)
-    assert (done["target"], done["counts"]) == ("emulator", {"pass": 6})
+    assert (done["target"], done["counts"]) == ("emulator", {"pass": 10})
     assert project.sql("vectors", "SELECT path FROM suites") == [(str(installed / "cclsweep_suites/all_broadcast.py"),)]
     project("-c", start, "report", "--html", "d.html", program=sys.executable)
     assert (

@@ -41,7 +41,7 @@ def test_a_known_failure_holds_for_suites_and_tries_and_reports_link_its_issue(p
 @pytest.mark.parametrize(
     ("more", "quarantined"),
     [
-        ('where = "module=all_reduce and suite=smoke and not mesh=1x2"', 4),
+        ('where = "module=all_reduce and suite=smoke and not mesh=1x2"', 6),
         ('where = "suite=sharded"', 0),
         ('where = "mesh=1x8"\ntargets = ["emulator"]\nmachines = ["t3000"]', 4),
         ('where = "mesh=1x8"\ntargets = ["hardware"]', 0),
@@ -53,7 +53,7 @@ def test_a_known_failure_holds_for_suites_and_tries_and_reports_link_its_issue(p
 def test_a_quarantine_reaches_a_shipped_suite_where_it_is_in_force(project, more, quarantined):
     project.write("marks.toml", f'[[quarantine]]\nid = "q"\nreason = "it hangs"\n{more}')
     plan = Project(project.path).run("all_reduce", suite="smoke", target="emulator", dry_run=True)
-    assert (plan.quarantined, plan.planned) == (quarantined, 8 - quarantined)
+    assert (plan.quarantined, plan.planned) == (quarantined, 10 - quarantined)
 
 
 def test_a_modules_own_axes_can_be_marked_before_it_is_generated(project):
@@ -150,7 +150,7 @@ def test_a_finding_can_be_switched_off_and_on_another_build_its_fix_fails_nothin
         """
         import cclsweep.execute.call as call
         check = call.check
-        call.check = lambda case, specs, *rest: check(case, [[each._replace(memory=case.result.memory) for each in specs[0]]], *rest)
+        call.check = lambda case, found, inputs: check(case, found._replace(specs=[[each._replace(memory=case.result.memory) for each in found.specs[0]]]), inputs)
         """,
     )
     assert project.json("run", "mine", *MOCK, code=1)["counts"] == {"xpass": 1}

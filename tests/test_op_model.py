@@ -175,7 +175,8 @@ def test_a_script_holds_several_outputs_and_several_cases_or_says_why_it_cannot(
     with having(**DISPATCH):
         script = script_for(subject._replace(result=failure), SETTINGS)
     compile(script, "repro.py", "exec")
-    assert [ast.unparse(node) for node in ast.parse(script).body[-3:-1]] == ["case_1()", "case_2()"]
+    earlier, last = ast.parse(script).body[-3:-1]
+    assert (ast.unparse(earlier.iter), ast.unparse(last)) == ("[case_1]", "case_2()")
     assert script.count("ttnn.dispatch(tensor, further[0])") == 1
     with (
         having(reference=lambda inputs, position: pytest.approx(inputs[0])),

@@ -57,12 +57,17 @@ FINDINGS = [
     ),
     _finding(
         "height-shards-in-wrong-core-order",
-        f"{_GATHERS} reduce_scatter",
+        f"{_GATHERS} reduce_scatter all_reduce",
         "height shards on a grid of several rows and columns are addressed in the wrong core order",
         "wrong data on device .* has wrong values|holds the input of source",
         lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
-        lambda op, api, layout: layout == "tile" and (op == "reduce_scatter" or api == "async"),
-        bounds.misorders_height_shards,
+        # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
+        lambda op, api, layout: (
+            layout == "tile" and (op == "reduce_scatter" or api == ("public" if op == "all_reduce" else "async"))
+        ),
+        lambda op, source, result, num_devices: bounds.misorders_height_shards(
+            source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
+        ),
         strict=False,
         on=_WITH_KERNELS,
     ),

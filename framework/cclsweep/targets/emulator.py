@@ -5,6 +5,7 @@ the group has them all. The op's model then says what each chip keeps. With no m
 that a reference whose values are wrong agrees with itself here.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -41,6 +42,15 @@ class Tensor:
     pages: dict[int, Array] = field(default_factory=dict)
 
 
+@dataclass
+class _Carried:
+    """This is the last call that was worked out: the pages of its inputs, its hops, and the pages of its outputs."""
+
+    sent: list[dict[int, Array]]
+    hops: int
+    kept: list[dict[int, Array]]
+
+
 class EmulatedMesh:
     """An emulated mesh follows the `Mesh` protocol. A call does its work only when the mesh is synced."""
 
@@ -56,6 +66,7 @@ class EmulatedMesh:
         # These are the first input of the last call since a sync, and the cases whose programs are cached, by key.
         self._unsynced: Tensor | None = None
         self._programs: dict[str, Values] = {}
+        self._last: _Carried | None = None
 
     def now(self) -> int:
         return self._clock
@@ -137,7 +148,7 @@ class EmulatedMesh:
 
     def end_case(self) -> None:
         self._queue.clear()
-        self._first_input, self._unsynced, self._calls = None, None, 0
+        self._first_input, self._unsynced, self._last, self._calls = None, None, None, 0
 
     def clear_cache(self) -> None:
         self._programs.clear()
@@ -154,6 +165,21 @@ class EmulatedMesh:
         if "race" in self._faults and before:
             # The last chip is still sending for the call before.
             inputs[0] = Tensor(own.spec, own.pages | {self._devices - 1: before.pages[self._devices - 1]})
+        sent = [each.pages for each in inputs]
+        if self._last and "wears_out" not in self._faults and all(map(operator.is_, sent, self._last.sent)):
+            # The samples of --perf repeat one call, which need not be carried round again.
+            for output, pages in zip(outputs, self._last.kept, strict=True):
+                output.pages = dict(pages)
+        else:
+            self._last = _Carried(sent, self._carry(case, inputs, outputs), [dict(each.pages) for each in outputs])
+        if "clobber_input" in self._faults:
+            own.pages[0] = np.zeros_like(own.pages[0])
+        bytes_per_link = inputs[0].pages[0].size * ELEMENT_BYTES[case.source.dtype] / case.links
+        hop_ns = HOP_NS + bytes_per_link / case.machine.arch.link_bytes_per_second * 1e9
+        self._clock += round((LAUNCH_NS + self._last.hops * hop_ns) * (1.1 if "slow" in self._faults else 1))
+
+    def _carry(self, case: Case, inputs: list[Tensor], outputs: list[Tensor]) -> int:
+        """Fills the outputs, and returns how many hops that took."""
         pagings = [Paging(tensor.spec) for tensor in inputs]
         for group in case.groups:
             carried = [
@@ -166,11 +192,7 @@ class EmulatedMesh:
                 ]
                 if "wears_out" not in self._faults or self._calls <= CALLS_BEFORE_WEAR:
                     self._keep(case, arrived, group, position, outputs)
-        if "clobber_input" in self._faults:
-            own.pages[0] = np.zeros_like(own.pages[0])
-        hops, bytes_per_link = carried[0][1], inputs[0].pages[0].size * ELEMENT_BYTES[case.source.dtype] / case.links
-        elapsed = LAUNCH_NS + hops * (HOP_NS + bytes_per_link / case.machine.arch.link_bytes_per_second * 1e9)
-        self._clock += round(elapsed * (1.1 if "slow" in self._faults else 1))
+        return carried[0][1]
 
     def _keep(
         self, case: Case, inputs: list[list[Array]], group: list[int], position: int, outputs: list[Tensor]
