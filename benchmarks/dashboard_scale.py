@@ -57,6 +57,7 @@ def build(root: Path, size: int) -> None:
                     target="emulator",
                     machine="t3000",
                     finished=1,
+                    request={"samples": 20},
                     sequence=night,
                     suites=[suite],
                     versions={"ttnn": "-"},

@@ -3,14 +3,13 @@ import hashlib
 import html
 import io
 import json
-import os
 import re
 import subprocess
-from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import pytest
 
+from browser import in_chromium
 from cclsweep.report.dashboard import dashboard
 from cclsweep.report.summary import Summary
 from cclsweep.store.nights import Night
@@ -19,6 +18,11 @@ from cclsweep.store.results import ResultStore
 from support import EMULATOR, REPOSITORY, Project
 
 NASTY = '=cmd|x \x1b[31mred\x1b[0m \x00 </script><img src=x onerror="window.broken=1"> ]]> & `\udc80\n# two'
+GATHERS = """
+axes = dict(op=["all_gather", "line_all_gather"], mesh=["1x2"], shape=[(64, 64)])
+block = dict(dim=1, memory_layout="block", shard_shape=(32, 32), shard_grid="0,0-1,1")
+s = Suite("smoke", axes, cases=[dict(dim=0), dict(dim=1), dict(dim=1, buffer="l1"), block])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +32,8 @@ def reported(tmp_path_factory):
         body = f'if mode == "bad": print({NASTY!r}.encode(errors="replace").decode()); return False, {NASTY!r}'
         project.module({"mode": ["good", "bad"], "text": [NASTY], "nested": [{"a": {"b": 2}}]}, body, suite="smoke")
         project.suite('s = Suite("smoke", dict(x=[1]), [known_failure("k", matching="Zero")], run=lambda: 1 / 0)')
-        run = ("run", "all_gather", "mod", "mine", "--suite", "smoke", "--perf", *EMULATOR)
+        project.suite(GATHERS, "gathers")
+        run = ("run", "gathers", "mod", "mine", "--suite", "smoke", "--perf", *EMULATOR)
         project(*run, code=1)
         project(*run, code=1, env={"SWEEP_EMULATOR_FAULTS": "zeros if memory_layout=block; slow if dim=0"})
         project("report", "--html", "out/d.html", "--junit", "j.xml", "--markdown", "s.md", "--oprun", "oprun")
@@ -38,7 +43,7 @@ def reported(tmp_path_factory):
 def test_junit_follows_pytest(reported):
     suite = ElementTree.parse(reported.path / "j.xml").find("testsuite")
     # Three vectors failed, and two more got slower.
-    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["35", "5", "0", "1"]
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["13", "5", "0", "1"]
     assert "emulator" in suite.get("name")
     assert suite.find("testcase/skipped").get("type") == "pytest.xfail"
     message = suite.find("testcase[@classname='mod.smoke']/failure").get("message")
@@ -49,14 +54,14 @@ def test_an_incomplete_run_is_not_green_in_any_format(project):
     broken = {"SWEEP_EMULATOR_BROKEN": str(project.write("broken", ""))}
     project("run", "all_reduce", "--suite", "smoke", *EMULATOR, code=3, env=broken)
     project("report", "--html", "d.html", "--junit", "j.xml", "--markdown", "s.md", "--oprun", ".")
-    assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("errors") == "9"
+    assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("errors") == "11"
     assert all("Incomplete on emulator" in (project.path / name).read_text() for name in ("d.html", "s.md"))
     assert json.loads(next(project.path.glob("oprun_*")).read_text())["status"] == "did_not_finish"
 
 
 def test_markdown_keeps_text_in_its_cell(reported):
     text = (reported.path / "s.md").read_text()
-    assert text.startswith("## Failed on emulator: 3 of 33")
+    assert text.startswith("## Failed on emulator: 3 of 11")
     assert "2 new, 0 fixed, 0 flaky, 2 slower" in text
     row = next(line for line in text.splitlines() if "=cmd" in line)
     assert row.count("|") == 6
@@ -105,63 +110,23 @@ def test_the_dashboard_needs_no_network(reported):
     assert "all 2 have memory_layout=block; nothing else with that passed" in page
 
 
-PROBE = """
-<iframe style="width: 360px; height: 800px" srcdoc="{page}"></iframe>
-<script>
-onload = () => {{
-  const frame = frames[0], page = frame.document, all = (selector) => [...page.querySelectorAll(selector)];
-  const found = {{ rows: all("#table tbody tr").length, hot: all("#heat .hot").length }};
-  page.getElementById("filter").value = "mismatch =cmd";
-  page.getElementById("filter").dispatchEvent(new Event("input"));
-  found.filtered = all("#table tbody tr").map((row) => row.textContent);
-  page.getElementById("down").value = page.getElementById("across").value;
-  page.getElementById("down").dispatchEvent(new Event("change"));
-  found.redrawn = all("#heat td").length;
-  found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
-  found.broken = Boolean(frame.broken);
-  found.drawn = ["#trend", "#bandwidth", "#timing", ".chips"].map((part) => all(part + " svg").length);
-  found.dark = frame.getComputedStyle(page.body).backgroundColor;
-  document.body.textContent = "FOUND" + encodeURIComponent(JSON.stringify(found));
-}};
-</script>
-"""
-
-
-def in_chromium(project, *flags):
-    probe = project.path / "probe.html"
-    probe.write_text(
-        '<meta charset="utf-8">' + PROBE.format(page=html.escape((project.path / "out/d.html").read_text()))
-    )
-    offline = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
-    command = [
-        "chromium",
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        *offline,
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]
-    command += [
-        f"--user-data-dir={project.temporary}/browser",
-        *flags,
-        *(["--no-sandbox"] if os.geteuid() == 0 else []),
-    ]
-    dom = subprocess.run([*command, "--dump-dom", probe.as_uri()], capture_output=True, text=True, timeout=120).stdout
-    return json.loads(unquote(re.search(r"<body>FOUND([^<\s]+)", dom)[1]))
-
-
 @pytest.mark.tool("chromium")
-def test_the_dashboard_works_in_a_browser_at_a_phones_width(reported):
-    found = in_chromium(reported)
-    assert (found["rows"], found["overflow"], found["broken"]) == (25, 0, False)
-    assert min(found["hot"], found["redrawn"], *found["drawn"]) > 0
-    assert len(found["filtered"]) == 1
-    assert "</script><img" in found["filtered"][0]
-    assert in_chromium(reported, "--blink-settings=preferredColorScheme=0")["dark"] != found["dark"]
+def test_awkward_text_stays_text_in_a_browser(reported):
+    steps = """
+        await filter("module=mod and failed");
+        found.rows = texts("#table tbody tr");
+        await follow("#table a");
+        found.opened = texts("#facts")[0];
+        found.broken = Boolean(frame.broken);
+    """
+    found = in_chromium(reported, "out/d.html", steps)
+    assert (len(found["rows"]), found["broken"]) == (1, False)
+    assert "</script><img" in found["rows"][0]
+    assert "</script><img" in found["opened"]
 
 
 def test_the_dashboard_is_bounded_and_says_what_it_left_out():
-    sizes = {"total": 5000, "runnable": 5000, "planned": 5000, "quarantined": 0, "reasons": {}}
+    sizes = {"total": 5000, "runnable": 5000, "planned": 5000, "selected": 5000, "quarantined": 0, "reasons": {}}
     run = Run(
         target="mock",
         machine="t3000",
@@ -180,7 +145,7 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
                 f"{n:016x}",
                 {"n": n, "wide": "<" * 999},
                 "error",
-                "<" * 3000,
+                str(n) + "<" * 3000,
                 f"cause {n}",
                 attempts=attempts,
             )
@@ -189,7 +154,7 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
         page = dashboard(Summary(store, Night([run])))
     assert len(page.encode()) < 5e6
     assert "all but the largest 30 are left out" in page
-    assert re.search(r"of 5,000, failures first; [\d,]+ are left out", page)
+    assert re.search(r"of 5,000, failures and changes first; [\d,]+ are left out", page)
 
 
 @pytest.mark.tool("actionlint")

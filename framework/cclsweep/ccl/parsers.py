@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from cclsweep.ccl.cores import CoreSet
@@ -33,9 +34,18 @@ def _refuse(value: Any, expected: str) -> SweepError:
 
 def one_of(*choices: Any, **aliases: Any) -> Parser:
     """Returns a parser of the choices, each of which may also be spelled as an alias or as ttnn's enum."""
-    spellings = {str(choice).lower(): choice for choice in choices} | aliases
+    return Choice(choices, {str(choice).lower(): choice for choice in choices} | aliases)
 
-    def parse(value: Any) -> Any:
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A choice parses one of a few values, from any of their spellings."""
+
+    choices: tuple[Any, ...]
+    spellings: dict[str, Any]
+
+    def __call__(self, value: Any) -> Any:
+        choices, spellings = self.choices, self.spellings
         text = re.sub(r"\.0+$", "", _text(value))
         # ttnn.bfloat16, DataType.BFLOAT16, DataType::BFLOAT16 and <DataType.BFLOAT16: 0> all end in the name.
         word = re.sub(r"^<?(?:[a-z_]\w*(?:\.|::))+|: \d+>$", "", text)
@@ -46,8 +56,6 @@ def one_of(*choices: Any, **aliases: Any) -> Parser:
         match = spellings[nearest(word, spellings, cutoff=0) or ""]
         listing = ", ".join(str(choice).lower() for choice in choices)
         raise _refuse(value, f"valid. The nearest valid value is '{str(match).lower()}'; choose from {listing}")
-
-    return parse
 
 
 def whole_number(low: int, high: int, *words: str) -> Parser:

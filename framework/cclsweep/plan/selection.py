@@ -92,9 +92,10 @@ class Candidates:
     def counts(self, selected: int, planned: int) -> SuiteCounts:
         """Returns the counts of the vectors that match. They must have been read."""
         marks = [(self._marks[code], number) for code, number in self._by_mark.items() if number]
-        reasons: Counter[str] = Counter()
+        reasons, quarantines = Counter[str](), Counter[str]()
         for mark, number in marks:
-            reasons.update({mark.reason: number} if mark.kind == "invalid" else {})
+            if not self._may_run(mark.kind):
+                (reasons if mark.kind == "invalid" else quarantines)[mark.reason] += number
         total, runnable = self._by_mark.total(), sum(number for mark, number in marks if self._may_run(mark.kind))
         return SuiteCounts(
             module=self.suite.module,
@@ -103,7 +104,9 @@ class Candidates:
             inventory=inventories.key_of(self.suite),
             total=total,
             runnable=runnable,
-            quarantined=total - runnable - reasons.total(),
+            quarantined=quarantines.total(),
+            quarantines=dict(quarantines),
+            declared=self.suite.total,
             reasons=dict(reasons),
             selected=selected,
             planned=planned,

@@ -174,6 +174,9 @@ class Changes(Answer):
     ttnn: str
     # On the later night, whose standing failures the comparison itself does not fail for.
     verdict: Verdict
+    # The slower and faster vectors that moved together, and the number that had too little history to tell.
+    steps: list[Json]
+    without_history: int
 
 
 @dataclass(frozen=True)

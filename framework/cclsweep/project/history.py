@@ -79,6 +79,7 @@ def report(
         base = baseline_for(history, night, baseline) if night.suites else None
         is_gate = baseline is not None or threshold is not None
         summary = Summary(store, night, base, threshold or DEFAULT_THRESHOLD, is_gate, program=space.program)
+        summary.by_history = baseline in (None, "previous")
         written = []
         if files:
             # The writers' libraries take longer to import than most commands take to run.
@@ -102,7 +103,7 @@ def compare(space: Workspace, base: str | None, run: str | None, tag: str | None
     with _reading(space) as (store, history):
         night = _with_runs(history.to_judge(run, tag))
         baseline = baseline_for(history, night, base) or baseline_for(history, night, "previous")
-        summary = Summary(store, night, baseline, threshold or DEFAULT_THRESHOLD)
+        summary = Summary(store, night, baseline, threshold or DEFAULT_THRESHOLD, by_history=base in (None, "previous"))
         compared, verdict = summary.comparison, summary.verdict
     assert baseline is not None and compared is not None
     if baseline.runs == night.runs:
@@ -117,6 +118,8 @@ def compare(space: Workspace, base: str | None, run: str | None, tag: str | None
         base_ttnn=baseline.ttnn,
         ttnn=night.ttnn,
         verdict=verdict,
+        steps=[each.to_json() for each in compared.steps],
+        without_history=compared.without_history,
         text=f"{heading} {terminal.comparison(compared)}\n{verdict}.",
         exit_code=Exit.FAILED if compared.is_worse else verdict.exit_code if proves_little else Exit.OK,
     )

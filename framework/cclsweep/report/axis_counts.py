@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, zip_longest
 from math import log2
 from statistics import median
 from typing import Any, NamedTuple
@@ -15,12 +15,15 @@ from cclsweep.errors import SweepError
 from cclsweep.report.charts import Chart, Point, Series, Tick, chart
 from cclsweep.report.summary import Summary
 from cclsweep.space.values import show
+from cclsweep.space.where import quoted
 from cclsweep.store import queries
 from cclsweep.store.records import Json
 from cclsweep.text import clip, printable, size
 
-MOST_AXES, MOST_VALUES, MOST_CHARTS = 16, 24, 6
-_MOST_POINTS = 40
+MOST_AXES, MOST_VALUES, MOST_CHARTS = 16, 24, 36
+_MOST_POINTS = 24
+# Cells go by how a vector really ran, which the page's filter knows by these names.
+_AS_RUN = {"topology": "ran_topology", "num_links": "ran_num_links"}
 
 
 class GridTally(NamedTuple):
@@ -39,7 +42,7 @@ class _Axis:
     def add(self, row: int, value: Any) -> None:
         self.rows.append(row)
         self.values.append(
-            self.codes.setdefault(str(value) if isinstance(value, (list, dict)) else value, len(self.codes))
+            self.codes.setdefault(show(value) if isinstance(value, (list, dict)) else value, len(self.codes))
         )
 
     def ordered(self, rows: int) -> tuple[list[str], Any]:
@@ -48,7 +51,7 @@ class _Axis:
         rank = np.argsort([self.codes[value] for value in values])
         column = np.full(rows, -1)
         column[np.asarray(self.rows)] = rank[np.asarray(self.values)]
-        return [clip(printable(show(value)), 32) for value in values], column
+        return [clip(printable(show(value)), 1000) for value in values], column
 
 
 class AxisCounts:
@@ -84,7 +87,11 @@ class AxisCounts:
             ]
         return {
             "axes": [
-                {"name": clip(printable(name), 40), "labels": labels}
+                {
+                    "name": clip(printable(name), 40),
+                    "labels": [clip(label, 32) for label in labels],
+                    "conditions": [f"{_AS_RUN.get(name, printable(name))}={quoted(label)}" for label in labels],
+                }
                 for name, (labels, _) in zip(names, axes, strict=True)
             ],
             "cells": cells,
@@ -106,11 +113,16 @@ class AxisCounts:
         return sorted(tallies, key=lambda tally: (-tally.failed / tally.judged, tally.cores.bounds))
 
     def bandwidth_charts(self) -> tuple[list[Chart], int]:
-        """Returns the charts, from a `bandwidth` suite if there was one, and how many were left out."""
-        dedicated = any(is_dedicated for is_dedicated, _ in self._rates)
-        groups = [(title, lines) for (is_dedicated, title), lines in self._rates.items() if is_dedicated == dedicated]
-        groups.sort(key=lambda group: (-len(group[1]), -sum(map(len, group[1].values())), group[0]))
-        return [self._bandwidth_chart(*group) for group in groups[:MOST_CHARTS]], max(0, len(groups) - MOST_CHARTS)
+        """Returns the charts, and how many were left out. Each op has one, from its `bandwidth` suite if that ran."""
+        by_op: defaultdict[str, list[tuple[bool, str]]] = defaultdict(list)
+        for key in sorted(
+            self._rates, key=lambda key: (-len(self._rates[key]), -sum(map(len, self._rates[key].values())))
+        ):
+            by_op[key[1].partition(",")[0]].append(key)
+        own = ([key for key in keys if key[0] == max(keys)[0]] for keys in by_op.values())
+        keys = [key for turn in zip_longest(*own) for key in turn if key]
+        shown = sorted(keys[: max(MOST_CHARTS, len(by_op))], key=lambda key: key[1])
+        return [self._bandwidth_chart(key[1], self._rates[key]) for key in shown], len(keys) - len(shown)
 
     def _bandwidth_chart(self, title: str, lines: dict[str, dict[int, list[float]]]) -> Chart:
         series = [Series(name, list(_points(name, rates))) for name, rates in sorted(lines.items(), reverse=True)]

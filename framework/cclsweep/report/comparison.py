@@ -8,13 +8,15 @@ from cclsweep import statuses
 from cclsweep.report.baselines import why_not_timed, why_runs_not_timed
 from cclsweep.report.lost import losses
 from cclsweep.report.significance import DEFAULT_THRESHOLD, FEWEST_SAMPLES, change
+from cclsweep.report.slowdowns import Change, Judgement, judge
+from cclsweep.report.steps import FEWEST_NIGHTS
 from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
 from cclsweep.store.queries import Earlier
 from cclsweep.store.records import Json, Result
 from cclsweep.store.results import ResultStore
-from cclsweep.text import duration, one_line
+from cclsweep.text import count, duration, one_line
 
 KINDS = ("new_failures", "fixed", "flaky", "slower", "faster", "lost")
 
@@ -30,12 +32,35 @@ class Comparison:
     why_no_timing: str = ""
     # Why some times were not compared, though others were.
     why_partly_timed: str = ""
+    # These are the steps that history shows, and the number of vectors that had too little of it.
+    steps: list[Change] = field(default_factory=list)
+    without_history: int = 0
+
+    @property
+    def newly_slower(self) -> list[Json]:
+        """These are the slowdowns that fail the gate. The others were found on an earlier night."""
+        return [each for each in self.changes["slower"] if each["is_new"]]
+
+    @property
+    def timing_remark(self) -> str:
+        """This sentence says which times were not judged by their history, if any."""
+        remarks = []
+        if self.why_no_timing or self.why_partly_timed:
+            start = "Timing was" if self.why_no_timing else "Some times were"
+            remarks.append(f"{start} not compared: {self.why_no_timing or self.why_partly_timed}.")
+        if self.without_history:
+            vectors = count(self.without_history, "vector")
+            remarks.append(
+                f"Too little history for {vectors}: with under {FEWEST_NIGHTS} earlier nights, a time is compared with "
+                "the baseline's alone, and drift can look like a change."
+            )
+        return " ".join(remarks)
 
     @property
     def is_worse(self) -> bool:
         """Whether anything newly fails or is slower. A vector that has turned flaky is a new failure too."""
         newly_flaky = any(each["before"] not in statuses.FAILING for each in self.changes["flaky"])
-        return bool(self.changes["new_failures"] or self.changes["slower"] or newly_flaky)
+        return bool(self.changes["new_failures"] or self.newly_slower or newly_flaky)
 
     @property
     def headline(self) -> str:
@@ -51,14 +76,24 @@ class Comparison:
 def what_changed(change: Json) -> str:
     """Returns one change in a few words."""
     if "change" in change:
-        return f"{change['change']:+.1%} ({duration(change['before_ns'])} to {duration(change['after_ns'])})"
+        standing = "" if change["is_new"] else f", standing since run {change['since']}"
+        return f"{change['change']:+.1%} ({duration(change['before_ns'])} to {duration(change['after_ns'])}){standing}"
     reason = f" ({one_line(change['reason'], 120)})" if "reason" in change else ""
     return f"{change['before'] or 'not in the baseline'} to {change['status']}{reason}"
 
 
-def compare(store: ResultStore, base: Night, night: Night, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
-    """Returns what changed. `threshold` is the least relative change in time that counts."""
-    comparison = Comparison(base, why_no_timing=why_not_timed(base, night))
+def compare(
+    store: ResultStore, base: Night, night: Night, threshold: float = DEFAULT_THRESHOLD, *, by_history: bool = False
+) -> Comparison:
+    """Returns what changed. `threshold` is the least relative change in time that counts.
+
+    With `by_history`, a time is compared with the baseline's only if its vector has too few earlier nights.
+    """
+    history = judge(store, night, threshold) if by_history else Judgement()
+    comparison = Comparison(base, steps=history.changes, timings_compared=len(history.judged))
+    comparison.why_no_timing = "" if history.judged else why_not_timed(base, night)
+    for step in history.changes:
+        comparison.changes["slower" if step.size > 0 else "faster"] += step.vectors
     for now, earlier in queries.maybe_changed(store, base.runs, night.runs, FEWEST_SAMPLES):
         run = night.run(now.run)
         # A result on the mock or on another machine says nothing about a failure here.
@@ -70,29 +105,28 @@ def compare(store: ResultStore, base: Night, night: Night, threshold: float = DE
         # The same suite's, or else a renamed one's; and of several, one that failed.
         before = max(here, key=lambda each: (each.suite == now.suite, each.status in statuses.FAILING), default=None)
         kind, timing = _status_change(now, before), {}
-        if not kind and before and (series := _series(before.perf, now.perf)):
+        is_judged = (now.run, now.module, now.vector_id) in history.judged
+        if not (kind or is_judged) and before and (series := _series(before.perf, now.perf)):
             if obstacle := why_runs_not_timed(base.run(before.run), run) or _why_hosts_differ(before, now):
                 comparison.why_partly_timed = obstacle
                 continue
             comparison.timings_compared += 1
+            comparison.without_history += by_history
             if relative := change(*series, threshold):
                 kind = "slower" if relative > 0 else "faster"
                 timing = {"change": relative, "before_ns": median(series[0]), "after_ns": median(series[1])}
+                timing |= {"since": now.run, "is_new": True}
         if kind:
-            comparison.changes[kind].append(_described(now) | {"before": before and before.status} | timing)
+            comparison.changes[kind].append(now.described | {"before": before and before.status} | timing)
     for loss in losses(store, base, night):
         news = {"before": loss.before.status, "status": loss.now, "message": loss.reason, "reason": loss.reason}
-        comparison.changes["lost"].append(_described(loss.before) | news)
+        comparison.changes["lost"].append(loss.before.described | news)
     for kind in ("slower", "faster"):
-        comparison.changes[kind].sort(key=lambda each: -abs(each["change"]))
+        comparison.changes[kind].sort(key=lambda each: (not each["is_new"], -abs(each["change"])))
     if not comparison.timings_compared and not comparison.why_no_timing:
         too_few = f"no vector has {FEWEST_SAMPLES} samples, timed alike, in both runs; use --perf"
         comparison.why_no_timing = comparison.why_partly_timed or too_few
     return comparison
-
-
-def _described(result: Result) -> Json:
-    return {name: getattr(result, name) for name in ("vector_id", "module", "suite", "status", "message", "params")}
 
 
 def _why_hosts_differ(before: Earlier, now: Result) -> str:

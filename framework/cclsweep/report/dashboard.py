@@ -1,49 +1,86 @@
 """The dashboard is one HTML file that works offline. Every list in it is bounded, and it says what it left out."""
 
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from cclsweep import statuses, text
+from cclsweep.errors import Exit
 from cclsweep.report import charts, history
 from cclsweep.report.axis_counts import AxisCounts
 from cclsweep.report.comparison import what_changed
+from cclsweep.report.coverage import PARTS, coverage
+from cclsweep.report.listing import Listing, packed
 from cclsweep.report.summary import Summary, issue_link, machine_of
+from cclsweep.report.triage import Group, first_nights
 from cclsweep.space.values import show_all
+from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
+from cclsweep.store.nights import Night
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_TABLE_BYTES = 2 * 2**20
+
+
+class DatedGroup(NamedTuple):
+    """This is a group of failures with its number on the page, and the night on which it began."""
+
+    number: int
+    group: Group
+    first_night: Night
+    is_new: bool
+    # This many of its vectors did not fail in this way in the baseline.
+    newcomers: int
 
 
 class Page:
     """A page is all that the template shows, and is its one argument."""
 
-    most_changes, most_suites, most_reasons, most_grids = 25, 100, 30, 24
+    most_news, most_steps, most_suites, most_reasons, most_grids, parts = 3, 100, 100, 8, 24, PARTS
 
     def __init__(self, summary: Summary) -> None:
         self.summary, by_axis = summary, AxisCounts(summary)
-        self.groups, self.group_count = summary.triage
+        groups, self.group_count = summary.triage
         self.nights, self.older_nights = history.recent_nights(summary)
+        changes = summary.comparison.changes["new_failures"] if summary.comparison else []
+        new = {(each["module"], each["suite"], each["vector_id"]) for each in changes}
+        self.groups = [
+            DatedGroup(number, group, first, first is summary.night, sum(each[1:4] in new for each in group.members))
+            for number, (group, first) in enumerate(
+                zip(groups, first_nights(summary.store, groups, self.nights), strict=True), 1
+            )
+        ]
         self.trend = list(history.trend(summary, self.nights))
         self.timings = list(history.timing_history(summary, self.nights))
-        self.coverage = history.coverage(summary, self.nights)
-        self.heat = by_axis.heat_map([condition.feature for group in self.groups[:1] for condition in group.conditions])
+        self.coverage = list(coverage(summary, self.nights))
+        self.heat = by_axis.heat_map([condition.feature for group in groups[:1] for condition in group.conditions])
         self.bandwidth, self.bandwidth_left_out = by_axis.bandwidth_charts()
         sizes = [machine.cores for machine in map(machine_of, summary.night.runs) if machine]
         # The chip that shard grids are drawn on, which is the largest if the night had several machines.
         self.cores, self.grids = max(sizes, default=(0, 0)), by_axis.grids() if sizes else []
-        self.rows = _table_rows(summary)
+        self.listing = Listing(summary, self.nights)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some runnable vector of its suites was not selected, or not reached."""
+        return any(each.is_partial for each in self.coverage)
+
+    @property
+    def tone(self) -> str:
+        """This is "good" only for a full pass, with real data."""
+        verdict = self.summary.verdict
+        if verdict.exit_code is Exit.OK:
+            return "good" if verdict.word == "Passed" and not self.is_partial else "idle"
+        return "bad" if verdict.exit_code is Exit.FAILED else "warn"
 
     @property
     def data(self) -> Markup:
-        """This is what the page's script reads."""
-        statuses_by_tone = {"failing": statuses.FAILING, "good": statuses.GOOD}
-        return htmlsafe_json_dumps({"heat": self.heat, "rows": self.rows, **statuses_by_tone})
+        """This is what the page's scripts read."""
+        nights = [map(text.printable, (each.label, text.when(each.started), each.ttnn)) for each in self.nights]
+        tones = {"failing": statuses.FAILING, "good": statuses.GOOD}
+        return Markup(packed({"heat": self.heat, "nights": list(map(list, nights)), **tones, **self.listing.to_json()}))
 
 
 def dashboard(summary: Summary) -> str:
@@ -58,8 +95,14 @@ def dashboard(summary: Summary) -> str:
     )
     jinja.filters |= {"n": "{:,}".format, "clip": text.clip, "params": show_all, "when": text.when, "count": text.count}
     jinja.filters |= {"what_changed": what_changed, "link": issue_link, "tone": _tone}
+    jinja.filters |= {"to_vectors": _to_vectors, "quoted": quoted}
     jinja.globals["frame"] = charts
     return jinja.get_template("dashboard.html").render(page=Page(summary))
+
+
+def _to_vectors(condition: str) -> str:
+    """Returns the address, within the page, of the vectors that meet a condition."""
+    return "#" + urlencode({"view": "results", "where": text.printable(condition)})
 
 
 def _tone(status: Status) -> str:
@@ -68,24 +111,3 @@ def _tone(status: Status) -> str:
 
 def _printable(value: Any) -> Any:
     return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _table_rows(summary: Summary) -> list[list[str]]:
-    """Returns as many rows as fit, failures first."""
-    kinds = (statuses.FAILING, (Status.XFAIL, *statuses.NOT_JUDGED), (*statuses.CLEAN, Status.REJECTED))
-    rows, used = [], 0
-    for result in chain.from_iterable(summary.store.results(summary.night.runs, kind) for kind in kinds):
-        time = text.duration(result.perf["median_ns"]) if result.perf else ""
-        cells = (
-            result.vector_id,
-            result.status,
-            f"{result.module}.{result.suite}",
-            show_all(result.params),
-            time,
-            result.message,
-        )
-        rows.append([text.one_line(text.printable(cell), 400) for cell in cells])
-        used += len(htmlsafe_json_dumps(rows[-1]))
-        if used > _TABLE_BYTES:
-            break
-    return rows

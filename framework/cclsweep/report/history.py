@@ -1,7 +1,7 @@
-"""These are the dashboard's views across nights: the trend, timing history and coverage."""
+"""These are the dashboard's views across nights: the trend, and timing history."""
 
+import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from cclsweep import statuses
 from cclsweep.report.baselines import earlier_nights, why_runs_not_timed
@@ -12,17 +12,10 @@ from cclsweep.space.values import show_all
 from cclsweep.store import queries
 from cclsweep.store.ledger import ledger_of
 from cclsweep.store.nights import History, Night
-from cclsweep.store.records import SuiteCounts, total
+from cclsweep.store.records import Json, total
 from cclsweep.text import duration, one_line, when
 
 MOST_NIGHTS, MOST_TIMINGS = 30, 6
-
-
-class Coverage(NamedTuple):
-    """This is how much of one suite has been run: now, earlier or never, and how much is invalid."""
-
-    name: str
-    parts: dict[str, int]
 
 
 def recent_nights(summary: Summary) -> tuple[list[Night], int]:
@@ -32,7 +25,7 @@ def recent_nights(summary: Summary) -> tuple[list[Night], int]:
 
 
 def _ticks(nights: Sequence[Night]) -> list[Tick]:
-    return [Tick(position, f"#{night.number or '-'}") for position, night in enumerate(nights)]
+    return [Tick(position, time.strftime("%b %d", time.gmtime(night.started))) for position, night in enumerate(nights)]
 
 
 def trend(summary: Summary, nights: Sequence[Night]) -> Iterator[Chart]:
@@ -50,10 +43,17 @@ def trend(summary: Summary, nights: Sequence[Night]) -> Iterator[Chart]:
 def timing_history(summary: Summary, nights: Sequence[Night]) -> Iterator[Chart]:
     """Yields charts of the vectors that changed most, and then of those that take longest."""
     changes = summary.comparison.changes if summary.comparison else {}
-    ids = [each["vector_id"] for kind in ("slower", "faster") for each in changes.get(kind, [])[:MOST_TIMINGS]]
+    steps = summary.comparison.steps if summary.comparison else []
+    changed = [*(step.vectors[0] for step in steps), *changes.get("slower", []), *changes.get("faster", [])]
+    ids = [each["vector_id"] for each in changed[: 4 * MOST_TIMINGS] if _is_timed_in(summary, each)]
     ids += queries.longest(summary.store, summary.night.runs, MOST_TIMINGS)
     for vector_id in list(dict.fromkeys(ids))[:MOST_TIMINGS]:
         yield _times_of(summary, nights, vector_id)
+
+
+def _is_timed_in(summary: Summary, change: Json) -> bool:
+    found = queries.in_any_suite(summary.store, summary.night.runs, change["module"], change["vector_id"])
+    return any(each.perf for each in found)
 
 
 def _times_of(summary: Summary, nights: Sequence[Night], vector_id: str) -> Chart:
@@ -77,34 +77,3 @@ def _times_of(summary: Summary, nights: Sequence[Night], vector_id: str) -> Char
     points = [Point(at, median, f"{night.label}: {duration(median)}") for at, (night, median) in enumerate(past)]
     note = f"median on {run.target}: {one_line(show_all(now.params), 220)}"
     return chart(vector_id, note, [Series("", points)], _ticks([night for night, _ in past]), duration, from_zero=False)
-
-
-def coverage(summary: Summary, nights: Sequence[Night]) -> list[Coverage]:
-    """Returns each suite's coverage.
-
-    Earlier nights count only where the suite had the size that it has now: else they may have run other vectors.
-    """
-    now = {(suite["module"], suite["suite"]): suite for suite in summary.night.suites}
-    seen: dict[tuple[str, str], set[str]] = {key: set() for key in now}
-    tonight = dict.fromkeys(now, 0)
-    for night in reversed(nights):
-        unchanged = {
-            key for suite in night.suites if _same_size(suite, now.get(key := (suite["module"], suite["suite"])))
-        }
-        open_questions = {key for key in unchanged if len(seen[key]) < now[key]["runnable"]}
-        for module, suite, vector_id in queries.judged_keys(summary.store, night.runs) if open_questions else ():
-            if (module, suite) in open_questions:
-                seen[module, suite].add(vector_id)
-        if night is summary.night:
-            tonight = {key: len(ids) for key, ids in seen.items()}
-    return [_shares(suite, tonight[key], min(len(seen[key]), suite["runnable"])) for key, suite in now.items()]
-
-
-def _same_size(suite: SuiteCounts, other: SuiteCounts | None) -> bool:
-    return other is not None and (suite["total"], suite["runnable"]) == (other["total"], other["runnable"])
-
-
-def _shares(suite: SuiteCounts, now: int, ever: int) -> Coverage:
-    invalid = sum(suite["reasons"].values())
-    parts = {"now": now, "earlier": max(0, ever - now), "never": suite["total"] - invalid - ever, "invalid": invalid}
-    return Coverage(f"{suite['module']}.{suite['suite']}", parts)

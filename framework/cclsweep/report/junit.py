@@ -64,9 +64,10 @@ def _case(result: Result, summary: Summary) -> TestCase:
 
 
 def _changes(summary: Summary) -> Iterator[TestCase]:
-    """Yields a failure for each slowdown, and a skipped test for each vector whose coverage was lost."""
-    for kind, outcome in (("slower", Failure), ("lost", Skipped)):
+    """Yields a failure for each new slowdown, and a skipped test for each standing one and each lost vector."""
+    for kind in ("slower", "lost"):
         for each in summary.comparison.changes[kind] if summary.comparison else ():
+            outcome = Failure if each.get("is_new") else Skipped
             place = printable(f"cclsweep.{kind}.{each['module']}.{each['suite']}")
             case = TestCase(_name(each["vector_id"], each["params"]), place, 0)
             case.result = [outcome(printable(f"{kind}: {what_changed(each)}"), kind)]

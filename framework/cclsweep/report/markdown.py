@@ -45,10 +45,10 @@ def _link(issue: str) -> str:
 
 def _changes(compared: Comparison) -> Iterator[str]:
     yield f"### Against {_text(compared.base.label)}, ttnn {_text(compared.base.ttnn)}: {compared.headline}"
-    if compared.why_no_timing:
-        yield f"Timing was not compared: {_text(compared.why_no_timing)}."
-    elif compared.why_partly_timed:
-        yield f"Some times were not compared: {_text(compared.why_partly_timed)}."
+    if compared.timing_remark:
+        yield _text(compared.timing_remark, 1000)
+    if steps := compared.steps[:_MOST_ROWS]:
+        yield _table(("Step", "In time"), (("new" if each.is_new else "standing", str(each)) for each in steps))
     if lost := compared.lost_by_reason[:_MOST_ROWS]:
         yield _table(("Coverage lost", "They are now"), ((f"{number:,}", why) for why, number in lost))
     rows = [

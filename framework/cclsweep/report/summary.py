@@ -40,6 +40,8 @@ class Summary:
     own_shard_only: bool = False
     # How a printed command must begin, to use the same stores.
     program: str = "sweep"
+    # False if a baseline was named, since then that is what times are to be set against.
+    by_history: bool = True
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -65,7 +67,7 @@ class Summary:
         ledger, compared = self._ledger, self.comparison
         if self.gates_timing and (why := self._why_no_gate()):
             ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"])
-        slower = len(compared.changes["slower"]) if compared else 0
+        slower = len(compared.newly_slower) if compared else 0
         verdict = replace(ledger, slower=slower, checks_data=all(each.moves_data for each in self.targets)).verdict
         # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
         lost = len(compared.changes["lost"]) if compared else 0
@@ -91,7 +93,9 @@ class Summary:
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        return compare(self.store, self.baseline, self.night, self.threshold) if self.baseline else None
+        if self.baseline is None:
+            return None
+        return compare(self.store, self.baseline, self.night, self.threshold, by_history=self.by_history)
 
     @cached_property
     def after_machine_faults(self) -> int:

@@ -112,6 +112,7 @@ def _failures(summary: Summary) -> Iterator[str]:
         example = group.example
         details = [
             group.explanation,
+            *(f"{n:,} of them say: {one_line(other)}" for other, n in list(group.signatures.items())[1:_MOST_LISTED]),
             f"first: {example.vector_id} in {example.module}.{example.suite}: {_case(example.params)}",
             textwrap.indent(clip(example.message, 600), "  "),
             f"rerun: {summary.rerun_command(example)}",
@@ -125,10 +126,9 @@ def comparison(compared: Comparison) -> str:
     base = compared.base
     pin = f" (pinned as {base.pin})" if base.pin else ""
     lines = [f"Against {base.label}{pin} on {_place(base)}, ttnn {base.ttnn}: {compared.headline}."]
-    if compared.why_no_timing:
-        lines.append(f"Timing was not compared: {compared.why_no_timing}.")
-    elif compared.why_partly_timed:
-        lines.append(f"Some times were not compared: {compared.why_partly_timed}.")
+    lines += [compared.timing_remark] if compared.timing_remark else []
+    for step in compared.steps[:_MOST_LISTED]:
+        lines.append(f"{'New' if step.is_new else 'Standing'} step: {one_line(str(step), 400)}.")
     for kind in KINDS:
         changes = compared.changes[kind]
         for each in changes[:_MOST_LISTED]:

@@ -72,6 +72,11 @@ def _number(text: str) -> float | None:
     return None
 
 
+def quoted(text: str) -> str:
+    """Returns a value as an operand."""
+    return text if re.fullmatch(r"[\w,.+@-]+", text) else f'"{text}"' if "'" in text else f"'{text}'"
+
+
 def comparisons(expression: Expression) -> Iterator[Comparison]:
     if isinstance(expression, Comparison):
         yield expression

@@ -1,7 +1,8 @@
 """These are the questions that reports and planning ask of results.db."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,6 +21,17 @@ class Reason(NamedTuple):
     text: str
     vectors: int
     issue: str = ""
+
+
+class Brief(NamedTuple):
+    """A brief is the part of a result that names it, and says how it ended."""
+
+    run: int
+    module: str
+    suite: str
+    vector_id: str
+    status: str
+    signature: str
 
 
 class Judged(NamedTuple):
@@ -79,10 +91,28 @@ def failure_sizes(store: ResultStore, runs: Sequence[Run]) -> dict[str, int]:
     return dict(store.db.execute(query).fetchall())
 
 
-def clean_params(store: ResultStore, runs: Sequence[Run], module: str) -> Iterator[Values]:
-    """Yields the params of a module's vectors that passed or were accepted."""
-    query = f"SELECT params FROM results WHERE run IN {among(runs)} AND status IN {_CLEAN} AND module = ?"
-    return (json.loads(params) for (params,) in store.db.execute(query, [module]))
+def briefs(
+    store: ResultStore, runs: Sequence[Run], only: Sequence[Status], modules: Collection[str] = (), most: int = -1
+) -> Iterator[tuple[Brief, Values]]:
+    """Yields results in brief, each with its params. If there are more than `most`, it is a fair sample of them."""
+    among_modules = f"AND module IN ({', '.join('?' * len(modules))})" if modules else ""
+    # Ids are hashes, so the first by id are a fair sample.
+    query = f"""SELECT run, module, suite, vector_id, status, signature, params FROM results WHERE rowid IN (
+                    SELECT rowid FROM results WHERE run IN {among(runs)} AND status IN {one_of(only)} {among_modules}
+                    ORDER BY vector_id LIMIT {most})"""
+    return ((Brief(*brief), json.loads(params)) for *brief, params in store.db.execute(query, list(modules)))
+
+
+def result_of(store: ResultStore, brief: Brief) -> Result:
+    """Returns the whole of a result."""
+    return next(iter(store.select("run = ? AND module = ? AND suite = ? AND vector_id = ?", *brief[:4])))
+
+
+def any_passed(store: ResultStore, runs: Sequence[Run], vector_ids: Sequence[str]) -> bool:
+    """Returns whether any of some vectors passed or was accepted."""
+    query = f"""SELECT 1 FROM results WHERE run IN {among(runs)} AND vector_id IN (SELECT value FROM json_each(?))
+                AND +status IN {_CLEAN} LIMIT 1"""
+    return bool(store.db.execute(query, [json.dumps(vector_ids)]).fetchall())
 
 
 def judged(store: ResultStore, runs: Sequence[Run]) -> Iterator[Judged]:
@@ -94,6 +124,16 @@ def judged(store: ResultStore, runs: Sequence[Run]) -> Iterator[Judged]:
         yield Judged(
             suite, bool(failed), as_run(json.loads(params), ran_as and json.loads(ran_as)), message_bytes, busbw
         )
+
+
+def endings(store: ResultStore, runs: Sequence[Run]) -> defaultdict[tuple[str, str], Counter[tuple[str, str]]]:
+    """Counts each suite's results by status, and by message too where they were not judged."""
+    query = f"""SELECT module, suite, status, CASE WHEN status IN {_JUDGED} THEN '' ELSE substr(message, 1, 200) END,
+                count(*) FROM results WHERE run IN {among(runs)} GROUP BY 1, 2, 3, 4"""
+    found: defaultdict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
+    for module, suite, status, message, number in store.db.execute(query):
+        found[module, suite][status, message] = number
+    return found
 
 
 def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:

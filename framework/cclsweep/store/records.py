@@ -64,7 +64,16 @@ class PutOff(TypedDict):
     vectors: int
 
 
-class SuiteCounts(TypedDict):
+class _LaterCounts(TypedDict, total=False):
+    """Format 1 did not record these."""
+
+    # All the suite's vectors, whether or not they match the request.
+    declared: int
+    # The quarantined ones that match, by reason.
+    quarantines: dict[str, int]
+
+
+class SuiteCounts(_LaterCounts):
     """These counts follow one suite through a run: what it declared, what was selected and what was planned."""
 
     module: str
@@ -121,6 +130,11 @@ class Result:
     def params_as_run(self) -> Values:
         """These are the params with the topology and the links that really ran, by which a time is credited."""
         return as_run(self.params, self.ran_as)
+
+    @property
+    def described(self) -> Json:
+        """This is what a list of changes says of it."""
+        return {name: getattr(self, name) for name in ("vector_id", "module", "suite", "status", "message", "params")}
 
     @property
     def failed(self) -> bool:
