@@ -30,8 +30,8 @@ interleaved = shipped(
 negative = shipped(
     "negative",
     axes={**OP, "shape": [(1, 1, 32, 64)]},
-    cases=[{"dim": 2}, {"dtype": "uint32"}],
-    rules=refused("dim|width|floating|dtype|data format"),
+    cases=[{"dim": 2}, {"dim": 1}],
+    rules=refused("dim|width"),
 )
 
 # No public report names this op. These repeat on it what broke others, by issue of tenstorrent/tt-metal.

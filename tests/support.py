@@ -123,11 +123,11 @@ class Project:
             return connection.execute(query, values).fetchall()
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, every=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(every)
     return found
 
 

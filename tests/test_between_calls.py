@@ -9,7 +9,7 @@ import pytest
 from cclsweep.ccl.data import data_to_move, turns_per_lap
 from cclsweep.space.chain import chain
 from cclsweep.supervise.sequences import shortest
-from support import EMULATOR, MOCK
+from support import EMULATOR, MOCK, wait_until
 
 GRID = """
 s = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32), (64, 32), (96, 32)], dim=[0, 1], buffer=["dram", "l1"]))
@@ -81,8 +81,10 @@ def test_a_full_cache_is_not_blamed_on_a_vector_and_a_vector_too_large_still_is(
 
 
 def test_fuzzing_on_a_kept_cache_finds_the_pair(project):
-    fuzz = ("fuzz", "all_gather", "--machine", "n300", "--seed", 1, "--budget", "8s", "--keep-cache", *EMULATOR)
-    project(*fuzz, env=faulty("cache_ignores_shape"), code=1)
+    fuzz = ("fuzz", "all_gather", "--machine", "n300", "--seed", 1, "--budget", "10m", "--keep-cache", *EMULATOR)
+    fuzzer = project.start(*fuzz, env=faulty("cache_ignores_shape"))
+    wait_until(lambda: '"after": [' in project("results", "--format", "jsonl", code=None).stdout, 300, every=1)
+    fuzzer.terminate()
     found = [row for row in project.results() if row["after"]]
     assert {len(row["after"]) for row in found} == {1}
     assert found[0]["after"][0]["params"]["shape"] != found[0]["params"]["shape"]

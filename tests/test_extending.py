@@ -120,10 +120,12 @@ def test_it_runs_on_dask_and_a_machine_without_the_file_says_so(root):
 
 
 def test_editing_a_helper_of_an_op_makes_its_suites_stale(root):
-    root.write("limits.py", "def most():\n    return 1\n")
-    root.write("sweepconf.py", "from limits import most\n" + CONF.replace("origin >= num_devices", "origin > most()"))
+    root.write("my_limits.py", "def most():\n    return 1\n")
+    root.write(
+        "sweepconf.py", "from my_limits import most\n" + CONF.replace("origin >= num_devices", "origin > most()")
+    )
     assert root.json("generate", "copy_to_row")[0]["runnable"] == 2
-    root.write("limits.py", "def most():\n    return 0\n")
+    root.write("my_limits.py", "def most():\n    return 0\n")
     assert root.json("generate", "copy_to_row")[0]["runnable"] == 1
 
 
@@ -236,7 +238,8 @@ def test_rules_still_read_the_names_that_described_the_op():
 def test_the_shipped_ops_use_only_public_names():
     for path in (REPOSITORY / "framework/cclsweep/ccl/ops").glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text())))
-        ours = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("cclsweep")]
+        # One op may build on another, as a team's own can.
+        ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and re.match(r"cclsweep(?!\.ccl\.ops)", n.module)]
         assert {alias.name for node in ours for alias in node.names} <= {*cclsweep.__all__, "Array"}, path.name
         assert not [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.attr.startswith("_")]
 

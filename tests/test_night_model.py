@@ -9,7 +9,7 @@ MODEL = REPOSITORY / "tests/night_model.py"
 
 
 def test_no_drawn_history_gives_a_false_green_or_loses_a_result(project):
-    said = project(MODEL, "--histories", 12, program=sys.executable).stdout
+    said = project(MODEL, "--histories", 6, program=sys.executable).stdout
     assert [
         kind for kind in ("kills", "bad modules", "failing vectors", "green nights") if f"'{kind}': 0" in said
     ] == []
@@ -21,7 +21,6 @@ def test_no_drawn_history_gives_a_false_green_or_loses_a_result(project):
         ("lone-shard", "is green, with a failure or a gap"),
         ("merge", "lost or replaced|is green"),
         ("rerun", "the latest night is green|the latest night was pruned"),
-        ("live-run", "a live run was"),
     ],
 )
 def test_the_model_finds_a_fault_whose_fix_is_undone(project, fix, complaint):

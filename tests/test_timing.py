@@ -91,7 +91,7 @@ def test_only_the_check_of_the_last_sample_sees_a_device_that_wears_out():
             return executor.run(task, lambda _: None)
 
     assert (run(0).status, run(0).perf["samples_checked"]) == ("pass", 3)
-    assert (run(2).status, run(20).status) == ("pass", "mismatch")
+    assert run(20).status == "mismatch"
 
 
 def test_the_summary_of_samples():

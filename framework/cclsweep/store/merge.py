@@ -179,6 +179,9 @@ def _join_untagged(store: ResultStore, before: History, files: Sequence[_File]) 
         if can_join([run], [other for other in together if run.shard and other.plan_key == run.plan_key]):
             together.append(run)
     if together:
-        night = before.night_to_join(together, or_the_latest=True) or together[0].night
+        night = before.night_to_join(together, or_the_latest=True)
+        # Our copy of a run may be from another host. A file's own copy shows whether an arrival only repeats it.
+        members = {run.uid for run in before.runs if run.night == night}
+        copies = [run for file in files for run in file.history.runs if run.uid in members]
         for run in together:
-            store.move_to_night(run, night)
+            store.move_to_night(run, night if night and can_join(together, copies) else together[0].night)

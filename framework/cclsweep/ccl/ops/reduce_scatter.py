@@ -1,7 +1,6 @@
 """The inputs are summed, and each device keeps its own slice of the sum along `dim`."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from cclsweep.ccl.op import TUNING_NUMBERS, Op
 from cclsweep.ccl.operands import Operands, Tensor, scaled
 from cclsweep.ccl.ops.all_gather import RING_UNLESS_TOLD
 from cclsweep.ccl.reference import Array, Piece
-from cclsweep.ccl.tensors import ELEMENT_BYTES
 from cclsweep.space.rules import invalid
 
 _MOST_DIRECT_BYTES = 512 * 1024
@@ -21,12 +19,12 @@ def slice_of_sum(inputs: Sequence[Array], position: int, dim: int) -> Piece:
 
 
 def outputs(
-    shape: Sequence[int], dtype: str, dim: int, num_devices: int, api: str, topology: str, mesh: str
+    shape: Sequence[int], source: Any, dim: int, num_devices: int, api: str, topology: str, mesh: str
 ) -> list[Tensor]:
     # A small ring may take a direct path, which leaves its input's tensor_topology on its output. A whole 2D mesh is
     # reduced in two steps, and the second has a smaller input.
     in_one_step = str(num_devices) in mesh.split("x")
-    is_small = prod(shape) * ELEMENT_BYTES[dtype] <= _MOST_DIRECT_BYTES * (1 if in_one_step else num_devices)
+    is_small = source.payload_bytes <= _MOST_DIRECT_BYTES * (1 if in_one_step else num_devices)
     is_labelled = api == "async" or topology == "line" or num_devices == 2 or not is_small
     return [Tensor(scaled(shape, dim, over=num_devices), spread=dim if is_labelled else "different")]
 
