@@ -1,4 +1,4 @@
-"""Generation against a bare SQLite insert, its memory and disk, and the cover against generation."""
+"""This compares generation with a bare SQLite insert, and measures its memory and disk."""
 
 import random
 import sqlite3
@@ -21,28 +21,27 @@ s = Suite("s", dict(
 
 
 def bare_insert(folder: Path) -> None:
-    """The rows are made before the clock starts."""
+    """Inserts a million rows of 12 integers from a generator, and builds the unique index afterwards."""
     dice = random.Random(0)
-    rows = [(dice.getrandbits(64) - 2**63, *[number % 13] * 11) for number in range(MILLION)]
+    rows = ((dice.getrandbits(63), *(number % 13,) * 11) for number in range(MILLION))
     with closing(sqlite3.connect(folder / "bare.db")) as connection, connection:
         connection.execute(f"CREATE TABLE t (id INTEGER, {', '.join(f'a{n} INTEGER' for n in range(11))})")
-        connection.execute("CREATE UNIQUE INDEX by_id ON t (id)")
         start = time.perf_counter()
         connection.executemany(f"INSERT INTO t VALUES (?{', ?' * 11})", rows)
+        connection.execute("CREATE UNIQUE INDEX by_id ON t (id)")
     (folder / "seconds").write_text(str(time.perf_counter() - start))
 
 
-def generate(root: Path, module: str, bare_rate: float) -> float:
+def generate(root: Path, module: str, bare_rate: float) -> None:
     usage = sweep(root, "generate", module)
     store = root / "vectors/vectors.db"
     with closing(sqlite3.connect(store)) as connection:
         (total,) = connection.execute("SELECT sum(vectors) FROM marks").fetchone()
     again = sweep(root, "generate", module)
     print(f"{module}: {total:,} vectors in {usage.seconds:.1f} s; unchanged, {again.seconds:.1f} s")
-    goal("share of the bare rate", total / usage.seconds / bare_rate, at_least=0.4)
+    goal("share of the bare rate", total / usage.seconds / bare_rate, at_least=1)
     goal("peak MiB", usage.peak_mib, at_most=150)
     goal("bytes a vector", store.stat().st_size / total, at_most=100)
-    return usage.seconds
 
 
 def main(folder: Path) -> None:
@@ -52,9 +51,11 @@ def main(folder: Path) -> None:
     generate(folder / "shipped", "all_gather", bare_rate)
     for name, values in (("ten_million", 1000), ("million", 100)):
         write_module(folder / name, name, SUITE.format(values + 1))
-        seconds = generate(folder / name, name, bare_rate)
+        generate(folder / name, name, bare_rate)
     cover = sweep(folder / "million", "run", "million", "--cover", 2, "--dry-run", "--target", "emulator")
-    goal("picking a pairwise cover, over generating", cover.seconds / seconds, at_most=1)
+    goal(
+        "picking a pairwise cover of the million, over the bare insert", cover.seconds * bare_rate / MILLION, at_most=2
+    )
     finish()
 
 

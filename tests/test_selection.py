@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cclsweep.errors import SweepError
 from cclsweep.space import where
 from cclsweep.space.block import Block
-from cclsweep.space.cover import cover
+from cclsweep.space.cover import cover, rows_of
 from cclsweep.space.formula import Namespace
 from support import EMULATOR
 
@@ -32,7 +32,7 @@ def tuples(rows, strength):
 )
 def test_a_cover_holds_every_tuple_that_any_row_holds(rows, strength, random):
     preference = np.array([random.randrange(3) for _ in rows])
-    chosen = cover(list(np.array(rows).T), strength, preference)
+    chosen = cover([rows_of(np.arange(len(rows)), 0, list(np.array(rows).T), preference)], strength)
     assert len(set(chosen)) == len(chosen)
     assert tuples([rows[index] for index in chosen], strength) == tuples(rows, strength)
     best = [index for index in range(len(rows)) if preference[index] == preference.min()]
@@ -43,7 +43,7 @@ def test_a_cover_holds_every_tuple_that_any_row_holds(rows, strength, random):
 
 def test_a_cover_is_near_its_lower_bound():
     rows = np.random.default_rng(0).permutation(np.indices((20, 15, 8, 5, 4, 3, 2)).reshape(7, -1).T)
-    assert 20 * 15 <= len(cover(list(rows.T), 2, np.zeros(len(rows), int))) <= 1.1 * 20 * 15
+    assert 20 * 15 <= len(cover([rows_of(np.arange(len(rows)), 0, list(rows.T))], 2)) <= 1.1 * 20 * 15
 
 
 @pytest.mark.parametrize(

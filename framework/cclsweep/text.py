@@ -31,6 +31,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def about(number: int, is_estimate: bool | None = True) -> str:
+    """Returns a count for people to read. An estimate says that it is one, and keeps two digits."""
+    if not (is_estimate and number):
+        return f"{number:,}"
+    return f"about {round(number, 2 - len(str(number))):,}"
+
+
 def size(number: float) -> str:
     for unit in ("B", "KiB", "MiB"):
         if number < 1024:

@@ -1,17 +1,19 @@
 """This module works out what a vector leaves unsaid. Rules, --where and the runner all read these same names."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 from cclsweep.ccl.case import Asked, Case
-from cclsweep.ccl.declared import Tensors, tensors_of
+from cclsweep.ccl.declared import Listing, listing_of, spec_of, tensors_of
 from cclsweep.ccl.field import Field
+from cclsweep.ccl.footprint import folded_slots, footprint_of
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import OPTIONAL, Declarations, Op
 from cclsweep.ccl.placement import Site, find_site, group_size, placement_for
 from cclsweep.ccl.registry import current, per_registry
-from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec
+from cclsweep.ccl.tensors import SHARDED, Memory, Shape, TensorSpec, bytes_per_bank, folded
 from cclsweep.errors import SweepError
 from cclsweep.space.formula import Formula, Namespace, located
 from cclsweep.space.values import Values, show
@@ -101,9 +103,18 @@ _BEFORE_TENSORS: dict[str, Callable[..., Any]] = {
     "_is_dispatched": lambda trace, sub_device: trace or sub_device != "none",
 }
 _AFTER_TENSORS: dict[str, Callable[..., Any]] = {
-    "result": lambda _tensors: _tensors.outputs[0],
-    "_tensor_errors": lambda _tensors: _tensors.errors,
-    "copies": lambda _tensors: len(_tensors.outputs),
+    "_tensor_errors": lambda _listing: _listing.errors,
+    "copies": lambda _listing: len(_listing.spreads),
+    "_folded_slots": folded_slots,
+    "_folded_source": lambda source: TensorSpec(folded(source.shape), *source[1:]),
+    "_source_bytes": lambda _folded_source, machine: bytes_per_bank(_folded_source, machine),
+}
+_COSTLY: dict[str, Callable[..., Any]] = {
+    "_tensors": tensors_of,
+    "result": lambda _listing, source, out_memory, out_dtype: spec_of(
+        _listing.slots[-1][0], source, out_memory, out_dtype
+    ),
+    "_footprint": footprint_of,
 }
 # Every result shows these, declared or not, so that results from different suites can be read together.
 _ALWAYS_SHOWN = {"mesh", "topology", "fabric", "num_links", "api", "layout", "dtype", "buffer", "memory_layout"}
@@ -128,8 +139,9 @@ def namespace(machine: Machine) -> Namespace:
     derived["_asked"] = Formula(_asked, ("dtype", "out_dtype", *OPTIONAL[:-1]), "working out what the call is asked")
     derived |= {name: _filled_in(field) for name, field in registry.own_fields.items() if field._work_out}
     derived |= {
-        "_tensors": _tensors_formula(tuple(op._declarations for op in registry.ops.values())),
+        "_listing": _listing_formula(tuple(op._declarations for op in registry.ops.values())),
         **formulas(_AFTER_TENSORS),
+        **{name: replace(formula, is_costly=True) for name, formula in formulas(_COSTLY).items()},
     }
     # A suite may have a helper axis with a field's name. Our own rules mean the field, and read it by these names.
     derived |= {f"_{name}": Formula(lambda value: value, (name,), name) for name in registry.fields}
@@ -158,16 +170,16 @@ def _filled_in(field: Field) -> Formula:
 
 
 @lru_cache(maxsize=64)
-def _tensors_formula(of_ops: tuple[Declarations, ...]) -> Formula:
+def _listing_formula(of_ops: tuple[Declarations, ...]) -> Formula:
     """Returns one formula for some ops, which reads whatever the declarations of any of them read."""
     read = (name for declarations in of_ops for callback in declarations if callback for name in callback.reads)
-    reads = tuple(dict.fromkeys(("source", "out_memory", "out_dtype", *read)))
+    reads = tuple(dict.fromkeys(read))
 
-    def tensors(declarations: Declarations, *values: Any) -> Tensors:
-        return tensors_of(declarations, dict(zip(reads, values, strict=True)))
+    def listing(declarations: Declarations, *values: Any) -> Listing:
+        return listing_of(declarations, dict(zip(reads, values, strict=True)))
 
     return Formula(
-        tensors, ("_declarations", *reads), "working out the tensors", None, lambda some: _tensors_formula(tuple(some))
+        listing, ("_declarations", *reads), "working out the tensors", None, lambda some: _listing_formula(tuple(some))
     )
 
 

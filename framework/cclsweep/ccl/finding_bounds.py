@@ -1,5 +1,7 @@
 """These conditions say which calls each finding in ttnn covers."""
 
+from functools import lru_cache
+
 from cclsweep.ccl import ttnn_paths as paths
 from cclsweep.ccl.cores import CoreSet
 from cclsweep.ccl.machines import Machine
@@ -7,17 +9,12 @@ from cclsweep.ccl.operands import scaled
 from cclsweep.ccl.placement import Placement
 from cclsweep.ccl.tensors import (
     ELEMENT_BYTES,
+    Shape,
     TensorSpec,
     ceil_div,
     flat_shape,
     shard_slots,
-    shares_of_memory,
 )
-
-
-def is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
-    shares = shares_of_memory(source, result, copies, machine)
-    return shares["l1"] > 1 / 4 or shares["dram"] > 1 / 4
 
 
 def rows_unaligned(source: TensorSpec) -> bool:
@@ -60,7 +57,14 @@ def misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
         cores = shard_slots("height", grids[0], None)[0]
         if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
             return False
-    return any(x0 < x1 and y0 < y1 for x0, y0, x1, y1 in (CoreSet.parse(grid).bounds for grid in grids))
+    return any(map(has_rows_and_columns, grids))
+
+
+@lru_cache(maxsize=1024)
+def has_rows_and_columns(grid: str | None) -> bool:
+    """Returns whether a grid is more than one core both wide and high."""
+    x0, y0, x1, y1 = CoreSet.parse(grid or "0,0-0,0").bounds
+    return x0 < x1 and y0 < y1
 
 
 def misplaces_block_shards(source: TensorSpec, result: TensorSpec) -> bool:
@@ -89,6 +93,12 @@ def bends(placement: Placement, machine: Machine) -> bool:
     """Returns whether a row of chips turns a corner of the machine."""
     is_snake = placement.parent not in (machine.shape, machine.shape[::-1]) and max(placement.mesh) > max(machine.shape)
     return 1 in placement.mesh and (placement.folded or is_snake)
+
+
+def may_multicast(op: str, api: str, topology: str, shape: Shape, layout: str, dim: int) -> bool:
+    """Returns False for most of the calls for which `multicasts` would, at far less cost."""
+    is_plain_gather = op in ("all_gather", "line_all_gather") and (api != "async" or topology == "line")
+    return not is_plain_gather or paths.gather_may_be_composite(shape, layout, dim)
 
 
 def multicasts(

@@ -9,6 +9,7 @@ from typing import Any
 
 from cclsweep.ccl import finding_bounds as bounds
 from cclsweep.ccl import ttnn_paths as paths
+from cclsweep.ccl.footprint import is_crowded
 from cclsweep.ccl.tensors import (
     BLOCK_FLOATS,
     ELEMENT_BYTES,
@@ -53,6 +54,7 @@ FINDINGS = [
         "a composite all-gather returns DRAM when it is asked for interleaved L1",
         "asked for L1 interleaved, got DRAM interleaved",
         lambda out_memory: out_memory == Memory("l1", "interleaved"),
+        paths.gather_may_be_composite,
         paths.gather_is_composite,
     ),
     _finding(
@@ -65,6 +67,7 @@ FINDINGS = [
         lambda op, api, layout: (
             layout == "tile" and (op == "reduce_scatter" or api == ("public" if op == "all_reduce" else "async"))
         ),
+        lambda memory, out_memory: any(bounds.has_rows_and_columns(each.grid) for each in (memory, out_memory)),
         lambda op, source, result, num_devices: bounds.misorders_height_shards(
             source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
         ),
@@ -177,7 +180,7 @@ FINDINGS = [
         "a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
         "^oom_",
         bounds.may_gather_and_sum,
-        lambda source, result, num_devices, machine: bounds.is_crowded(
+        lambda source, result, num_devices, machine: is_crowded(
             source, result, 32 if source.dtype == "float32" else num_devices, machine
         ),
         strict=False,
@@ -317,7 +320,7 @@ FINDINGS = [
         "",
         "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
         "^oom_",
-        bounds.is_crowded,
+        lambda _footprint: _footprint.is_crowded,
         strict=False,
     ),
 ]
@@ -327,6 +330,7 @@ QUARANTINES = [
         "a multicast on the 2D fabric cannot turn a corner, and waits for answers that never come",
         lambda placement: placement.is_2d,
         bounds.bends,
+        bounds.may_multicast,
         bounds.multicasts,
     ),
     _quarantine(

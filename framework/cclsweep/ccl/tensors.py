@@ -9,6 +9,7 @@ from cclsweep.ccl.machines import Machine
 from cclsweep.space.values import show
 
 TILE = 32
+_TILE_ELEMENTS = TILE * TILE
 ELEMENT_BYTES = {
     **{"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4},
     **{"int32": 4, "uint32": 4, "uint16": 2, "uint8": 1},
@@ -62,7 +63,7 @@ def ceil_div(number: int, divisor: int) -> int:
 
 
 def round_up(number: int, multiple: int) -> int:
-    return ceil_div(number, multiple) * multiple
+    return number + -number % multiple
 
 
 @lru_cache(maxsize=4096)
@@ -75,6 +76,14 @@ def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple
     return (1, cores.count) if memory_layout == "width" else (cores.count, 1)
 
 
+def folded(shape: Shape) -> Shape:
+    """Returns the shortest shape that lies in memory as this one does, in either layout."""
+    if len(shape) < 3:
+        return shape
+    return (prod(shape[:-2]), *shape[-2:]) if shape[-2] % TILE else (prod(shape[:-1]), shape[-1])
+
+
+@lru_cache(maxsize=4096)
 def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
     """Returns the rows and columns as they are stored, with outer dims stacked and tiles padded."""
     if layout == "tile":
@@ -100,21 +109,13 @@ def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shap
 
 def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
     """Returns what the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
-    memory = spec.memory
-    rows, columns = memory.shard_shape or flat_shape(spec.shape, spec.layout)
-    if spec.layout == "tile":
-        pages, page_bytes = rows * columns // TILE**2, int(TILE**2 * ELEMENT_BYTES[spec.dtype])
+    shape, dtype, layout, memory = spec
+    rows, columns = memory.shard_shape or flat_shape(shape, layout)
+    if layout == "tile":
+        pages, page_bytes = rows * columns // _TILE_ELEMENTS, int(_TILE_ELEMENTS * ELEMENT_BYTES[dtype])
     else:
         alignment = machine.arch.alignment(memory.buffer)
-        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[spec.dtype]), alignment)
+        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[dtype]), alignment)
     if memory.layout == "interleaved":
         pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.dram_banks)
     return pages * page_bytes
-
-
-def shares_of_memory(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> dict[str, float]:
-    """Returns the fraction of L1 and of DRAM that the input and outputs take together."""
-    used = {"l1": 0, "dram": 0}
-    used[source.memory.buffer] += bytes_per_bank(source, machine)
-    used[result.memory.buffer] += bytes_per_bank(result, machine) * copies
-    return {"l1": used["l1"] / machine.l1_bytes_per_core, "dram": used["dram"] / machine.dram_bytes_per_bank}

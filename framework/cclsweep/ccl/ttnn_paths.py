@@ -2,7 +2,7 @@
 
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.tensors import ELEMENT_BYTES, TILE, TensorSpec, ceil_div, round_up
+from cclsweep.ccl.tensors import ELEMENT_BYTES, TILE, Memory, Shape, TensorSpec, ceil_div, round_up
 
 
 def is_padded(spec: TensorSpec, dim: int) -> bool:
@@ -13,6 +13,11 @@ def is_padded(spec: TensorSpec, dim: int) -> bool:
 
 def spans_both_axes(placement: Placement, cluster_axis: int | str) -> bool:
     return 1 not in placement.mesh and cluster_axis == "none"
+
+
+def gather_may_be_composite(shape: Shape, layout: str, dim: int) -> bool:
+    """Returns False for most of the calls for which `gather_is_composite` would, at far less cost."""
+    return layout == "row_major" or is_padded(TensorSpec(shape, "", layout, Memory("", "")), dim)
 
 
 def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: str, machine: Machine) -> bool:

@@ -1,30 +1,25 @@
 """These rules mark what can never work, by the machine's wiring, its memory, the tensor format or the op."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from cclsweep.ccl.arch import L1_SMALL_BYTES
 from cclsweep.ccl.case import Asked
 from cclsweep.ccl.cores import CoreSet
-from cclsweep.ccl.declared import Tensors
+from cclsweep.ccl.declared import Listing
 from cclsweep.ccl.derived import value_if_unset
 from cclsweep.ccl.field import Field
+from cclsweep.ccl.footprint import Footprint, problem_with
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.op import Op, overrulable
 from cclsweep.ccl.placement import Placement, Site
 from cclsweep.ccl.registry import current, per_registry
 from cclsweep.ccl.rounding import rounding_of
 from cclsweep.ccl.tensors import (
-    BLOCK_FLOATS,
     SHARDED,
-    TILE,
     Memory,
     TensorSpec,
-    bytes_per_bank,
-    ceil_div,
-    flat_shape,
-    shard_slots,
 )
 from cclsweep.errors import SweepError
 from cclsweep.space.formula import Formula
@@ -92,8 +87,8 @@ def sub_device_exists(_sub_device: str, machine: Machine) -> str | None:
     return f"the sub-device is off the chip's {wide}x{high} cores" if last_x >= wide or last_y >= high else None
 
 
-def data_can_be_judged(collective: Op, _data: str, dtype: str, num_devices: int, _tensors: Tensors) -> str | None:
-    if (own := _tensors.makers[0]) and "data" not in Formula.of(own, "the data of input 0").reads:
+def data_can_be_judged(collective: Op, _data: str, dtype: str, num_devices: int, _listing: Listing) -> str | None:
+    if (own := _listing.makers[0]) and "data" not in Formula.of(own, "the data of input 0").reads:
         return f"{collective.name} makes its own data, so it cannot be given data={_data}"
     rounding = rounding_of(dtype, num_devices) if collective.reduces else None
     # The largest partial sum is about half of all the terms. A bound of more than one term would hide a lost chip.
@@ -129,47 +124,18 @@ def has_peers(num_devices: int) -> str | None:
     return "a collective needs at least 2 devices" if num_devices < 2 else None
 
 
-def input_can_exist(source: TensorSpec, machine: Machine) -> str | None:
-    if source.dtype in BLOCK_FLOATS and source.layout != "tile":
-        return "block floats exist only in tile layout"
-    return _shard_problem(source, machine, "input")
+def input_can_exist(_folded_source: TensorSpec, machine: Machine) -> str | None:
+    return problem_with(_folded_source, machine, "input")
 
 
-def tensors_fit(_tensors: Tensors, machine: Machine, _burst: int, _l1_small_size: int) -> str | None:
-    used = {"l1": 0, "dram": 0}
-    used[_tensors.inputs[0].memory.buffer] += bytes_per_bank(_tensors.inputs[0], machine)
-    for kind, specs in (("output", _tensors.outputs), ("input", _tensors.inputs[1:]), ("buffer", _tensors.buffers)):
-        for spec, equal in groupby(specs):
-            if spec.dtype in BLOCK_FLOATS and spec.layout != "tile":
-                return "block floats exist only in tile layout"
-            if problem := _shard_problem(spec, machine, kind):
-                return problem
-            used[spec.memory.buffer] += bytes_per_bank(spec, machine) * len(list(equal))
+def tensors_fit(_footprint: Footprint, machine: Machine, _burst: int, _l1_small_size: int) -> str | None:
+    problem, l1, dram, _ = _footprint
+    if problem:
+        return problem
     tensors = "the input and output" if _burst == 1 else "the inputs and outputs of the burst"
-    if used["l1"] * _burst > machine.l1_bytes_per_core + L1_SMALL_BYTES - _l1_small_size:
+    if l1 * _burst > machine.l1_bytes_per_core + L1_SMALL_BYTES - _l1_small_size:
         return f"{tensors} cannot fit in L1"
-    return f"{tensors} cannot fit in DRAM" if used["dram"] * _burst > machine.dram_bytes_per_bank else None
-
-
-def _shard_problem(spec: TensorSpec, machine: Machine, which: str) -> str | None:
-    buffer, layout, shard, grid, orientation = spec.memory
-    if not (shard and grid):
-        return None
-    wide, high = machine.cores if buffer == "l1" else (machine.dram_banks, 1)
-    *_, last_x, last_y = CoreSet.parse(grid).bounds
-    if last_x >= wide or last_y >= high:
-        return f"the {which}'s shard grid is off the chip's {wide}x{high} {'cores' if buffer == 'l1' else 'DRAM banks'}"
-    if layout == "block" and not CoreSet.parse(grid).is_rectangle:
-        return f"the {which}'s block shards need a grid that is one rectangle"
-    if spec.layout == "tile" and (shard[0] % TILE or shard[1] % TILE):
-        return f"the {which}'s shards must be whole tiles"
-    rows, columns = flat_shape(spec.shape, spec.layout)
-    if (layout == "width" and shard[0] != rows) or (layout == "height" and shard[1] != columns):
-        return f"the {which}'s {layout} shards must span its {'height' if layout == 'width' else 'width'}"
-    down, across = shard_slots(layout, grid, orientation)
-    if ceil_div(rows, shard[0]) > down or ceil_div(columns, shard[1]) > across:
-        return f"the {which} needs more shards than its grid has cores"
-    return None
+    return f"{tensors} cannot fit in DRAM" if dram * _burst > machine.dram_bytes_per_bank else None
 
 
 def _folded_on_1d(placement: Placement) -> bool:
@@ -185,8 +151,8 @@ def _declares_its_tensors(op: str, errors: tuple[tuple[str, str], ...]) -> None:
 class _Unwrapped(Formula):
     """This formula's errors say all that is needed, so its arguments are not added to them."""
 
-    def __call__(self, *values: Any) -> Any:
-        return self.function(*values)
+    def each(self, columns: Sequence[Sequence[Any]]) -> list[Any]:
+        return list(map(self.function, *columns))
 
 
 def _only_for(ops: list[str], rule: Rule) -> Rule:

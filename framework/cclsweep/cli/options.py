@@ -40,7 +40,12 @@ which_suites = together(
         "--suite", "--suite-name", "suite", multiple=True, metavar="NAME", help="Only this suite. Repeatable."
     ),
     click.option("--skip-modules", multiple=True, metavar="A,B", help="Leave these modules out."),
-    click.option("--max-vectors", type=int, metavar="N", help="Refuse a larger suite. Default: 100000000."),
+    click.option(
+        "--max-vectors",
+        type=int,
+        metavar="N",
+        help="Store no larger suite; --sample, --cover and --budget draw from it. Default: 100000000.",
+    ),
 )
 selection = together(
     click.option(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.plan.selection import Candidates
+from cclsweep.plan.candidates import Candidates
 from cclsweep.space.formula import Formula
 from cclsweep.store.vectors import COLLECTIVE, Chunk
 from cclsweep.targets.settings import Settings

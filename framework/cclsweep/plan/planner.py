@@ -2,18 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, groupby
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.plan.budget import BudgetPlan
+from cclsweep.plan.candidates import Candidates
+from cclsweep.plan.drawing import to_recall, wanted_by
 from cclsweep.plan.groups import Groups
 from cclsweep.plan.request import Request
-from cclsweep.plan.selection import Candidates, candidates_for, select
+from cclsweep.plan.selection import candidates_of, checked, select
 from cclsweep.plan.suites import suites_for, to_repeat
 from cclsweep.sources.generation import Expander
 from cclsweep.space.block import Codes
+from cclsweep.space.spool import Spool
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
 from cclsweep.store.nights import Night
 from cclsweep.store.plans import Entry, ListedPlan, Plan
@@ -31,8 +35,14 @@ class Planner:
         self._request = request = Request.from_json(run.request)
         self._repeated = to_repeat(run, history)
         self._replayed = self._repeated if request.replay else []
-        self.suites = suites_for(request, self._repeated, expander)
-        self._candidates = candidates_for(self.suites, request, settings, self._named_ids(expander.warnings))
+        recalled = to_recall(run, self._repeated, history)
+        drawing = replace(expander, wanted=wanted_by(request, settings, recalled, run.uid))
+        failed = {result.vector_id for result in recalled if result.failed}
+        found = [
+            candidates_of(each, request, settings, failed) for each in suites_for(request, self._repeated, drawing)
+        ]
+        self.suites = [each.suite for each in found]
+        self._candidates = checked(found, request, self._named_ids(expander.warnings))
         self._groups = Groups(settings)
         self._planned: Counter[str] = Counter()
         self._selected: Counter[str] = Counter()
@@ -71,26 +81,37 @@ class Planner:
         self._describe_run()
         return plan
 
+    def keep_inventories(self) -> None:
+        """Stores what each suite of a night declares."""
+        for each in self._candidates if self._run.kind is RunKind.SWEEP else ():
+            each.keep_inventory(self._history)
+
     def _in_shard(self, each: Candidates, ids: Codes) -> Codes:
         """Returns which of some selected vectors are this shard's, as indices, and counts them all."""
-        (index, shards), unsigned = self._request.shard or (1, 1), ids.view(np.uint64)
-        mine = np.flatnonzero(unsigned % np.uint64(shards) == index - 1)
         self._selected[each.suite.label] += len(ids)
+        self._checksum ^= int(np.bitwise_xor.reduce(ids.view(np.uint64)))
+        return self._owed(each, ids)
+
+    def _owed(self, each: Candidates, ids: Codes) -> Codes:
+        index, shards = self._request.shard or (1, 1)
+        mine = np.flatnonzero(ids.view(np.uint64) % np.uint64(shards) == index - 1)
         self._planned[each.suite.label] += len(mine)
-        self._checksum ^= int(np.bitwise_xor.reduce(unsigned))
         return mine
 
-    def _chosen_ids(self) -> list[tuple[Candidates, Codes]]:
+    def _chosen_ids(self) -> list[tuple[Candidates, Spool]]:
         request = self._request
         if request.sample or request.cover or request.where or request.kind is not RunKind.SWEEP:
             parts = ((each, rows.ids) for each, rows in select(self._candidates, request, all_by_default=True))
         else:
             parts = ((each, ids) for each in self._candidates for ids in each.ids_alone(self._history))
-        chosen = []
-        for _, pairs in groupby(parts, key=lambda pair: pair[0].suite.number):
-            owners, ids = zip(*((each, ids[self._in_shard(each, ids)]) for each, ids in pairs), strict=True)
-            chosen.append((owners[0], np.concatenate(ids)))
-        return chosen
+        spools = {each.suite.label: Spool() for each in self._candidates}
+        for each, ids in parts:
+            spools[each.suite.label].append(ids[self._in_shard(each, ids)])
+        for each in self._candidates if not (request.sample or request.cover) else ():
+            # These depend on this host's history, so they are no part of what the shards must agree on.
+            for rows in each.also_owed():
+                spools[each.suite.label].append(rows.ids[self._owed(each, rows.ids)])
+        return [(each, spools[each.suite.label]) for each in self._candidates]
 
     def _entries(self, chosen: Iterable[tuple[Candidates, Chunk]]) -> Iterator[Entry]:
         replayed = {(r.module, r.suite, id_to_number(r.vector_id)): place for place, r in enumerate(self._replayed)}

@@ -6,13 +6,13 @@ from cclsweep import statuses
 from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.plan.request import Request
 from cclsweep.sources.catalog import known_modules
-from cclsweep.sources.generation import Expander
+from cclsweep.sources.generation import Expander, Generated
 from cclsweep.space.values import id_prefix
 from cclsweep.store import queries
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Result, Run, RunKind
 from cclsweep.store.results import ResultStore
-from cclsweep.store.vectors import StoredSuite, VectorStore
+from cclsweep.store.vectors import VectorStore
 
 
 def to_repeat(run: Run, store: ResultStore) -> list[Result]:
@@ -48,13 +48,13 @@ def to_repeat(run: Run, store: ResultStore) -> list[Result]:
     return failures
 
 
-def suites_for(request: Request, repeated: Sequence[Result], expander: Expander) -> list[StoredSuite]:
+def suites_for(request: Request, repeated: Sequence[Result], expander: Expander) -> list[Generated]:
     """Returns the suites, up to date. A request for single vectors touches only the suites that had them."""
     if request.modules or request.suites or not (homes := _homes(request, repeated, expander)):
-        return [each.suite for each in expander.generate(request.modules, request.suites, request.skip_modules)]
+        return expander.generate(request.modules, request.suites, request.skip_modules)
     known = known_modules(expander.root, VectorStore(expander.root.vectors))
     return [
-        generated.suite
+        generated
         for module in sorted({module for module, _ in homes if module in known})
         for generated in expander.generate([module], sorted(suite for owner, suite in homes if owner == module))
     ]

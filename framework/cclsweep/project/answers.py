@@ -50,6 +50,8 @@ class SuiteInfo(Answer):
     # What generating it has just changed.
     added: int = 0
     removed: int = 0
+    # If it is too large to store, this is about how many vectors it has. The counts are then of those drawn so far.
+    drawn_from: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,8 @@ class RunResult(Answer):
     stopped: str = ""
     verdict: Verdict | None = None
     first: list[Json] = field(default_factory=list, repr=False)
+    # A suite was only drawn from, so `invalid` and `quarantined` are estimates.
+    estimated: bool = False
 
     def to_json(self) -> Json:
         data = super().to_json()

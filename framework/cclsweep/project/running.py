@@ -17,7 +17,7 @@ from cclsweep.report.baselines import baseline_for
 from cclsweep.report.lost import losses
 from cclsweep.report.summary import Summary
 from cclsweep.statuses import Status, Stop
-from cclsweep.store import inventories, plans
+from cclsweep.store import plans
 from cclsweep.store.claims import claiming
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History, Night
@@ -172,8 +172,7 @@ class RunCommand:
         self.space.note(terminal.resuming(run, store.counts(run)) if before else terminal.opening(run))
         if not self.dry_run:
             plans.begin(store, run)
-            for suite in planner.suites if run.kind is RunKind.SWEEP else ():
-                inventories.keep(store, suite)
+            planner.keep_inventories()
         return plan
 
     def _warn_of_losses(self, store: ResultStore) -> None:
@@ -230,4 +229,5 @@ def _answer(run: Run, counts: Counts) -> RunResult:
         run.ttnn,
         run.suites,
         run.stopped,
+        estimated=night.is_estimated,
     )

@@ -9,15 +9,17 @@ from cclsweep.project.workspace import Workspace
 from cclsweep.report import terminal
 from cclsweep.report.details import details_of
 from cclsweep.sources.catalog import find_modules
-from cclsweep.sources.generation import Change
 from cclsweep.store.vectors import StoredSuite, VectorStore
+from cclsweep.store.writer import Change
 from cclsweep.targets.catalog import choose_target
-from cclsweep.text import count, one_line
+from cclsweep.text import about, count, one_line
 
 
-def suite_info(suite: StoredSuite, change: Change | None = None) -> SuiteInfo:
+def suite_info(suite: StoredSuite, how: object = None) -> SuiteInfo:
     """Returns a stored suite's counts, with what has just changed."""
+    change = how if isinstance(how, Change) else None
     news = f"{change.came:,} added, {change.went:,} removed" if change else "unchanged"
+    news = f"drawn from {about(suite.drawn_from)}, which are too many to store" if suite.drawn_from else news
     sizes = f"{count(suite.total, 'vector')}, {suite.runnable:,} runnable, {suite.count('invalid'):,} invalid"
     reasons = (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(suite.reasons().items())[:10])
     return SuiteInfo(
@@ -28,6 +30,7 @@ def suite_info(suite: StoredSuite, change: Change | None = None) -> SuiteInfo:
         machine=suite.machine,
         added=change.came if change else 0,
         removed=change.went if change else 0,
+        drawn_from=suite.drawn_from,
         text="\n".join([f"{suite.label}: {sizes} ({news})", *reasons]),
     )
 

@@ -8,16 +8,17 @@ from pathlib import Path
 from cclsweep.errors import SweepError
 from cclsweep.execute.task import Task
 from cclsweep.explore.single import try_case
+from cclsweep.plan.candidates import Candidates
+from cclsweep.plan.drawing import wanted_by
 from cclsweep.plan.planner import the_vector
 from cclsweep.plan.request import Request
-from cclsweep.plan.selection import Candidates, candidates_for, narrowed, select
+from cclsweep.plan.selection import candidates_of, checked, narrowed, select
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
 from cclsweep.project.workspace import Workspace
 from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import Values, id_to_text
 from cclsweep.store.records import Result
-from cclsweep.store.vectors import StoredSuite
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.supervisor import Supervisor
@@ -30,7 +31,7 @@ class OnDemand:
     def __init__(self, space: Workspace, request: Request, how: How) -> None:
         self._space, self._request, self._how = space, request, how
         self._stack = ExitStack()
-        self._seen: list[StoredSuite] = []
+        self._seen: list[Candidates] = []
 
     @cached_property
     def settings(self) -> Settings:
@@ -51,36 +52,39 @@ class OnDemand:
         with self._space.working():
             check_marks(self._space, [str(path)])
             expander, machine = self._space.expander(self.settings), self.settings.machine
-            suites = [each.suite for each in expander.generate([str(path)], self._request.suites, among_others=True)]
-            self._seen += suites
-            tasks = [task for suite in suites for task in self._tasks_of(suite)]
+            expander.wanted = wanted_by(self._request, self.settings)
+            generated = expander.generate([str(path)], self._request.suites, among_others=True)
+            found = [candidates_of(each, self._request, self.settings) for each in generated]
+            self._seen += found
+            tasks = [task for each in found for task in self._tasks_of(each)]
             groups = {task.key: task.worker_group(machine) for task in tasks}
             order = list(dict.fromkeys(groups.values()))
             return [
                 (task, task.params(machine)) for task in sorted(tasks, key=lambda task: order.index(groups[task.key]))
             ]
 
-    def _tasks_of(self, suite: StoredSuite) -> list[Task]:
-        request = self._request
+    def _tasks_of(self, each: Candidates) -> list[Task]:
+        request, suite = self._request, each.suite
         if request.vectors:
             return [Task.stored(suite, vector) for prefix in request.vectors for vector in suite.find(prefix)]
-        candidates = narrowed([Candidates(suite, request, self.settings)], request)
-        chosen = select(candidates, request, all_by_default=False)
+        chosen = select(narrowed([each], request), request, all_by_default=False)
         vectors = {text: suite.find(text)[0] for _, rows in chosen for text in map(id_to_text, rows.ids.tolist())}
         # There can be millions that may not run, so one stands for each reason.
         skipped = [] if request.where else suite.examples("invalid") + suite.examples("quarantine")
-        return [Task.stored(suite, vector) for vector in (vectors | {each.id: each for each in skipped}).values()]
+        return [
+            Task.stored(suite, vector) for vector in (vectors | {example.id: example for example in skipped}).values()
+        ]
 
     def check_selection(self) -> None:
         """Refuses a suite, a vector or a --where name that none of the modules has. Call it once all are collected."""
         request = self._request
-        names = {suite.name for suite in self._seen}
+        names = {each.suite.name for each in self._seen}
         for name in (name for name in request.suites if name not in names):
             raise SweepError(f"no collected module has a suite {name!r}. `sweep list` shows the suites.")
         with self._space.working():
             for prefix in request.vectors:
-                the_vector(self._seen, prefix)
-            candidates_for(self._seen, request, self.settings, None)
+                the_vector([each.suite for each in self._seen], prefix)
+            checked(self._seen, request, None)
 
     def run(self, task: Task) -> Result:
         """Returns a task's result, after any second look, and after the machine has been cleared of blame."""

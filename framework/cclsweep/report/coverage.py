@@ -9,6 +9,7 @@ from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Run, RunKind, SuiteCounts
+from cclsweep.text import about
 
 PARTS = ("run", "unsupported", "not reached", "not selected", "quarantined", "invalid")
 
@@ -23,6 +24,12 @@ class Coverage(NamedTuple):
     reasons: dict[str, Counter[str]]
     # This many were not judged tonight, and were on an earlier night.
     earlier: int
+    # The suite was only drawn from, so the numbers that were not selected, quarantined or invalid are estimates.
+    is_estimated: bool = False
+
+    def shown(self, part: str, number: int) -> str:
+        """Returns a number of one part's vectors, for people to read."""
+        return about(number, self.is_estimated and part in PARTS[3:])
 
     @property
     def parts(self) -> dict[str, int]:
@@ -61,7 +68,8 @@ def coverage(summary: Summary, nights: Sequence[Night]) -> Iterator[Coverage]:
         ends = queries.endings(summary.store, runs)
         for suite in runs[-1].suites:
             key = (suite["module"], suite["suite"])
-            yield Coverage(*key, selection_of(runs[-1]), _reasons(suite, runs[-1], ends[key]), earlier[key])
+            reasons = _reasons(suite, runs[-1], ends[key])
+            yield Coverage(*key, selection_of(runs[-1]), reasons, earlier[key], suite.get("estimated", False))
 
 
 def _reasons(suite: SuiteCounts, run: Run, ends: Counter[tuple[str, str]]) -> dict[str, Counter[str]]:

@@ -59,15 +59,22 @@ def _fates(
             if kind != "invalid" and (kind != "quarantine" or run.request.get("include_quarantined")):
                 runnable.add(vector_id)
             elif name == suite or vector_id not in barred:
-                barred[vector_id] = (Status.INVALID if kind == "invalid" else Status.QUARANTINED, reason)
-    own = [key for key, name in declared if name == suite]
+                state = Status.INVALID if kind == "invalid" else Status.QUARANTINED
+                barred[vector_id] = (GONE if mark == inventories.GONE else state, reason)
+    # For each version of the suite, this is whether its inventory holds all of it.
+    own = [
+        bool(each["inventory"]) and not each.get("estimated")
+        for run in runs
+        for each in run.suites
+        if (each["module"], each["suite"]) == (module, suite)
+    ]
     for vector_id, earlier in vectors.items():
         if vector_id in runnable:
             continue
         if own and vector_id in barred:
             yield vector_id, *barred[vector_id]
         elif own and all(own):
-            yield vector_id, GONE, "its suite no longer declares it"
+            yield vector_id, GONE, inventories.GONE.reason
         elif own and any(_ran_all_of(run, module, suite, len(runs)) for run in runs):
             yield vector_id, GONE, "it is no longer a runnable vector of its suite"
         elif not own and any(_would_have_taken(run, earlier, module, suite) for run in runs):

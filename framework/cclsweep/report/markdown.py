@@ -7,7 +7,7 @@ from cclsweep.report.comparison import KINDS, Comparison, what_changed
 from cclsweep.report.summary import Summary, issue_link
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
-from cclsweep.text import capitalised, count, one_line, printable
+from cclsweep.text import about, capitalised, count, one_line, printable
 
 _MOST_ROWS = 20
 
@@ -25,7 +25,10 @@ def markdown(summary: Summary) -> str:
         *_known_failures(summary),
     ]
     if invalid := list(night.invalid_reasons.items())[:_MOST_ROWS]:
-        blocks += ["### Invalid, so not run", _table(("Vectors", "Reason"), ((f"{n:,}", why) for why, n in invalid))]
+        blocks += [
+            "### Invalid, so not run",
+            _table(("Vectors", "Reason"), ((about(n, night.is_estimated), why) for why, n in invalid)),
+        ]
     return "\n\n".join(blocks) + "\n"
 
 

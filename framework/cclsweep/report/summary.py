@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,12 +13,12 @@ from cclsweep.report.baselines import is_timed
 from cclsweep.report.comparison import Comparison, compare
 from cclsweep.report.significance import DEFAULT_THRESHOLD
 from cclsweep.report.triage import Group, failure_groups
-from cclsweep.space.values import show
+from cclsweep.space.values import show, show_all
 from cclsweep.statuses import Flag, Status
 from cclsweep.store import queries
 from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind
+from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind, SuiteCounts
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS, Target
 from cclsweep.targets.faults import FAULTS_VARIABLE
@@ -108,15 +109,16 @@ class Summary:
 
     @cached_property
     def remarks(self) -> list[str]:
-        """These sentences say which vectors were put off and why, and which did not run as they asked to."""
+        """These sentences say which vectors were put off, which did not run as asked, and what a cover lacks."""
         lines = queries.rings_run_as_lines(self.store, self.night.runs)
         demoted = [f"ttnn ran {count(lines, 'ring')} as lines, which is how they are credited"] * bool(lines)
-        return demoted + [
+        put_off = [
             f"Put off: {count(each['vectors'], 'vector')} with {each['like']} waited until the end of run {run.id}, "
             f"since {each['fatal']:,} like them hung or crashed"
             for run in self.night.runs
             for each in run.put_off
         ]
+        return [*demoted, *put_off, *unsettled(self.night.suites)]
 
     def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
         """Returns the commonest reasons for a status."""
@@ -138,6 +140,19 @@ class Summary:
             f"--{name.replace('_', '-')}" for name in ("include_quarantined", "keep_cache") if run.request.get(name)
         ]
         return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *conditions_of(run), *kept])}"
+
+
+def unsettled(suites: Iterable[SuiteCounts]) -> Iterator[str]:
+    """Yields a sentence for each cover that could not settle some combinations, with the first of them."""
+    for suite in suites:
+        if number := suite.get("unsettled"):
+            first = "; ".join(
+                f"{show_all(each['values'])} ({each['reason']})" for each in suite["unsettled_tuples"][:3]
+            )
+            yield (
+                f"The cover of {suite['module']}.{suite['suite']} found no runnable vector for "
+                f"{count(number, 'combination')}, which `run --json` lists: {first}{'; ...' * (number > 3)}"
+            )
 
 
 def machine_of(run: Run) -> Machine | None:

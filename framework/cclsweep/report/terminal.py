@@ -7,14 +7,14 @@ from tabulate import tabulate
 
 from cclsweep.report import bandwidth
 from cclsweep.report.comparison import KINDS, Comparison, what_changed
-from cclsweep.report.summary import Summary, issue_link
+from cclsweep.report.summary import Summary, issue_link, unsettled
 from cclsweep.space.values import show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.ledger import Verdict, gap_in
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Counts, Json, Result, Run, RunKind
 from cclsweep.targets.catalog import TARGETS
-from cclsweep.text import capitalised, clip, count, one_line, when
+from cclsweep.text import about, capitalised, clip, count, one_line, when
 
 _MOST_LISTED = 10
 
@@ -44,7 +44,8 @@ def opening(run: Run) -> str:
     elif any(suite["selected"] < suite["runnable"] for suite in run.suites):
         how = ": a pairwise cover of each large suite (--all runs everything)"
     shard = ", shard {}/{}".format(*run.shard) if run.shard else ""
-    return f"Target {_place(run)}{shard}: {run.planned:,} of {count(runnable, 'runnable vector')}{how}."
+    of = f"{about(runnable)} runnable vectors" if Night([run]).is_estimated else count(runnable, "runnable vector")
+    return f"Target {_place(run)}{shard}: {run.planned:,} of {of}{how}."
 
 
 def resuming(run: Run, counts: Counts) -> str:
@@ -53,11 +54,16 @@ def resuming(run: Run, counts: Counts) -> str:
 
 
 def plan(run: Run, first: Sequence[Json]) -> str:
-    rows = [[each["module"], each["suite"], each["planned"], each["runnable"], each["total"]] for each in run.suites]
-    sizes = tabulate(rows, ("module", "suite", "planned", "runnable", "total"), intfmt=",")
+    rows = [
+        [each["module"], each["suite"], f"{each['planned']:,}"]
+        + [about(number, each.get("estimated")) for number in (each["runnable"], each["total"])]
+        for each in run.suites
+    ]
+    headers = ("module", "suite", "planned", "runnable", "total")
+    sizes = tabulate(rows, headers, disable_numparse=True, colalign=("left", "left", "right", "right", "right"))
     vectors = [f"{v['vector_id']}  {v['module']}.{v['suite']}  {_case(v['params'])}" for v in first]
     more = [f"... and more, to {run.planned:,} in all"] if len(first) < run.planned else []
-    return "\n".join([sizes, "", *vectors, *more, "", "Nothing was run."])
+    return "\n".join([sizes, "", *vectors, *more, *unsettled(run.suites), "", "Nothing was run."])
 
 
 def overview(summary: Summary) -> str:
@@ -88,11 +94,14 @@ def overview(summary: Summary) -> str:
 
 
 def _not_run(summary: Summary) -> Iterator[str]:
-    if invalid := summary.night.invalid_reasons:
-        yield f"Invalid, so not planned: {sum(invalid.values()):,}"
-        yield from (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(invalid.items())[:_MOST_LISTED])
-    if summary.night.quarantined:
-        yield f"Quarantined, so not planned: {summary.night.quarantined:,} (--include-quarantined runs them)"
+    night = summary.night
+    if invalid := night.invalid_reasons:
+        yield f"Invalid, so not planned: {about(sum(invalid.values()), night.is_estimated)}"
+        for reason, number in list(invalid.items())[:_MOST_LISTED]:
+            yield f"  {about(number, night.is_estimated):>9}  {one_line(reason)}"
+    if night.quarantined:
+        quarantined = about(night.quarantined, night.is_estimated)
+        yield f"Quarantined, so not planned: {quarantined} (--include-quarantined runs them)"
     yield from (one_line(sentence, 400) for sentence in summary.remarks[:_MOST_LISTED])
     if summary.after_machine_faults:
         yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"

@@ -7,8 +7,8 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,15 +19,18 @@ from cclsweep.errors import InternalError, SweepError, unknown
 from cclsweep.sources.catalog import Module, declared_modules, find_modules, shipped_folder
 from cclsweep.sources.child import python_calling, with_asserts
 from cclsweep.sources.declarations import declared_from_cases, declaring
+from cclsweep.sources.draws import Draws, Wanted, draw
 from cclsweep.sources.extensions import extended
 from cclsweep.sources.guards import ImportsTtnn, allow_ttnn
 from cclsweep.sources.loader import helpers_importable
 from cclsweep.sources.staleness import helper_files
-from cclsweep.space.expansion import DEFAULT_LIMIT, Expansion
+from cclsweep.sources.writing import ChildError, Writing
+from cclsweep.space.expansion import DEFAULT_LIMIT, Expansion, TooLarge
 from cclsweep.space.values import Values
 from cclsweep.store.database import Root, explained
+from cclsweep.store.legend import contents
 from cclsweep.store.vectors import StoredSuite, Usage, VectorStore
-from cclsweep.store.writer import Declared, VectorWriter
+from cclsweep.store.writer import Change, Declared
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from cclsweep.text import printable
@@ -36,19 +39,12 @@ from cclsweep.text import printable
 _STARTED = "started"
 
 
-class Change(NamedTuple):
-    """A change counts the vectors that came into a suite and those that went."""
-
-    came: int
-    went: int
-
-
 class Generated(NamedTuple):
     """This is a suite as it is now stored, and how that differs from before."""
 
     suite: StoredSuite
-    # None if it was up to date.
-    change: Change | None
+    # It is None if the suite was up to date, and what was drawn if the suite is too large to store.
+    change: Change | Draws | None
 
 
 @dataclass
@@ -56,7 +52,7 @@ class _Visit:
     """A visit records what one module held. It may have to cross from a child process."""
 
     names: list[str] = field(default_factory=list)
-    changes: dict[str, Change | None] = field(default_factory=dict)
+    changes: dict[str, Change | Draws | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     # It has suites that cannot run on this machine.
     left_out: bool = False
@@ -74,6 +70,8 @@ class Expander:
     warnings: list[str] = field(default_factory=list)
     # Show no progress bar.
     quiet: bool = False
+    # Without this, a suite over the limit is refused.
+    wanted: Wanted | None = None
 
     def generate(
         self,
@@ -121,10 +119,11 @@ class Expander:
     ) -> Generated:
         """Stores cases that no file declares, and their usage if it is given, in place of any that the suite had."""
         declared = replace(declared_from_cases(module, suite, cases, self.settings.machine), usage=usage)
-        change = self._write(VectorWriter(self.root.vectors), declared)
-        return self._stored({module: {suite: change}})[0]
+        with Writing(self.root.vectors) as writing:
+            self._store(writing, declared)
+        return self._stored({module: writing.changes})[0]
 
-    def _stored(self, changes: dict[str, dict[str, Change | None]]) -> list[Generated]:
+    def _stored(self, changes: Mapping[str, Mapping[str, Change | Draws | None]]) -> list[Generated]:
         store = VectorStore(self.root.vectors)
         stored = {(suite.module, suite.name): suite for suite in store.suites(self.settings.machine.name)}
         found = [
@@ -133,57 +132,77 @@ class Expander:
         # Shipped suites hold cases for every machine, and nobody can act on a warning that one lacks some.
         own = [suite for suite, _ in found if Path(suite.path).parent != shipped_folder()]
         self.warnings += [f"{suite.label}: {warning}" for suite in own for warning in suite.warnings]
+        self.warnings += [
+            f"{suite.label}: {how.warning}" for suite, how in found if isinstance(how, Draws) and how.warning
+        ]
         return found
 
-    def _visit_safely(self, module: Module, wanted: Sequence[str]) -> _Visit:
+    def _visit_safely(self, module: Module, asked: Sequence[str]) -> _Visit:
         if module.is_native:
             with suppress(ImportsTtnn):
-                return self._visit(module, wanted)
-        return self._visit_in_child(module, wanted)
+                return self._visit(module, asked)
+        return self._visit_in_child(module, asked)
 
-    def _visit(self, module: Module, wanted: Sequence[str]) -> _Visit:
-        visit = _Visit()
-        with declaring(module, self.settings.machine, visit.warnings.append) as suites:
+    def _visit(self, module: Module, asked: Sequence[str]) -> _Visit:
+        visit, writing = _Visit(), Writing(self.root.vectors)
+        with declaring(module, self.settings.machine, visit.warnings.append) as suites, writing:
             visit.left_out = bool(visit.warnings)
-            self._update(module, {suite.name: suite for suite in suites}, wanted, visit)
+            self._update(module, {suite.name: suite for suite in suites}, asked, visit, writing)
+        visit.changes |= writing.changes
         return visit
 
-    def _update(self, module: Module, declared: dict[str, Declared], wanted: Sequence[str], visit: _Visit) -> None:
-        machine = self.settings.machine
-        store, writer = VectorStore(self.root.vectors), VectorWriter(self.root.vectors)
+    def _update(
+        self, module: Module, declared: dict[str, Declared], asked: Sequence[str], visit: _Visit, writing: Writing
+    ) -> None:
+        machine, store = self.settings.machine, VectorStore(self.root.vectors)
         saved = store.saved_cases(module.name)
         visit.names = list(declared | saved)
-        before = store.suites(machine.name, module.name)
-        stored = {suite.name: suite.fingerprint for suite in before}
-        for other in {suite.path for suite in before if Path(suite.path).is_file()} - {str(module.path)}:
+        stored = {suite.name: suite for suite in store.suites(machine.name, module.name)}
+        for other in {suite.path for suite in stored.values() if Path(suite.path).is_file()} - {str(module.path)}:
             visit.warnings.append(f"this name meant {other}, and now means {module.path}")
         for name in declared.keys() & saved.keys():
             visit.warnings.append(f"suite '{name}' hides the saved cases of that name, which do not run. Rename it")
-        for name in (name for name in visit.names if not wanted or name in wanted):
+        for name in (name for name in visit.names if not asked or name in asked):
             suite = declared.get(name) or declared_from_cases(module.name, name, saved[name], machine)
-            stale = self.force or stored.get(name) != suite.fingerprint
-            visit.changes[name] = self._write(writer, suite) if stale else None
+            before = stored.get(name)
+            is_whole = before and before.fingerprint == suite.fingerprint and not before.drawn_from
+            visit.changes[name] = None if is_whole and not self.force else self._store(writing, suite)
         for name in stored.keys() - visit.names:
-            writer.remove(module.name, name, machine.name)
+            writing.here().remove(module.name, name, machine.name)
             visit.warnings.append(f"suite '{name}' is no longer declared, so its vectors were removed")
 
-    def _write(self, writer: VectorWriter, suite: Declared) -> Change:
+    def _store(self, writing: Writing, suite: Declared) -> Draws | None:
+        """Stores a suite whole. If it is too large for that, it returns what was drawn from it instead."""
         label = f"{suite.module}.{suite.name}"
-        expansion = Expansion(suite.space)
         try:
-            total = expansion.size(self.limit)
-            if self.quiet:
-                return Change(*writer.write(suite, expansion, lambda _: None))
-            with tqdm(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
-                return Change(*writer.write(suite, expansion, bar.update))
+            expansion = Expansion(suite.space)
+            try:
+                total = expansion.size(self.limit)
+            except TooLarge:
+                if self.wanted is None:
+                    raise
+                return draw(suite, self.wanted, writing.here())
+            with self._progress(label, total) as progress:
+                writing.write(suite.header, contents(expansion, progress), total)
+        except ChildError:
+            raise
         except SweepError as error:
             raise type(error)(f"{label}: {error}") from None
+        return None
 
-    def _visit_in_child(self, module: Module, wanted: Sequence[str]) -> _Visit:
+    @contextmanager
+    def _progress(self, label: str, total: int) -> Iterator[Callable[[int], object]]:
+        if self.quiet:
+            yield lambda _: None
+            return
+        with tqdm(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
+            yield bar.update
+
+    def _visit_in_child(self, module: Module, asked: Sequence[str]) -> _Visit:
         """Returns a visit made by a child, since the module may open devices, which the runner must never hold."""
         with tempfile.TemporaryDirectory(prefix="cclsweep-") as folder:
             letter, log = Path(folder, "letter"), Path(folder, "log")
-            letter.write_bytes(pickle.dumps((self, module, wanted)))
+            letter.write_bytes(pickle.dumps((self, module, asked)))
             environment = with_asserts(worker_environment(self.settings, Path(folder)))
             with log.open("wb") as output:
                 command = python_calling(__name__, letter, uses_store=True)
@@ -205,13 +224,13 @@ class Expander:
 def main() -> None:
     """Visits the module that a letter names, and writes the answer over the letter."""
     letter = Path(sys.argv[1])
-    expander, module, wanted = pickle.loads(letter.read_bytes())
+    expander, module, asked = pickle.loads(letter.read_bytes())
     letter.write_bytes(pickle.dumps(_STARTED))
     faulthandler.enable()
     allow_ttnn()
     try:
         with explained(expander.root.vectors), extended(expander.root.path):
-            answer = expander._visit(module, wanted)
+            answer = expander._visit(module, asked)
     except SweepError as error:
         answer = error
     except Exception:

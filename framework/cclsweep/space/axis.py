@@ -46,7 +46,7 @@ class Axis:
 
     names: tuple[str, ...]
     normalise: Normaliser
-    # A range is kept as it is, so that a huge one is refused by its size and never built.
+    # A range is kept as it is, so that a huge one is never built.
     listed: Sequence[Row] | range = ()
     formula: Formula | None = None
     source: Drained | None = field(default=None, compare=False, repr=False)
@@ -107,6 +107,13 @@ class Axis:
         if not values:
             raise self._empty()
         return values
+
+    def offered_for(self, *inputs: Any) -> Sequence[Any]:
+        """Returns the values that the formula gives for some inputs, unchecked."""
+        formula = self.formula
+        assert formula is not None
+        offered: Sequence[Any] = replace(formula, function=lambda *read: self.offered(formula.function(*read)))(*inputs)
+        return offered
 
     def _empty(self) -> SweepError:
         return EmptyAxis(f"{self.label} is empty, so it would make no vectors. Give it a value")

@@ -1,6 +1,7 @@
 """A block holds many vectors, column by column, so that a formula runs once for each distinct input."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,27 +19,38 @@ class Column(NamedTuple):
     codes: Codes
     values: Sequence[Any]
 
+    @classmethod
+    def constant(cls, value: Any, size: int) -> "Column":
+        return cls(_zeros(size), [value])
+
     def take(self, rows: Codes) -> "Column":
-        return Column(self.codes[rows], self.values)
+        return Column(_zeros(len(rows)) if len(self.values) == 1 else self.codes.take(rows), self.values)
 
     def truth(self) -> Mask:
-        return np.array([bool(value) for value in self.values], bool)[self.codes]
+        return np.array([bool(value) for value in self.values], bool).take(self.codes)
 
     def interned(self) -> "Column":
         seen: dict[Any, int] = {}
-        codes = np.array([seen.setdefault(value, len(seen)) for value in self.values], np.int32)
-        return Column(codes[self.codes], list(seen))
+        codes = [seen.setdefault(value, len(seen)) for value in self.values]
+        return self if len(seen) == len(codes) else Column(np.array(codes, np.int32).take(self.codes), list(seen))
+
+
+@lru_cache(maxsize=8)
+def _zeros(size: int) -> Codes:
+    return np.broadcast_to(np.int32(0), size)
 
 
 def combine(columns: Iterable[Codes], size: int) -> tuple[Codes, int]:
     """Returns a key for each row, equal where the rows are, and a bound on the keys that is near `size`."""
-    keys: Codes = np.zeros(size, np.int64)
+    keys: NDArray[Any] = np.zeros(size, np.int64)
     bound = 1
     for codes in columns:
         radix = int(codes.max(initial=0)) + 1
         if bound * radix >= 2**62:
             keys, bound = _renumber(keys)
-        keys, bound = keys * radix + codes, bound * radix
+        keys *= radix
+        keys += codes
+        bound *= radix
     return _renumber(keys) if bound > 4 * size + 1024 else (keys, bound)
 
 
@@ -53,7 +65,7 @@ def distinct(columns: Iterable[Codes], size: int) -> tuple[Codes, Codes]:
     sample = np.full(bound, -1)
     sample[keys] = np.arange(size)
     present = sample >= 0
-    return sample[present], (np.cumsum(present) - 1)[keys]
+    return sample[present], (np.cumsum(present, dtype=np.int32) - 1).take(keys)
 
 
 class Block:
@@ -67,13 +79,18 @@ class Block:
 
     @classmethod
     def of(cls, values: Mapping[str, Any], namespace: Namespace) -> "Block":
-        return cls(1, {name: Column(np.zeros(1, np.int32), [value]) for name, value in values.items()}, namespace)
+        return cls(1, {name: Column.constant(value, 1) for name, value in values.items()}, namespace)
 
     def take(self, rows: Codes) -> "Block":
+        """Returns a block of its own, made of some of these rows."""
         return Block(len(rows), {name: column.take(rows) for name, column in self.columns.items()}, self.namespace)
 
     def column(self, name: str) -> Column:
         return self.columns[name] if name in self.namespace.shadowed else self._known(name)
+
+    def map(self, formula: Formula) -> Column:
+        """Returns the formula's value for each row."""
+        return _apply(formula, [self.column(read) for read in formula.reads], self.size)
 
     def _known(self, name: str) -> Column:
         if name not in self.namespace.derived:
@@ -86,19 +103,65 @@ class Block:
             self._derived[name] = _apply(formula, inputs, self.size).interned()
         return self._derived[name]
 
-    def map(self, formula: Formula, rows: Codes | None = None) -> Column:
-        """Returns the formula's value for each row, or for each of `rows`."""
-        inputs = [self.column(read) for read in formula.reads]
-        if rows is None or len(rows) == self.size:
-            return _apply(formula, inputs, self.size)
-        return _apply(formula, [column.take(rows) for column in inputs], len(rows))
-
     def _declared(self, name: str) -> Column:
         declared = None if name in self.namespace.shadowed else self.columns.get(name)
-        return declared or Column(np.zeros(self.size, np.int8), [self.namespace.fallback(name)])
+        return declared or Column.constant(self.namespace.fallback(name), self.size)
 
 
-def _apply(formula: Formula, inputs: Sequence[Column], size: int) -> Column:
-    samples, codes = distinct((column.codes for column in inputs if len(column.values) > 1), size)
-    arguments = [[column.values[code] for code in column.codes[samples].tolist()] for column in inputs]
-    return Column(codes, list(map(formula, *arguments)) if arguments else [formula()])
+class Part:
+    """A part is some rows of a block. It shares what the block has worked out, and works out costly names itself."""
+
+    def __init__(self, block: Block, rows: Codes | None = None, within: "tuple[Part, Codes] | None" = None) -> None:
+        self.rows = np.arange(block.size) if rows is None else rows
+        self._block, self._within = block, within
+        self._columns: dict[str, Column] = {}
+        self._groupings: dict[tuple[str, ...], tuple[Codes, Codes]] = {}
+
+    def where(self, kept: Mask) -> "Part":
+        """Returns the part that is left of this one."""
+        if kept.all():
+            return self
+        places = np.flatnonzero(kept)
+        return Part(self._block, self.rows.take(places), (self, places))
+
+    def map(self, formula: Formula) -> Column:
+        """Returns the formula's value for each of its rows."""
+        inputs = [self._column(read) for read in formula.reads]
+        # Many rules read the same few names.
+        varying = tuple(name for name, column in zip(formula.reads, inputs, strict=True) if len(column.values) > 1)
+        if varying not in self._groupings:
+            self._groupings[varying] = _grouping(inputs, len(self.rows))
+        return _apply(formula, inputs, len(self.rows), self._groupings[varying])
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            formula = self._block.namespace.derived.get(name)
+            if not (formula and formula.is_costly):
+                self._columns[name] = self._block.column(name).take(self.rows)
+            elif self._within and self._within[0]._has(name):
+                self._columns[name] = self._within[0]._column(name).take(self._within[1])
+            else:
+                inputs = [self._block._known(read).take(self.rows) for read in formula.reads]
+                self._columns[name] = _apply(formula, inputs, len(self.rows)).interned()
+        return self._columns[name]
+
+    def _has(self, name: str) -> bool:
+        return name in self._columns or bool(self._within and self._within[0]._has(name))
+
+
+def _grouping(inputs: Sequence[Column], size: int) -> tuple[Codes, Codes]:
+    varying = [column.codes for column in inputs if len(column.values) > 1]
+    return distinct(varying, size) if varying else (_zeros(min(size, 1)), _zeros(size))
+
+
+def _apply(
+    formula: Formula, inputs: Sequence[Column], size: int, grouping: tuple[Codes, Codes] | None = None
+) -> Column:
+    samples, codes = grouping or _grouping(inputs, size)
+    arguments = [
+        [*column.values] * len(samples)
+        if len(column.values) == 1
+        else list(map(column.values.__getitem__, column.codes[samples].tolist()))
+        for column in inputs
+    ]
+    return Column(codes, formula.each(arguments) if arguments else [formula()])

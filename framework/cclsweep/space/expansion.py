@@ -1,21 +1,22 @@
 """This module expands a space lazily, a bounded block at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cclsweep.errors import SweepError
 from cclsweep.space.axis import Axis, Row
 from cclsweep.space.block import Block, Codes, Column
 from cclsweep.space.estimate import likely_floor
 from cclsweep.space.formula import Namespace
+from cclsweep.space.hashing import Preimages
 from cclsweep.space.marking import Marker
 from cclsweep.space.space import Space
-from cclsweep.space.values import digest_rows, encode, id_part
+from cclsweep.space.values import encode, id_part
 
 BLOCK_ROWS = 32_768
 DEFAULT_LIMIT = 100_000_000
@@ -29,26 +30,32 @@ class Dictionary:
         self.values: list[Any] = []
         self.codes: dict[str, int] = {}
         self._name, self._defaults = name, namespace.defaults
-        self._parts: NDArray[np.object_] = np.empty(0, object)
+        self.id_parts: list[bytes] = []
 
     def code(self, value: Any) -> int:
-        code = self.codes.setdefault(encode(value), len(self.codes))
+        code = self.codes.setdefault(text := encode(value), len(self.codes))
         if code == len(self.values):
             self.values.append(value)
+            self.id_parts.append(id_part(self._name, text, self._defaults))
         return code
 
-    def id_parts(self, codes: Codes) -> list[bytes]:
-        if len(self._parts) < len(self.codes):
-            fresh = [id_part(self._name, text, self._defaults) for text in list(self.codes)[len(self._parts) :]]
-            self._parts = np.concatenate([self._parts, np.array(fresh, object)])
-        parts: list[bytes] = self._parts[codes].tolist()
-        return parts
 
+@dataclass(frozen=True)
+class Batch:
+    """A batch is some marked vectors, column by column."""
 
-class Batch(NamedTuple):
-    ids: Codes
+    preimages: Preimages
     marks: Codes
     codes: list[Codes]  # in the order of Space.names
+
+    @cached_property
+    def ids(self) -> Codes:
+        """These are worked out when first read, so that the process that stores the batch can do it."""
+        return self.preimages.ids()
+
+
+class TooLarge(SweepError):
+    """A space has more vectors than may be stored."""
 
 
 class Expansion:
@@ -88,11 +95,15 @@ class Expansion:
         return int(np.array(lengths.values)[lengths.codes].sum())
 
     def __iter__(self) -> Iterator[Batch]:
-        in_id = sorted(name for name in self.space.names if name not in self.space.helpers)
         for block in self._blocks(self._seed(), [*self.space.linked_axes(), *self.space.free_axes()]):
-            parts = [self.dictionaries[name].id_parts(block.columns[name].codes) for name in in_id]
-            ids = np.frombuffer(digest_rows(zip(*parts, strict=True)), ">i8")
-            yield Batch(ids, self.marker.mark(block), [block.columns[name].codes for name in self.space.names])
+            yield self.batch(block)
+
+    def batch(self, block: Block) -> Batch:
+        """Returns the vectors of a block whose codes are those of these dictionaries."""
+        in_id = sorted(name for name in self.space.names if name not in self.space.helpers)
+        parts = [Column(block.columns[name].codes, self.dictionaries[name].id_parts) for name in in_id]
+        codes = [block.columns[name].codes for name in self.space.names]
+        return Batch(Preimages.of(parts, block.size), self.marker.mark(block), codes)
 
     def _seed(self) -> Block:
         # Bare: a dependent axis reads values as they were declared.
@@ -116,30 +127,31 @@ class Expansion:
         for begin in range(0, int(ends[-1]), BLOCK_ROWS):
             positions = np.arange(begin, min(begin + BLOCK_ROWS, int(ends[-1])))
             parents = np.searchsorted(ends, positions, side="right")
-            chosen = table[first_choice[parents] + positions - starts[parents]]
+            chosen = table.T.take(first_choice[parents] + positions - starts[parents], axis=1)
             grown = block.take(parents)
             for index, name in enumerate(axis.names):
-                grown.columns[name] = Column(chosen[:, index], self.dictionaries[name].values)
+                grown.columns[name] = Column(chosen[index], self.dictionaries[name].values)
             yield grown
 
     def _choices(self, block: Block, axis: Axis) -> Column:
         if formula := axis.formula:
 
             def table(*inputs: Any) -> Codes:
-                return self._table(axis, axis.checked_rows(axis.offered(formula.function(*inputs))))
+                return self.table(axis, axis.checked_rows(axis.offered(formula.function(*inputs))))
 
             return block.map(replace(formula, function=table))
         if axis.names not in self._listed:
-            self._listed[axis.names] = self._table(axis, axis.rows())
+            self._listed[axis.names] = self.table(axis, axis.rows())
         return Column(np.zeros(block.size, np.int8), [self._listed[axis.names]])
 
-    def _table(self, axis: Axis, rows: Sequence[Row]) -> Codes:
+    def table(self, axis: Axis, rows: Sequence[Row]) -> Codes:
+        """Returns the codes of some rows of an axis."""
         dictionaries = [self.dictionaries[name] for name in axis.names]
         return np.array([list(map(Dictionary.code, dictionaries, row)) for row in rows], np.int32)
 
 
-def _too_large(size: str, limit: int) -> SweepError:
-    return SweepError(
-        f"it has {size} vectors, over the limit of {limit:,}. "
-        "Shorten an axis, derive one from the others, or raise the limit with --max-vectors"
+def _too_large(size: str, limit: int) -> TooLarge:
+    return TooLarge(
+        f"it has {size} vectors, over the limit of {limit:,}. Draw from it with `run --sample`, --cover or --budget. "
+        "To store it, shorten an axis, derive one from the others, or raise the limit with --max-vectors"
     )

@@ -24,6 +24,8 @@ class Formula:
     declared: Callable[..., Any] | None = None
     # Given the values that its first read has in a block, this returns an equal formula which reads fewer names.
     narrowed: "Callable[[Sequence[Any]], Formula] | None" = None
+    # As a derived name, it is worked out only for the rows that a rule asks about.
+    is_costly: bool = False
 
     @classmethod
     def of(cls, function: Callable[..., Any], label: str) -> "Formula":
@@ -73,9 +75,24 @@ class Formula:
         except (KeyboardInterrupt, InternalError):
             raise
         except BaseException as error:  # sys.exit(0) too, which would end the command as a pass
-            inputs = ", ".join(f"{name}={value!r}" for name, value in zip(self.reads, values, strict=True))
-            cause = located(error, defined_at(self.declared))
-            raise SweepError(f"{self.label} failed for {inputs[:400]}: {cause}") from error
+            raise self._explained(error, values) from error
+
+    def each(self, columns: Sequence[Sequence[Any]]) -> list[Any]:
+        """Returns its value for each row of some columns. This is much quicker than a call for each."""
+        answers: list[Any] = []
+        function, keep = self.function, answers.append
+        try:
+            for values in zip(*columns, strict=True):  # not `map`, which would take a StopIteration for the end
+                keep(function(*values))
+        except (KeyboardInterrupt, InternalError):
+            raise
+        except BaseException as error:
+            raise self._explained(error, [column[len(answers)] for column in columns]) from error
+        return answers
+
+    def _explained(self, error: BaseException, values: Sequence[Any]) -> SweepError:
+        inputs = ", ".join(f"{name}={value!r}" for name, value in zip(self.reads, values, strict=True))
+        return SweepError(f"{self.label} failed for {inputs[:400]}: {located(error, defined_at(self.declared))}")
 
 
 def _taking(function: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any]:
@@ -122,6 +139,15 @@ class Namespace:
 
     def names(self) -> list[str]:
         return [*self.defaults, *self.derived, *self.constants]
+
+    def behind(self, names: Iterable[str]) -> set[str]:
+        """Returns some names, and all that they are worked out from."""
+        found: set[str] = set()
+        waiting = set(names)
+        while waiting:
+            found |= waiting
+            waiting = {read for name in waiting & self.derived.keys() for read in self.derived[name].reads} - found
+        return found
 
     def fallback(self, name: str) -> Any:
         return self.constants[name] if name in self.constants else self.defaults.get(name)

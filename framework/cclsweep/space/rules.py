@@ -120,6 +120,10 @@ class Mark(NamedTuple):
         """Returns the part of the mark that is in force on a setup."""
         return Mark(tuple(note for note in self.notes if note.holds_for(setup)))
 
+    def may_run(self, include_quarantined: bool) -> bool:
+        """Returns whether a run takes a vector that has this mark."""
+        return self.kind != "invalid" and (self.kind != "quarantine" or include_quarantined)
+
     def of_kind(self, kind: str) -> list[Note]:
         return [note for note in self.notes if note.kind == kind]
 

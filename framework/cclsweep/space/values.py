@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from hashlib import blake2b
 from pathlib import PurePath
 from typing import Any
@@ -123,13 +123,10 @@ def id_part(name: str, text: str, defaults: Mapping[str, Any]) -> bytes:
     return b"" if name in defaults and text == encode(defaults[name]) else f"{_dumps(name)}:{text}\n".encode()
 
 
-def digest_rows(rows: Iterable[Iterable[bytes]]) -> bytes:
-    """Returns eight bytes for each row of id parts, which must be in the order of their names."""
-    return b"".join([blake2b(joined, digest_size=8).digest() for joined in map(b"".join, rows)])
-
-
 def vector_id(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
-    return digest_rows([[id_part(name, encode(values[name]), defaults) for name in sorted(values)]]).hex()
+    """Returns a vector's id, which is a hash of its values' parts in the order of their names."""
+    parts = (id_part(name, encode(values[name]), defaults) for name in sorted(values))
+    return blake2b(b"".join(parts), digest_size=8).hexdigest()
 
 
 def id_to_text(number: int) -> str:

@@ -85,6 +85,15 @@ def comparisons(expression: Expression) -> Iterator[Comparison]:
             yield from comparisons(part)
 
 
+def conjuncts(expression: Expression) -> Iterator[Expression]:
+    """Yields the parts that must each hold for the whole to."""
+    if isinstance(expression, Junction) and expression.word == "and":
+        for part in expression.parts:
+            yield from conjuncts(part)
+    else:
+        yield expression
+
+
 def respelled(expression: Expression, spell: Callable[[str, str], str]) -> Expression:
     """Returns the expression with each whole-value operand replaced by spell(name, operand)."""
     if isinstance(expression, Junction):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MAGIC = b"SQLite format 3\0"
 _BUSY_SECONDS = 600
+_ALWAYS_CHECKED_BYTES = 8 << 20
 _ASIDE = "It was left untouched. Move it aside, or use another --root."
 
 
@@ -90,7 +91,8 @@ def open_database(path: Path | None, form: Format, *, write: bool) -> Database:
         db = _database(connection)
         _check_contents(db, path, form)
         if write:
-            check_integrity(db, path)
+            if not (path and _is_as_we_left_it(path)):
+                check_integrity(db, path)
         elif path and exists and form.migrations.pending(db):
             # Reading changes nothing: the file may be read-only, or in use by the release that wrote it.
             if len(form.migrations.applied(db)) >= form.readable_since:
@@ -142,6 +144,29 @@ def check_integrity(db: Database, path: Path | None) -> None:
     verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
     if verdict != "ok":
         raise SweepError(f"{path} is corrupt ({verdict.splitlines()[-1]}). {_ASIDE}")
+
+
+def vouch_for(path: Path) -> None:
+    """Notes the state of a large store that we have just closed, so that the next command need not check it whole."""
+    with suppress(OSError):
+        if path.stat().st_size > _ALWAYS_CHECKED_BYTES:
+            _note_of(path).write_text(_state_of(path))
+
+
+def _is_as_we_left_it(path: Path) -> bool:
+    """Returns False after a copy, a restore, a kill, or a change by any other program."""
+    with suppress(OSError):
+        return _note_of(path).read_bytes() == _state_of(path).encode()
+    return False
+
+
+def _note_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-checked")
+
+
+def _state_of(path: Path) -> str:
+    state = path.stat()
+    return f"{state.st_ino} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
 
 
 def _migrate(db: Database, form: Format) -> None:

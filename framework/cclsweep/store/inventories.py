@@ -2,21 +2,25 @@
 
 It is kept in results.db, once for each version of the suite. From it a report can tell, on any host and at any later
 time, a vector that a sample did not pick from one that had become invalid or had gone.
+
+The inventory of a suite that is only drawn from holds just the vectors that recent nights judged.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from cclsweep.space.block import Codes
-from cclsweep.space.rules import Mark
+from cclsweep.space.block import Codes, Column
+from cclsweep.space.rules import Mark, Note
 from cclsweep.space.values import fingerprint, id_to_number, id_to_text
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import StoredSuite
 
 # At 12 bytes a vector, a larger suite would add too much to a file that CI passes from job to job.
 MOST_VECTORS = 5_000_000
+# An inventory of some vectors gives this mark to one that has left its suite.
+GONE = Mark((Note("invalid", "its suite no longer declares it", id="gone"),))
 
 
 def key_of(suite: StoredSuite) -> str:
@@ -28,13 +32,30 @@ def keep(store: ResultStore, suite: StoredSuite) -> None:
     """Stores a suite's inventory, unless it is there already."""
     key = key_of(suite)
     if key and not exists(store, key):
-        marks = json.dumps([mark.notes for mark, _ in suite.marks])
-        rows = (
-            (key, part, None if part else marks, ids.astype("<i8").tobytes(), codes.astype("<i4").tobytes())
-            for part, (ids, codes) in enumerate(suite.ids_and_marks())
-        )
-        with store.db.atomic():
-            store.db.conn.executemany("INSERT OR IGNORE INTO inventories VALUES (?, ?, ?, ?, ?)", rows)
+        _put(store, key, [mark for mark, _ in suite.marks], suite.ids_and_marks())
+
+
+def key_of_some(marks: Mapping[str, Mark]) -> str:
+    """Returns the key of an inventory of some vectors, by id, or nothing if there are none."""
+    codes = {mark: code for code, mark in enumerate(dict.fromkeys(marks.values()))}
+    return fingerprint([list(codes), {vector_id: codes[mark] for vector_id, mark in marks.items()}]) if marks else ""
+
+
+def keep_some(store: ResultStore, marks: Mapping[str, Mark]) -> None:
+    """Stores an inventory of some vectors."""
+    if marks:
+        codes, different = Column(np.arange(len(marks)), list(marks.values())).interned()
+        _put(store, key_of_some(marks), different, [(np.fromiter(map(id_to_number, marks), np.int64), codes)])
+
+
+def _put(store: ResultStore, key: str, marks: Sequence[Mark], vectors: Iterable[tuple[Codes, Codes]]) -> None:
+    legend = json.dumps([mark.notes for mark in marks])
+    rows = (
+        (key, part, None if part else legend, ids.astype("<i8").tobytes(), codes.astype("<i4").tobytes())
+        for part, (ids, codes) in enumerate(vectors)
+    )
+    with store.db.atomic():
+        store.db.conn.executemany("INSERT OR IGNORE INTO inventories VALUES (?, ?, ?, ?, ?)", rows)
 
 
 def exists(store: ResultStore, key: str) -> bool:

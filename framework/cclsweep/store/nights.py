@@ -90,6 +90,11 @@ class Night:
     def quarantined(self) -> int:
         return sum(suite["quarantined"] for suite in self.suites)
 
+    @property
+    def is_estimated(self) -> bool:
+        """This is whether a suite was only drawn from, so that the counts of what did not run are estimates."""
+        return any(suite.get("estimated") for suite in self.suites)
+
     def run(self, number: int) -> Run:
         """Returns the run of this night that has a number."""
         return next(run for run in self.runs if run.id == number)

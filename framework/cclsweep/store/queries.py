@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cclsweep import statuses
 from cclsweep.space.values import Values
 from cclsweep.statuses import Flag, Status
-from cclsweep.store.records import Json, KnownFailure, Result, Run, as_run
+from cclsweep.store.records import Json, KnownFailure, Result, Run, RunKind, as_run
 from cclsweep.store.results import ResultStore, among, one_of
 
 _FAILING, _JUDGED, _CLEAN = one_of(statuses.FAILING), one_of(statuses.JUDGED), one_of(statuses.CLEAN)
@@ -214,3 +214,15 @@ def no_longer_proven(store: ResultStore, base: Sequence[Run], runs: Sequence[Run
 def in_any_suite(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> list[Result]:
     """Returns the results that some runs have for one vector of a module."""
     return list(store.select(f"run IN {among(runs)} AND vector_id = ? AND module = ?", vector_id, module))
+
+
+def recent_draws(store: ResultStore, run: Run, nights: int, most: int) -> list[Result]:
+    """Returns judged results of drawn vectors, failures first: of the last nights that drew, and of pinned ones."""
+    query = """SELECT night, max(pin) FROM runs WHERE target = ? AND machine = ? AND night != ? AND kind = ?
+               AND instr(suites, '"estimated": true') GROUP BY night ORDER BY max(sequence) DESC"""
+    drew = store.db.execute(query, [run.target, run.machine, run.night, RunKind.SWEEP]).fetchall()
+    names = [night for place, (night, pin) in enumerate(drew) if place < nights or pin]
+    of_those = "run IN (SELECT id FROM runs WHERE night IN (SELECT value FROM json_each(?)))"
+    condition = f"{of_those} AND status IN {_JUDGED} AND point IS NOT NULL"
+    order = f"status NOT IN {_FAILING}, run DESC LIMIT {most}"
+    return list(store.select(condition, json.dumps(names), order=order)) if names else []

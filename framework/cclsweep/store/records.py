@@ -71,6 +71,11 @@ class _LaterCounts(TypedDict, total=False):
     declared: int
     # The quarantined ones that match, by reason.
     quarantines: dict[str, int]
+    # The suite was too large to store, so all but `selected` and `planned` are estimates from what was drawn.
+    estimated: bool
+    # The tuples that its cover could not settle: how many, and the first of them, each with its values and a reason.
+    unsettled: int
+    unsettled_tuples: list[Json]
 
 
 class SuiteCounts(_LaterCounts):
@@ -117,6 +122,8 @@ class Result:
     known: KnownFailure | None = None
     ran_as: RanAs | None = None
     after: list[Predecessor] | None = None
+    # Only a vector that was drawn has this. With it, any host can find the vector in its suite again.
+    point: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
         self.status, self.flag = Status(self.status), Flag(self.flag)

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from cclsweep import statuses
+from cclsweep.errors import SweepError
 from cclsweep.statuses import Status
-from cclsweep.store.database import explained, open_copy, open_database, transaction
+from cclsweep.store.database import explained, open_copy, open_database, transaction, vouch_for
 from cclsweep.store.records import Result, Run
 from cclsweep.store.schema import RESULTS
 
 RESULT_COLUMNS = [field.name for field in fields(Result)]
 _RUN_COLUMNS = [field.name for field in fields(Run)]
 _JSON = {
-    *("params", "perf", "attempts", "known", "ran_as", "after"),
+    *("params", "perf", "attempts", "known", "ran_as", "after", "point"),
     *("request", "shard", "parts", "suites", "environment", "versions", "put_off"),
 }
 _RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]
@@ -66,13 +67,15 @@ class ResultStore:
     def __enter__(self) -> "ResultStore":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
         if self._writing:
             # Fold the log into the file, so that a copy of it alone is whole. A full disk has been reported already.
             with suppress(sqlite3.OperationalError):
                 self.db.execute("PRAGMA busy_timeout = 30000")
                 self.db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
         self.db.close()
+        if self._writing and self.path and not isinstance(error, (sqlite3.Error, SweepError)):
+            vouch_for(self.path)
 
     def freeze(self) -> None:
         """Makes later reads see one moment, so that a report of a live run agrees with itself."""

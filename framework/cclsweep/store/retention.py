@@ -1,27 +1,15 @@
-"""This module bounds history. It remembers when each vector last had its turn, even after its run is pruned."""
+"""This module bounds history. When each vector last had its turn is kept apart, and outlasts its run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from cclsweep.statuses import Status
 from cclsweep.store.claims import claiming
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History
 from cclsweep.store.records import Run, RunKind
 from cclsweep.store.results import ResultStore, among
-
-_TURNS = f"""SELECT runs.target, machine, module, vector_id, runs.started, status, duration_s
-             FROM runs JOIN results ON results.run = runs.id
-             WHERE status != '{Status.NOT_RUN}' AND kind IN ('{RunKind.SWEEP}', '{RunKind.RERUN}')"""
-
-
-def last_turns(store: ResultStore, target: str, machine: str, module: str) -> Iterator[tuple[str, float, str, float]]:
-    """Yields, for each vector that has run: its id, when its latest run began, and its status and duration there."""
-    query = f"""SELECT vector_id, max(started), status, duration_s FROM ({_TURNS} UNION ALL SELECT * FROM pruned_turns)
-                WHERE target = ? AND machine = ? AND module = ? GROUP BY vector_id"""
-    return store.db.execute(query, [target, machine, module])
 
 
 def prune(store: ResultStore, keep: int, *, dry_run: bool = False) -> list[Run]:
@@ -50,15 +38,10 @@ def _old_nights(history: History, keep: int) -> Iterator[list[Run]]:
 
 def _remove(store: ResultStore, runs: Sequence[Run]) -> bool:
     """Removes a night's runs, unless it has been pinned, resumed or added to since they were read."""
-    remember = f"""INSERT INTO pruned_turns {_TURNS} AND runs.id IN {among(runs)}
-                   ON CONFLICT (target, machine, module, vector_id)
-                   DO UPDATE SET started = excluded.started, status = excluded.status,
-                   duration_s = excluded.duration_s WHERE excluded.started > started"""
     with transaction(store.db):
         now = store.db.execute("SELECT id, sequence, pin FROM runs WHERE night = ?", [runs[0].night]).fetchall()
         if set(now) != {(run.id, run.sequence, None) for run in runs}:
             return False
-        store.db.execute(remember)
         for run in runs:
             row = [run.uid, run.night, not gap_in(run, store.counts(run))]
             store.db.execute("INSERT OR REPLACE INTO pruned_runs VALUES (?, ?, ?)", row)

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 
+# A query must repeat these very words to use the index that has them.
+NOT_PLAINLY_GOOD = "status NOT IN ('pass', 'accepted', 'rejected', 'xfail', 'unsupported')"
+
+
 def _create(db: Database, statements: str) -> None:
     # Not executescript, which would commit the transaction that makes a migration atomic.
     for statement in statements.split(";"):
@@ -63,11 +67,12 @@ def create_result_store(db: Database) -> None:
     )
 
 
-def allow_longer_notes(db: Database) -> None:
-    """Format 2 may store more items in a mark's notes than format 1 can read, and keeps a traced model's usage."""
+def add_usage_and_draws(db: Database) -> None:
+    """Format 2 keeps a traced model's usage, and suites that are only drawn from. Its marks have longer notes."""
     _create(
         db,
         """
+        ALTER TABLE suites ADD COLUMN drawn_from TEXT NOT NULL DEFAULT 'null';
         CREATE TABLE usage (
             module TEXT, suite TEXT, vector_id TEXT, calls INTEGER, recorded_ns REAL,
             PRIMARY KEY (module, suite, vector_id)
@@ -88,6 +93,7 @@ def add_nights(db: Database) -> None:
         ALTER TABLE results ADD COLUMN known TEXT;
         ALTER TABLE results ADD COLUMN ran_as TEXT;
         ALTER TABLE results ADD COLUMN after TEXT;
+        ALTER TABLE results ADD COLUMN point TEXT;
         CREATE TABLE inventories (key TEXT, part INTEGER, marks TEXT, ids BLOB, codes BLOB, PRIMARY KEY (key, part));
         CREATE TABLE pruned_runs (uid TEXT PRIMARY KEY, night TEXT, whole INTEGER);
         DROP TABLE plan
@@ -104,13 +110,27 @@ def add_nights(db: Database) -> None:
             "UPDATE runs SET night = ?, sequence = ?, kind = ?, suites = ? WHERE uid = ?",
             [night, sequence, "rerun" if is_rerun else kind, counts, uid],
         )
+    _keep_every_turn(db)
+
+
+def _keep_every_turn(db: Database) -> None:
+    """Makes the file keep each vector's last turn as results come, so that planning need not read all of history."""
+    keep = """INSERT INTO turns SELECT runs.target, machine, {0}.module, {0}.vector_id, runs.started, {0}.status,
+              {0}.duration_s FROM runs {1} WHERE runs.id = {0}.run AND {0}.status != 'not_run'
+              AND kind IN ('run', 'rerun')
+              ON CONFLICT (target, machine, module, vector_id) DO UPDATE SET started = excluded.started,
+              status = excluded.status, duration_s = excluded.duration_s WHERE excluded.started >= turns.started"""
+    db.execute("ALTER TABLE pruned_turns RENAME TO turns")
+    db.execute(keep.format("results", ", results"))
+    db.execute(f"CREATE TRIGGER keep_turn AFTER INSERT ON results BEGIN {keep.format('new', '')}; END")
+    db.execute(f"CREATE INDEX turns_that_may_have_failed ON turns (target, machine, module) WHERE {NOT_PLAINLY_GOOD}")
 
 
 VECTORS = Format(
     "vector store",
     int.from_bytes(b"CCLv", "big"),
     "cclsweep.vectors",
-    (create_vector_store, allow_longer_notes),
+    (create_vector_store, add_usage_and_draws),
     readable_since=1,
 )
 RESULTS = Format("results file", int.from_bytes(b"CCLr", "big"), "cclsweep.results", (create_result_store, add_nights))

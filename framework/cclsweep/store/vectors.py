@@ -77,6 +77,8 @@ class StoredSuite:
     dependent: list[str]
     helpers: list[str]
     warnings: list[str]
+    # If it is too large to store, this is about how many vectors it has, and its table holds only what was drawn.
+    drawn_from: int | None = None
 
     @property
     def table(self) -> str:
@@ -109,7 +111,8 @@ class StoredSuite:
 
     @cached_property
     def _values(self) -> list[list[object]]:
-        return [list(map(decode, texts)) for texts in self.texts]
+        """These are its values by axis and code. Each is None until a block needs it, as an axis may have a million."""
+        return [[None] * len(texts) for texts in self.texts]
 
     @property
     def total(self) -> int:
@@ -141,6 +144,22 @@ class StoredSuite:
         rows = self.db.conn.execute(f"SELECT * FROM {self.table} WHERE id BETWEEN ? AND ?", bounds).fetchall()
         return [self._vector(number, mark, codes) for number, mark, *codes in rows]
 
+    def point_of(self, vector_id: str) -> dict[str, str] | None:
+        """Returns a drawn vector's value on every axis, helpers too."""
+        query = f"SELECT * FROM {self.table} WHERE id = ?"
+        for _, _, *codes in self.db.execute(query, [id_to_number(vector_id)]).fetchall() if self.drawn_from else ():
+            return {name: texts[code] for name, texts, code in zip(self.axes, self.texts, codes, strict=True)}
+        return None
+
+    def ids_from(self, start: int, marks: Sequence[int], most: int) -> list[str]:
+        """Returns the ids that come next after a number, among the vectors with some marks. It wraps round."""
+        query = f"""SELECT printf('%016x', id) FROM {self.table} INDEXED BY {self.table}_id
+                    WHERE id {{}} ? AND mark IN ({", ".join(map(str, marks))}) ORDER BY id LIMIT ?"""
+        found: list[str] = []
+        for side in (">=", "<"):
+            found += [text for (text,) in self.db.execute(query.format(side), [start, most - len(found)])]
+        return found
+
     def examples(self, kind: str) -> list[Vector]:
         """Returns one vector for each reason that a kind of mark has here."""
         codes = {mark.reason: code for code, (mark, vectors) in enumerate(self.marks) if mark.kind == kind and vectors}
@@ -164,6 +183,11 @@ class StoredSuite:
             yield table[:, 0], table[:, 1]
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
+        """Returns some vectors in the form that formulas read."""
+        for codes, values, texts in zip(chunk.codes, self._values, self.texts, strict=True):
+            for code in np.flatnonzero(np.bincount(codes)).tolist():
+                if values[code] is None:
+                    values[code] = decode(texts[code])
         columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
         return Block(len(chunk.ids), columns, namespace.beside(self.helpers))
 
@@ -190,6 +214,11 @@ class StoredSuite:
 
 def _suite_of(db: Database, row: Sequence[Any]) -> StoredSuite:
     return StoredSuite(db, *row[:8], *map(json.loads, row[8:]))
+
+
+def suite_numbered(db: Database, number: int) -> StoredSuite:
+    """Returns the stored suite that has a number."""
+    return _suite_of(db, db.execute("SELECT * FROM suites WHERE number = ?", [number]).fetchone())
 
 
 def _pack(radices: dict[str, int]) -> list[dict[str, int]]:
@@ -233,6 +262,12 @@ class VectorStore:
                     raise
         self._in_use[key] = self.suite(*key)
         return self._fetch_from(self._in_use[key], vector_id)
+
+    def point_of(self, machine: str, module: str, name: str, vector_id: str) -> dict[str, str] | None:
+        """Returns the point of a vector that has been fetched, if its suite is one that is drawn from."""
+        suite = self._in_use.get((machine, module, name))
+        found = self.fetch(machine, module, name, vector_id) if suite and suite.drawn_from else None
+        return found[0].point_of(vector_id) if found else None
 
     @staticmethod
     def _fetch_from(suite: StoredSuite | None, vector_id: str) -> tuple[StoredSuite, Vector] | None:

@@ -103,7 +103,7 @@ class Session:
         with closing(engine(tasks, stopper)) as results:
             try:
                 for result in results:
-                    result.run = self._run.id
+                    result.run, result.point = self._run.id, self._vectors.point_of(self._run.machine, *result.key)
                     self._store.put(result)
                     families.learn(result)
                     on_result(result)

@@ -1,0 +1,69 @@
+"""This measures whether planning grows with the suite, and whether it or `try` slows down as the nights go by."""
+
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from _measure import finish, goal, sweep, write_module
+
+SUITE = 'Suite("s", dict(w=range({}), x=range(100), y=range(10), z=range(10)), run=lambda: None)'
+EACH_NIGHT, TURNS = 2000, 3
+EMULATOR = ("--target", "emulator")
+COMMANDS = {
+    "planning a budget": ("run", "mine", "--budget", "1h", "--dry-run", *EMULATOR),
+    "a night of 10 vectors": ("run", "mine", "--sample", 10, *EMULATOR),
+    "try": ("try", "all_gather", "shape=32,32", *EMULATOR),
+}
+
+
+def add_nights(root: Path, first: int, last: int) -> None:
+    """Copies the first night, each time with vectors that have not run yet, as a budget would choose."""
+    with closing(sqlite3.connect(root / "results/results.db")) as db, db:
+        db.execute("ATTACH ? AS suite", [str(root / "vectors/vectors.db")])
+        for night in range(first, last):
+            db.execute("CREATE TEMP TABLE copied AS SELECT * FROM runs WHERE id = 1")
+            db.execute(
+                """UPDATE copied SET id = (SELECT max(id) + 1 FROM runs), uid = ?1, night = ?1, started = started + ?1,
+                   sequence = (SELECT max(sequence) + 1 FROM runs)""",
+                [night],
+            )
+            db.execute("INSERT INTO runs SELECT * FROM copied")
+            columns = [name for _, name, *_ in db.execute("PRAGMA table_info(results)")]
+            changed = {"run": "(SELECT id FROM copied)", "vector_id": "printf('%016x', v.id)"}
+            db.execute(
+                f"""INSERT INTO results SELECT {", ".join(changed.get(name, f"r.{name}") for name in columns)}
+                    FROM (SELECT * FROM results LIMIT 1) r,
+                    (SELECT id FROM suite.vectors_1 ORDER BY id LIMIT {EACH_NIGHT} OFFSET {night * EACH_NIGHT}) v"""
+            )
+            db.execute("DROP TABLE copied")
+
+
+def timed(root: Path) -> dict[str, float]:
+    # Another program has changed the file, so the first command checks it whole.
+    print(f"the first try after the file was changed: {sweep(root, *COMMANDS['try']).seconds:.2f} s")
+    return {name: min(sweep(root, *command).seconds for _ in range(TURNS)) for name, command in COMMANDS.items()}
+
+
+def main(folder: Path) -> None:
+    small, large = folder / "small", folder / "large"
+    for root, length in ((small, 30), (large, 300)):
+        write_module(root, "mine", SUITE.format(length))
+        sweep(root, "generate", "mine")
+    for how in (("--budget", "1h"), ("--cover", 1), ("--sample", 200)):
+        few, many = (sweep(root, "run", "mine", *how, "--dry-run", *EMULATOR).peak_mib for root in (small, large))
+        goal(
+            f"memory of {how[0]}, {many:.0f} MiB for 3,000,000 vectors, over that for 300,000", many / few, at_most=1.15
+        )
+    sweep(large, "run", "mine", "--sample", EACH_NIGHT, *EMULATOR)
+    add_nights(large, 1, 30)
+    month = timed(large)
+    add_nights(large, 30, 365)
+    for name, seconds in timed(large).items():
+        goal(f"{name}, {seconds:.2f} s after a year, over that after a month", seconds / month[name], at_most=1.25)
+    finish()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,218 @@
+"""This module covers a space without expanding it.
+
+It first looks for a witness of each tuple: a runnable vector that holds it. It then designs rows that hold many
+witnessed tuples at once, and keeps those that the rules let run.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from cclsweep.space import where
+from cclsweep.space.axis import Axis
+from cclsweep.space.block import Codes, Mask
+from cclsweep.space.designing import Designer, ListedAxis
+from cclsweep.space.drawing import Drawer, Drawn, Floats, random_fractions
+from cclsweep.space.expansion import Expansion, TooLarge
+from cclsweep.space.formula import Namespace
+from cclsweep.space.rules import Stage
+from cclsweep.space.sampling import PATIENCE, Sampler
+from cclsweep.space.space import Space
+from cclsweep.space.tuples import Tuples, check_size
+from cclsweep.space.values import Values, decode
+
+_LINKED_ROWS_LISTED = 20_000
+_FEWEST_WITNESSES, _SURVEY_OVER_COVER = 2000, 6
+_SEARCHES, _DRAWS_IN_SEARCH, _MOST_TRIES = 8, 8192, 64
+_FEWEST_IN_ROUND, _IDLE_ROUNDS, _STARTS = 16, 3, 8
+_NO_MATCH, _NOT_DRAWN = -2, -1
+
+
+class Unsettled(NamedTuple):
+    """This is a tuple that no runnable draw held, although nothing shows that none can."""
+
+    values: Values
+    reason: str
+
+
+class DrawnCover:
+    """A drawn cover has the ids of its vectors, and the tuples that it could not settle."""
+
+    def __init__(self, drawer: Drawer, strength: int, seed: int) -> None:
+        self._drawer, self._seed, self._throws = drawer, seed, count()
+        names = drawer.space.names
+        longest = max(_lengths(axis for axis in drawer.axes if not axis.formula), default=1)
+        fewest = check_size(_lengths(axis for axis in drawer.axes if not axis.formula), strength)
+        self._axes = _with_links_listed(drawer.axes)
+        self._listed = [
+            ListedAxis(place, drawer.places(axis.names), drawer.expansion.table(axis, axis.rows()))
+            for place, axis in enumerate(self._axes)
+            if not axis.formula
+        ]
+        self.sampler = Sampler(drawer, self._axes, seed)
+        survey = max(_FEWEST_WITNESSES, _SURVEY_OVER_COVER * fewest)
+        self.sampler.take(survey, most_walks=max(2 * PATIENCE, 2 * survey))
+        self._choices, self._pool = self.sampler.choices, list(drawer.drawn)
+
+        sizes = [len(drawer.expansion.dictionaries[name].values) for name in names]
+        # As for a stored suite, a dependent axis takes part unless it is the longest by far.
+        taking_part = {column: size for column, size in enumerate(sizes) if 1 < size <= max(longest, 16)} or {0: 1}
+        unlisted = set(taking_part) - {column for each in self._listed for column in each.columns}
+        # A dependent axis may yet give values that were not seen. One more code stands for those, and is not sought.
+        radices = {column: size + (column in unlisted) for column, size in taking_part.items()}
+        self._tuples = tuples = Tuples(radices, len(names), strength)
+        seen = [([column], np.arange(taking_part[column])[:, None]) for column in unlisted]
+        self._open = tuples.made_of([*((each.columns, each.table) for each in self._listed), *seen])
+        self._designable = np.array([unlisted.isdisjoint(group) for group in tuples.groups])
+        self._witness, self._barred_by = np.full(tuples.size, -1), np.full(tuples.size, _NOT_DRAWN)
+        self._is_sound = np.zeros(tuples.size, bool)
+        self._varying = {name for name, size in zip(names, sizes, strict=True) if size > 1} | {
+            name for axis in self._axes if axis.formula for name in axis.names
+        }
+        self._known = 0
+        for drawn in self._pool:
+            self._learn(drawn)
+        self._search()
+        self.ids = self._choose()
+
+    def unsettled(self) -> Iterator[Unsettled]:
+        """Yields the tuples that may have a runnable vector, and that the cover lacks."""
+        names, reasons = self._drawer.space.names, self._drawer.barring_reasons
+        texts = [list(self._drawer.expansion.dictionaries[name].codes) for name in names]
+        reason_of = {_NO_MATCH: "it did not match --where", _NOT_DRAWN: "no draw had it", **dict(enumerate(reasons))}
+        for key in np.flatnonzero(self._open).tolist():
+            values = {names[column]: decode(texts[column][code]) for column, code in self._tuples.values(key).items()}
+            yield Unsettled(values, reason_of[int(self._barred_by[key])])
+
+    def _dice(self, number: int) -> Floats:
+        return random_fractions(0, number, self._seed, "cover", next(self._throws))
+
+    def _any_of(self, options: Codes, number: int) -> Codes:
+        return np.asarray(options[(self._dice(number) * len(options)).astype(int)])
+
+    def _try(self, choices: Floats) -> Drawn:
+        drawn = self._drawer.judge(self._drawer.walk(self._axes, choices)[0])
+        self._choices.append(choices)
+        self._pool.append(drawn)
+        self._learn(drawn)
+        return drawn
+
+    def _sound(self, drawn: Drawn) -> Mask:
+        """Returns which vectors are runnable and no known failure, which would prove less."""
+        is_known = np.array([mark.kind == "known_failure" for mark in self._drawer.expansion.marker.marks])
+        return np.asarray(drawn.runnable & ~is_known[drawn.marks])
+
+    def _learn(self, drawn: Drawn) -> None:
+        """Settles the tuples that some draws witness, and those that they show to be impossible."""
+        tuples, sound = self._tuples, self._sound(drawn)
+        for rows in tuples.in_parts(np.flatnonzero(drawn.runnable)):
+            keys = tuples.keys(drawn.codes[rows])
+            better = ~self._is_sound[keys]
+            owners = np.broadcast_to(rows[:, None], keys.shape)
+            for chosen in (better, better & sound[owners]):
+                self._witness[keys[chosen]] = self._known + owners[chosen]
+            self._is_sound[keys[sound[rows]]], self._open[keys] = True, False
+        causes = np.where(drawn.matches, drawn.marks, _NO_MATCH)
+        for cause in np.unique(causes[~drawn.runnable]).tolist():
+            decisive = self._groups_that_decide(cause)
+            for rows in tuples.in_parts(np.flatnonzero(causes == cause)):
+                keys = tuples.keys(drawn.codes[rows])
+                self._barred_by[keys], self._open[keys[:, decisive]] = cause, False
+        self._known += len(drawn.ids)
+
+    def _groups_that_decide(self, cause: int) -> Mask:
+        """Returns the groups that hold all that barred a draw. Any other vector with its tuple is barred too."""
+        space, condition = self._drawer.space, self._drawer.condition
+        if cause == _NO_MATCH and condition:
+            reads = [each.name for each in where.comparisons(condition)]
+        else:
+            overrulable = any(rule.stage is Stage.MUST_REJECT for rule in space.rules)
+            rules = [rule for rule in space.rules if rule.reason == self._drawer.barring_reasons[cause]]
+            if not rules or (overrulable and any(rule.stage is Stage.MALFORMED for rule in rules)):
+                return np.zeros(len(self._tuples.groups), bool)
+            reads = [name for rule in rules for each in rule.conditions for name in each.reads]
+        columns = set(self._drawer.places(sorted(space.namespace.behind(reads) & self._varying)))
+        return np.array([columns <= set(group) for group in self._tuples.groups])
+
+    def _search(self) -> None:
+        """Draws vectors that hold the open tuples. Half are runnable ones with just those values changed."""
+        for search in range(_SEARCHES):
+            keys, runnable = np.flatnonzero(self._open), np.concatenate([each.runnable for each in self._pool])
+            if not len(keys) or not runnable.any():
+                return
+            tries = min(max(_DRAWS_IN_SEARCH // len(keys), 2), _MOST_TRIES)
+            choices = np.concatenate(self._choices)[self._any_of(np.flatnonzero(runnable), tries * len(keys))]
+            choices[::2] = self._drawer.choices(self._axes, 0, len(choices[::2]), (self._seed, search))
+            for start, key in zip(count(0, tries), keys.tolist()):
+                self._pin(choices[start : start + tries], self._tuples.values(key))
+            self._try(choices)
+            if search and self._open.sum() == len(keys):
+                return
+
+    def _pin(self, choices: Floats, values: dict[int, int]) -> None:
+        for place, columns, table in self._listed:
+            if pinned := [(columns.index(column), code) for column, code in values.items() if column in columns]:
+                rows = np.flatnonzero(np.all([table[:, index] == code for index, code in pinned], axis=0))
+                choices[:, place] = ((self._any_of(rows, len(choices)) if len(rows) > 1 else rows) + 0.5) / len(table)
+
+    def _choose(self) -> Codes:
+        tuples, choices = self._tuples, np.concatenate(self._choices)
+        designable = np.repeat(self._designable, np.diff(tuples.starts))
+        # A row scores for each tuple that it adds. One that no sound vector is known to hold would spoil the row.
+        worth = np.where(self._is_sound, 1, -len(tuples.groups)) * designable
+        witnesses, designer = self._witness.copy(), Designer(tuples, self._listed, self._dice)
+        ids: list[Codes] = []
+        covered, idle = np.zeros(tuples.size, bool), 0
+        while idle < _IDLE_ROUNDS and (left := int((worth > 0).sum())):
+            planned, rows = worth.copy(), []
+            # Rows are judged a few at a time, so that what a barred one was to hold goes into the next.
+            for _ in range(max(_FEWEST_IN_ROUND, left // (8 * len(tuples.groups)))):
+                if len(wanted := np.flatnonzero(planned > 0)):
+                    rows.append(designer.best(choices[witnesses[self._any_of(wanted, _STARTS)]], planned))
+            drawn = self._try(np.array(rows))
+            sound = self._sound(drawn)
+            keys = tuples.keys(drawn.codes[sound])
+            worth[keys], covered[keys], idle = 0, True, 0 if sound.any() else idle + 1
+            ids.append(drawn.ids[sound])
+        return np.asarray(np.unique(np.concatenate([*ids, self._witnesses_of((self._witness >= 0) & ~covered)])))
+
+    def _witnesses_of(self, wanted: Mask) -> Codes:
+        """Returns the ids of few witnesses that hold some tuples between them."""
+        codes, ids = (np.concatenate([getattr(each, name) for each in self._pool]) for name in ("codes", "ids"))
+        sound, picked = np.concatenate(list(map(self._sound, self._pool))), []
+        for rows in self._tuples.in_parts(np.unique(self._witness[wanted])):
+            keys = self._tuples.keys(codes[rows])
+            # A known failure counts only for the tuples that no sound vector holds.
+            counts = sound[rows, None] | ~self._is_sound[keys]
+            while (gains := (wanted[keys] & counts).sum(axis=1)).any():
+                best = int(gains.argmax())
+                picked.append(rows[best])
+                wanted[keys[best][counts[best]]] = False
+        return np.asarray(ids[np.array(picked, int)])
+
+
+def _lengths(axes: Iterable[Axis]) -> list[int]:
+    """Returns the number of values of each name."""
+    return [
+        axis.length() if len(axis.names) == 1 else len({repr(row[place]) for row in axis.rows()})
+        for axis in axes
+        for place in range(len(axis.names))
+    ]
+
+
+def _with_links_listed(axes: Sequence[Axis]) -> list[Axis]:
+    """Returns the axes with the dependent ones and their inputs as one listed axis, if they make few rows together."""
+    linked = Space(axes, (), Namespace()).linked_axes()
+    with suppress(TooLarge):
+        if linked and (expansion := Expansion(Space(linked, (), Namespace()))).size(_LINKED_ROWS_LISTED):
+            values = [dictionary.values for dictionary in expansion.dictionaries.values()]
+            columns = np.concatenate([batch.codes for batch in expansion], axis=1).tolist()
+            rows = zip(
+                *(map(each.__getitem__, codes) for each, codes in zip(values, columns, strict=True)), strict=True
+            )
+            joined = Axis(tuple(expansion.space.names), linked[0].normalise, list(rows))
+            return [joined, *(axis for axis in axes if axis.names[0] not in joined.names)]
+    return list(axes)
