@@ -74,13 +74,11 @@ def test_the_root_may_be_named_by_flag_or_variable(project):
 
 @pytest.mark.ttnn
 @pytest.mark.parametrize("page", [page for page in DOCS if "```sh" in page.read_text()], ids=lambda page: page.name)
-def test_the_commands_in_the_docs(project, page, request):
-    """A block whose first line names a file is written. `sh` blocks are run; `bash` ones need more than this host."""
+def test_the_commands_in_the_docs(project, page):
+    """A block whose first line names a file is written. `sh` blocks are run; `output` ones must be in what they print."""
     project.environment["PATH"] = f"{SWEEP.rpartition('/')[0]}:{project.env()['PATH']}"
     project.write("conftest.py", (REPOSITORY / "conftest.py").read_text())
-    if page.name == "README.md":  # its `generate` has been done once already
-        shutil.copytree(request.getfixturevalue("shipped") / "vectors", project.path / "vectors")
-    ran = 0
+    ran, printed = 0, ""
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()):
         if named := re.match(r"# (\S+\.(py|csv|toml))\n", block):
             project.write(named[1], block)
@@ -93,15 +91,22 @@ def test_the_commands_in_the_docs(project, page, request):
             if line
         )
         if language == "sh":
-            project("-xc", script, program="bash")
-            ran += 1
+            ran, printed = ran + 1, project("-xc", script, program="bash").stdout
+        if language == "output":
+            assert [part for part in block.split("...\n") if part not in printed] == [], printed
     assert ran
 
 
 def test_links_in_the_docs_lead_somewhere():
-    links = [(page, link) for page in DOCS for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())]
-    assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    def leads_somewhere(page, file, anchor):
+        path = page.parent / (file or page.name)
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor and path.exists() else []
+        anchors = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+        return anchor in anchors if anchor else path.exists()
+
+    links = [(page, *link) for page in DOCS for link in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text())]
+    assert len(links) > 100
+    assert [link for link in links if not leads_somewhere(*link)] == []
 
 
 def test_a_wheel_runs_its_shipped_suites_with_no_checkout_and_no_ttnn(project):
