@@ -1,6 +1,7 @@
 """Suites that are too large to store. A low --max-vectors makes a small suite one, so that expansion can check it."""
 
 import shutil
+import sys
 from collections import Counter
 from itertools import combinations, product
 
@@ -12,6 +13,7 @@ from cclsweep.space.drawing import Drawer
 from cclsweep.space.drawn_cover import DrawnCover
 from cclsweep.space.expansion import Expansion
 from cclsweep.space.sampling import Sampler
+from cclsweep.store.inventories import NOT_FOUND
 from support import EMULATOR, Project
 
 TRILLION = """
@@ -197,7 +199,8 @@ def test_a_cover_holds_every_tuple_that_can_run_or_lists_it(monkeypatch, strengt
     # A dependent axis that is too long to list cannot be steered, so it may leave a rare triple unsettled.
     assert tuples(runnable) - tuples(rows) <= (unsettled if (strength, listed_up_to) == (3, 1) else set())
     assert not unsettled & tuples(rows)
-    assert bool(unsettled) == (strength > 1)
+    assert bool(unsettled) == (strength > 1 or listed_up_to == 1)
+    assert ((("d", "(any value that was not drawn)"),) in unsettled) == (listed_up_to == 1)
 
 
 def test_what_a_cover_cannot_settle_is_listed_and_a_vast_one_is_refused(project):
@@ -205,6 +208,8 @@ def test_what_a_cover_cannot_settle_is_listed_and_a_vast_one_is_refused(project)
     trillion(project, more=f'invalid("a needle", when={needle})')
     said = project(*RUN, "--cover", 2).stdout
     assert "found no runnable vector for 1 combination, which `run --json` lists: a2=0 a3=0 (" in said
+    plugin = ("-m", "pytest", "-p", "cclsweep.pytest_plugin", "sweeps/mine.py", "--cover", 2, "--co", *EMULATOR)
+    assert "for 1 combination" in project(*plugin, program=sys.executable).stdout
     assert "Use --sample" in project.error(*RUN, "--cover", 4)
 
 
@@ -217,3 +222,28 @@ def test_a_sample_of_a_large_stored_suite_is_fair_and_counted_exactly(project):
     assert (first == again, len(set(first) | set(other)) > 190) == (True, True)
     assert {(a % 2, a // 200, b // 200) for a, b in first} == set(product([0], [0, 1], [0, 1]))
     assert [(plan["invalid"], plan["estimated"]) for plan in plans] == [(80_000, False)] * 3
+
+
+def test_a_suite_that_outgrows_the_limit_keeps_its_history(project):
+    text = 'Suite("s", dict(op=["all_gather"], mesh=["1x2"], {y}=range(1, {n}), shape=lambda {y}: (32, {y})), [{rule}])'
+    rule = 'invalid("small", when=lambda shape: shape[1] < 3)'
+    project.suite(text.format(y="y", n=5, rule=""))
+    project(*RUN)
+    project("pin")
+    for name, reasons in (("y", {"small": 2}), ("z", {NOT_FOUND.reason: 4})):
+        project.suite(text.format(y=name, n=5000, rule=rule))
+        project(*RUN, "--sample", 2, "--max-vectors", 100)
+        assert Counter(each["reason"] for each in project.json("compare")["lost"]) == reasons
+
+
+def test_a_drawn_cover_avoids_what_goes_unjudged_and_refuses_duplicates(project):
+    axes = 'op=["all_gather"], dim=range(4), buffer=["dram", "l1"], h=range(1, 4)'
+    project.suite(
+        f"""
+        Suite("banks", dict({axes}, memory_layout=["interleaved", "single_bank"], shape=lambda h: (h, 1, 32, 32)))
+        Suite("twins", dict({axes}, shape=lambda h: (1, 1, 32, 32)))"""
+    )
+    drawn = (*RUN, "--cover", 2, "--max-vectors", 10, "--dry-run", "--suite")
+    rows = [each["params"] for each in project.json(*drawn, "banks")["first"]]
+    assert len({(row["dim"], row["shape"][0]) for row in rows if row["memory_layout"] == "interleaved"}) == 12
+    assert "two combinations make the same vector" in project.error(*drawn, "twins")

@@ -87,6 +87,8 @@ class _Sweep:
         if "runner" in vars(self) and "settings" in vars(self.runner):
             target = self.runner.settings.target
             terminalreporter.write_line(f"cclsweep target {target.name}: {target.meaning}")
+            for remark in self.runner.remarks:
+                terminalreporter.write_line(remark)
         if self._verdict:
             terminalreporter.write_line(f"cclsweep verdict: {self._verdict}.")
 

@@ -1,4 +1,4 @@
-"""This module checks a --where condition with what is known about fields."""
+"""This module has conditions on vectors, such as --where, as far as they depend on what is known about fields."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -8,6 +8,15 @@ from cclsweep.ccl.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.space import where
 from cclsweep.space.block import Block
+from cclsweep.space.formula import Formula
+
+# A cover avoids these vectors where it can, since one that is not judged covers nothing.
+OFTEN_UNSUPPORTED = Formula.of(
+    lambda memory_layout, out_memory_layout, _is_dispatched: (
+        _is_dispatched or "single_bank" in (memory_layout, out_memory_layout)
+    ),
+    "",
+)
 
 
 def check_condition(condition: where.Expression, blocks: Iterable[Block]) -> None:

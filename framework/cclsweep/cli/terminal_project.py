@@ -18,7 +18,7 @@ from cclsweep.project.workspace import Workspace
 from cclsweep.report.rows import WRITERS
 from cclsweep.report.terminal import tally
 from cclsweep.store.database import Root
-from cclsweep.text import one_line, when
+from cclsweep.text import about, one_line, when
 
 Teller = Callable[[str], object]
 
@@ -65,12 +65,14 @@ class TerminalProject(Project):
         return tabulate(rows, headers, disable_numparse=True)
 
     def suites_table(self, modules: Sequence[str], machine: str | None) -> str:
-        left_out = ("reasons", "added", "removed")
-        rows = [
-            {k: v for k, v in each.to_json().items() if k not in left_out}
-            for each in self.suites(modules, machine=machine)
-        ]
-        return tabulate(rows, headers="keys", intfmt=",", disable_numparse=[0, 1]) if rows else ""
+        left_out, suites = ("reasons", "added", "removed", "drawn_from"), self.suites(modules, machine=machine)
+        rows = [{k: v for k, v in each.to_json().items() if k not in left_out} for each in suites]
+        table = tabulate(rows, headers="keys", intfmt=",", disable_numparse=[0, 1]) if rows else ""
+        return table + "".join(
+            f"\n{each.module}.{each.suite} has {about(each.drawn_from)} vectors. Only its draws are counted."
+            for each in suites
+            if each.drawn_from
+        )
 
     def marks_table(self, machine: str | None) -> str:
         rows = [

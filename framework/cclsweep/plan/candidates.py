@@ -8,6 +8,7 @@ from itertools import chain as in_turn
 
 import numpy as np
 
+from cclsweep.ccl.conditions import OFTEN_UNSUPPORTED
 from cclsweep.ccl.derived import namespace
 from cclsweep.plan.request import Request
 from cclsweep.sources.draws import Draws
@@ -15,7 +16,7 @@ from cclsweep.space import where
 from cclsweep.space.block import Block, Codes, Column, Mask
 from cclsweep.space.chain import chain
 from cclsweep.space.cover import Rows, cover, rows_of, shuffle_keys
-from cclsweep.space.formula import Formula, Namespace
+from cclsweep.space.formula import Namespace
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import id_to_text
 from cclsweep.store import inventories
@@ -27,12 +28,6 @@ from cclsweep.targets.settings import Settings
 RUN_ALL_UP_TO = 2000
 # A larger suite is sampled from a stretch of its ids, which as hashes are in random order. The rest is never read.
 _READ_WHOLE_UP_TO, _SHORTEST_STRETCH = 30_000, 2000
-_OFTEN_UNSUPPORTED = Formula.of(
-    lambda memory_layout, out_memory_layout, _is_dispatched: (
-        _is_dispatched or "single_bank" in (memory_layout, out_memory_layout)
-    ),
-    "",
-)
 
 
 def joined(chunks: Iterable[Chunk]) -> Chunk | None:
@@ -159,7 +154,7 @@ class Candidates:
         is_known = np.array([mark.kind == "known_failure" for mark, _ in suite.marks])[rows.marks]
         skipped = np.zeros(len(rows.ids), np.int8)
         if suite.kind == COLLECTIVE:
-            skipped[self.block(rows).map(_OFTEN_UNSUPPORTED).truth()] = 1
+            skipped[self.block(rows).map(OFTEN_UNSUPPORTED).truth()] = 1
         return rows_of(rows.ids, self.request.seed, columns, skipped + 2 * preference, is_known)
 
     def chained(self, rows: Chunk, groups: Sequence[Hashable]) -> Codes:
@@ -178,8 +173,6 @@ class DrawnCandidates(Candidates):
     """These are of a suite that is too large to store. They were chosen as they were drawn, and are all taken."""
 
     draws: Draws
-    # These were drawn on recent nights, and failed.
-    failed: Sequence[str] = ()
 
     def ids_alone(self, store: ResultStore) -> Iterator[Codes]:
         return (chunk.ids for chunk in self.chunks())
@@ -189,7 +182,9 @@ class DrawnCandidates(Candidates):
 
     def also_owed(self) -> Iterator[Chunk]:
         """Yields the recent failures, which a fresh draw would hardly ever meet again."""
-        return replace(self, ids=sorted(set(self.failed).difference(self.ids or ())), _by_mark=Counter()).chunks()
+        return replace(
+            self, ids=sorted(set(self.draws.recalled.failed).difference(self.ids or ())), _by_mark=Counter()
+        ).chunks()
 
     def _matching(self) -> list[tuple[Mark, int]]:
         if self.request.kind is not RunKind.SWEEP:
@@ -202,9 +197,9 @@ class DrawnCandidates(Candidates):
         counts["total"] += max(0, selected - counts["runnable"])
         counts["runnable"] = max(counts["runnable"], selected)
         counts["declared"] = max(self.suite.drawn_from or 0, counts["total"]) if self.condition else counts["total"]
-        counts["inventory"], counts["estimated"] = inventories.key_of_some(draws.recalled), True
+        counts["inventory"], counts["estimated"] = inventories.key_of_some(draws.recalled.marks), True
         counts["unsettled"], counts["unsettled_tuples"] = draws.unsettled, draws.unsettled_tuples
         return counts
 
     def keep_inventory(self, store: ResultStore) -> None:
-        inventories.keep_some(store, self.draws.recalled)
+        inventories.keep_some(store, self.draws.recalled.marks)

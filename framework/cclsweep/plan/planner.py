@@ -10,7 +10,7 @@ import numpy as np
 from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.plan.budget import BudgetPlan
 from cclsweep.plan.candidates import Candidates
-from cclsweep.plan.drawing import to_recall, wanted_by
+from cclsweep.plan.drawing import recall_for, wanted_by
 from cclsweep.plan.groups import Groups
 from cclsweep.plan.request import Request
 from cclsweep.plan.selection import candidates_of, checked, select
@@ -35,12 +35,8 @@ class Planner:
         self._request = request = Request.from_json(run.request)
         self._repeated = to_repeat(run, history)
         self._replayed = self._repeated if request.replay else []
-        recalled = to_recall(run, self._repeated, history)
-        drawing = replace(expander, wanted=wanted_by(request, settings, recalled, run.uid))
-        failed = {result.vector_id for result in recalled if result.failed}
-        found = [
-            candidates_of(each, request, settings, failed) for each in suites_for(request, self._repeated, drawing)
-        ]
+        drawing = replace(expander, wanted=wanted_by(request, settings, recall_for(run, self._repeated, history.path)))
+        found = [candidates_of(each, request, settings) for each in suites_for(request, self._repeated, drawing)]
         self.suites = [each.suite for each in found]
         self._candidates = checked(found, request, self._named_ids(expander.warnings))
         self._groups = Groups(settings)
@@ -64,7 +60,8 @@ class Planner:
             elif self._replayed:
                 raise SweepError(f"cannot replay: {result.vector_id} is no longer a runnable vector of {label}.")
             elif label in by_label or not (request.modules or request.suites):
-                warnings.append(f"{result.vector_id} failed, but is no longer a runnable vector of {label}")
+                or_else = ", or cannot be found in it" if label in by_label and by_label[label].drawn_from else ""
+                warnings.append(f"{result.vector_id} failed, but is no longer a runnable vector of {label}{or_else}")
         for text in request.vectors:
             suite, vector_id = the_vector(self.suites, text)
             ids[suite.label].append(vector_id)
@@ -141,6 +138,8 @@ def _why_nothing(run: Night) -> str:
     reasons = "".join(f"\n  {number:,} invalid: {reason}" for reason, number in run.invalid_reasons.items())
     if run.quarantined:
         reasons += f"\n  {run.quarantined:,} quarantined: add --include-quarantined to run them"
+    if run.is_estimated and not reasons:
+        return "no vector that was drawn matches the selection. In --where, name listed axes, and join them with `and`."
     return f"nothing selected can run.{reasons}" if reasons else "no vector matches the selection. Widen it."
 
 

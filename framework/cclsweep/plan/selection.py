@@ -1,7 +1,7 @@
 """This module chooses stored vectors. A choice depends on the vectors and the seed alone, so all hosts agree."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,15 +17,12 @@ from cclsweep.store.vectors import COLLECTIVE, Chunk
 from cclsweep.targets.settings import Settings
 
 
-def candidates_of(
-    generated: Generated, request: Request, settings: Settings, failed: Collection[str] = ()
-) -> Candidates:
-    """Returns one suite's candidates. `failed` has the ids of recent draws that failed."""
+def candidates_of(generated: Generated, request: Request, settings: Settings) -> Candidates:
+    """Returns one suite's candidates."""
     suite, draws = generated
-    if not isinstance(draws, Draws):
-        return Candidates(suite, request, settings)
-    own = [vector_id for vector_id in draws.recalled if vector_id in failed]
-    return DrawnCandidates(suite, request, settings, ids=draws.ids, draws=draws, failed=own)
+    if isinstance(draws, Draws):
+        return DrawnCandidates(suite, request, settings, ids=draws.ids, draws=draws)
+    return Candidates(suite, request, settings)
 
 
 def checked(found: Sequence[Candidates], request: Request, ids: Mapping[str, list[str]] | None) -> list[Candidates]:

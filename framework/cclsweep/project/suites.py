@@ -19,7 +19,7 @@ def suite_info(suite: StoredSuite, how: object = None) -> SuiteInfo:
     """Returns a stored suite's counts, with what has just changed."""
     change = how if isinstance(how, Change) else None
     news = f"{change.came:,} added, {change.went:,} removed" if change else "unchanged"
-    news = f"drawn from {about(suite.drawn_from)}, which are too many to store" if suite.drawn_from else news
+    news = f"drawn from {about(suite.drawn_from)}" if suite.drawn_from else news
     sizes = f"{count(suite.total, 'vector')}, {suite.runnable:,} runnable, {suite.count('invalid'):,} invalid"
     reasons = (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(suite.reasons().items())[:10])
     return SuiteInfo(

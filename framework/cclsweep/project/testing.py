@@ -16,6 +16,7 @@ from cclsweep.plan.selection import candidates_of, checked, narrowed, select
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
 from cclsweep.project.workspace import Workspace
+from cclsweep.report.summary import unsettled
 from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import Values, id_to_text
 from cclsweep.store.records import Result
@@ -62,6 +63,11 @@ class OnDemand:
             return [
                 (task, task.params(machine)) for task in sorted(tasks, key=lambda task: order.index(groups[task.key]))
             ]
+
+    @property
+    def remarks(self) -> list[str]:
+        """These sentences say what the covers of the collected suites could not settle."""
+        return list(unsettled(each.counts(0, 0) for each in self._seen if each.suite.drawn_from))
 
     def _tasks_of(self, each: Candidates) -> list[Task]:
         request, suite = self._request, each.suite

@@ -60,7 +60,7 @@ def _fates(
                 runnable.add(vector_id)
             elif name == suite or vector_id not in barred:
                 state = Status.INVALID if kind == "invalid" else Status.QUARANTINED
-                barred[vector_id] = (GONE if mark == inventories.GONE else state, reason)
+                barred[vector_id] = (GONE if mark in (inventories.GONE, inventories.NOT_FOUND) else state, reason)
     # For each version of the suite, this is whether its inventory holds all of it.
     own = [
         bool(each["inventory"]) and not each.get("estimated")

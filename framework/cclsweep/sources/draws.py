@@ -1,23 +1,22 @@
 """This module draws what a run asks for from a suite that is too large to store, and stores the draws."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from cclsweep.ccl.conditions import condition_for
+from cclsweep.ccl.conditions import OFTEN_UNSUPPORTED, condition_for
 from cclsweep.errors import SweepError
-from cclsweep.space.drawing import Drawer, Point
+from cclsweep.sources.recall import Recall, Recalled
+from cclsweep.space.drawing import Drawer
 from cclsweep.space.drawn_cover import DrawnCover
 from cclsweep.space.rules import Mark, Setup
 from cclsweep.space.sampling import PATIENCE, Sampler, estimated_size
 from cclsweep.space.values import id_to_text, plain
-from cclsweep.store.inventories import GONE
 from cclsweep.store.legend import Legend
 from cclsweep.store.records import Json
-from cclsweep.store.vectors import COLLECTIVE, Chunk
-from cclsweep.store.writer import Declared, VectorWriter
+from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
+from cclsweep.store.writer import Declared, VectorWriter, duplicates_error
 
 MOST_SAMPLED = 200_000
 _UNSETTLED_LISTED = 1000
@@ -35,8 +34,7 @@ class Wanted:
     pool: int | None = None
     where: str | None = None
     include_quarantined: bool = False
-    # By module and suite, and then by id, these are earlier draws to find again.
-    recalled: Mapping[tuple[str, str], Mapping[str, Point]] = field(default_factory=dict)
+    recall: Recall | None = None
 
     def bars(self, mark: Mark) -> str:
         """Returns why the run would not take a vector with a mark, or nothing if it would."""
@@ -51,14 +49,13 @@ class Draws:
     ids: list[str]
     # This is about how many of the vectors that match have each mark.
     estimate: list[tuple[Mark, int]]
-    # These are the marks that the recalled vectors have now, by id.
-    recalled: dict[str, Mark]
+    recalled: Recalled
     unsettled: int = 0
     unsettled_tuples: list[Json] = field(default_factory=list)
     warning: str = ""
 
 
-def draw(suite: Declared, wanted: Wanted, writer: VectorWriter) -> Draws:
+def draw(suite: Declared, wanted: Wanted, writer: VectorWriter, before: StoredSuite | None) -> Draws:
     """Returns what was drawn from a suite. Every draw is stored, whether or not it may run."""
     if (wanted.sample or 0) > MOST_SAMPLED:
         raise SweepError(f"it is too large to store, so --sample can draw at most {MOST_SAMPLED:,}. Or use --budget")
@@ -66,7 +63,7 @@ def draw(suite: Declared, wanted: Wanted, writer: VectorWriter) -> Draws:
     condition = (
         condition_for(wanted.where, space.names, space.helpers, collective=is_collective) if wanted.where else None
     )
-    drawer, unsettled = Drawer(space, condition, wanted.bars), []
+    drawer, unsettled = Drawer(space, condition, wanted.bars, OFTEN_UNSUPPORTED if is_collective else None), []
     # The run passes over a suite that lacks a name in --where.
     is_taken = bool(condition or not wanted.where)
     if wanted.cover and is_taken:
@@ -77,8 +74,11 @@ def draw(suite: Declared, wanted: Wanted, writer: VectorWriter) -> Draws:
         most_walks = wanted.pool and max(2 * PATIENCE, 4 * wanted.pool)
         ids = sampler.take((wanted.sample or wanted.pool or 0) * is_taken, most_walks)
     is_short = condition and len(ids) < (wanted.sample or bool(wanted.cover or wanted.pool))
-    recalled = _recall(drawer, wanted.recalled.get((suite.module, suite.name), {}))
+    recalled = wanted.recall.carry_out(suite.module, suite.name, drawer, before) if wanted.recall else Recalled({}, ())
     every_id, marks, codes = (np.concatenate(parts) for parts in list(zip(*drawer.drawn, strict=True))[:3])
+    _, first, same = np.unique(every_id, return_index=True, return_inverse=True)
+    if (codes != codes[first[same]]).any():
+        raise duplicates_error(suite.header)
     legend = Legend.of(drawer.expansion, space.warnings)
     writer.add_draws(suite.header, Chunk(every_id, marks, list(codes.T)), legend, estimated_size(drawer))
     return Draws(
@@ -93,9 +93,3 @@ def draw(suite: Declared, wanted: Wanted, writer: VectorWriter) -> Draws:
 
 def _shortfall(found: int, draws: int) -> str:
     return f"{draws:,} draws gave only {found:,} runnable vectors that match, although it may have more"
-
-
-def _recall(drawer: Drawer, points: Mapping[str, Point]) -> dict[str, Mark]:
-    drawn, marks = drawer.recall(list(points.values())), drawer.expansion.marker.marks
-    found = dict(zip(map(id_to_text, drawn.ids.tolist()), drawn.marks.tolist(), strict=True)) if drawn else {}
-    return {vector_id: marks[found[vector_id]] if vector_id in found else GONE for vector_id in points}

@@ -166,12 +166,12 @@ class Expander:
             suite = declared.get(name) or declared_from_cases(module.name, name, saved[name], machine)
             before = stored.get(name)
             is_whole = before and before.fingerprint == suite.fingerprint and not before.drawn_from
-            visit.changes[name] = None if is_whole and not self.force else self._store(writing, suite)
+            visit.changes[name] = None if is_whole and not self.force else self._store(writing, suite, before)
         for name in stored.keys() - visit.names:
             writing.here().remove(module.name, name, machine.name)
             visit.warnings.append(f"suite '{name}' is no longer declared, so its vectors were removed")
 
-    def _store(self, writing: Writing, suite: Declared) -> Draws | None:
+    def _store(self, writing: Writing, suite: Declared, before: StoredSuite | None = None) -> Draws | None:
         """Stores a suite whole. If it is too large for that, it returns what was drawn from it instead."""
         label = f"{suite.module}.{suite.name}"
         try:
@@ -181,7 +181,7 @@ class Expander:
             except TooLarge:
                 if self.wanted is None:
                     raise
-                return draw(suite, self.wanted, writing.here())
+                return draw(suite, self.wanted, writing.here(), before)
             with self._progress(label, total) as progress:
                 writing.write(suite.header, contents(expansion, progress), total)
         except ChildError:

@@ -13,7 +13,7 @@ from cclsweep.space.axis import Axis, Row
 from cclsweep.space.block import Block, Codes, Column, Mask
 from cclsweep.space.cover import shuffle_keys
 from cclsweep.space.expansion import Expansion
-from cclsweep.space.formula import Namespace
+from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Mark
 from cclsweep.space.space import Space
 from cclsweep.space.values import decode, encode, fingerprint
@@ -39,6 +39,8 @@ class Drawn(NamedTuple):
     matches: Mask
     # These match the condition, and their marks let them run.
     runnable: Mask
+    # These are runnable, and are neither known failures nor doubtful, which would prove less.
+    sound: Mask
 
 
 class Drawer:
@@ -47,9 +49,15 @@ class Drawer:
     A choice is a fraction for each axis, which picks among the values that the axis has after the earlier choices.
     """
 
-    def __init__(self, space: Space, condition: where.Expression | None, bars: Callable[[Mark], str]) -> None:
-        """`bars` gives the reason why a vector with some mark may not run, if there is one."""
-        self.space, self.condition, self._bars = space, condition, bars
+    def __init__(
+        self,
+        space: Space,
+        condition: where.Expression | None,
+        bars: Callable[[Mark], str],
+        doubts: Formula | None = None,
+    ) -> None:
+        """`bars` gives the reason why a vector with some mark may not run. `doubts` says if it may go unjudged."""
+        self.space, self.condition, self._bars, self._doubts = space, condition, bars, doubts
         self.expansion = Expansion(space)
         self.drawn: list[Drawn] = []
         # Each follows those that it reads. They lack the values that the condition rules out by themselves.
@@ -104,7 +112,7 @@ class Drawer:
         """Returns the vectors that have these codes, and keeps them."""
         dictionaries, columns = self.expansion.dictionaries, np.ascontiguousarray(codes.T)
         named = {name: Column(columns[place], dictionaries[name].values) for name, place in self._places.items()}
-        batch = self.expansion.batch(Block(len(codes), named, self.space.namespace))
+        batch = self.expansion.batch(block := Block(len(codes), named, self.space.namespace))
         matches = np.ones(len(codes), bool)
         if self.condition:
             # A condition reads values as the store gives them back, which for an object is its name.
@@ -113,7 +121,9 @@ class Drawer:
             stored = {name: Column(column.codes, self._decoded[name]) for name, column in named.items()}
             matches = where.evaluate(self.condition, Block(len(codes), stored, self.space.namespace))
         may_run = np.array([not reason for reason in self.barring_reasons])[batch.marks]
-        self.drawn.append(Drawn(batch.ids, batch.marks, codes, matches, matches & may_run))
+        weak = np.array([mark.kind == "known_failure" for mark in self.expansion.marker.marks])[batch.marks]
+        weak |= block.map(self._doubts).truth() if self._doubts else False
+        self.drawn.append(Drawn(batch.ids, batch.marks, codes, matches, matches & may_run, matches & may_run & ~weak))
         return self.drawn[-1]
 
     def recall(self, points: Sequence[Point]) -> Drawn | None:

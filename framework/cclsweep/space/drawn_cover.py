@@ -24,7 +24,7 @@ from cclsweep.space.space import Space
 from cclsweep.space.tuples import Tuples, check_size
 from cclsweep.space.values import Values, decode
 
-_LINKED_ROWS_LISTED = 20_000
+_LINKED_ROWS_LISTED = 50_000
 _FEWEST_WITNESSES, _SURVEY_OVER_COVER = 2000, 6
 _SEARCHES, _DRAWS_IN_SEARCH, _MOST_TRIES = 8, 8192, 64
 _FEWEST_IN_ROUND, _IDLE_ROUNDS, _STARTS = 16, 3, 8
@@ -61,6 +61,8 @@ class DrawnCover:
         # As for a stored suite, a dependent axis takes part unless it is the longest by far.
         taking_part = {column: size for column, size in enumerate(sizes) if 1 < size <= max(longest, 16)} or {0: 1}
         unlisted = set(taking_part) - {column for each in self._listed for column in each.columns}
+        dependent = [name for axis in self._axes if axis.formula for name in axis.names]
+        self._open_ended = [name for name in dependent if sizes[names.index(name)] <= max(longest, 16)]
         # A dependent axis may yet give values that were not seen. One more code stands for those, and is not sought.
         radices = {column: size + (column in unlisted) for column, size in taking_part.items()}
         self._tuples = tuples = Tuples(radices, len(names), strength)
@@ -69,9 +71,7 @@ class DrawnCover:
         self._designable = np.array([unlisted.isdisjoint(group) for group in tuples.groups])
         self._witness, self._barred_by = np.full(tuples.size, -1), np.full(tuples.size, _NOT_DRAWN)
         self._is_sound = np.zeros(tuples.size, bool)
-        self._varying = {name for name, size in zip(names, sizes, strict=True) if size > 1} | {
-            name for axis in self._axes if axis.formula for name in axis.names
-        }
+        self._varying = {name for name, size in zip(names, sizes, strict=True) if size > 1}.union(dependent)
         self._known = 0
         for drawn in self._pool:
             self._learn(drawn)
@@ -83,6 +83,10 @@ class DrawnCover:
         names, reasons = self._drawer.space.names, self._drawer.barring_reasons
         texts = [list(self._drawer.expansion.dictionaries[name].codes) for name in names]
         reason_of = {_NO_MATCH: "it did not match --where", _NOT_DRAWN: "no draw had it", **dict(enumerate(reasons))}
+        for name in self._open_ended:
+            yield Unsettled(
+                {name: "(any value that was not drawn)"}, "the axes that it reads have too many combinations"
+            )
         for key in np.flatnonzero(self._open).tolist():
             values = {names[column]: decode(texts[column][code]) for column, code in self._tuples.values(key).items()}
             yield Unsettled(values, reason_of[int(self._barred_by[key])])
@@ -100,14 +104,9 @@ class DrawnCover:
         self._learn(drawn)
         return drawn
 
-    def _sound(self, drawn: Drawn) -> Mask:
-        """Returns which vectors are runnable and no known failure, which would prove less."""
-        is_known = np.array([mark.kind == "known_failure" for mark in self._drawer.expansion.marker.marks])
-        return np.asarray(drawn.runnable & ~is_known[drawn.marks])
-
     def _learn(self, drawn: Drawn) -> None:
         """Settles the tuples that some draws witness, and those that they show to be impossible."""
-        tuples, sound = self._tuples, self._sound(drawn)
+        tuples, sound = self._tuples, drawn.sound
         for rows in tuples.in_parts(np.flatnonzero(drawn.runnable)):
             keys = tuples.keys(drawn.codes[rows])
             better = ~self._is_sound[keys]
@@ -173,7 +172,7 @@ class DrawnCover:
                 if len(wanted := np.flatnonzero(planned > 0)):
                     rows.append(designer.best(choices[witnesses[self._any_of(wanted, _STARTS)]], planned))
             drawn = self._try(np.array(rows))
-            sound = self._sound(drawn)
+            sound = drawn.sound
             keys = tuples.keys(drawn.codes[sound])
             worth[keys], covered[keys], idle = 0, True, 0 if sound.any() else idle + 1
             ids.append(drawn.ids[sound])
@@ -182,10 +181,10 @@ class DrawnCover:
     def _witnesses_of(self, wanted: Mask) -> Codes:
         """Returns the ids of few witnesses that hold some tuples between them."""
         codes, ids = (np.concatenate([getattr(each, name) for each in self._pool]) for name in ("codes", "ids"))
-        sound, picked = np.concatenate(list(map(self._sound, self._pool))), []
+        sound, picked = np.concatenate([each.sound for each in self._pool]), []
         for rows in self._tuples.in_parts(np.unique(self._witness[wanted])):
             keys = self._tuples.keys(codes[rows])
-            # A known failure counts only for the tuples that no sound vector holds.
+            # A vector that is not sound counts only for the tuples that no sound vector holds.
             counts = sound[rows, None] | ~self._is_sound[keys]
             while (gains := (wanted[keys] & counts).sum(axis=1)).any():
                 best = int(gains.argmax())

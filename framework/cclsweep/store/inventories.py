@@ -19,8 +19,9 @@ from cclsweep.store.vectors import StoredSuite
 
 # At 12 bytes a vector, a larger suite would add too much to a file that CI passes from job to job.
 MOST_VECTORS = 5_000_000
-# An inventory of some vectors gives this mark to one that has left its suite.
+# An inventory of some vectors gives these marks to one that has left its suite, and to one that may have.
 GONE = Mark((Note("invalid", "its suite no longer declares it", id="gone"),))
+NOT_FOUND = Mark((Note("invalid", "its suite is too large to search, and has other axes than it had", id="gone"),))
 
 
 def key_of(suite: StoredSuite) -> str:

@@ -216,13 +216,15 @@ def in_any_suite(store: ResultStore, runs: Sequence[Run], module: str, vector_id
     return list(store.select(f"run IN {among(runs)} AND vector_id = ? AND module = ?", vector_id, module))
 
 
-def recent_draws(store: ResultStore, run: Run, nights: int, most: int) -> list[Result]:
-    """Returns judged results of drawn vectors, failures first: of the last nights that drew, and of pinned ones."""
+def recently_judged(store: ResultStore, run: Run, suite: tuple[str, str], nights: int, most: int) -> list[Result]:
+    """Returns a suite's judged results, failures first: of the last nights before a run that had it, and of pins."""
     query = """SELECT night, max(pin) FROM runs WHERE target = ? AND machine = ? AND night != ? AND kind = ?
-               AND instr(suites, '"estimated": true') GROUP BY night ORDER BY max(sequence) DESC"""
-    drew = store.db.execute(query, [run.target, run.machine, run.night, RunKind.SWEEP]).fetchall()
-    names = [night for place, (night, pin) in enumerate(drew) if place < nights or pin]
+               AND instr(suites, ?) GROUP BY night ORDER BY max(sequence) DESC"""
+    as_stored = json.dumps({"module": suite[0], "suite": suite[1]})[1:-1]
+    had_it = store.db.execute(query, [run.target, run.machine, run.night, RunKind.SWEEP, as_stored]).fetchall()
+    names = [night for place, (night, pin) in enumerate(had_it) if place < nights or pin]
     of_those = "run IN (SELECT id FROM runs WHERE night IN (SELECT value FROM json_each(?)))"
-    condition = f"{of_those} AND status IN {_JUDGED} AND point IS NOT NULL"
-    order = f"status NOT IN {_FAILING}, run DESC LIMIT {most}"
-    return list(store.select(condition, json.dumps(names), order=order)) if names else []
+    condition = f"{of_those} AND module = ? AND suite = ? AND status IN {_JUDGED}"
+    return list(
+        store.select(condition, json.dumps(names), *suite, order=f"status NOT IN {_FAILING}, run DESC LIMIT {most}")
+    )

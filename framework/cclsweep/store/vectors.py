@@ -145,9 +145,9 @@ class StoredSuite:
         return [self._vector(number, mark, codes) for number, mark, *codes in rows]
 
     def point_of(self, vector_id: str) -> dict[str, str] | None:
-        """Returns a drawn vector's value on every axis, helpers too."""
+        """Returns a vector's value on every axis, helpers too."""
         query = f"SELECT * FROM {self.table} WHERE id = ?"
-        for _, _, *codes in self.db.execute(query, [id_to_number(vector_id)]).fetchall() if self.drawn_from else ():
+        for _, _, *codes in self.db.execute(query, [id_to_number(vector_id)]).fetchall():
             return {name: texts[code] for name, texts, code in zip(self.axes, self.texts, codes, strict=True)}
         return None
 

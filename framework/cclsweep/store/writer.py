@@ -182,10 +182,7 @@ class VectorWriter:
         try:
             self._db.execute(f"CREATE UNIQUE INDEX vectors_{number}_id ON vectors_{number} (id)")
         except sqlite3.IntegrityError:
-            raise SweepError(
-                "two combinations make the same vector. A dependent axis may give one value for two values of a "
-                f"helper axis ({', '.join(header.helpers) or 'none here'}). Make each combination differ"
-            ) from None
+            raise duplicates_error(header) from None
 
     def _describe(self, number: int, legend: Legend, counts: Counter[int], stored: Sequence[int] = ()) -> None:
         """Stores a legend. `stored` is how many values of each axis are there already."""
@@ -247,6 +244,14 @@ def _view_name(module: str, name: str, machine: str) -> str:
 def _readable(text: str) -> str | float:
     value = decode(text)
     return value if type(value) in (int, float) and abs(value) < 2**63 else printable(show(value))
+
+
+def duplicates_error(header: Header) -> SweepError:
+    """Returns the error for a suite in which two points have one id."""
+    return SweepError(
+        "two combinations make the same vector. A dependent axis may give one value for two values of a "
+        f"helper axis ({', '.join(header.helpers) or 'none here'}). Make each combination differ"
+    )
 
 
 def _takes_more_draws(suite: StoredSuite, header: Header) -> bool:
