@@ -23,10 +23,19 @@ AXES: dict[str, list[object]] = {
 PLANTED_ON = [name for name in AXES if name != "shape"]
 
 
+def is_valid(vector: dict[str, object]) -> bool:
+    """Returns False for what a T3000 cannot run, so that the suite has the holes that a real one has."""
+    pairs = {(vector["mesh"], vector["num_links"]), (vector["layout"], vector["dtype"])}
+    return not pairs & {("1x8", 2), ("row_major", "bfloat8_b")}
+
+
 def can_be_seen(faults: list[frozenset[Condition]], table: FeatureTable) -> bool:
     """Returns whether each condition of each fault is all that some pass lacks. Else no data could show it."""
     passing = ~np.any([table.rows_with(fault) for fault in faults], axis=0)
     is_needed = all((table.rows_with(fault - {each}) & passing).any() for fault in faults for each in fault)
+    # A fault also needs a failure that no other explains.
+    alone = np.sum([table.rows_with(fault) for fault in faults], axis=0) == 1
+    is_needed &= all((table.rows_with(fault) & alone).any() for fault in faults)
     # Two faults that differ in one value are one cause, with two values.
     return is_needed and all(len(one ^ other) > 2 for one, other in combinations(faults, 2))
 
@@ -46,7 +55,8 @@ def is_named(seed: int, table: FeatureTable) -> bool:
 
 
 if __name__ == "__main__":
-    suite = FeatureTable(dict(zip(AXES, values, strict=True)) for values in product(*AXES.values()))
+    vectors = (dict(zip(AXES, each, strict=True)) for each in product(*AXES.values()))
+    suite = FeatureTable(each for each in vectors if is_valid(each))
     share = sum(is_named(seed, suite) for seed in range(MIXES)) / MIXES
     goal("mixes in which the causes that were named are those that were planted", share, at_least=0.95)
     finish()

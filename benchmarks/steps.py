@@ -6,7 +6,8 @@ import numpy as np
 from _measure import finish, goal
 
 from cclsweep.report.features import FeatureTable
-from cclsweep.report.steps import Floats, find_steps
+from cclsweep.report.noise import Floats
+from cclsweep.report.steps import FEWEST_NIGHTS, find_steps
 
 TRIALS, NIGHTS, SAMPLES, THRESHOLD = 100, 30, 20, 0.02
 AXES = {"op": 5, "mesh": 4, "dtype": 5, "dim": 2, "buffer": 2, "size": 5}
@@ -26,15 +27,15 @@ def trial(seed: int, table: FeatureTable) -> tuple[bool, bool, int]:
     times, chosen = nights(dice), VECTORS[dice.integers(len(VECTORS))]
     family = {row for row, each in enumerate(VECTORS) if all(each[n] == chosen[n] for n in ("op", "mesh", "dtype"))}
     single = int(dice.choice(sorted(set(range(len(VECTORS))) - family)))
-    family_night, single_night = dice.integers(20, NIGHTS - 2, 2)
+    family_night, single_night = dice.integers(FEWEST_NIGHTS, NIGHTS - 2, 2)
     times[sorted(family), family_night:] *= 1.03
     times[single, single_night:] *= 1.05
     found_family = found_single = False
     alarms = set()
-    for step in (each for each in find_steps(times, table, THRESHOLD) if each.sizes[0] > 0):
+    for step in find_steps(times, table, THRESHOLD):
         rows = set(step.rows.tolist())
-        is_family = step.found >= family_night and len(rows & family) >= len(rows) / 2
-        is_single = step.found >= single_night and rows == {single}
+        is_family = step.sizes[0] > 0 and step.found >= family_night and len(rows & family) >= len(rows) / 2
+        is_single = step.sizes[0] > 0 and step.found >= single_night and rows == {single}
         found_family |= is_family and step.found == family_night and len(rows & family) >= 0.9 * len(family)
         found_single |= is_single and step.found < single_night + 3
         alarms |= set() if is_family or is_single else {step.found}
@@ -46,5 +47,9 @@ if __name__ == "__main__":
     families, singles, false = zip(*(trial(seed, features) for seed in range(TRIALS)), strict=True)
     goal("3% steps in a family of 20 that were found on their first night", sum(families) / TRIALS, at_least=0.95)
     goal("5% steps in one vector that were found within three nights", sum(singles) / TRIALS, at_least=0.95)
-    goal("nights with a false alarm, of those that history judges", sum(false) / TRIALS / (NIGHTS - 5), at_most=0.05)
+    goal(
+        "nights with a false alarm, of those that history judges",
+        sum(false) / TRIALS / (NIGHTS - FEWEST_NIGHTS),
+        at_most=0.05,
+    )
     finish()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -42,6 +43,15 @@ def test_a_slowdown_fails_the_gate_on_its_first_night_and_is_listed_until_a_pin_
     nights("pin", 7, "--name", "accepted")
     assert nights.json("compare", code=1)["slower"] == []
     nights("pin", 7, "--remove")
+
+
+def test_a_pin_accepts_only_what_its_night_timed(nights, project):
+    shutil.copytree(nights.path, project.path, dirs_exist_ok=True)
+    run, slow = ("run", "mine", "--perf", "--samples", 5, "--in-process", *EMULATOR), {"SWEEP_EMULATOR_FAULTS": SLOW}
+    project(*run, "--where", "op=all_gather", env=slow)
+    project("pin")
+    project(*run, env=slow)
+    assert len(project.json("compare")["slower"]) == 8
 
 
 @browser

@@ -64,3 +64,24 @@ def test_a_member_that_a_budget_left_out_is_no_news_when_it_next_runs(times):
 def test_a_noisy_vector_is_held_to_its_own_noise(times):
     times[5] *= np.random.default_rng(2).normal(1, 0.08, 24)
     assert standing(times) == []
+
+
+def test_a_slowdown_in_the_first_nights_stands_and_is_no_news(times):
+    times[FAMILY, 3:] *= 1.3
+    assert standing(times) == [(FAMILY, 3, 3, ["a=0", "b=0"])]
+
+
+@pytest.mark.parametrize("rows", [FAMILY, range(len(VECTORS))])
+@pytest.mark.parametrize(("nights", "factor"), [(slice(2, 3), 2), (slice(3, None), 0.6)])
+def test_an_early_spike_or_speed_up_hides_no_later_slowdown(times, rows, nights, factor):
+    times[rows, nights] *= factor
+    times[rows, 12:] *= 1.2
+    assert [each[:3] for each in standing(times)] == [(list(rows), 12, 12)]
+
+
+def test_when_most_vectors_slow_down_the_rest_are_not_called_faster(times):
+    times[:150, 12:] *= 1.06
+    steps = find_steps(times, TABLE, 0.05)
+    assert {(row, each.found, each.sizes[0] > 0) for each in steps for row in each.rows} == {
+        (row, 12, True) for row in range(150)
+    }

@@ -44,8 +44,7 @@ class Page:
         self.summary, by_axis = summary, AxisCounts(summary)
         groups, self.group_count = summary.triage
         self.nights, self.older_nights = history.recent_nights(summary)
-        changes = summary.comparison.changes["new_failures"] if summary.comparison else []
-        new = {(each["module"], each["suite"], each["vector_id"]) for each in changes}
+        new = summary.new_failures
         self.groups = [
             DatedGroup(number, group, first, first is summary.night, sum(each[1:4] in new for each in group.members))
             for number, (group, first) in enumerate(

@@ -64,7 +64,7 @@ def _times_of(summary: Summary, nights: Sequence[Night], vector_id: str) -> Char
         for result, each in timed
         if (result.module, result.host, method_of(each)) == (now.module, now.host, method_of(perf))
     )
-    medians = {result.run: each["median_ns"] for result, each in alike}
+    medians = {result.run: each.get("device_median_ns") or each["median_ns"] for result, each in alike}
     past = [
         (night, found[-1])
         for night in nights

@@ -113,7 +113,7 @@ class Listing:
             **{kind: kind in changes for kind in ("slower", "faster", "fixed", "flaky", "lost")},
             "failed": result.failed,
             "group": self._groups.get((result.run, *result.key), 0),
-            "step": self._steps.get((result.module, result.vector_id), [0])[0],
+            **{f"step_{number}": True for number in self._steps.get((result.module, result.vector_id), ())},
             **{f"ran_{name}": as_run[name] for name in ("topology", "num_links") if name in as_run},
         }
         command = self._summary.rerun_command(result) if result.run else ""

@@ -78,17 +78,17 @@ def judge(store: ResultStore, night: Night, threshold: float) -> Judgement:
             module, vector_id, _ = series.keys[row]
             judgement.judged.add((int(series.runs[row, -1]), module, vector_id))
         if is_timed.any():
-            judgement.changes += _changes(store, series, nights, [each for each, _ in alike], threshold)
+            judgement.changes += _changes(store, series, [each for each, _ in alike], threshold)
     judgement.changes.sort(key=lambda each: (not each.is_new, -abs(each.size)))
     return judgement
 
 
-def _changes(
-    store: ResultStore, series: time_series.Series, every: list[Night], nights: list[Night], threshold: float
-) -> Iterator[Change]:
+def _changes(store: ResultStore, series: time_series.Series, nights: list[Night], threshold: float) -> Iterator[Change]:
     steps = find_steps(series.times, FeatureTable(series.params(store)), threshold)
-    pinned = max((night.sequence for night in every if night.pin), default=-1)
-    slower = (each for each in still_slower(steps, len(series.keys), threshold) if nights[each.since].sequence > pinned)
+    # A pin accepts a step only if its night timed some of those vectors after it.
+    in_pins = np.isfinite(series.times) & np.array([bool(night.pin) for night in nights])
+    standing = still_slower(steps, len(series.keys), threshold)
+    slower = (each for each in standing if not in_pins[each.rows, each.since :].any())
     faster = (each for each in steps if each.found == len(nights) - 1 and each.sizes[0] < 0)
     for step in (*slower, *faster):
         if vectors := list(_vectors(store, series, step, is_new=step.found == len(nights) - 1)):

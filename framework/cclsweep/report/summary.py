@@ -90,7 +90,13 @@ class Summary:
     @cached_property
     def triage(self) -> tuple[list[Group], int]:
         """These are the largest groups of failures, and the number of groups."""
-        return failure_groups(self.store, self.night.runs, MOST_GROUPS)
+        return failure_groups(self.store, self.night.runs, MOST_GROUPS, self.new_failures)
+
+    @cached_property
+    def new_failures(self) -> set[tuple[str, str, str]]:
+        """These are the module, suite and id of each failure that the baseline did not have."""
+        changes = self.comparison.changes["new_failures"] if self.comparison else []
+        return {(each["module"], each["suite"], each["vector_id"]) for each in changes}
 
     @cached_property
     def comparison(self) -> Comparison | None:

@@ -1,7 +1,7 @@
 """This module groups a night's failures by cause. A message may have several causes, and a cause several messages."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,10 +59,17 @@ class Group:
         return f"{subject} {in_words(self.conditions)}; {alike} with {those} passed{sample}{doubt}"
 
 
-def failure_groups(store: ResultStore, runs: Sequence[Run], most: int) -> tuple[list[Group], int]:
-    """Returns the largest groups, and how many there are in all. Only the commonest `most` signatures are studied."""
+def failure_groups(
+    store: ResultStore, runs: Sequence[Run], most: int, new: Collection[tuple[str, str, str]] = ()
+) -> tuple[list[Group], int]:
+    """Returns the largest groups, and how many there are in all. Only `most` signatures are studied.
+
+    `new` has the module, suite and id of each new failure. Those are never left out in favour of standing ones.
+    """
     sizes = queries.failure_sizes(store, runs)
-    if not (studied := list(sizes)[:most]):
+    failures = queries.briefs(store, runs, statuses.FAILING) if len(sizes) > most else ()
+    with_news = {row.signature for row, _ in failures if row[1:4] in new}
+    if not (studied := sorted(sizes, key=lambda signature: signature not in with_news)[:most]):
         return [], 0
     rows: list[Brief] = []
     table = FeatureTable(_failures_then_passes(store, runs, set(studied), rows))
@@ -82,7 +89,8 @@ def failure_groups(store: ResultStore, runs: Sequence[Run], most: int) -> tuple[
                 continue
             figures = int(passing.sum()), int(alike.sum()), int(is_pass.sum()) == MOST_PASSES
             groups[key] = Group(queries.result_of(store, members[0]), members, conditions, rivals, *figures)
-    return sorted(groups.values(), key=lambda group: -group.size)[:most], len(groups) + len(sizes) - len(studied)
+    kept = sorted(groups.values(), key=lambda group: (all(row[1:4] not in new for row in group.members), -group.size))
+    return sorted(kept[:most], key=lambda group: -group.size), len(groups) + len(sizes) - len(studied)
 
 
 def _failures_then_passes(

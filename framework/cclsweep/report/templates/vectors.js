@@ -43,7 +43,8 @@ function settle(comparison) {
   const respelled = (operand) => spellings.get(operand.toLowerCase().replace(/^(?:[a-z_]\w*(?:\.|::))+/, "")) ?? operand;
   comparison.operands = comparison.operands.map((operand) => (isHad(operand) ? operand : respelled(operand)));
   comparison.meeting = new Set(places.filter((_, at) => holds(comparison, values[at])));
-  const lacking = SWITCHES.includes(name) && ["true", "false"].includes(comparison.operands[0]) ? [] : comparison.operands.filter((each) => !isHad(each));
+  const isNoMistake = (operand) => (SWITCHES.includes(name) ? ["true", "false"] : name === "status" ? data.statuses : []).includes(operand);
+  const lacking = comparison.operands.filter((each) => !isHad(each) && !isNoMistake(each));
   return lacking.map((operand) => `No vector here has ${name}=${operand}, though some have ${examples(parts)}.`);
 }
 
