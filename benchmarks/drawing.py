@@ -1,12 +1,11 @@
 """This compares a sample of a thousand vectors with one of a million and of a trillion, and with a cover of that."""
 
-import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from _measure import finish, goal, sweep, write_module
+
+from cclsweep import Project
 
 SUITE = """
 rule = invalid("the first two must differ", when=lambda a0, a1: a0 == a1)
@@ -14,7 +13,7 @@ Suite("s", {{f"a{{n}}": range(10) for n in range({})}}, [rule], run=lambda: None
 """
 AXES = {"thousand": 3, "million": 6, "trillion": 12}
 SAMPLE, COVER = ("--sample", 200), ("--cover", 2)
-TURNS = 3
+TURNS = 5
 
 
 def run(folder: Path, name: str, *how: object) -> float:
@@ -36,12 +35,7 @@ def main(folder: Path) -> None:
     goal("of a stored million, over that", million / thousand, at_most=1.5)
     goal("of a trillion, over that", trillion / thousand, at_most=2)
     goal("a pairwise cover of the trillion, over its sample", cover / trillion, at_most=10)
-    listing = [Path(sys.executable).with_name("sweep"), "--root", folder / "trillion", "runs", "--json"]
-    goal(
-        "vectors in that cover",
-        json.loads(subprocess.check_output(list(map(str, listing))))[-1]["counts"]["pass"],
-        at_most=200,
-    )
+    goal("vectors in that cover", sum(Project(folder / "trillion").runs()[-1].counts.values()), at_most=200)
     finish()
 
 

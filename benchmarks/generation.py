@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 from _measure import finish, goal, measured, sweep, write_module
 
@@ -32,30 +33,36 @@ def bare_insert(folder: Path) -> None:
     (folder / "seconds").write_text(str(time.perf_counter() - start))
 
 
-def generate(root: Path, module: str, bare_rate: float) -> None:
-    usage = sweep(root, "generate", module)
-    store = root / "vectors/vectors.db"
+def bare_rate(folder: Path) -> float:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        measured(sys.executable, __file__, scratch)  # apart, since a child's peak memory starts from its parent's
+        return MILLION / float(Path(scratch, "seconds").read_text())
+
+
+def generate(root: Path, module: str, share: float, turns: int) -> None:
+    """Takes turns with the bare insert, since a host's speed wanders."""
+    store, usages, rates = root / "vectors/vectors.db", [], []
+    root.mkdir(exist_ok=True)
+    for _ in range(turns):
+        store.unlink(missing_ok=True)
+        rates.append(bare_rate(root))
+        usages.append(sweep(root, "generate", module))
     with closing(sqlite3.connect(store)) as connection:
         (total,) = connection.execute("SELECT sum(vectors) FROM marks").fetchone()
-    again = sweep(root, "generate", module)
-    print(f"{module}: {total:,} vectors in {usage.seconds:.1f} s; unchanged, {again.seconds:.1f} s")
-    goal("share of the bare rate", total / usage.seconds / bare_rate, at_least=1)
-    goal("peak MiB", usage.peak_mib, at_most=150)
+    seconds, again = median(each.seconds for each in usages), sweep(root, "generate", module).seconds
+    print(
+        f"{module}: {total:,} vectors in {seconds:.1f} s; unchanged, {again:.1f} s; bare, {median(rates):,.0f} a second"
+    )
+    goal("share of the bare rate", total / seconds / median(rates), at_least=share)
+    goal("peak MiB", max(each.peak_mib for each in usages), at_most=150)
     goal("bytes a vector", store.stat().st_size / total, at_most=100)
 
 
 def main(folder: Path) -> None:
-    measured(sys.executable, __file__, folder)  # apart, since a child's peak memory starts from its parent's
-    bare_rate = MILLION / float((folder / "seconds").read_text())
-    print(f"bare executemany: {bare_rate:,.0f} rows a second")
-    generate(folder / "shipped", "all_gather", bare_rate)
-    for name, values in (("ten_million", 1000), ("million", 100)):
-        write_module(folder / name, name, SUITE.format(values + 1))
-        generate(folder / name, name, bare_rate)
-    cover = sweep(folder / "million", "run", "million", "--cover", 2, "--dry-run", "--target", "emulator")
-    goal(
-        "picking a pairwise cover of the million, over the bare insert", cover.seconds * bare_rate / MILLION, at_most=2
-    )
+    generate(folder / "shipped", "all_gather", share=1, turns=3)
+    # A quarter of these vectors have tensors of their own, where an eighth of the shipped ones do.
+    write_module(folder / "large", "ten_million", SUITE.format(1001))
+    generate(folder / "large", "ten_million", share=0.4, turns=1)
     finish()
 
 

@@ -119,7 +119,7 @@ def checked_name(name: object, what: str) -> str:
 
 def listed(items: Any, kind: type | tuple[type, ...], what: str) -> tuple[Any, ...]:
     """Returns a user's list as a tuple, having checked what is in it."""
-    if isinstance(items, (str, Mapping)) or not isinstance(items, Iterable):
+    if type(items) is not list and (isinstance(items, (str, Mapping)) or not isinstance(items, Iterable)):
         raise SweepError(f"{what} must be a list, not {items!r:.60}")
     found = tuple(items)
     for item in found:

@@ -47,7 +47,7 @@ class Tensor:
             object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
             if min(self.shape, default=0) < 1:
                 raise SweepError(f"a Tensor needs one or more positive sizes, not {self.shape}")
-        for name, choices in _CHOICES.items():
+        for name, choices in _CHOICES.items() if (self.dtype, self.layout, self.memory) != (None,) * 3 else ():
             if getattr(self, name) not in (None, *choices):
                 raise SweepError(unknown(name, str(getattr(self, name)), choices))
         if type(self.spread) is not int and self.spread not in (None, SAME, DIFFERENT):

@@ -102,9 +102,7 @@ def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shap
     """Returns the shard grown, or shrunk, as the tensor was."""
     unit = TILE if layout == "tile" else 1
     (old_rows, old_columns), (rows, columns) = flat_shape(before, layout), flat_shape(after, layout)
-    return round_up(ceil_div(shard[0] * rows, old_rows), unit), round_up(
-        ceil_div(shard[1] * columns, old_columns), unit
-    )
+    return ceil_div(shard[0] * rows, old_rows * unit) * unit, ceil_div(shard[1] * columns, old_columns * unit) * unit
 
 
 def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:

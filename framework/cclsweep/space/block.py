@@ -32,6 +32,8 @@ class Column(NamedTuple):
     def interned(self) -> "Column":
         seen: dict[Any, int] = {}
         codes = [seen.setdefault(value, len(seen)) for value in self.values]
+        if len(seen) == 1:
+            return Column.constant(self.values[0], len(self.codes))
         return self if len(seen) == len(codes) else Column(np.array(codes, np.int32).take(self.codes), list(seen))
 
 
@@ -42,14 +44,14 @@ def _zeros(size: int) -> Codes:
 
 def combine(columns: Iterable[Codes], size: int) -> tuple[Codes, int]:
     """Returns a key for each row, equal where the rows are, and a bound on the keys that is near `size`."""
-    keys: NDArray[Any] = np.zeros(size, np.int64)
-    bound = 1
+    keys, bound = _zeros(size), 1
     for codes in columns:
         radix = int(codes.max(initial=0)) + 1
         if bound * radix >= 2**62:
             keys, bound = _renumber(keys)
-        keys *= radix
-        keys += codes
+        # The narrow type is several times as quick.
+        kind = np.int32 if bound * radix < 2**31 else np.int64
+        keys = codes if bound == 1 else np.add(np.multiply(keys, radix, dtype=kind), codes, dtype=kind)
         bound *= radix
     return _renumber(keys) if bound > 4 * size + 1024 else (keys, bound)
 
@@ -62,10 +64,14 @@ def _renumber(keys: Codes) -> tuple[Codes, int]:
 def distinct(columns: Iterable[Codes], size: int) -> tuple[Codes, Codes]:
     """Returns a sample row for each distinct combination, and each row's index among those samples."""
     keys, bound = combine(columns, size)
-    sample = np.full(bound, -1)
-    sample[keys] = np.arange(size)
-    present = sample >= 0
-    return sample[present], (np.cumsum(present, dtype=np.int32) - 1).take(keys)
+    places, sample = keys.astype(np.intp, copy=False), np.full(bound, -1)
+    sample[places] = np.arange(size)
+    present = np.flatnonzero(sample >= 0)
+    if len(present) == bound:
+        return sample, keys
+    numbers = np.zeros(bound, np.int32)
+    numbers[present] = np.arange(len(present))
+    return sample[present], numbers.take(places)
 
 
 class Block:
@@ -76,6 +82,7 @@ class Block:
         self.columns = dict(columns)
         self.namespace = namespace
         self._derived: dict[str, Column] = {}
+        self._groupings = _Groupings(size)
 
     @classmethod
     def of(cls, values: Mapping[str, Any], namespace: Namespace) -> "Block":
@@ -90,7 +97,7 @@ class Block:
 
     def map(self, formula: Formula) -> Column:
         """Returns the formula's value for each row."""
-        return _apply(formula, [self.column(read) for read in formula.reads], self.size)
+        return _apply(formula, [self.column(read) for read in formula.reads], self._groupings)
 
     def _known(self, name: str) -> Column:
         if name not in self.namespace.derived:
@@ -100,7 +107,7 @@ class Block:
             if formula.narrowed:
                 formula = formula.narrowed(self._known(formula.reads[0]).values)
             inputs = [self._declared(read) if read == name else self._known(read) for read in formula.reads]
-            self._derived[name] = _apply(formula, inputs, self.size).interned()
+            self._derived[name] = _apply(formula, inputs, self._groupings).interned()
         return self._derived[name]
 
     def _declared(self, name: str) -> Column:
@@ -115,7 +122,7 @@ class Part:
         self.rows = np.arange(block.size) if rows is None else rows
         self._block, self._within = block, within
         self._columns: dict[str, Column] = {}
-        self._groupings: dict[tuple[str, ...], tuple[Codes, Codes]] = {}
+        self._groupings = _Groupings(len(self.rows))
 
     def where(self, kept: Mask) -> "Part":
         """Returns the part that is left of this one."""
@@ -126,12 +133,7 @@ class Part:
 
     def map(self, formula: Formula) -> Column:
         """Returns the formula's value for each of its rows."""
-        inputs = [self._column(read) for read in formula.reads]
-        # Many rules read the same few names.
-        varying = tuple(name for name, column in zip(formula.reads, inputs, strict=True) if len(column.values) > 1)
-        if varying not in self._groupings:
-            self._groupings[varying] = _grouping(inputs, len(self.rows))
-        return _apply(formula, inputs, len(self.rows), self._groupings[varying])
+        return _apply(formula, [self._column(read) for read in formula.reads], self._groupings)
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:
@@ -142,22 +144,35 @@ class Part:
                 self._columns[name] = self._within[0]._column(name).take(self._within[1])
             else:
                 inputs = [self._block._known(read).take(self.rows) for read in formula.reads]
-                self._columns[name] = _apply(formula, inputs, len(self.rows)).interned()
+                self._columns[name] = _apply(formula, inputs, self._groupings).interned()
         return self._columns[name]
 
     def _has(self, name: str) -> bool:
         return name in self._columns or bool(self._within and self._within[0]._has(name))
 
 
-def _grouping(inputs: Sequence[Column], size: int) -> tuple[Codes, Codes]:
-    varying = [column.codes for column in inputs if len(column.values) > 1]
-    return distinct(varying, size) if varying else (_zeros(min(size, 1)), _zeros(size))
+class _Groupings:
+    """These are the ways in which sets of columns group some rows. Many formulas read the same few columns."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        # The columns are kept, so that no others can be given their ids.
+        self._known: dict[frozenset[int], tuple[object, tuple[Codes, Codes]]] = {}
+
+    def by(self, inputs: Sequence[Column]) -> tuple[Codes, Codes]:
+        """Returns a sample row of each group, and each row's group."""
+        varying = {id(column.codes): column.codes for column in inputs if len(column.values) > 1}
+        if not varying:
+            return _zeros(min(self._size, 1)), _zeros(self._size)
+        if (key := frozenset(varying)) not in self._known:
+            _, codes = grouping = distinct(varying.values(), self._size)
+            self._known[key] = varying, grouping
+            self._known.setdefault(frozenset([id(codes)]), (codes, grouping))
+        return self._known[key][1]
 
 
-def _apply(
-    formula: Formula, inputs: Sequence[Column], size: int, grouping: tuple[Codes, Codes] | None = None
-) -> Column:
-    samples, codes = grouping or _grouping(inputs, size)
+def _apply(formula: Formula, inputs: Sequence[Column], groupings: _Groupings) -> Column:
+    samples, codes = groupings.by(inputs)
     arguments = [
         [*column.values] * len(samples)
         if len(column.values) == 1

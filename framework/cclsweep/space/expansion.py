@@ -126,8 +126,10 @@ class Expansion:
         starts = ends - lengths[choices.codes]
         for begin in range(0, int(ends[-1]), BLOCK_ROWS):
             positions = np.arange(begin, min(begin + BLOCK_ROWS, int(ends[-1])))
-            parents = np.searchsorted(ends, positions, side="right")
-            chosen = table.T.take(first_choice[parents] + positions - starts[parents], axis=1)
+            first, last = np.searchsorted(ends, positions[[0, -1]], side="right")
+            shares = np.diff(np.clip(ends[first : last + 1], 0, positions[-1] + 1), prepend=begin)
+            parents = np.repeat(np.arange(first, last + 1), shares)
+            chosen = table.T.take((first_choice - starts).take(parents) + positions, axis=1)
             grown = block.take(parents)
             for index, name in enumerate(axis.names):
                 grown.columns[name] = Column(chosen[index], self.dictionaries[name].values)

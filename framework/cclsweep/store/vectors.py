@@ -176,11 +176,10 @@ class StoredSuite:
     def ids_and_marks(self) -> Iterator[tuple[Codes, Codes]]:
         """Yields the id and the mark's code of every vector, a chunk at a time."""
         # As text, since making a Python tuple of each row takes several times as long.
-        query = f"SELECT group_concat(id || ',' || mark) FROM {self.table} WHERE rowid > ? AND rowid <= ?"
+        query = f"SELECT group_concat(id), group_concat(mark) FROM {self.table} WHERE rowid > ? AND rowid <= ?"
         for start in range(0, self.total, _CHUNK_ROWS):
-            (text,) = self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
-            table = np.fromstring(text, np.int64, sep=",").reshape(-1, 2)
-            yield table[:, 0], table[:, 1]
+            ids, marks = self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
+            yield np.fromstring(ids, np.int64, sep=","), np.fromstring(marks, np.int64, sep=",")
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         """Returns some vectors in the form that formulas read."""
