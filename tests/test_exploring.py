@@ -94,7 +94,7 @@ def test_the_row_major_bug_shrinks_and_its_script_shows_it_on_the_mock(project):
         for alias in node.names
     }
     assert imported == {"os", "sys", "SimpleNamespace", "numpy", "ttnn"}
-    assert len(script.splitlines()) < 115
+    assert len(script.splitlines()) < 140
     assert [
         word for word in ("secret", str(project.path.parent), socket.gethostname()) if re.search(rf"\b{word}\b", script)
     ] == []

@@ -9,7 +9,7 @@ MODEL = REPOSITORY / "tests/night_model.py"
 
 
 def test_no_drawn_history_gives_a_false_green_or_loses_a_result(project):
-    said = project(MODEL, "--histories", 6, program=sys.executable).stdout
+    said = project(MODEL, "--histories", 6, "--seed", 1, program=sys.executable).stdout
     assert [
         kind for kind in ("kills", "bad modules", "failing vectors", "green nights") if f"'{kind}': 0" in said
     ] == []

@@ -302,6 +302,22 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "reduce-scatter-needs-rank-2",
+        "reduce_scatter",
+        "reduce_scatter takes no tensor of rank 1",
+        "supports rank 2 tensors at minimum|index out of range",
+        lambda rank: rank == 1,
+        strict=False,
+    ),
+    _finding(
+        "mesh-partition-inside-a-tile",
+        "mesh_partition",
+        "mesh_partition cannot cut inside a tile",
+        "Can only slice tilized tensor",
+        lambda result, dim: paths.is_padded(result, dim),
+        strict=False,
+    ),
+    _finding(
         "combine-needs-an-axis",
         "all_to_all_combine",
         "all_to_all_combine needs a cluster axis",
@@ -314,6 +330,13 @@ FINDINGS = [
         "all_gather_matmul makes a line of a ring of two, and then refuses it",
         "linear is not support when using fused",
         lambda num_devices: num_devices == 2,
+    ),
+    _finding(
+        "fused-gather-takes-no-batch",
+        "all_gather_matmul",
+        "all_gather_matmul takes no batch",
+        "requires input tensor to have batch size of 1",
+        lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2,
     ),
     _finding(
         "no-room-for-intermediates",

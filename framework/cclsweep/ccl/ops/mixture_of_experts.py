@@ -42,7 +42,11 @@ def picks(shape: Shape, dice: np.random.Generator, experts: int, mesh: str, rout
 
 def picks_of_each(experts: int) -> Callable[..., Array]:
     def own_picks(shape: Shape, seed: int, turn: int, device: int, mesh: str, routing: str) -> Array:
-        return picks(shape, np.random.default_rng([seed, turn, device]), experts, mesh, routing)
+        own = picks(shape, np.random.default_rng([seed, turn, device]), experts, mesh, routing)
+        # A token goes only to experts in its own group. With few tokens, there might be none to check but for this.
+        if device == 0 and not (own == 0).any():
+            own[0, 0, 0, 0] = 0
+        return own
 
     return own_picks
 
