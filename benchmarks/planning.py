@@ -1,5 +1,6 @@
 """This measures whether planning grows with the suite, and whether it or `try` slows down as the nights go by."""
 
+import shutil
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -8,7 +9,7 @@ from pathlib import Path
 from _measure import finish, goal, sweep, write_module
 
 SUITE = 'Suite("s", dict(w=range({}), x=range(100), y=range(10), z=range(10)), run=lambda: None)'
-EACH_NIGHT, TURNS = 2000, 3
+EACH_NIGHT, TURNS = 2000, 4
 EMULATOR = ("--target", "emulator")
 COMMANDS = {
     "planning a budget": ("run", "mine", "--budget", "1h", "--dry-run", *EMULATOR),
@@ -24,9 +25,9 @@ def add_nights(root: Path, first: int, last: int) -> None:
         for night in range(first, last):
             db.execute("CREATE TEMP TABLE copied AS SELECT * FROM runs WHERE id = 1")
             db.execute(
-                """UPDATE copied SET id = (SELECT max(id) + 1 FROM runs), uid = ?1, night = ?1, started = started + ?1,
+                """UPDATE copied SET id = (SELECT max(id) + 1 FROM runs), uid = :n, night = :n, started = started + :n,
                    sequence = (SELECT max(sequence) + 1 FROM runs)""",
-                [night],
+                {"n": night},
             )
             db.execute("INSERT INTO runs SELECT * FROM copied")
             columns = [name for _, name, *_ in db.execute("PRAGMA table_info(results)")]
@@ -39,10 +40,14 @@ def add_nights(root: Path, first: int, last: int) -> None:
             db.execute("DROP TABLE copied")
 
 
-def timed(root: Path) -> dict[str, float]:
-    # Another program has changed the file, so the first command checks it whole.
-    print(f"the first try after the file was changed: {sweep(root, *COMMANDS['try']).seconds:.2f} s")
-    return {name: min(sweep(root, *command).seconds for _ in range(TURNS)) for name, command in COMMANDS.items()}
+def compare_ages(month: Path, year: Path) -> None:
+    # Another program has changed the files, so the first command checks each whole.
+    first = [sweep(root, *COMMANDS["try"]).seconds for root in (month, year)]
+    print("the first command after the file was changed: {:.2f} s after a month, {:.2f} s after a year".format(*first))
+    for name, command in COMMANDS.items():
+        turns = [[sweep(root, *command).seconds for root in (month, year)] for _ in range(TURNS)]
+        young, old = map(min, zip(*turns, strict=True))
+        goal(f"{name}, {old:.2f} s after a year, over that after a month", old / young, at_most=1.25)
 
 
 def main(folder: Path) -> None:
@@ -57,10 +62,10 @@ def main(folder: Path) -> None:
         )
     sweep(large, "run", "mine", "--sample", EACH_NIGHT, *EMULATOR)
     add_nights(large, 1, 30)
-    month = timed(large)
+    month = shutil.copytree(large, folder / "month", ignore=shutil.ignore_patterns("sweeps"))
+    (month / "sweeps").symlink_to(large / "sweeps")  # a module in another place would be generated again
     add_nights(large, 30, 365)
-    for name, seconds in timed(large).items():
-        goal(f"{name}, {seconds:.2f} s after a year, over that after a month", seconds / month[name], at_most=1.25)
+    compare_ages(month, large)
     finish()
 
 

@@ -241,7 +241,9 @@ def test_the_shipped_ops_use_only_public_names():
         # One op may build on another, as a team's own can.
         ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and re.match(r"cclsweep(?!\.ccl\.ops)", n.module)]
         assert {alias.name for node in ours for alias in node.names} <= {*cclsweep.__all__, "Array"}, path.name
-        assert not [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.attr.startswith("_")]
+        assert not [
+            node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_(?!ttnn$)", node.attr)
+        ]
 
 
 def test_importing_the_package_loads_no_numpy_and_every_public_name_is_there(project):

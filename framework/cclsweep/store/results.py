@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _JSON = {
 }
 _RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]
 _RUN_JSON = [index for index, name in enumerate(_RUN_COLUMNS) if name in _JSON]
+_RUN_JSON_BUT_SUITES = [index for index in _RUN_JSON if _RUN_COLUMNS[index] != "suites"]
 _INTO = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
 # A pin or a merge may change these while the run is going, so saving the run leaves them alone.
 _SET_APART = ("id", "pin", "night", "sequence")
@@ -57,6 +59,8 @@ class ResultStore:
 
     def __init__(self, path: Path | None, *, write: bool = False, copy: bool = False) -> None:
         self.path, self._writing = path, write
+        # A run's counts are most of its row, and one command reads all the runs several times.
+        self._parsed_suites = cache(json.loads)
         self.db = open_copy(path, RESULTS) if path and copy else open_database(path, RESULTS, write=write)
         if write:
             with explained(path):
@@ -122,7 +126,10 @@ class ResultStore:
 
     def runs(self) -> list[Run]:
         """Returns every run, in the order of their numbers."""
-        return [Run(*_from_row(row, _RUN_JSON)) for row in self.db.execute("SELECT * FROM runs ORDER BY id")]
+        runs = [Run(*_from_row(row, _RUN_JSON_BUT_SUITES)) for row in self.db.execute("SELECT * FROM runs ORDER BY id")]
+        for run in runs:
+            run.suites = list(self._parsed_suites(str(run.suites)))
+        return runs
 
     def select(self, condition: str, *values: object, order: str = "run, rowid") -> Iterator[Result]:
         """Returns the results that meet a condition. It is SQL, so only this package may write one."""
