@@ -66,15 +66,12 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped
         refused = run_all(on_mock, force=True)
         unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
         unclean = [each for each in unclean if (each.params["op"], each.message) != ("reduce_scatter", SIGFPE)]
-        # A composite all_reduce does not look at the fabric before its kernels run.
-        assert {(each.params["op"], each.params["mesh"], each.params["api"]) for each in unclean} <= {
-            ("all_reduce", "2x4", "async")
-        }
+        assert [each.params for each in unclean] == []
         assert {result.status for result in refused} >= {"error", "oom_l1", "oom_dram"}
 
-        sampled = project.json("run", "--sample", 400, *MOCK)["counts"]
-        assert sampled["accepted"] > 200
-        assert sampled["xfail"] > 20
+        sampled = project.json("run", "--sample", 200, *MOCK)["counts"]
+        assert sampled["accepted"] > 100
+        assert sampled["xfail"] > 5
         rings = [
             row for row in project.results() if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2
         ]

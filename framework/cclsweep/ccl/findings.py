@@ -98,6 +98,15 @@ FINDINGS = [
         on=_WITH_KERNELS,
     ),
     _finding(
+        "mesh-partition-of-a-padded-dim",
+        "mesh_partition",
+        "mesh_partition gives the wrong slice of a dim that ends inside a tile",
+        "wrong data on device",
+        lambda source, dim: paths.is_padded(source, dim),
+        strict=False,
+        on=_WITH_KERNELS,
+    ),
+    _finding(
         "async-gather-hangs-on-2d-mesh",
         _GATHERS,
         "all_gather_async hangs on a 2D mesh that has no cluster axis",
@@ -156,6 +165,17 @@ FINDINGS = [
         lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
         lambda placement, cluster_axis: not paths.spans_both_axes(placement, cluster_axis),
         bounds.scatters_what_shards_span,
+    ),
+    _finding(
+        "async-all-reduce-turns-on-1d",
+        "all_reduce",
+        "all_reduce_async scatters across a whole 2D mesh, where a 1D fabric has no route",
+        "Could not find any forwarding direction",
+        lambda api, placement, cluster_axis: (
+            api == "async" and not placement.is_2d and paths.spans_both_axes(placement, cluster_axis)
+        ),
+        lambda source, num_devices: paths.all_reduce_scatter_dim(source, num_devices) is not None,
+        strict=False,
     ),
     _finding(
         "all-reduce-cannot-unshard-unaligned-rows",

@@ -54,8 +54,9 @@ def fits_wiring(
 def fabric_serves(machine: Machine, site: Site, placement: Placement, collective: Op, api: str) -> str | None:
     if "torus" in placement.fabric and not machine.torus:
         return f"a torus fabric needs cables that wrap round the mesh, which {machine.title} devices lack"
-    # A public reduction goes along one axis and then the other, so it makes no turn.
-    turns = site.placement.fabric == "2d" and not site.placement.folded and not (collective.reduces and api == "public")
+    # A public reduction goes along one axis and then the other, so it makes no turn. Nor does a composite whole sum.
+    by_axes = collective.reduces and (api == "public" or not collective.uses_dim)
+    turns = site.placement.fabric == "2d" and not site.placement.folded and not by_axes
     return "a 2D mesh with no cluster axis needs the 2d fabric" if turns and not placement.is_2d else None
 
 

@@ -79,6 +79,8 @@ class Candidates:
         """Yields the ids of what `chunks` would with no condition. It is far quicker, as it reads no values."""
         self._by_mark.clear()
         key = inventories.key_of(self.suite)
+        if store.is_writable:  # the run will keep it anyway, and it is quicker to read than the suite
+            self.keep_inventory(store)
         for ids, marks in (
             inventories.parts(store, key) if inventories.exists(store, key) else self.suite.ids_and_marks()
         ):

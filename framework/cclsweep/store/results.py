@@ -58,7 +58,7 @@ class ResultStore:
     """A result store is one results.db. With no path it is private, and vanishes when it is closed."""
 
     def __init__(self, path: Path | None, *, write: bool = False, copy: bool = False) -> None:
-        self.path, self._writing = path, write
+        self.path, self.is_writable = path, write
         # A run's counts are most of its row, and one command reads all the runs several times.
         self._parsed_suites = cache(json.loads)
         self.db = open_copy(path, RESULTS) if path and copy else open_database(path, RESULTS, write=write)
@@ -72,13 +72,13 @@ class ResultStore:
         return self
 
     def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
-        if self._writing:
+        if self.is_writable:
             # Fold the log into the file, so that a copy of it alone is whole. A full disk has been reported already.
             with suppress(sqlite3.OperationalError):
                 self.db.execute("PRAGMA busy_timeout = 30000")
                 self.db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
         self.db.close()
-        if self._writing and self.path and not isinstance(error, (sqlite3.Error, SweepError)):
+        if self.is_writable and self.path and not isinstance(error, (sqlite3.Error, SweepError)):
             vouch_for(self.path)
 
     def freeze(self) -> None:
