@@ -55,12 +55,15 @@ def _fates(
     for (key, name), run in declared.items():
         setup = Setup(run.target, run.versions.get("ttnn", ""), run.versions.get("ttnn_commit"))
         for vector_id, mark in inventories.marks_of(store, key, vectors):
-            kind, reason = mark.on(setup).kind, mark.on(setup).reason
-            if kind != "invalid" and (kind != "quarantine" or run.request.get("include_quarantined")):
+            in_force = mark.on(setup)
+            if in_force.may_run(bool(run.request.get("include_quarantined"))):
                 runnable.add(vector_id)
             elif name == suite or vector_id not in barred:
-                state = Status.INVALID if kind == "invalid" else Status.QUARANTINED
-                barred[vector_id] = (GONE if mark in (inventories.GONE, inventories.NOT_FOUND) else state, reason)
+                state = Status.INVALID if in_force.kind == "invalid" else Status.QUARANTINED
+                barred[vector_id] = (
+                    GONE if mark in (inventories.GONE, inventories.NOT_FOUND) else state,
+                    in_force.reason,
+                )
     # For each version of the suite, this is whether its inventory holds all of it.
     own = [
         bool(each["inventory"]) and not each.get("estimated")

@@ -66,7 +66,7 @@ class Session:
             self._store.put(Result(run.id, module, suite, vector_id, {}, Status.NOT_RUN, reason, target=run.target))
             return
         task, mark = Task.stored(*found), found[1].mark.on(self._settings.setup)
-        if mark.kind == "invalid" or (mark.kind == "quarantine" and not run.request["include_quarantined"]):
+        if not mark.may_run(run.request["include_quarantined"]):
             status = Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED
             skipped = task.not_run(mark.reason, run.target, self._settings.machine)
             self._store.put(replace(skipped, run=run.id, status=status))
