@@ -16,9 +16,8 @@ from cclsweep.ccl.tensors import (
     SHARDED,
     Memory,
 )
-from cclsweep.space.rules import TTNN_TARGETS, Rule, known_failure, quarantine
+from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Rule, known_failure
 
-_WITH_KERNELS = ("hardware", "ttsim")
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 
 
@@ -39,11 +38,6 @@ def _finding(
     conditions = [lambda op: not ops or op in ops.split(), *when]
     rule = known_failure(reason, matching=matching, when=conditions, targets=on, strict=strict)
     return replace(rule, id=id, seen_in=seen_in)
-
-
-def _quarantine(id: str, reason: str, *when: Callable[..., object]) -> Rule:
-    """Returns a finding that takes the machine down. The mock runs no kernel, so there it can still be run."""
-    return replace(quarantine(reason, when=when), id=id, targets=_WITH_KERNELS)
 
 
 _GATHERS = "all_gather line_all_gather"
@@ -72,7 +66,7 @@ FINDINGS = [
             source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
         ),
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "block-shards-short-of-the-grid",
@@ -85,7 +79,7 @@ FINDINGS = [
             source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
         ),
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "all-to-all-halves-block-float-tiles",
@@ -95,7 +89,7 @@ FINDINGS = [
         lambda dtype: dtype in BLOCK_FLOATS,
         bounds.halves_a_tile,
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "mesh-partition-of-a-padded-dim",
@@ -104,7 +98,7 @@ FINDINGS = [
         "wrong data on device",
         lambda source, dim: paths.is_padded(source, dim),
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "async-gather-hangs-on-2d-mesh",
@@ -113,7 +107,7 @@ FINDINGS = [
         "^hang",
         lambda api, placement, cluster_axis: api == "async" and paths.spans_both_axes(placement, cluster_axis),
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "async-gather-accepts-dim-below-rank",
@@ -232,7 +226,7 @@ FINDINGS = [
             topology == "ring" and (num_devices == 2 or paths.spans_both_axes(placement, cluster_axis))
         ),
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "all-broadcast-ignores-output-sharding",
@@ -242,7 +236,7 @@ FINDINGS = [
         lambda memory_layout: memory_layout in SHARDED,
         lambda source, result: source.memory != result.memory,
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "all-to-all-no-row-major",
@@ -265,7 +259,7 @@ FINDINGS = [
         "wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
         bounds.rejoins_in_a_tile,
         strict=False,
-        on=_WITH_KERNELS,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "all-to-all-needs-axis-on-2d",
@@ -365,27 +359,5 @@ FINDINGS = [
         "^oom_",
         lambda _footprint: _footprint.is_crowded,
         strict=False,
-    ),
-]
-QUARANTINES = [
-    _quarantine(
-        "multicast-round-a-corner",
-        "a multicast on the 2D fabric cannot turn a corner, and waits for answers that never come",
-        lambda placement: placement.is_2d,
-        bounds.bends,
-        bounds.may_multicast,
-        bounds.multicasts,
-    ),
-    _quarantine(
-        "fused-scatter-as-a-line",
-        "matmul_reduce_scatter runs its ring kernels on a line, and hangs or reads from wrong addresses",
-        lambda op: op == "matmul_reduce_scatter",
-        lambda topology, num_devices: topology == "line" or num_devices == 2,
-    ),
-    _quarantine(
-        "1d-turn-inside-the-mesh",
-        "a 1D router turns only at the machine's corner chips",
-        lambda placement, machine: not placement.is_2d and min(machine.shape) > 2,
-        bounds.bends,
     ),
 ]

@@ -140,8 +140,8 @@ def built_in() -> Registry:
     for extension in shipped:
         registry.add(extension)
     # Findings read what cases derive from the registry, so they cannot be imported before it.
-    findings = importlib.import_module("cclsweep.ccl.findings")
-    registry.findings = {rule.id: rule for rule in (*findings.FINDINGS, *findings.QUARANTINES)}
+    findings, quarantines = (importlib.import_module(f"cclsweep.ccl.{name}") for name in ("findings", "quarantines"))
+    registry.findings = {rule.id: rule for rule in (*findings.FINDINGS, *quarantines.QUARANTINES)}
     return registry
 
 

@@ -11,7 +11,7 @@ from cclsweep.space.values import fingerprint, id_prefix
 from cclsweep.store.records import Result, Run, RunKind
 from cclsweep.targets.settings import Settings
 
-# A budget draws more than a night on cards or on the mock can run.
+# A budget chooses among this many draws. A quick target may run them all before its time is up.
 _POOL_FOR_EACH_SECOND, _SMALLEST_POOL, _LARGEST_POOL = 20, 2000, 50_000
 
 

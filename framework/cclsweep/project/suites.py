@@ -9,13 +9,14 @@ from cclsweep.project.workspace import Workspace
 from cclsweep.report import terminal
 from cclsweep.report.details import details_of
 from cclsweep.sources.catalog import find_modules
+from cclsweep.sources.draws import Draws
 from cclsweep.store.vectors import StoredSuite, VectorStore
 from cclsweep.store.writer import Change
 from cclsweep.targets.catalog import choose_target
 from cclsweep.text import about, count, one_line
 
 
-def suite_info(suite: StoredSuite, how: object = None) -> SuiteInfo:
+def suite_info(suite: StoredSuite, how: Change | Draws | None = None) -> SuiteInfo:
     """Returns a stored suite's counts, with what has just changed."""
     change = how if isinstance(how, Change) else None
     news = f"{change.came:,} added, {change.went:,} removed" if change else "unchanged"

@@ -84,10 +84,10 @@ def _declared(module: str, loaded: ModuleType, machine: Machine, warn: Warn) -> 
     for name, suite in suites.items():
         kind, space = FUNCTION if suite._run else COLLECTIVE, suite._space(machine)
         stamp = suite_fingerprint(space, suite._rules, [context, kind, suite._op_fingerprint()])
-        yield _with_team_marks(Declared(module, name, machine.name, kind, path, stamp, space, timeout), machine)
+        yield _with_team_marks(Declared(module, name, machine.name, kind, path, stamp, timeout, space), machine)
     for name, space in theirs.items():
         stamp = suite_fingerprint(space, space.rules, [context, TT_METAL])
-        yield _with_team_marks(Declared(module, name, machine.name, TT_METAL, path, stamp, space, timeout), machine)
+        yield _with_team_marks(Declared(module, name, machine.name, TT_METAL, path, stamp, timeout, space), machine)
 
 
 def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine: Machine) -> Declared:
@@ -96,7 +96,7 @@ def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine
     space = suite._space(machine)
     stamp = suite_fingerprint(space, [], suite._op_fingerprint())
     return _with_team_marks(
-        Declared(module, name, machine.name, COLLECTIVE, "", stamp, space, saved_cases=cases), machine
+        Declared(module, name, machine.name, COLLECTIVE, "", stamp, None, space, saved_cases=cases), machine
     )
 
 

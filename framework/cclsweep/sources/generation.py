@@ -173,7 +173,6 @@ class Expander:
 
     def _store(self, writing: Writing, suite: Declared, before: StoredSuite | None = None) -> Draws | None:
         """Stores a suite whole. If it is too large for that, it returns what was drawn from it instead."""
-        label = f"{suite.module}.{suite.name}"
         try:
             expansion = Expansion(suite.space)
             try:
@@ -182,12 +181,12 @@ class Expander:
                 if self.wanted is None:
                     raise
                 return draw(suite, self.wanted, writing.here(), before)
-            with self._progress(label, total) as progress:
+            with self._progress(suite.label, total) as progress:
                 writing.write(suite.header, contents(expansion, progress), total)
         except ChildError:
             raise
         except SweepError as error:
-            raise type(error)(f"{label}: {error}") from None
+            raise type(error)(f"{suite.label}: {error}") from None
         return None
 
     @contextmanager

@@ -130,7 +130,7 @@ def main() -> None:
                 changes[header.name] = writer.write(header, parts)
         writer.close()
     except SweepError as error:
-        answer = type(error)(f"{header.module}.{header.name}: {error}")
+        answer = type(error)(f"{header.label}: {error}")
     except Exception:
         answer = InternalError(traceback.format_exc())
     sys.stdout.buffer.write(pickle.dumps(answer))

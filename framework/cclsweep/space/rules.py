@@ -17,6 +17,7 @@ from cclsweep.space.formula import Formula
 Condition = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
 TTNN_TARGETS = TARGET_NAMES[:3]
+KERNEL_TARGETS = TARGET_NAMES[:2]
 # One of ttnn's own checks, whose message names no Python exception, or an exception that its C++ turns into.
 ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

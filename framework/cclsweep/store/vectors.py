@@ -61,11 +61,9 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StoredSuite:
-    """A stored suite is one suite as it was expanded for one machine."""
+class SuiteFacts:
+    """These facts say which suite is meant, where it was declared and in what state."""
 
-    db: Database
-    number: int
     module: str
     name: str
     machine: str
@@ -73,6 +71,28 @@ class StoredSuite:
     path: str
     fingerprint: str
     timeout: float | None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """A store has one suite for each key."""
+        return self.module, self.name, self.machine
+
+    @property
+    def label(self) -> str:
+        return f"{self.module}.{self.name}"
+
+    @property
+    def facts(self) -> tuple[str, str, str, str, str, str, float | None]:
+        """These are in the order of the store's columns."""
+        return *self.key, self.kind, self.path, self.fingerprint, self.timeout
+
+
+@dataclass(frozen=True)
+class StoredSuite(SuiteFacts):
+    """A stored suite is one suite as it was expanded for one machine."""
+
+    db: Database
+    number: int
     axes: list[str]
     dependent: list[str]
     helpers: list[str]
@@ -83,10 +103,6 @@ class StoredSuite:
     @property
     def table(self) -> str:
         return f"vectors_{self.number}"
-
-    @property
-    def label(self) -> str:
-        return f"{self.module}.{self.name}"
 
     @property
     def source(self) -> str:
@@ -126,7 +142,7 @@ class StoredSuite:
     def renewed(self) -> StoredSuite | None:
         """Returns the suite as it is stored now, since another command may have generated it again or removed it."""
         query = "SELECT * FROM suites WHERE module = ? AND name = ? AND machine = ?"
-        rows = self.db.execute(query, [self.module, self.name, self.machine]).fetchall()
+        rows = self.db.execute(query, self.key).fetchall()
         return next((self if row[0] == self.number else _suite_of(self.db, row) for row in rows), None)
 
     def count(self, kind: str) -> int:
@@ -212,7 +228,8 @@ class StoredSuite:
 
 
 def _suite_of(db: Database, row: Sequence[Any]) -> StoredSuite:
-    return StoredSuite(db, *row[:8], *map(json.loads, row[8:]))
+    number, module, name, machine, kind, path, stamp, timeout, *lists = row
+    return StoredSuite(module, name, machine, kind, path, stamp, timeout, db, number, *map(json.loads, lists))
 
 
 def suite_numbered(db: Database, number: int) -> StoredSuite:

@@ -22,7 +22,7 @@ from cclsweep.space.values import Values, decode, show
 from cclsweep.store.database import explained, open_database, quoted, transaction, vouch_for
 from cclsweep.store.legend import Legend
 from cclsweep.store.schema import VECTORS
-from cclsweep.store.vectors import Chunk, StoredSuite, Usage, suite_numbered
+from cclsweep.store.vectors import Chunk, StoredSuite, SuiteFacts, Usage, suite_numbered
 from cclsweep.text import printable
 
 if TYPE_CHECKING:
@@ -44,16 +44,10 @@ class Change(NamedTuple):
     went: int
 
 
-class Header(NamedTuple):
+@dataclass(frozen=True)
+class Header(SuiteFacts):
     """A header is what is stored of a suite besides its vectors. It holds none of the user's code."""
 
-    module: str
-    name: str
-    machine: str
-    kind: str
-    path: str
-    fingerprint: str
-    timeout: float | None
     names: list[str]
     dependent: list[str]
     helpers: list[str]
@@ -62,17 +56,10 @@ class Header(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Declared:
+class Declared(SuiteFacts):
     """This is a suite that is ready to be stored."""
 
-    module: str
-    name: str
-    machine: str
-    kind: str
-    path: str
-    fingerprint: str
     space: Space
-    timeout: float | None = None
     saved_cases: Sequence[Values] | None = None
     # By vector id. With None, the suite keeps what it has.
     usage: Mapping[str, Usage] | None = None
@@ -80,9 +67,8 @@ class Declared:
     @property
     def header(self) -> Header:
         space = self.space
-        facts = self.module, self.name, self.machine, self.kind, self.path, self.fingerprint, self.timeout
         dependent = [name for axis in space.axes if axis.formula for name in axis.names]
-        return Header(*facts, space.names, dependent, list(space.helpers), self.saved_cases, self.usage)
+        return Header(*self.facts, space.names, dependent, list(space.helpers), self.saved_cases, self.usage)
 
 
 class VectorWriter:
@@ -108,7 +94,7 @@ class VectorWriter:
     def write(self, header: Header, contents: Iterable[Batch | Legend]) -> Change:
         """Stores a whole suite, in place of any of its name."""
         with explained(self._path), transaction(self._db):
-            old, number = self._number(*header[:3]), self._create(header)
+            old, number = self._number(*header.key), self._create(header)
             counts: Counter[int] = Counter()
             for part in contents:
                 if isinstance(part, Batch):
@@ -125,7 +111,7 @@ class VectorWriter:
     def add_draws(self, header: Header, draws: Chunk, legend: Legend, drawn_from: int) -> None:
         """Stores some vectors of a suite that is too large to store whole. Earlier draws stay while it is unchanged."""
         with explained(self._path), transaction(self._db):
-            old = self._number(*header[:3])
+            old = self._number(*header.key)
             suite = suite_numbered(self._db, old) if old else None
             if not suite or not _takes_more_draws(suite, header):
                 number = self._create(header, drawn_from)
@@ -153,7 +139,7 @@ class VectorWriter:
 
     def _create(self, header: Header, drawn_from: int | None = None) -> int:
         lists = map(json.dumps, (header.names, header.dependent, header.helpers, [], drawn_from))
-        number = self._db.execute(f"INSERT INTO suites VALUES (NULL{', ?' * 12})", [*header[:7], *lists]).lastrowid
+        number = self._db.execute(f"INSERT INTO suites VALUES (NULL{', ?' * 12})", [*header.facts, *lists]).lastrowid
         columns = ["id", "mark", *(f"a{axis}" for axis in range(len(header.names)))]
         self._db.execute(f"CREATE TABLE vectors_{number} ({', '.join(f'{name} INTEGER' for name in columns)})")
         return number or 0
@@ -229,7 +215,7 @@ class VectorWriter:
             f"AS {quoted(name)}"
             for axis, name in enumerate(header.names)
         )
-        view = _view_name(*header[:3])
+        view = _view_name(*header.key)
         self._db.execute(f"DROP VIEW IF EXISTS {view}")
         self._db.execute(
             f"CREATE VIEW {view} AS SELECT printf('%016x', id) AS vector_id, m.kind AS mark, m.reason, "
