@@ -337,7 +337,17 @@ smoke = shipped(
         },
         # The public call multicasts a small tensor, and relays a large one from chip to chip.
         {"shape": (3, 1, 32, 160), "dim": 2},
-        {"shape": (2, 3, 160, 224), "dim": 1, "dtype": "bfloat8_b"},
+        *({"shape": (2, 3, 160, 224), "dim": dim, "dtype": "bfloat8_b"} for dim in (1, 3)),
+        # Many short rows are relayed too. Each is a page of the output, a part of one, or several.
+        *({"shape": (3, 5, 7, 64), "dim": dim, "layout": "row_major"} for dim in (2, 3)),
+        {
+            "shape": (3, 5, 7, 64),
+            "dim": 2,
+            "layout": "row_major",
+            "out_memory_layout": "width",
+            "out_shard_shape": (840, 32),
+            "out_shard_grid": "0,0-1,0",
+        },
         # A row is longer than a packet.
         {"shape": (1, 2, 3, 2336), "dim": 2, "dtype": "float32", "layout": "row_major"},
     ],

@@ -9,7 +9,10 @@ smoke = shipped(
     axes=OP,
     cases=[
         {"mesh": "1x2", "shape": (1, 1, 32, 64)},
-        *({"mesh": "1x4", "shape": (2, 12, 128, 640), "dim": dim} for dim in (1, 2, 3)),
+        # A slice is 5 tiles by 13, so that some core's share of it runs over the end of a row, and of a plane.
+        {"mesh": "1x4", "shape": (2, 12, 160, 416), "dim": 1},
+        {"mesh": "1x4", "shape": (2, 3, 640, 416), "dim": 2},
+        {"mesh": "1x4", "shape": (2, 3, 160, 1664), "dim": 3},
         {"mesh": "1x4", "shape": (3, 20, 96), "dim": 1, "layout": "row_major"},
     ],
 )
