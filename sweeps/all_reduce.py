@@ -39,7 +39,7 @@ smoke = shipped(
             {"shape": (1, 1, 256, 32), "dtype": "float32", "api": "async", "num_links": 1},
             {"shape": (1, 1, 32, 256), **WIDTH_SHARDED, "shard_grid": "0,0-7,0"},
         ),
-        *on_each([LINE_OF_FOUR, WHOLE_RING], {"shape": (2, 3, 32, 768), "data": "normal"}),
+        *on_each([LINE_OF_FOUR, WHOLE_RING], {"shape": (2, 3, 160, 768), "data": "normal"}),
         # No dim divides among the chips, so each gathers everything and sums it.
         LINE_OF_FOUR | {"shape": (1, 3, 32, 160)},
     ],
