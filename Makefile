@@ -13,8 +13,9 @@ run: $(VENV)/.installed
 
 install: $(VENV)/.installed
 
+# The tests start a thousand processes, and in each one OpenBLAS would start threads that only spin.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -rs
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -rs
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -35,15 +36,11 @@ $(BIN)/python:
 	done; \
 	echo "No Python 3.10 or later with venv was found. Install Python 3.12." >&2; exit 1
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.installed-dev: EXTRAS := [dev]
+$(VENV)/.installed $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@$(PINS)
-	$(PIP) --editable .
+	$(PIP) --editable '.$(EXTRAS)'
 	@$(BIN)/python -m compileall -q framework
 	@$(BIN)/python -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("ttnn"))' || \
 		echo "ttnn is missing: it needs Python 3.12 or 3.10 on x86-64 Linux. Only the emulator will run." >&2
-	@touch $@
-
-$(VENV)/.installed-dev: $(VENV)/.installed
-	@$(PINS)
-	$(PIP) --editable '.[dev]'
-	@touch $@
+	@touch $(VENV)/.installed $@

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from cclsweep.ccl.arch import ARCHS, BOARDS, Arch, Board
 from cclsweep.errors import SweepError, unknown
 
@@ -77,6 +75,8 @@ def read_cluster(path: Path) -> Cluster:
 
 
 def _load(path: Path) -> Mapping[str, Any]:
+    import yaml  # every worker imports this module, and few of them read a descriptor
+
     try:
         with path.open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
