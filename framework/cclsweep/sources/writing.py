@@ -9,17 +9,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-import numpy as np
-
 from cclsweep.errors import Exit, InternalError, SweepError
 from cclsweep.sources.child import python_calling
+from cclsweep.space.block import narrow
 from cclsweep.space.expansion import Batch
+from cclsweep.space.hashing import Preimages
 from cclsweep.store.legend import Legend
 from cclsweep.store.writer import Change, Header, VectorWriter
 
@@ -75,7 +74,8 @@ class ChildError(SweepError):
 def _compact(part: Batch | Legend) -> Batch | Legend:
     if isinstance(part, Legend):
         return part
-    return replace(part, codes=[codes.astype(np.min_scalar_type(codes.max())) for codes in part.codes])
+    preimages = Preimages(*(column._replace(codes=narrow(column.codes)) for column in part.preimages))
+    return Batch(preimages, narrow(part.marks), list(map(narrow, part.codes)))
 
 
 class _Child:

@@ -34,7 +34,12 @@ class Column(NamedTuple):
         codes = [seen.setdefault(value, len(seen)) for value in self.values]
         if len(seen) == 1:
             return Column.constant(self.values[0], len(self.codes))
-        return self if len(seen) == len(codes) else Column(np.array(codes, np.int32).take(self.codes), list(seen))
+        return self if len(seen) == len(codes) else Column(narrow(np.array(codes)).take(self.codes), list(seen))
+
+
+def narrow(codes: Codes) -> Codes:
+    """Returns codes in the smallest signed type that holds them."""
+    return codes.astype(np.min_scalar_type(-int(codes.max(initial=0)) - 1))
 
 
 @lru_cache(maxsize=8)
@@ -118,10 +123,9 @@ class Block:
 class Part:
     """A part is some rows of a block. It shares what the block has worked out, and works out costly names itself."""
 
-    def __init__(self, block: Block, rows: Codes | None = None, within: "tuple[Part, Codes] | None" = None) -> None:
+    def __init__(self, block: Block, rows: Codes | None = None, known: Mapping[str, Column] | None = None) -> None:
         self.rows = np.arange(block.size) if rows is None else rows
-        self._block, self._within = block, within
-        self._columns: dict[str, Column] = {}
+        self._block, self._columns = block, dict(known or {})
         self._groupings = _Groupings(len(self.rows))
 
     def where(self, kept: Mask) -> "Part":
@@ -129,7 +133,8 @@ class Part:
         if kept.all():
             return self
         places = np.flatnonzero(kept)
-        return Part(self._block, self.rows.take(places), (self, places))
+        known = {name: column.take(places) for name, column in self._columns.items() if self._is_costly(name)}
+        return Part(self._block, self.rows.take(places), known)
 
     def map(self, formula: Formula) -> Column:
         """Returns the formula's value for each of its rows."""
@@ -137,18 +142,17 @@ class Part:
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:
-            formula = self._block.namespace.derived.get(name)
-            if not (formula and formula.is_costly):
+            if not self._is_costly(name):
                 self._columns[name] = self._block.column(name).take(self.rows)
-            elif self._within and self._within[0]._has(name):
-                self._columns[name] = self._within[0]._column(name).take(self._within[1])
             else:
+                formula = self._block.namespace.derived[name]
                 inputs = [self._block._known(read).take(self.rows) for read in formula.reads]
                 self._columns[name] = _apply(formula, inputs, self._groupings).interned()
         return self._columns[name]
 
-    def _has(self, name: str) -> bool:
-        return name in self._columns or bool(self._within and self._within[0]._has(name))
+    def _is_costly(self, name: str) -> bool:
+        formula = self._block.namespace.derived.get(name)
+        return bool(formula and formula.is_costly)
 
 
 class _Groupings:

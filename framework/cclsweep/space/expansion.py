@@ -10,7 +10,7 @@ import numpy as np
 
 from cclsweep.errors import SweepError
 from cclsweep.space.axis import Axis, Row
-from cclsweep.space.block import Block, Codes, Column
+from cclsweep.space.block import Block, Codes, Column, narrow
 from cclsweep.space.estimate import likely_floor
 from cclsweep.space.formula import Namespace
 from cclsweep.space.hashing import Preimages
@@ -117,14 +117,15 @@ class Expansion:
             yield from self._blocks(grown, axes[1:])
 
     def _cross(self, block: Block, axis: Axis) -> Iterator[Block]:
-        """Yields each row of the block with each value that the axis has for it."""
+        """Returns, a block at a time, each row of the block with each value that the axis has for it."""
         choices = self._choices(block, axis)
         lengths = np.array([len(table) for table in choices.values])
-        table = np.concatenate(choices.values)
+        table = narrow(np.concatenate(choices.values))
         first_choice = (np.cumsum(lengths) - lengths)[choices.codes]
         ends = np.cumsum(lengths[choices.codes])
         starts = ends - lengths[choices.codes]
-        for begin in range(0, int(ends[-1]), BLOCK_ROWS):
+
+        def grown_from(begin: int) -> Block:
             positions = np.arange(begin, min(begin + BLOCK_ROWS, int(ends[-1])))
             first, last = np.searchsorted(ends, positions[[0, -1]], side="right")
             shares = np.diff(np.clip(ends[first : last + 1], 0, positions[-1] + 1), prepend=begin)
@@ -133,7 +134,9 @@ class Expansion:
             grown = block.take(parents)
             for index, name in enumerate(axis.names):
                 grown.columns[name] = Column(chosen[index], self.dictionaries[name].values)
-            yield grown
+            return grown
+
+        return map(grown_from, range(0, int(ends[-1]), BLOCK_ROWS))
 
     def _choices(self, block: Block, axis: Axis) -> Column:
         if formula := axis.formula:
