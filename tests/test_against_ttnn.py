@@ -134,6 +134,28 @@ def test_ttnn_holds_our_data_exactly_and_agrees_with_the_machine_model(project):
     assert f"{T3000.chips} 64 {T3000.l1_bytes_per_core} {T3000.dram_banks} {T3000.dram_bytes_per_bank}" in out
 
 
+def test_rows_that_end_inside_a_shard_are_laid_out_on_the_host_as_on_the_device(project):
+    """The mock takes any bytes. A device refuses unpadded rows, or reads them askew."""
+    in_mock(
+        project,
+        """
+        import numpy as np, ttnn
+        from cclsweep.ccl.data import inputs_for
+        from cclsweep.ccl.derived import case_of
+        from cclsweep.ccl.machines import T3000
+        from cclsweep.targets import ttnn_objects as objects
+        mesh = ttnn.open_mesh_device(ttnn.MeshShape(1, 2))
+        shards = dict(layout="row_major", memory_layout="width", shard_shape=(4, 16), shard_grid="0,0-2,0")
+        for dtype in ("bfloat16", "float32", "int32", "uint32", "uint16", "uint8"):
+            case = case_of(dict(op="all_gather", mesh="1x2", shape=(4, 40), dim=0, dtype=dtype, **shards), T3000)
+            inputs = inputs_for(case, 1, 0)
+            on_host = objects.host_tensor(ttnn, mesh, case.source, np.concatenate(inputs))
+            assert on_host.spec == objects.allocated(ttnn, mesh, case.source).spec, dtype
+            assert np.array_equal([objects.as_numpy(ttnn, each, dtype) for each in ttnn.get_device_tensors(on_host)], inputs)
+        """,
+    )
+
+
 @pytest.mark.parametrize("name", MACHINES)
 def test_each_machines_figures_are_ttnns_and_it_is_told_from_the_others(project, name):
     in_mock(
