@@ -111,6 +111,7 @@ def test_the_row_major_bug_shrinks_and_its_script_shows_it_on_the_mock(project):
         "all_broadcast dtype=int32",
         "all_to_all mesh=1x2 concat_dim=0 iterations=2 reuse_buffers=true",
         "point_to_point mesh=2x4 cluster_axis=0 topology=line",
+        "mesh_partition mesh=1x2 dim=0 layout=row_major memory_layout=width shard_shape=64,96 shard_grid=0,0-2,0",
     ],
 )
 def test_the_script_of_a_good_case_runs_on_the_mock(project, case):

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from cclsweep.ccl import ttnn_paths as paths
 from cclsweep.ccl.cores import CoreSet
+from cclsweep.ccl.footprint import Footprint, over_a_quarter
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.operands import scaled
 from cclsweep.ccl.placement import Placement
@@ -24,6 +25,26 @@ def rows_unaligned(source: TensorSpec) -> bool:
 
 def may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str) -> bool:
     return paths.spans_both_axes(placement, cluster_axis) or paths.all_reduce_scatter_dim(source, num_devices) is None
+
+
+def may_be_composite(
+    op: str, source: TensorSpec, result: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str
+) -> bool:
+    """Returns whether a gather or a reduction may be built from other ops."""
+    if op == "all_reduce":
+        return may_gather_and_sum(source, num_devices, placement, cluster_axis)
+    resized = [dim for dim, size in enumerate(source.shape) if size != result.shape[dim]]
+    is_padded = any(paths.is_padded(spec, dim) for spec in (source, result) for dim in resized)
+    return source.layout == "row_major" or is_padded
+
+
+def shard_rows_unaligned(source: TensorSpec, result: TensorSpec, machine: Machine) -> bool:
+    """Returns whether the input or the output has its rows cut into shards whose width is not aligned."""
+    for _, dtype, layout, (buffer, sharding, shard, _, _) in (source, result):
+        is_cut = layout == "row_major" and sharding in ("width", "block")
+        if is_cut and shard and shard[1] * ELEMENT_BYTES[dtype] % machine.arch.alignment(buffer):
+            return True
+    return False
 
 
 def scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_layout: str) -> bool:
@@ -87,6 +108,13 @@ def scattered(source: TensorSpec, result: TensorSpec, num_devices: int) -> Tenso
 def halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
     ends = ((source, concat_dim), (result, dim))
     return any(paths.is_padded(spec, at) and at % len(spec.shape) == len(spec.shape) - 2 for spec, at in ends)
+
+
+def leaves_little_room(_footprint: Footprint, _burst: int, machine: Machine) -> bool:
+    """Returns whether the tensors of a call, or of all the calls of a burst, take more than a quarter of a memory."""
+    return _footprint.is_crowded or (
+        _burst > 1 and over_a_quarter(_footprint.l1 * _burst, _footprint.dram * _burst, machine)
+    )
 
 
 def bends(placement: Placement, machine: Machine) -> bool:

@@ -14,7 +14,9 @@ from cclsweep.ccl.tensors import (
     BLOCK_FLOATS,
     ELEMENT_BYTES,
     SHARDED,
+    TILE,
     Memory,
+    ceil_div,
 )
 from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Rule, known_failure
 
@@ -41,6 +43,7 @@ def _finding(
 
 
 _GATHERS = "all_gather line_all_gather"
+_MAY_BE_COMPOSITE = f"{_GATHERS} reduce_scatter all_reduce"
 FINDINGS = [
     _finding(
         "composite-gather-returns-dram",
@@ -55,7 +58,7 @@ FINDINGS = [
         "height-shards-in-wrong-core-order",
         f"{_GATHERS} reduce_scatter all_reduce",
         "height shards on a grid of several rows and columns are addressed in the wrong core order",
-        "wrong data on device .* has wrong values|holds the input of source",
+        "wrong data on device",
         lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
         # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
         lambda op, api, layout: (
@@ -101,6 +104,15 @@ FINDINGS = [
         on=KERNEL_TARGETS,
     ),
     _finding(
+        "broadcast-ignores-output-memory",
+        "broadcast",
+        "broadcast writes its output as if it were placed like its input",
+        "wrong data on device",
+        lambda source, result: source.memory != result.memory,
+        strict=False,
+        on=KERNEL_TARGETS,
+    ),
+    _finding(
         "async-gather-hangs-on-2d-mesh",
         _GATHERS,
         "all_gather_async hangs on a 2D mesh that has no cluster axis",
@@ -123,6 +135,26 @@ FINDINGS = [
         "Only TILE layout is supported for BFLOAT8_B dtype",
         lambda dtype: dtype == "bfloat4_b",
         lambda source, result, dim: paths.is_padded(source, dim) or paths.is_padded(result, dim),
+    ),
+    _finding(
+        "composite-cannot-tilize-uint8",
+        _MAY_BE_COMPOSITE,
+        "a composite path cannot tilize uint8",
+        "Can only tilize",
+        lambda dtype: dtype == "uint8",
+        lambda op, layout: layout == "tile" or op not in _GATHERS.split(),
+        bounds.may_be_composite,
+        strict=False,
+    ),
+    _finding(
+        "composite-leaves-its-sub-device",
+        _MAY_BE_COMPOSITE,
+        "a composite path runs its other ops on cores outside the sub-device",
+        "Kernel group cores do not match sub device cores",
+        lambda _sub_device: _sub_device != "none",
+        bounds.may_be_composite,
+        strict=False,
+        on=KERNEL_TARGETS,
     ),
     _finding(
         "async-reduce-scatter-divides-by-zero",
@@ -182,9 +214,9 @@ FINDINGS = [
     _finding(
         "composite-all-reduce-dtypes",
         "all_reduce",
-        "a composite all_reduce cannot sum uint32 or bfloat4_b",
+        "a composite all_reduce cannot sum unsigned integers or bfloat4_b",
         "moreh_sum input only supports specific data types",
-        lambda dtype: dtype in ("uint32", "bfloat4_b"),
+        lambda dtype: dtype in ("uint32", "uint16", "uint8", "bfloat4_b"),
         bounds.may_gather_and_sum,
         strict=False,
     ),
@@ -332,6 +364,21 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "mesh-partition-unaligned-shards",
+        "mesh_partition",
+        "mesh_partition needs row-major shards whose width is aligned",
+        "per-shard page size .* disagrees",
+        bounds.shard_rows_unaligned,
+    ),
+    _finding(
+        "fused-scatter-divides-by-zero",
+        "matmul_reduce_scatter",
+        "matmul_reduce_scatter divides by zero when the product has fewer tiles across than there are devices",
+        "^crash: .*SIGFPE",
+        lambda out_features, num_devices: ceil_div(out_features, TILE) < num_devices,
+        strict=False,
+    ),
+    _finding(
         "combine-needs-an-axis",
         "all_to_all_combine",
         "all_to_all_combine needs a cluster axis",
@@ -357,7 +404,7 @@ FINDINGS = [
         "",
         "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
         "^oom_",
-        lambda _footprint: _footprint.is_crowded,
+        bounds.leaves_little_room,
         strict=False,
     ),
 ]

@@ -80,12 +80,15 @@ def label_as_split(ttnn: Any, mesh: Any, tensor: Any) -> None:
 def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
     """Returns a tensor converted on the host. With device=, ttnn would use kernels that are not under test."""
     dtype, layout = dtype_and_layout(ttnn, spec)
-    mapper, shard = ttnn.shard_tensor_to_mesh_mapper(mesh, 0), spec.memory.shard_shape
-    if spec.layout == "tile" or not shard or spec.shape[-1] % shard[1] == 0:
-        return ttnn.Tensor(tensor=stacked, data_type=dtype, layout=layout, mesh_mapper=mapper)
-    # These rows end inside a shard. ttnn pads them only if it is told their memory, and then it converts no dtype.
-    padded = ttnn.Tensor(tensor=stacked, layout=layout, mem_config=memory_config(ttnn, spec.memory), mesh_mapper=mapper)
-    return ttnn.to_dtype(padded, dtype)
+
+    def made(**how: Any) -> Any:
+        return ttnn.Tensor(tensor=stacked, **how, layout=layout, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(mesh, 0))
+
+    shard = spec.memory.shard_shape
+    if spec.layout == "row_major" and shard and spec.shape[-1] % shard[1]:
+        # These rows end inside a shard. ttnn pads them only if it is told their memory, and then converts no dtype.
+        return ttnn.to_dtype(made(mem_config=memory_config(ttnn, spec.memory)), dtype)
+    return made(data_type=dtype)
 
 
 def as_numpy(ttnn: Any, on_host: Any, dtype: str) -> Any:

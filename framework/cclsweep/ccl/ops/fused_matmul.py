@@ -54,7 +54,7 @@ def program_config(ttnn: Any, shape: Shape, out_features: int) -> Any:
     per_row, per_column = -(-high // _MATMUL_ROWS), -(-wide // _MATMUL_COLUMNS)
     return ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(
         compute_with_storage_grid_size=ttnn.CoreCoord(-(-wide // per_column), -(-high // per_row)),
-        in0_block_w=_block_of(deep),
+        in0_block_w=1 if shape[-1] % _TILE else _block_of(deep),
         out_subblock_h=1,
         out_subblock_w=1,
         out_block_h=_block_of(per_row),
