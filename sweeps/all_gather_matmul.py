@@ -18,7 +18,7 @@ interleaved = shipped(
     axes={
         **OP,
         "mesh,cluster_axis": [("1x8", "none"), ("1x8", 1), ("8x1", 0)],
-        "shape": [(1, 1, 32, 32), (1, 1, 128, 512), (1, 1, 1024, 160), (2, 1, 64, 96)],
+        "shape": [(1, 1, 32, 32), (1, 1, 128, 512), (1, 1, 1024, 160), (2, 1, 64, 96), (1, 1, 40, 48)],
         "out_features": [32, 1280],
         "dtype,out_dtype": [("bfloat16", "bfloat16"), ("bfloat16", "bfloat8_b"), ("bfloat8_b", "bfloat16")],
         "buffer": ["dram", "l1"],

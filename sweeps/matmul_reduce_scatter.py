@@ -18,8 +18,8 @@ interleaved = shipped(
     axes={
         **OP,
         **ROWS_AND_COLUMNS,
-        "shape": [(1, 1, 32, 32), (1, 1, 128, 512), (1, 1, 1024, 160), (2, 1, 64, 96)],
-        "out_features": [256, 1280],
+        "shape": [(1, 1, 32, 32), (1, 1, 128, 512), (1, 1, 1024, 160), (2, 1, 64, 96), (1, 1, 40, 48)],
+        "out_features": [256, 320, 1280],
         "dtype,out_dtype": [("bfloat16", "bfloat16"), ("bfloat16", "bfloat8_b"), ("bfloat8_b", "bfloat16")],
         "buffer": ["dram", "l1"],
         "burst": [1, 8],

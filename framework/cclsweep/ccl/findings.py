@@ -43,6 +43,7 @@ def _finding(
 
 
 _GATHERS = "all_gather line_all_gather"
+_BROADCASTS = "all_broadcast broadcast"
 _MAY_BE_COMPOSITE = f"{_GATHERS} reduce_scatter all_reduce"
 FINDINGS = [
     _finding(
@@ -56,14 +57,13 @@ FINDINGS = [
     ),
     _finding(
         "height-shards-in-wrong-core-order",
-        f"{_GATHERS} reduce_scatter all_reduce",
+        f"{_GATHERS} reduce_scatter all_reduce {_BROADCASTS}",
         "height shards on a grid of several rows and columns are addressed in the wrong core order",
         "wrong data on device",
         lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
         # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
-        lambda op, api, layout: (
-            layout == "tile" and (op == "reduce_scatter" or api == ("public" if op == "all_reduce" else "async"))
-        ),
+        lambda op, api: op == "reduce_scatter" or api == ("async" if op in _GATHERS.split() else "public"),
+        lambda op, layout: layout == "tile" or op in _BROADCASTS.split(),
         lambda memory, out_memory: any(bounds.has_rows_and_columns(each.grid) for each in (memory, out_memory)),
         lambda op, source, result, num_devices: bounds.misorders_height_shards(
             source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
@@ -73,7 +73,7 @@ FINDINGS = [
     ),
     _finding(
         "block-shards-short-of-the-grid",
-        f"{_GATHERS} reduce_scatter all_reduce all_broadcast broadcast",
+        f"{_GATHERS} reduce_scatter all_reduce {_BROADCASTS}",
         "block shards that do not reach across their grid are looked for on the wrong cores",
         "wrong data on device",
         lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
@@ -97,9 +97,11 @@ FINDINGS = [
     _finding(
         "mesh-partition-of-a-padded-dim",
         "mesh_partition",
-        "mesh_partition gives the wrong slice of a dim that ends inside a tile",
+        "mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
         "wrong data on device",
-        lambda source, dim: paths.is_padded(source, dim),
+        lambda source, dim, rank: (
+            paths.is_padded(source, dim) or (dim in (-1, rank - 1) and paths.rows_end_inside_a_shard(source))
+        ),
         strict=False,
         on=KERNEL_TARGETS,
     ),
@@ -109,6 +111,24 @@ FINDINGS = [
         "broadcast writes its output as if it were placed like its input",
         "wrong data on device",
         lambda source, result: source.memory != result.memory,
+        strict=False,
+        on=KERNEL_TARGETS,
+    ),
+    _finding(
+        "fused-gather-of-a-padded-dim",
+        "all_gather_matmul",
+        "all_gather_matmul gathers the padding of a dim that ends inside a tile",
+        "wrong data on device",
+        lambda shape, num_devices: shape[-1] % TILE and num_devices > 2,
+        strict=False,
+        on=KERNEL_TARGETS,
+    ),
+    _finding(
+        "fused-scatter-inside-a-tile",
+        "matmul_reduce_scatter",
+        "matmul_reduce_scatter gives wrong sums when a device's slice is not whole tiles",
+        r"wrong data on device \d+: the sum",
+        lambda out_features, num_devices: out_features % (TILE * num_devices),
         strict=False,
         on=KERNEL_TARGETS,
     ),
@@ -369,6 +389,15 @@ FINDINGS = [
         "mesh_partition needs row-major shards whose width is aligned",
         "per-shard page size .* disagrees",
         bounds.shard_rows_unaligned,
+    ),
+    _finding(
+        "mesh-partition-counts-row-padding",
+        "mesh_partition",
+        "mesh_partition wants room in the output's shards for the padding of the input's rows",
+        _SHARD_MISFIT,
+        lambda out_memory_layout: out_memory_layout in SHARDED,
+        lambda source: paths.rows_end_inside_a_shard(source),
+        strict=False,
     ),
     _finding(
         "fused-scatter-divides-by-zero",

@@ -11,6 +11,12 @@ def is_padded(spec: TensorSpec, dim: int) -> bool:
     return spec.layout == "tile" and -rank <= dim < rank and dim % rank >= rank - 2 and spec.shape[dim] % TILE != 0
 
 
+def rows_end_inside_a_shard(spec: TensorSpec) -> bool:
+    """Returns whether the last shard of each row of a row-major tensor is partly padding."""
+    shard = spec.memory.shard_shape
+    return spec.layout == "row_major" and shard is not None and spec.shape[-1] % shard[1] != 0
+
+
 def spans_both_axes(placement: Placement, cluster_axis: int | str) -> bool:
     return 1 not in placement.mesh and cluster_axis == "none"
 

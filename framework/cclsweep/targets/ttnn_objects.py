@@ -6,6 +6,7 @@ from cclsweep.ccl.case import Case
 from cclsweep.ccl.cores import CoreSet, Rectangle
 from cclsweep.ccl.placement import Placement
 from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec
+from cclsweep.ccl.ttnn_paths import rows_end_inside_a_shard
 from cclsweep.errors import Unsupported
 
 _TRACE_REGION_BYTES = 32 * 2**20
@@ -84,9 +85,8 @@ def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
     def made(**how: Any) -> Any:
         return ttnn.Tensor(tensor=stacked, **how, layout=layout, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(mesh, 0))
 
-    shard = spec.memory.shard_shape
-    if spec.layout == "row_major" and shard and spec.shape[-1] % shard[1]:
-        # These rows end inside a shard. ttnn pads them only if it is told their memory, and then converts no dtype.
+    if rows_end_inside_a_shard(spec):
+        # ttnn pads such rows only if it is told their memory, and then it converts no dtype.
         return ttnn.to_dtype(made(mem_config=memory_config(ttnn, spec.memory)), dtype)
     return made(data_type=dtype)
 
