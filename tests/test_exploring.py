@@ -79,15 +79,6 @@ def test_fuzz_prints_a_new_seed_and_keeps_what_it_finds_as_vectors(project):
     assert not (project.path / ".hypothesis").exists()
 
 
-def test_fuzz_spends_nothing_on_a_known_hang(project):
-    project.write(
-        "marks.toml", 'known_failure = [{id = "a", reason = "old", where = "layout=tile", matching = "hang"}]'
-    )
-    faults = {"SWEEP_EMULATOR_FAULTS": "hang if layout=tile"}
-    project("fuzz", "all_gather", "--budget", 10, "--seed", 1, "--timeout", 5, *EMULATOR, env=faults)
-    assert {row["params"]["layout"] for row in project.results()} == {"row_major"}
-
-
 @pytest.mark.ttnn
 def test_the_row_major_bug_shrinks_and_its_script_shows_it_on_the_mock(project):
     shrunk = project.json("shrink", failing(project, *BUG, *MOCK, env={"API_TOKEN": "secret"}))

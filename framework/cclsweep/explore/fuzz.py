@@ -21,10 +21,8 @@ from cclsweep.explore.simplify import neighbour
 from cclsweep.explore.strategies import cases
 from cclsweep.sources.catalog import Module
 from cclsweep.sources.generation import Expander
-from cclsweep.space.matching import describes
-from cclsweep.space.rules import Mark, Stage
+from cclsweep.space.rules import Stage
 from cclsweep.space.values import Values, vector_id
-from cclsweep.statuses import Status
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.store.writer import Declared
@@ -36,12 +34,6 @@ SUITE = "fuzz"
 # Batches grow, so that a short budget is not spent on drawing.
 _FIRST_DRAWS, _MOST_DRAWS = 50, 400
 _SHARE_FOR_ONE_SHRINK = 0.2
-
-
-def _is_worth_running(mark: Mark) -> bool:
-    """Returns False for what may not run, and for a known hang, which would spend a timeout and a reset on old news."""
-    hangs = any(describes(note, Status.HANG, "") for note in mark.known_failures)
-    return mark.may_run(False) and not hangs
 
 
 class Fuzzer:
@@ -92,7 +84,10 @@ class Fuzzer:
                 drawn = [each for values in drawn for each in (values, neighbour(values, dice))]
             for values in drawn:
                 task = Task.single(values, self._machine, SUITE, mark_of(values, self._machine, self._rules))
-                if _is_worth_running(task.vector.mark.on(self._devices.settings.setup)) and task.vector.id not in seen:
+                if (
+                    task.vector.mark.on(self._devices.settings.setup).kind not in ("invalid", "quarantine")
+                    and task.vector.id not in seen
+                ):
                     seen.add(task.vector.id)
                     tasks.append(replace(task, module=self._module.name))
             if not tasks:
