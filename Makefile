@@ -7,6 +7,8 @@ PINS := { if $(HAS_TTNN); then grep -v '^ttnn==' constraints.txt; else cat const
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(VENV)/constraints.txt
 
 .PHONY: run test lint bench install
+# Two installs into one environment would spoil it.
+.NOTPARALLEL:
 
 run: $(VENV)/.installed
 	$(BIN)/sweep run --suite sharded
@@ -36,6 +38,7 @@ $(BIN)/python:
 	done; \
 	echo "No Python 3.10 or later with venv was found. Install Python 3.12." >&2; exit 1
 
+$(VENV)/.installed: EXTRAS :=
 $(VENV)/.installed-dev: EXTRAS := [dev]
 $(VENV)/.installed $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@$(PINS)

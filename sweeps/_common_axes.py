@@ -135,6 +135,7 @@ IMPOSSIBLE: list[dict[str, Any]] = [
     {"shape": (1, 1, 32, 96), **WIDTH_SHARDED, "shard_shape": (32, 48), "shard_grid": "0,0-1,0"},  # split tiles
     {"shape": (1, 1, 1024, 1024), **WIDTH_SHARDED, "shard_shape": (1024, 1024), "shard_grid": "0,0-0,0"},  # over L1
     *({"shape": (1, 1, 32, 64), "layout": "row_major", "dtype": dtype} for dtype in ("bfloat8_b", "bfloat4_b")),
+    {"shape": (1, 1, 32, 40), "layout": "row_major", "dtype": "bfloat8_b", **WIDTH_SHARDED, "shard_grid": "0,0-1,0"},
 ]
 DIMS_OUT_OF_RANGE: list[dict[str, Any]] = [{"shape": (1, 1, 64, 64), "dim": dim} for dim in (4, -5)]
 

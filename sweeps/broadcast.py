@@ -1,7 +1,6 @@
 """broadcast: `sender` is a position in the row or the column. docs/suites.md explains the declarations."""
 
 from _common_axes import (
-    BUFFERS,
     FORMATS,
     IMPOSSIBLE,
     LINE_OF_FOUR,
@@ -39,7 +38,8 @@ interleaved = shipped(
         "num_links": LINKS,
         "sender": [0, 1, -1],
         **FORMATS,
-        **BUFFERS,
+        # An output that is placed otherwise overwrites other memory (docs/findings.md), so only `regressions` has one.
+        "buffer": ["dram", "l1"],
         "burst": [1, 8],
         "shape": [(1, 1, 32, 32), (2, 3, 64, 1024), (1, 5, 40, 136), (96,)],
     },
@@ -62,6 +62,7 @@ regressions = shipped(
             "shard_grid": "0,0-0,0",
             "num_links": 2,
         },  # 57352
+        PAIR | {"shape": (1, 1, 32, 32), "out_buffer": "l1"},  # our own finding, broadcast-ignores-output-memory
     ],
 )
 

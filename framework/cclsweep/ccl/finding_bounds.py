@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from cclsweep.ccl import ttnn_paths as paths
 from cclsweep.ccl.cores import CoreSet
-from cclsweep.ccl.footprint import Footprint, over_a_quarter
 from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.operands import scaled
 from cclsweep.ccl.placement import Placement
@@ -28,14 +27,28 @@ def may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placemen
 
 
 def may_be_composite(
-    op: str, source: TensorSpec, result: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str
+    op: str,
+    api: str,
+    source: TensorSpec,
+    result: TensorSpec,
+    dim: int,
+    num_devices: int,
+    placement: Placement,
+    cluster_axis: int | str,
+    machine: Machine,
 ) -> bool:
     """Returns whether a gather or a reduction may be built from other ops."""
     if op == "all_reduce":
-        return may_gather_and_sum(source, num_devices, placement, cluster_axis)
-    resized = [dim for dim, size in enumerate(source.shape) if size != result.shape[dim]]
-    is_padded = any(paths.is_padded(spec, dim) for spec in (source, result) for dim in resized)
-    return source.layout == "row_major" or is_padded
+        is_unsharded_first = source.memory.shard_shape is not None
+        return is_unsharded_first or may_gather_and_sum(source, num_devices, placement, cluster_axis)
+    if op == "reduce_scatter":
+        return source.layout == "row_major" or paths.is_padded(result, dim)
+    return paths.gather_is_composite(source, result, dim, api, machine)
+
+
+def is_placed_otherwise(source: TensorSpec, result: TensorSpec) -> bool:
+    """Returns whether an output's memory config differs from its input's, in more than its spelling."""
+    return source.memory.merged() != result.memory.merged()
 
 
 def shard_rows_unaligned(source: TensorSpec, result: TensorSpec, machine: Machine) -> bool:
@@ -78,7 +91,25 @@ def misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
         cores = shard_slots("height", grids[0], None)[0]
         if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
             return False
-    return any(map(has_rows_and_columns, grids))
+    return any(_misordered_shards(spec) for spec in (source, result))
+
+
+def leaves_cores_unused(source: TensorSpec, result: TensorSpec) -> bool:
+    """Returns whether height shards that are misread do not fill their grid."""
+    return any(
+        0 < _misordered_shards(spec) < shard_slots("height", spec.memory.grid, None)[0]
+        for spec in (source, result)
+        if spec.memory.grid
+    )
+
+
+def _misordered_shards(spec: TensorSpec) -> int:
+    """Returns the number of a tensor's height shards, or 0 if they lie alike in either order of its cores."""
+    _, layout, shard, grid, _ = spec.memory
+    if layout != "height" or not shard or not has_rows_and_columns(grid):
+        return 0
+    shards = ceil_div(flat_shape(spec.shape, spec.layout)[0], shard[0])
+    return shards if shards > 1 else 0
 
 
 @lru_cache(maxsize=1024)
@@ -99,22 +130,15 @@ def misplaces_block_shards(source: TensorSpec, result: TensorSpec) -> bool:
     return False
 
 
-def scattered(source: TensorSpec, result: TensorSpec, num_devices: int) -> TensorSpec:
-    """Returns all_reduce's intermediate, which it puts in the output's shards."""
-    dim = paths.all_reduce_scatter_dim(source, num_devices)
+def written(op: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> TensorSpec:
+    """Returns what an op first writes to the output's shards. For all_reduce, that is its scattered intermediate."""
+    dim = paths.all_reduce_scatter_dim(source, num_devices) if op == "all_reduce" else None
     return result if dim is None else result._replace(shape=scaled(result.shape, dim, over=num_devices))
 
 
 def halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
     ends = ((source, concat_dim), (result, dim))
     return any(paths.is_padded(spec, at) and at % len(spec.shape) == len(spec.shape) - 2 for spec, at in ends)
-
-
-def leaves_little_room(_footprint: Footprint, _burst: int, machine: Machine) -> bool:
-    """Returns whether the tensors of a call, or of all the calls of a burst, take more than a quarter of a memory."""
-    return _footprint.is_crowded or (
-        _burst > 1 and over_a_quarter(_footprint.l1 * _burst, _footprint.dram * _burst, machine)
-    )
 
 
 def bends(placement: Placement, machine: Machine) -> bool:

@@ -45,6 +45,17 @@ def _finding(
 _GATHERS = "all_gather line_all_gather"
 _BROADCASTS = "all_broadcast broadcast"
 _MAY_BE_COMPOSITE = f"{_GATHERS} reduce_scatter all_reduce"
+_ADDRESS_SHARDS = f"{_GATHERS} reduce_scatter all_reduce {_BROADCASTS}"
+_MISORDERS_HEIGHT_SHARDS: list[Callable[..., Any]] = [
+    lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
+    # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
+    lambda op, api: op == "reduce_scatter" or api == ("async" if op in _GATHERS.split() else "public"),
+    lambda op, layout: layout == "tile" or op in _BROADCASTS.split(),
+    lambda memory, out_memory: any(bounds.has_rows_and_columns(each.grid) for each in (memory, out_memory)),
+    lambda op, source, result, num_devices: bounds.misorders_height_shards(
+        source, bounds.written(op, source, result, num_devices)
+    ),
+]
 FINDINGS = [
     _finding(
         "composite-gather-returns-dram",
@@ -57,29 +68,34 @@ FINDINGS = [
     ),
     _finding(
         "height-shards-in-wrong-core-order",
-        f"{_GATHERS} reduce_scatter all_reduce {_BROADCASTS}",
+        _ADDRESS_SHARDS,
         "height shards on a grid of several rows and columns are addressed in the wrong core order",
-        "wrong data on device",
-        lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
-        # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
-        lambda op, api: op == "reduce_scatter" or api == ("async" if op in _GATHERS.split() else "public"),
-        lambda op, layout: layout == "tile" or op in _BROADCASTS.split(),
-        lambda memory, out_memory: any(bounds.has_rows_and_columns(each.grid) for each in (memory, out_memory)),
-        lambda op, source, result, num_devices: bounds.misorders_height_shards(
-            source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
+        "wrong data on device .* has wrong values|holds the input of source",
+        *_MISORDERS_HEIGHT_SHARDS,
+        strict=False,
+        on=KERNEL_TARGETS,
+    ),
+    _finding(
+        "height-shards-on-unused-cores",
+        _ADDRESS_SHARDS,
+        "height shards that do not fill such a grid are looked for on its unused cores",
+        "wrong data on device .* has zeros",
+        *_MISORDERS_HEIGHT_SHARDS,
+        lambda op, source, result, num_devices: bounds.leaves_cores_unused(
+            source, bounds.written(op, source, result, num_devices)
         ),
         strict=False,
         on=KERNEL_TARGETS,
     ),
     _finding(
         "block-shards-short-of-the-grid",
-        f"{_GATHERS} reduce_scatter all_reduce {_BROADCASTS}",
+        _ADDRESS_SHARDS,
         "block shards that do not reach across their grid are looked for on the wrong cores",
         "wrong data on device",
         lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
         lambda op, api: op not in _GATHERS.split() or api == "async",
         lambda op, source, result, num_devices: bounds.misplaces_block_shards(
-            source, bounds.scattered(source, result, num_devices) if op == "all_reduce" else result
+            source, bounds.written(op, source, result, num_devices)
         ),
         strict=False,
         on=KERNEL_TARGETS,
@@ -110,7 +126,7 @@ FINDINGS = [
         "broadcast",
         "broadcast writes its output as if it were placed like its input",
         "wrong data on device",
-        lambda source, result: source.memory != result.memory,
+        bounds.is_placed_otherwise,
         strict=False,
         on=KERNEL_TARGETS,
     ),
@@ -286,7 +302,7 @@ FINDINGS = [
         "all_broadcast writes its output as if it were sharded like its input",
         "wrong data on device",
         lambda memory_layout: memory_layout in SHARDED,
-        lambda source, result: source.memory != result.memory,
+        bounds.is_placed_otherwise,
         strict=False,
         on=KERNEL_TARGETS,
     ),
@@ -433,7 +449,16 @@ FINDINGS = [
         "",
         "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
         "^oom_",
-        bounds.leaves_little_room,
+        lambda _footprint: _footprint.is_crowded,
+        strict=False,
+    ),
+    _finding(
+        "no-room-beside-a-burst",
+        "",
+        "the tensors of a burst fit in L1, but leave too little room for ttnn's circular buffers",
+        "^oom_l1: .*circular buffers",
+        lambda _burst: _burst > 1,
+        lambda _footprint, _burst, machine: 4 * _footprint.l1 * _burst > machine.l1_bytes_per_core,
         strict=False,
     ),
 ]

@@ -76,12 +76,7 @@ def _crowds(machine: Machine, source: TensorSpec, source_bytes: int, result: Ten
     used = {"l1": 0, "dram": 0}
     used[source.memory.buffer] = source_bytes
     used[result.memory.buffer] += result_bytes
-    return over_a_quarter(used["l1"], used["dram"], machine)
-
-
-def over_a_quarter(l1: int, dram: int, machine: Machine) -> bool:
-    """Returns whether so many bytes are more than a quarter of a core's L1, or of a DRAM bank."""
-    return 4 * l1 > machine.arch.l1_bytes_per_core or 4 * dram > machine.arch.dram_bytes_per_bank
+    return 4 * used["l1"] > machine.arch.l1_bytes_per_core or 4 * used["dram"] > machine.arch.dram_bytes_per_bank
 
 
 def problem_with(spec: TensorSpec, machine: Machine, which: str) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 from cclsweep.ccl.case import Case
 from cclsweep.ccl.cores import CoreSet, Rectangle
 from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.tensors import SHARDED, Memory, TensorSpec
+from cclsweep.ccl.tensors import BLOCK_FLOATS, SHARDED, Memory, TensorSpec
 from cclsweep.ccl.ttnn_paths import rows_end_inside_a_shard
 from cclsweep.errors import Unsupported
 
@@ -85,8 +85,9 @@ def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
     def made(**how: Any) -> Any:
         return ttnn.Tensor(tensor=stacked, **how, layout=layout, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(mesh, 0))
 
-    if rows_end_inside_a_shard(spec):
-        # ttnn pads such rows only if it is told their memory, and then it converts no dtype.
+    if rows_end_inside_a_shard(spec) and spec.dtype not in BLOCK_FLOATS:
+        # ttnn pads such rows only if it is told their memory, and then it converts no dtype. It must be left to refuse
+        # rows of block floats, which to_dtype would turn into tiles.
         return ttnn.to_dtype(made(mem_config=memory_config(ttnn, spec.memory)), dtype)
     return made(data_type=dtype)
 
