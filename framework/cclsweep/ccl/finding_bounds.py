@@ -22,6 +22,11 @@ def rows_unaligned(source: TensorSpec) -> bool:
     return source.layout == "row_major" and width * ELEMENT_BYTES[source.dtype] % 16 != 0
 
 
+def cuts_rows(source: TensorSpec) -> bool:
+    """Returns whether each row lies in several shards."""
+    return (source.memory.shard_shape or source.shape)[-1] < source.shape[-1]
+
+
 def may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str) -> bool:
     return paths.spans_both_axes(placement, cluster_axis) or paths.all_reduce_scatter_dim(source, num_devices) is None
 
