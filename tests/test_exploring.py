@@ -2,6 +2,7 @@ import ast
 import re
 import socket
 from math import prod
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from cclsweep.ccl.machines import T3000
 from cclsweep.execute.collective import seed_of
 from cclsweep.explore.repro import run_script
 from cclsweep.explore.single import Subject
+from cclsweep.project.exploring import _where_it_failed
+from cclsweep.project.options import How
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.settings import Settings
 from support import EMULATOR, MOCK
@@ -138,3 +141,28 @@ def test_a_script_makes_the_same_data_and_checks_it(project):
     assert np.array_equal(
         np.load(saved), inputs_for(case_of(values_of(tried["params"]), T3000), seed_of(tried["vector"]), 0)
     )
+
+
+@pytest.mark.ttnn
+def test_the_script_of_a_hang_ends_by_itself(project):
+    hung = failing(
+        project, "all_gather", "shape=32,32", "--timeout", 1, *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": "hang"}
+    )
+    stuck = project("repro", hung).stdout.replace("ttnn.synchronize_device(mesh)", "__import__('time').sleep(30)")
+    subject = Subject(hung, {"op": "all_gather", "shape": (32, 32)}, None, None)
+    assert run_script(stuck, subject, Settings(TARGETS["mock"])) == 1
+    assert "no fault seen" in project("repro", hung, "--run", *MOCK).stdout
+
+
+@pytest.mark.parametrize(
+    ("recorded", "target", "dispatch"),
+    [
+        ({"dispatch": "fast"}, None, "fast"),
+        ({"samples": 5}, None, "fast"),
+        ({}, None, None),
+        ({"dispatch": "fast"}, "mock", None),
+    ],
+)
+def test_a_failure_on_the_simulator_is_sought_under_the_dispatch_that_showed_it(recorded, target, dispatch):
+    run = SimpleNamespace(target="ttsim", machine="t3000", request=recorded)
+    assert _where_it_failed(Subject("", {}, None, run), How(), target).dispatch == dispatch

@@ -12,6 +12,7 @@ from cclsweep.execute import timing
 from cclsweep.execute.collective import CollectiveExecutor
 from cclsweep.execute.task import Task
 from cclsweep.report.significance import change
+from cclsweep.supervise.devices import DeviceSession
 from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.settings import Settings
@@ -142,6 +143,11 @@ def test_a_result_says_how_ttnn_really_ran_it(project):
         ("all_gather", "1x8", "async", "ring", 1),
         ("all_reduce", "1x8", "public", "line", 1),
     }
+
+
+def test_a_burst_on_a_simulator_is_not_synced_by_slow_dispatch():
+    tasks = [Task.single({"op": "all_gather", "shape": (32, 32), "burst": burst}, T3000, "") for burst in (1, 2)]
+    assert [DeviceSession(Settings(TTSIM)).group_of(task)[1] for task in tasks] == [None, "fast"]
 
 
 def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():

@@ -101,6 +101,8 @@ _BEFORE_TENSORS: dict[str, Callable[..., Any]] = {
     # A derived name hides a user's axis of that name, so each new one begins with an underscore.
     "_declarations": lambda collective: collective._declarations,
     "_is_dispatched": lambda trace, sub_device: trace or sub_device != "none",
+    # Slow dispatch waits for each call, so it can run a burst, but shows nothing by it.
+    "_wants_fast_dispatch": lambda _is_dispatched, burst: _is_dispatched or burst > 1,
 }
 _AFTER_TENSORS: dict[str, Callable[..., Any]] = {
     "_tensor_errors": lambda _listing: _listing.errors,

@@ -58,9 +58,9 @@ class Task:
         """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
         return self.placement(machine) if self.kind == COLLECTIVE else self.path
 
-    def is_dispatched(self, machine: Machine) -> bool:
-        """Returns whether it needs fast dispatch."""
-        return self.kind == COLLECTIVE and Resolved(self.values, machine)["_is_dispatched"]
+    def wants_fast_dispatch(self, machine: Machine) -> bool:
+        """Returns whether it needs fast dispatch to be a real test."""
+        return self.kind == COLLECTIVE and Resolved(self.values, machine)["_wants_fast_dispatch"]
 
     def placement(self, machine: Machine) -> Placement:
         return case_of(self.values, machine).placement

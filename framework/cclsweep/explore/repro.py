@@ -26,6 +26,7 @@ from cclsweep.explore.definitions import Definitions, is_literal
 from cclsweep.explore.single import Subject
 from cclsweep.space.origins import located
 from cclsweep.space.values import show_all
+from cclsweep.statuses import Status
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
@@ -39,7 +40,7 @@ _SCRIPTS_OWN = (
     *("os", "sys", "np", "ttnn", "ON_MOCK", "Piece", "describe", "check", "parent", "mesh", "out_memory", "asked"),
     *("semaphores", "buffers", "answer", "members", "group", "position", "turn", "device", "inputs", "on_host"),
     *("tensor", "further", "output", "fresh", "held", "trace", "read", "SimpleNamespace", "manager", "sub_device"),
-    *("calls", "each", "lap", "enqueue_all", "persistent", "earlier", "problem"),
+    *("calls", "each", "lap", "enqueue_all", "persistent", "earlier", "problem", "faulthandler"),
 )
 
 
@@ -80,6 +81,7 @@ def script_for(subject: Subject, settings: Settings) -> str:
     return jinja.from_string(_TEMPLATE.read_text()).render(
         cases=parts,
         turns_per_lap=turns_per_lap,
+        deadline=_deadline(subject, settings),
         header=_comment(subject, settings, origin.versions, origin.environment),
         definitions=definitions.statements,
         set_fabric=written(lambda ttnn: objects.set_fabric(ttnn, placement), "ttnn"),
@@ -87,6 +89,15 @@ def script_for(subject: Subject, settings: Settings) -> str:
         block=written(lambda ttnn, parent: objects.cut_block(ttnn, parent, placement), "ttnn", "parent"),
         unfold=written(lambda ttnn, mesh: objects.unfold(ttnn, mesh, placement), "ttnn", "mesh"),
     )
+
+
+def _deadline(subject: Subject, settings: Settings) -> float | None:
+    """Returns the seconds after which the script of a hang gives up a call. Any other script may take its time."""
+    if not (subject.result and subject.result.signature.startswith(Status.HANG)):
+        return None
+    run, target = subject.run, settings.target
+    timeout = run.request.get("timeout") if run and run.target == target.name else None
+    return target.compile_seconds + (timeout or target.vector_seconds)
 
 
 def _written(case: Case, seed: int, definitions: Definitions) -> _Written:
@@ -181,7 +192,7 @@ def _on_host(spec: TensorSpec, number: int) -> str:
 def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
     """Runs a subject's script in the environment that its worker would have."""
     cases = (case_of(each.values, settings.machine) for each in [*subject.earlier, subject])
-    settings = settings.serving(any(case.names["_is_dispatched"] for case in cases))
+    settings = settings.serving(any(case.names["_wants_fast_dispatch"] for case in cases))
     choose_target(settings.target.name)
     with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
         path = Path(scratch, "repro.py")

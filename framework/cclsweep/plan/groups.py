@@ -31,13 +31,13 @@ class Groups:
         """Returns the group of each of some vectors."""
         if each.suite.kind != COLLECTIVE:
             return [self._group(each.suite.path)] * len(rows.ids)
-        reads = ("placement", "_is_dispatched", "num_links")
+        reads = ("placement", "_wants_fast_dispatch", "num_links")
         codes, groups = each.block(rows).map(Formula(self._of_case, reads, "grouping"))
         return [groups[code] for code in np.asarray(codes).tolist()]
 
-    def _of_case(self, placement: Hashable, is_dispatched: bool, num_links: int | str) -> Group:
+    def _of_case(self, placement: Hashable, wants_fast_dispatch: bool, num_links: int | str) -> Group:
         is_last = self._settings.target.uses_cards and num_links != "auto" and int(num_links) > self._free_links
-        return self._group((placement, self._settings.serving(is_dispatched).dispatch), is_last)
+        return self._group((placement, self._settings.serving(wants_fast_dispatch).dispatch), is_last)
 
     def _group(self, key: Hashable, is_last: bool = False) -> Group:
         return Group(is_last, self._numbers.setdefault(key, len(self._numbers)))

@@ -26,15 +26,21 @@ from cclsweep.store.records import Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
 from cclsweep.supervise.stopping import Stopped, Stopper
-from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.text import count
 
 
 def _where_it_failed(subject: Subject, how: How, target: str | None) -> How:
+    """Returns the options, with those that are not given taken from the run in which the subject failed."""
     run = subject.run
-    return replace(
-        how, target=target or (run.target if run else "auto"), machine=how.machine or (run.machine if run else None)
-    )
+    if run is None:
+        return replace(how, target=target or "auto")
+    how = replace(how, target=target or run.target, machine=how.machine or run.machine)
+    if how.target == run.target == TTSIM.name:
+        # A race may show under one dispatch alone. A timed run has the fast one unasked.
+        dispatch = run.request.get("dispatch") or ("fast" if run.request.get("samples") else None)
+        how = replace(how, dispatch=how.dispatch or dispatch)
+    return how
 
 
 def shrink(space: Workspace, vector_id: str, how: How, target: str | None, budget_s: float) -> ShrinkResult:

@@ -54,12 +54,12 @@ class Settings:
         """Whether calls can be captured and replayed, and be given a sub-device."""
         return self.has_fast_dispatch or not self.target.uses_ttnn
 
-    def serving(self, is_dispatched: bool) -> "Settings":
+    def serving(self, wants_fast_dispatch: bool) -> "Settings":
         """Returns the settings for the worker of a vector, which may need fast dispatch."""
         is_free = self.target.is_simulator and not (
             self.dispatch or self.has_fast_dispatch or os.environ.get(SLOW_DISPATCH)
         )
-        return replace(self, dispatch="fast") if is_dispatched and is_free else self
+        return replace(self, dispatch="fast") if wants_fast_dispatch and is_free else self
 
     @property
     def setup(self) -> Setup:
