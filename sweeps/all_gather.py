@@ -345,7 +345,6 @@ smoke = shipped(
             "dim": 2,
             "layout": "row_major",
             "out_memory_layout": "width",
-            "out_shard_shape": (840, 32),
             "out_shard_grid": "0,0-1,0",
         },
         # A row is longer than a packet.

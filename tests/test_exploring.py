@@ -165,4 +165,7 @@ def test_the_script_of_a_hang_ends_by_itself(project):
 )
 def test_a_failure_on_the_simulator_is_sought_under_the_dispatch_that_showed_it(recorded, target, dispatch):
     run = SimpleNamespace(target="ttsim", machine="t3000", request=recorded)
-    assert _where_it_failed(Subject("", {}, None, run), How(), target).dispatch == dispatch
+    case = {"op": "all_gather", "shape": (32, 32)}
+    assert _where_it_failed(Subject("", case, None, run), How(), target).dispatch == dispatch
+    in_a_burst = _where_it_failed(Subject("", case | {"burst": 2}, None, run), How(), target)
+    assert in_a_burst.dispatch == (None if target else "fast")

@@ -10,9 +10,12 @@ import pytest
 from cclsweep.ccl.machines import T3000
 from cclsweep.execute import timing
 from cclsweep.execute.collective import CollectiveExecutor
+from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
 from cclsweep.report.significance import change
+from cclsweep.statuses import Status
 from cclsweep.supervise.devices import DeviceSession
+from cclsweep.supervise.supervisor import result_of
 from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.settings import Settings
@@ -148,6 +151,16 @@ def test_a_result_says_how_ttnn_really_ran_it(project):
 def test_a_burst_on_a_simulator_is_not_synced_by_slow_dispatch():
     tasks = [Task.single({"op": "all_gather", "shape": (32, 32), "burst": burst}, T3000, "") for burst in (1, 2)]
     assert [DeviceSession(Settings(TTSIM)).group_of(task)[1] for task in tasks] == [None, "fast"]
+
+
+def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
+    def status(burst, **options):
+        case = {"op": "reduce_scatter", "mesh": "1x2", "shape": (4, 6, 128), "dim": 1, "buffer": "l1", "burst": burst}
+        wrong = Outcome(Status.MISMATCH, "wrong data on device 0: the sum has wrong values")
+        return result_of(Task.single(case, T3000, ""), wrong, DeviceSession(Settings(TTSIM, **options))).status
+
+    found = [status(1), status(1, dispatch="fast"), status(2), status(2, dispatch="slow")]
+    assert found == ["mismatch", "xfail", "xfail", "mismatch"]
 
 
 def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():

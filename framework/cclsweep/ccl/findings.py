@@ -18,7 +18,7 @@ from cclsweep.ccl.tensors import (
     Memory,
     ceil_div,
 )
-from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Rule, known_failure
+from cclsweep.space.rules import FAST_SIMULATOR, KERNEL_TARGETS, TTNN_TARGETS, Rule, known_failure
 
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 
@@ -38,8 +38,8 @@ def _finding(
     It is not strict where the conditions only bound the fault. Then a pass is a pass, and another failure still shows.
     """
     conditions = [lambda op: not ops or op in ops.split(), *when]
-    rule = known_failure(reason, matching=matching, when=conditions, targets=on, strict=strict)
-    return replace(rule, id=id, seen_in=seen_in)
+    rule = known_failure(reason, matching=matching, when=conditions, strict=strict)
+    return replace(rule, id=id, targets=tuple(on), seen_in=seen_in)
 
 
 _GATHERS = "all_gather line_all_gather"
@@ -156,7 +156,7 @@ FINDINGS = [
         lambda memory: memory == Memory("l1", "interleaved"),
         bounds.may_be_composite,
         strict=False,
-        on=KERNEL_TARGETS,
+        on=["hardware", FAST_SIMULATOR],
     ),
     _finding(
         "async-gather-hangs-on-2d-mesh",

@@ -7,6 +7,7 @@ import tempfile
 import textwrap
 from collections.abc import Mapping
 from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ from cclsweep.supervise.lock import holding_cards
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import provenance, worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.settings import SLOW_DISPATCH, Settings
 from cclsweep.text import count
 
 _TEMPLATE = Path(__file__).with_name("repro.py.jinja")
@@ -82,6 +83,7 @@ def script_for(subject: Subject, settings: Settings) -> str:
         cases=parts,
         turns_per_lap=turns_per_lap,
         deadline=_deadline(subject, settings),
+        open_seconds=settings.target.open_seconds,
         header=_comment(subject, settings, origin.versions, origin.environment),
         definitions=definitions.statements,
         set_fabric=written(lambda ttnn: objects.set_fabric(ttnn, placement), "ttnn"),
@@ -96,8 +98,8 @@ def _deadline(subject: Subject, settings: Settings) -> float | None:
     if not (subject.result and subject.result.signature.startswith(Status.HANG)):
         return None
     run, target = subject.run, settings.target
-    timeout = run.request.get("timeout") if run and run.target == target.name else None
-    return target.compile_seconds + (timeout or target.vector_seconds)
+    waited = ceil(subject.result.duration_s) if run and run.target == target.name else 0
+    return target.compile_seconds + (waited or target.vector_seconds)
 
 
 def _written(case: Case, seed: int, definitions: Definitions) -> _Written:
@@ -191,8 +193,7 @@ def _on_host(spec: TensorSpec, number: int) -> str:
 
 def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
     """Runs a subject's script in the environment that its worker would have."""
-    cases = (case_of(each.values, settings.machine) for each in [*subject.earlier, subject])
-    settings = settings.serving(any(case.names["_wants_fast_dispatch"] for case in cases))
+    settings = settings.serving(subject.wants_fast_dispatch)
     choose_target(settings.target.name)
     with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
         path = Path(scratch, "repro.py")
@@ -203,6 +204,9 @@ def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
 
 def _comment(subject: Subject, settings: Settings, versions: dict[str, str], environment: dict[str, str]) -> str:
     result = subject.result
+    if settings.serving(subject.wants_fast_dispatch).has_fast_dispatch:
+        # The run's other vectors may have had slow dispatch.
+        environment = {name: value for name, value in environment.items() if name != SLOW_DISPATCH}
     paragraphs = [
         f"Case: {show_all(params_of(subject.values, settings.machine))}",
         f"It passes alone, and fails after the {count(len(subject.earlier), 'case')} before it."

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from cclsweep.ccl.derived import values_of
+from cclsweep.ccl.derived import Resolved, values_of
+from cclsweep.ccl.machines import T3000
 from cclsweep.errors import SweepError
 from cclsweep.execute.outcome import Outcome
 from cclsweep.execute.task import Task
@@ -65,7 +66,7 @@ def unmarked(task: Task) -> Task:
 def try_case(values: Values, devices: DeviceSession, *, force: bool = False) -> tuple[Result, Outcome]:
     """Runs one case. The status is what happened, even for a known failure: the message says that it is one."""
     task = Task.single(values, devices.settings.machine, "try")
-    mark = task.vector.mark.on(devices.settings.setup)
+    mark = task.vector.mark.on(devices.settings_for(task).setup)
     if mark.kind in ("invalid", "quarantine") and not force:
         outcome = Outcome(Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED, mark.reason)
     else:
@@ -84,6 +85,11 @@ class Subject(NamedTuple):
     # Its latest failure, else its latest result; and the run of that.
     result: Result | None
     run: Run | None
+
+    @property
+    def wants_fast_dispatch(self) -> bool:
+        """Whether it, or a case that must run before it, needs fast dispatch. That is so on any machine or on none."""
+        return any(Resolved(each.values, T3000)["_wants_fast_dispatch"] for each in [*self.earlier, self])
 
     @property
     def earlier(self) -> list["Subject"]:

@@ -27,6 +27,7 @@ from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
 from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.targets.catalog import TARGETS, TTSIM
+from cclsweep.targets.settings import Settings
 from cclsweep.text import count
 
 
@@ -37,9 +38,10 @@ def _where_it_failed(subject: Subject, how: How, target: str | None) -> How:
         return replace(how, target=target or "auto")
     how = replace(how, target=target or run.target, machine=how.machine or run.machine)
     if how.target == run.target == TTSIM.name:
-        # A race may show under one dispatch alone. A timed run has the fast one unasked.
-        dispatch = run.request.get("dispatch") or ("fast" if run.request.get("samples") else None)
-        how = replace(how, dispatch=how.dispatch or dispatch)
+        # A race may show under one dispatch alone, which the vector or --perf may have chosen.
+        then = Settings(TTSIM, samples=run.request.get("samples") or 0, dispatch=run.request.get("dispatch"))
+        then = then.serving(subject.wants_fast_dispatch)
+        how = replace(how, dispatch=how.dispatch or ("fast" if then.has_fast_dispatch else then.dispatch))
     return how
 
 

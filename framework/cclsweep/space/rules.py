@@ -18,6 +18,7 @@ Condition = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
 TTNN_TARGETS = TARGET_NAMES[:3]
 KERNEL_TARGETS = TARGET_NAMES[:2]
+FAST_SIMULATOR = "ttsim under fast dispatch"
 # One of ttnn's own checks, whose message names no Python exception, or an exception that its C++ turns into.
 ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -30,6 +31,12 @@ class Setup(NamedTuple):
     ttnn: str
     # Only a source tree has one.
     commit: str | None = None
+    has_fast_dispatch: bool = False
+
+    def is_among(self, targets: Sequence[str]) -> bool:
+        """Returns whether its target is one of some, of which the simulator may count only under fast dispatch."""
+        is_fast_simulator = self.target == "ttsim" and self.has_fast_dispatch
+        return self.target in targets or (is_fast_simulator and FAST_SIMULATOR in targets)
 
 
 class Stage(IntEnum):
@@ -70,7 +77,7 @@ class Note(NamedTuple):
 
     def holds_for(self, setup: Setup) -> bool:
         """Returns whether the note is in force on a setup."""
-        if setup.target not in self.targets:
+        if not setup.is_among(self.targets):
             return False
         verdict = _is_within(setup.ttnn, self.ttnn) if self.ttnn else True
         # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.

@@ -64,7 +64,7 @@ class Settings:
     @property
     def setup(self) -> Setup:
         """This is what decides which marks are in force."""
-        return Setup(self.target.name, self.ttnn.version, self.ttnn.commit)
+        return Setup(self.target.name, self.ttnn.version, self.ttnn.commit, self.has_fast_dispatch)
 
     @property
     def host_memory_bytes(self) -> int:
