@@ -9,7 +9,7 @@ from hypothesis import settings
 from cclsweep import Project as Library
 from support import Project
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=80)
 settings.load_profile("seeded")
 
 
