@@ -1,11 +1,14 @@
 import importlib.util
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+import forked
 from cclsweep import Project as Library
 from support import Project
 
@@ -28,6 +31,13 @@ def plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("TT_", "SWEEP_"))]:
         if name != "SWEEP_REQUIRE_TTNN":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_sweep():
+    """This is a program that does what `sweep` does, but forks the server. A socket's path must be short."""
+    with tempfile.TemporaryDirectory() as folder, forked.serving(Path(folder)):
+        yield Path(folder, "sweep")
 
 
 @pytest.fixture(scope="session")

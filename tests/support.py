@@ -62,7 +62,7 @@ class Project:
 
     def start(self, *arguments, env=None, program=SWEEP, **how):
         process = subprocess.Popen(
-            [program, *map(str, arguments)],
+            [*([program] if isinstance(program, str) else program), *map(str, arguments)],
             cwd=self.path,
             env=self.env(env),
             stdin=subprocess.DEVNULL,
@@ -73,13 +73,9 @@ class Project:
         return process
 
     def __call__(self, *arguments, code=0, env=None, **how):
-        # A variable that Python reads as it starts needs a fresh interpreter.
-        if how or any(name.startswith(("PYTHON", "L")) for name in self.environment | (env or {})):
-            process = self.start(*arguments, env=env, **how)
-            (out, err), status = process.communicate(timeout=400), process.returncode
-            self._started.remove(process)
-        else:
-            status, out, err = forked.run(list(map(str, arguments)), self.path, self.env(env), 400)
+        process = self.start(*arguments, env=env, **how or {"program": forked.SWEEP})
+        (out, err), status = process.communicate(timeout=400), process.returncode
+        self._started.remove(process)
         assert code is None or status == code, f"exit {status}\n{out}\n{err}"
         assert "Traceback (most recent" not in err, err
         return subprocess.CompletedProcess(arguments, status, out, err)

@@ -74,9 +74,10 @@ def test_the_root_may_be_named_by_flag_or_variable(project):
 
 @pytest.mark.ttnn
 @pytest.mark.parametrize("page", [page for page in DOCS if "```sh" in page.read_text()], ids=lambda page: page.name)
-def test_the_commands_in_the_docs(project, page):
+def test_the_commands_in_the_docs(project, page, forked_sweep):
     """A block whose first line names a file is written. `sh` blocks are run; `output` ones must be in what they print."""
-    project.environment["PATH"] = f"{SWEEP.rpartition('/')[0]}:{project.env()['PATH']}"
+    quick = [] if page.name == "README.md" else [str(forked_sweep.parent)]
+    project.environment["PATH"] = ":".join([*quick, SWEEP.rpartition("/")[0], project.env()["PATH"]])
     project.write("conftest.py", (REPOSITORY / "conftest.py").read_text())
     ran, printed = 0, ""
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()):
@@ -141,7 +142,7 @@ def test_the_op_in_the_docs_needs_only_its_own_file(project):
 
 
 def test_a_reader_that_goes_away_changes_no_result(project):
-    command = f"set -o pipefail; {SWEEP} run all_reduce --suite smoke --target emulator 2>&1 | true; echo $?; {SWEEP} results | true"
+    command = f"set -o pipefail; {SWEEP} run all_broadcast --suite smoke --target emulator 2>&1 | true; echo $?; {SWEEP} results | true"
     assert project("-c", command, program="bash").stdout == "0\n"
     project("report", "--check")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import forked
 from support import EMULATOR, Project, wait_until
 
 SUITE = 's = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], iterations=range(1, 13)))'
@@ -102,7 +103,9 @@ class Cluster:
             return self._project.start(*arguments, *private, program=dask, env=env, stdout=log, stderr=log)
 
     def workers(self, *environments):
-        started = [self._start("worker", "--no-nanny", "--nthreads", 1, env=env) for env in environments]
+        quick = f"import runpy; runpy.run_path({forked.__file__!r})['use']({forked.Popen.address!r})"
+        options = ("--no-nanny", "--nthreads", 1, "--preload", self._project.write("quick.py", quick))
+        started = [self._start("worker", *options, env=env) for env in environments]
         log = self._project.path / "worker.log"
         wait_until(lambda: log.read_text().count("Registered to") == len(started))
         return started

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+import forked
 from support import EMULATOR, wait_until
 
 QUICK = """
@@ -41,7 +42,7 @@ def test_twenty_kills_leave_every_vector_with_exactly_one_result(project):
     dice = random.Random(0)
     for kill in range(20):
         before = len(project.calls())
-        runner = project.start(*RUN, "--resume")
+        runner = project.start(*RUN, "--resume", program=forked.SWEEP)
         if kill % 2:
             wait_until(lambda before=before: len(project.calls()) > before)
         time.sleep(dice.uniform(0, 0.04 if kill % 2 else 0.5))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import subprocess
 import sys
 import textwrap
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import forked
 from cclsweep import Suite, SweepError, invalid
 from cclsweep.ccl.machines import T3000
 from cclsweep.errors import InternalError
@@ -407,6 +409,7 @@ def test_a_child_that_cannot_start_is_our_mistake(project, monkeypatch):
     task = tasks_of(project, "mod")[0]
     project.write("broken/numpy.py", "raise ImportError('broken')")
     monkeypatch.syspath_prepend(project.path / "broken")
+    monkeypatch.setattr(subprocess, "Popen", forked.Fresh)
     with pytest.raises(InternalError, match="broken"):
         generate(project, "mod")
     worker = ChildWorker(SETTINGS, lambda: None)

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from cclsweep import Project as Library
-from support import EMULATOR, REPOSITORY, SWEEP, Project, wait_until
+from support import EMULATOR, REPOSITORY, Project, wait_until
 
 SUITE = """
 import os, time
@@ -64,14 +64,15 @@ def hosts(project):
         yield one, two
 
 
-def test_the_workflow_is_red_on_a_night_when_nothing_ran(project, hosts):
+def test_the_workflow_is_red_on_a_night_when_nothing_ran(project, hosts, forked_sweep):
     jobs = yaml.safe_load((REPOSITORY / ".github/workflows/nightly.yml").read_text())["jobs"]
     steps = {
         step["name"]: step["run"] for job in jobs.values() for step in job["steps"] if "name" in step and "run" in step
     }
 
     def step(root, name, tag, **more):
-        script = steps[name].replace(".venv/bin/sweep", SWEEP).replace("--target hardware", "mine --target emulator")
+        script = steps[name].replace(".venv/bin/sweep", str(forked_sweep))
+        script = script.replace("--target hardware", "mine --target emulator")
         environment = {"GITHUB_RUN_ID": tag, "GITHUB_STEP_SUMMARY": "summary.md", "SHARDS": "success", **more}
         return root("-ec", script, program="bash", env=environment, code=None).returncode
 

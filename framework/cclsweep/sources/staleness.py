@@ -53,7 +53,7 @@ def helper_files(file: str) -> set[str]:
 
 
 def _imported_by(file: str) -> Iterator[str]:
-    for node in ast.walk(syntax_of(file)):
+    for node in _statements(syntax_of(file)):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _files_along(alias.name, sys.path)
@@ -62,6 +62,14 @@ def _imported_by(file: str) -> Iterator[str]:
             for alias in node.names:
                 dotted = f"{node.module or ''}.{alias.name}".strip(".")
                 yield from _files_along(dotted, folders if node.level else sys.path)
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields every statement under a node. An import is one, and most of a suite's syntax is expressions."""
+    for part in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for inner in getattr(node, part, ()):
+            yield inner
+            yield from _statements(inner)
 
 
 def _files_along(dotted: str, folders: Sequence[str]) -> Iterator[str]:

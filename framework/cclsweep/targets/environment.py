@@ -6,6 +6,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from cclsweep.space.values import fingerprint
 from cclsweep.targets import kernel_cache, mock_runtime
 from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, given_descriptor
@@ -107,15 +109,15 @@ def versions() -> dict[str, str]:
     ttnn = ttnn_build()
     return {
         "python": platform.python_version(),
-        "cclsweep": _installed_version("cclsweep"),
+        "cclsweep": _own_version(),
         "ttnn": ttnn.version,
         **({"ttnn_commit": ttnn.commit} if ttnn.commit else {}),
-        "numpy": _installed_version("numpy"),
+        "numpy": np.__version__,
     }
 
 
-def _installed_version(package: str) -> str:
+def _own_version() -> str:
     try:
-        return metadata.version(package)
+        return metadata.version("cclsweep")
     except metadata.PackageNotFoundError:
         return NOT_INSTALLED

@@ -1,6 +1,8 @@
 """Builds what ttnn needs to open a mock cluster: a description of the machine, and a compiler that compiles nothing."""
 
 import struct
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,12 +45,17 @@ def prepare(scratch: Path, ttnn_root: Path, machine: Machine) -> Runtime:
     compiler.write_text(_NULL_COMPILER)
     compiler.chmod(0o755)
     compiler.with_name("empty.elf").write_bytes(_empty_kernel())
-    for entry in (*ttnn_root.glob("*"), *ttnn_root.glob("runtime/*")):
-        link = runtime.root / entry.relative_to(ttnn_root)
-        if not link.exists():
-            link.symlink_to(entry)
-    runtime.descriptor.write_text(yaml.dump(cluster_descriptor(machine), Dumper=_DUMPER))
+    for folder in ("", "runtime"):
+        for entry in (ttnn_root / folder).glob("*"):
+            with suppress(FileExistsError):
+                (runtime.root / folder / entry.name).symlink_to(entry)
+    runtime.descriptor.write_text(_descriptor_text(machine))
     return runtime
+
+
+@cache
+def _descriptor_text(machine: Machine) -> str:
+    return yaml.dump(cluster_descriptor(machine), Dumper=_DUMPER)
 
 
 class _Section(NamedTuple):

@@ -1,0 +1,92 @@
+"""This is the server behind `forked`. It imports the package once, and forks a process for each request."""
+
+import fcntl
+import importlib
+import os
+import pickle
+import select
+import socket
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+
+import forked
+from cclsweep.startup import importing, without_pandas
+
+_PRELOADED = (
+    *("cli.main", "cli.terminal_project", "report.files", "project.exploring", "ccl.findings", "axes"),
+    *("worker.keeper", "execute.executors"),
+)
+_MOST_FILES, _ABOVE_ANY_PASSED = 16, 900
+
+
+def preload():
+    with importing():
+        without_pandas()
+        for name in _PRELOADED:
+            importlib.import_module(f"cclsweep.{name}")
+        from cclsweep.sources.extensions import extended
+
+        with extended(None):  # this looks for entry points, once
+            pass
+
+
+def become(files, arguments, folder, environment, numbers):
+    """Does what `python -c` would, in a process that has just been forked."""
+    os.setsid()
+    moved = [fcntl.fcntl(file, fcntl.F_DUPFD, _ABOVE_ANY_PASSED) for file in files]
+    os.closerange(3, _ABOVE_ANY_PASSED)
+    for file, number in zip(moved, numbers, strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    tempfile.tempdir = None
+    sys.argv = ["-c", *arguments[1:]]
+    exec(arguments[0], {"__name__": "__main__"})
+
+
+def live_and_exit(*start):
+    code = 0
+    try:
+        become(*start)
+    except SystemExit as end:
+        code = int(end.code or 0)
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    os._exit(code)
+
+
+def answer(client, listener):
+    """Answers a start with the new process's id, and an id with its exit code, or None."""
+    files = socket.recv_fds(client, 1, _MOST_FILES)[1]
+    with client.makefile("rb") as stream:
+        request = pickle.load(stream)
+    if isinstance(request, int):
+        has_ended, status = os.waitpid(request, os.WNOHANG)
+        reply = os.waitstatus_to_exitcode(status) if has_ended else None
+    elif not (reply := os.fork()):
+        client.close(), listener.close()
+        live_and_exit(files, *request)
+    for file in files:
+        os.close(file)
+    client.sendall(pickle.dumps(reply))
+
+
+def serve(address):
+    del sys.path[0]
+    preload()
+    forked.use(address)
+    listener = socket.create_server(address, family=socket.AF_UNIX)
+    print("ready")
+    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+        # A test may kill a process while it asks.
+        with listener.accept()[0] as client, suppress(ConnectionError, EOFError):
+            answer(client, listener)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
