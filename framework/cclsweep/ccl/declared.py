@@ -1,10 +1,9 @@
 """This module turns what an op declares into the exact tensors of one case."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from cclsweep.ccl.callback import Callback, Function
+from cclsweep.ccl.callback import Function
 from cclsweep.ccl.field import listed
 from cclsweep.ccl.op import Declarations
 from cclsweep.ccl.operands import Tensor
@@ -56,7 +55,9 @@ def listing_of(declarations: Declarations, names: Mapping[str, Any]) -> Listing:
     for kind, callback in enumerate(declarations):
         if callback:
             try:
-                found[kind] = _declared(callback, *map(names.__getitem__, callback.reads))
+                found[kind] = _checked(
+                    callback.function(**{read: names[read] for read in callback.reads}), callback.label
+                )
             except Exception as error:
                 given = ", ".join(f"{name}={value!r:.60}" for name, value in callback.arguments(names).items())
                 errors += ((callback.label, f"{callback.label}({given}) failed: {located(error)}"),)
@@ -64,16 +65,8 @@ def listing_of(declarations: Declarations, names: Mapping[str, Any]) -> Listing:
     return Listing((inputs[1:], buffers, outputs), makers, spreads, errors)
 
 
-# Most tensors of a suite share their shape with many others.
-@lru_cache(maxsize=4096, typed=True)
-def _declared(callback: Callback, *values: Any) -> _Declared:
-    answer = callback.function(**dict(zip(callback.reads, values, strict=True)))
-    tensors = _checked(listed(answer, Tensor, "what it returns"), callback.label)
-    slots: Any = tuple([(each.shape, each.dtype, each.layout, each.memory) for each in tensors])
-    return slots, tuple([each.data or each.spread for each in tensors])
-
-
-def _checked(tensors: tuple[Tensor, ...], kind: str) -> tuple[Tensor, ...]:
+def _checked(answer: Any, kind: str) -> _Declared:
+    tensors, slots, details = listed(answer, Tensor, "what it returns"), [], []
     if not tensors and kind != "buffers":
         raise SweepError("it must return at least one Tensor")
     if kind == "inputs" and tensors[0] != Tensor(data=tensors[0].data):
@@ -84,7 +77,9 @@ def _checked(tensors: tuple[Tensor, ...], kind: str) -> tuple[Tensor, ...]:
             raise SweepError("only an input has data")
         if each.spread is not None and kind != "outputs":
             raise SweepError("only an output has a spread")
-    return tensors
+        slots.append((each.shape, each.dtype, each.layout, each.memory))
+        details.append(each.data or each.spread)
+    return tuple(slots), tuple(details)
 
 
 def tensors_of(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dtype: str) -> Tensors:
@@ -101,18 +96,19 @@ def tensors_of(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dt
 def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str | None = None) -> TensorSpec:
     """Returns a slot as the case fills it in. Only an output is given `out_dtype`."""
     shape, dtype, layout, place = slot
-    shape, layout, before = shape or source.shape, layout or source.layout, source.memory
+    own_shape, own_dtype, own_layout, before = source
+    shape, layout = shape or own_shape, layout or own_layout
     if place == "output" or (out_dtype and not place):
         memory = out_memory
     elif place == "input":
-        memory = before if folded(shape) == folded(source.shape) else before._replace(shard_shape=None)
+        memory = before if folded(shape) == folded(own_shape) else before._replace(shard_shape=None)
     else:
         memory = Memory(place or "dram", "interleaved")
     buffer, sharding, shard, grid, orientation = memory
     if grid and not shard and sharding in SHARDED:
-        if before.shard_shape and before.layout == sharding and before.grid == grid and source.layout == layout:
-            shard = scaled_shard(before.shard_shape, layout, source.shape, shape)
+        if before.shard_shape and before.layout == sharding and before.grid == grid and own_layout == layout:
+            shard = scaled_shard(before.shard_shape, layout, own_shape, shape)
         else:
             shard = fitted_shard(shape, layout, sharding, grid, orientation)
         memory = Memory(buffer, sharding, shard, grid, orientation)
-    return TensorSpec(shape, dtype or out_dtype or source.dtype, layout, memory)
+    return TensorSpec(shape, dtype or out_dtype or own_dtype, layout, memory)

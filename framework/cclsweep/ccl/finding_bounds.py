@@ -90,22 +90,21 @@ def misorders_height_shards(source: TensorSpec, result: TensorSpec) -> bool:
 
     Reading and writing make the same mistake, so it cancels where every row stays in its shard.
     """
-    grids = [spec.memory.grid for spec in (source, result) if spec.memory.layout == "height" and spec.memory.grid]
-    shards = source.memory.shard_shape
-    if len(grids) == 2 and grids[0] == grids[1] and shards and source.shape[:-1] == result.shape[:-1]:
-        cores = shard_slots("height", grids[0], None)[0]
-        if flat_shape(source.shape, source.layout)[0] == shards[0] * cores:
+    (_, layout, shard, grid, _), after = source.memory, result.memory
+    is_alike = layout == after.layout == "height" and grid == after.grid and source.shape[:-1] == result.shape[:-1]
+    if is_alike and grid and shard:
+        cores = shard_slots("height", grid, None)[0]
+        if flat_shape(source.shape, source.layout)[0] == shard[0] * cores:
             return False
-    return any(_misordered_shards(spec) for spec in (source, result))
+    return bool(_misordered_shards(source) or _misordered_shards(result))
 
 
 def leaves_cores_unused(source: TensorSpec, result: TensorSpec) -> bool:
     """Returns whether height shards that are misread do not fill their grid."""
-    return any(
-        0 < _misordered_shards(spec) < shard_slots("height", spec.memory.grid, None)[0]
-        for spec in (source, result)
-        if spec.memory.grid
-    )
+    for spec in (source, result):
+        if (grid := spec.memory.grid) and 0 < _misordered_shards(spec) < shard_slots("height", grid, None)[0]:
+            return True
+    return False
 
 
 def _misordered_shards(spec: TensorSpec) -> int:

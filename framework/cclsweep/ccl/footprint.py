@@ -15,7 +15,6 @@ from cclsweep.ccl.tensors import (
     Memory,
     TensorSpec,
     bytes_per_bank,
-    ceil_div,
     flat_shape,
     folded,
     shard_slots,
@@ -35,12 +34,12 @@ class Footprint(NamedTuple):
 
 def folded_slots(_listing: Listing) -> tuple[Slots, ...]:
     """Returns a listing's slots, each with its shape folded."""
-    return tuple(
-        [
-            slots and tuple([(shape and folded(shape), dtype, layout, place) for shape, dtype, layout, place in slots])
-            for slots in _listing.slots
-        ]
-    )
+    inputs, buffers, outputs = _listing.slots
+    return inputs and _folded(inputs), buffers and _folded(buffers), _folded(outputs)
+
+
+def _folded(slots: Slots) -> Slots:
+    return tuple([(shape and folded(shape), dtype, layout, place) for shape, dtype, layout, place in slots])
 
 
 def footprint_of(
@@ -53,29 +52,32 @@ def footprint_of(
 ) -> Footprint:
     """Returns the footprint of a case."""
     inputs, buffers, outputs = _folded_slots
-    source, problem, crowded, last = _folded_source, None, None, None
+    source, spec = _folded_source, spec_of(outputs[0], _folded_source, out_memory, out_dtype)
+    problem, size = problem_with(spec, machine, "output"), bytes_per_bank(spec, machine)
     used = {"l1": 0, "dram": 0}
     used[source.memory.buffer] = _source_bytes
-    for kind, slots, dtype in (("output", outputs, out_dtype), ("input", inputs, None), ("buffer", buffers, None)):
-        for slot in slots:
-            if (kind, slot) != last:  # an op may have one output for each device
-                last, spec = (kind, slot), spec_of(slot, source, out_memory, dtype)
-                problem, size = problem or problem_with(spec, machine, kind), bytes_per_bank(spec, machine)
-            if crowded is None:
-                crowded = _crowds(machine, source, _source_bytes, spec, size * len(outputs))
-            used[spec.memory.buffer] += size
-    return Footprint(problem, used["l1"], used["dram"], bool(crowded))
+    # An op may have one output for each device, all alike.
+    used[spec.memory.buffer] += size * len(outputs)
+    crowded = _crowds(machine, used)
+    if inputs or buffers or len(outputs) > 1:
+        others = [slot for slot in outputs if slot != outputs[0]]
+        used[spec.memory.buffer] -= size * len(others)
+        for kind, slots, dtype in (("output", others, out_dtype), ("input", inputs, None), ("buffer", buffers, None)):
+            for spec in (spec_of(slot, source, out_memory, dtype) for slot in slots):
+                problem = problem or problem_with(spec, machine, kind)
+                used[spec.memory.buffer] += bytes_per_bank(spec, machine)
+    return Footprint(problem, used["l1"], used["dram"], crowded)
 
 
 def is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
     """Returns whether an input and some copies of an output take more than a quarter of L1 or of DRAM."""
-    return _crowds(machine, source, bytes_per_bank(source, machine), result, bytes_per_bank(result, machine) * copies)
-
-
-def _crowds(machine: Machine, source: TensorSpec, source_bytes: int, result: TensorSpec, result_bytes: int) -> bool:
     used = {"l1": 0, "dram": 0}
-    used[source.memory.buffer] = source_bytes
-    used[result.memory.buffer] += result_bytes
+    used[source.memory.buffer] = bytes_per_bank(source, machine)
+    used[result.memory.buffer] += bytes_per_bank(result, machine) * copies
+    return _crowds(machine, used)
+
+
+def _crowds(machine: Machine, used: dict[str, int]) -> bool:
     return 4 * used["l1"] > machine.arch.l1_bytes_per_core or 4 * used["dram"] > machine.arch.dram_bytes_per_bank
 
 
@@ -94,7 +96,7 @@ def problem_with(spec: TensorSpec, machine: Machine, which: str) -> str | None:
     if (layout == "width" and shard[0] != rows) or (layout == "height" and shard[1] != columns):
         return f"the {which}'s {layout} shards must span its {'height' if layout == 'width' else 'width'}"
     down, across = shard_slots(layout, grid, orientation)
-    if ceil_div(rows, shard[0]) > down or ceil_div(columns, shard[1]) > across:
+    if rows > shard[0] * down or columns > shard[1] * across:
         return f"the {which} needs more shards than its grid has cores"
     return None
 

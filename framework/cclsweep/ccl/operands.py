@@ -17,7 +17,7 @@ _CHOICES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Tensor:
     """A tensor declares what each device holds of one input, buffer or output. What is left out is the case's.
 
@@ -42,16 +42,25 @@ class Tensor:
     data: Function | None = None
     spread: int | str | None = None
 
-    def __post_init__(self) -> None:
-        if self.shape is not None:
-            object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
-            if min(self.shape, default=0) < 1:
-                raise SweepError(f"a Tensor needs one or more positive sizes, not {self.shape}")
-        for name, choices in _CHOICES.items() if (self.dtype, self.layout, self.memory) != (None,) * 3 else ():
+    # A suite makes a great many, and a frozen dataclass's own __init__ is slow.
+    def __init__(
+        self,
+        shape: Sequence[int] | None = None,
+        *,
+        dtype: str | None = None,
+        layout: str | None = None,
+        memory: str | None = None,
+        data: Function | None = None,
+        spread: int | str | None = None,
+    ) -> None:
+        if shape is not None and (not (shape := tuple(map(operator.index, shape))) or min(shape) < 1):
+            raise SweepError(f"a Tensor needs one or more positive sizes, not {shape}")
+        self.__dict__.update(shape=shape, dtype=dtype, layout=layout, memory=memory, data=data, spread=spread)
+        for name, choices in () if dtype is layout is memory is None else _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise SweepError(unknown(name, str(getattr(self, name)), choices))
-        if type(self.spread) is not int and self.spread not in (None, SAME, DIFFERENT):
-            raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {self.spread!r:.60}")
+        if spread not in (None, SAME, DIFFERENT) and type(spread) is not int:
+            raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {spread!r:.60}")
 
 
 def scaled(shape: Sequence[int], dim: int, times: int = 1, over: int = 1) -> Shape:

@@ -87,7 +87,8 @@ def folded(shape: Shape) -> Shape:
 def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
     """Returns the rows and columns as they are stored, with outer dims stacked and tiles padded."""
     if layout == "tile":
-        return prod(shape[:-2]) * round_up(prod(shape[-2:-1]), TILE), round_up(shape[-1], TILE)
+        rows, columns = shape[-2] if len(shape) > 1 else 1, shape[-1]
+        return prod(shape[:-2]) * (rows + -rows % TILE), columns + -columns % TILE
     return prod(shape[:-1]), shape[-1]
 
 
@@ -98,6 +99,7 @@ def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orien
     return tuple(round_up(ceil_div(size, n), unit) for size, n in zip(flat_shape(shape, layout), slots, strict=True))
 
 
+@lru_cache(maxsize=4096)
 def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shape:
     """Returns the shard grown, or shrunk, as the tensor was."""
     unit = TILE if layout == "tile" else 1
@@ -115,5 +117,5 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
         alignment = machine.arch.alignment(memory.buffer)
         pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[dtype]), alignment)
     if memory.layout == "interleaved":
-        pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.dram_banks)
+        pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.arch.dram_banks)
     return pages * page_bytes

@@ -9,7 +9,7 @@ import numpy as np
 from cclsweep.plan.candidates import Candidates
 from cclsweep.plan.groups import Group, Groups
 from cclsweep.plan.queue import Queue, among
-from cclsweep.space.block import Codes
+from cclsweep.space.grouping import Codes
 from cclsweep.space.spool import Spool
 from cclsweep.store.plans import Key, answered
 from cclsweep.store.records import Run

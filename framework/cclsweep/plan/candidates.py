@@ -13,10 +13,11 @@ from cclsweep.ccl.derived import namespace
 from cclsweep.plan.request import Request
 from cclsweep.sources.draws import Draws
 from cclsweep.space import where
-from cclsweep.space.block import Block, Codes, Column, Mask
+from cclsweep.space.block import Block, Column, Mask
 from cclsweep.space.chain import chain
 from cclsweep.space.cover import Rows, cover, rows_of, shuffle_keys
 from cclsweep.space.formula import Namespace
+from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import id_to_text
 from cclsweep.store import inventories

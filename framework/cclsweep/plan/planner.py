@@ -16,7 +16,7 @@ from cclsweep.plan.request import Request
 from cclsweep.plan.selection import candidates_of, checked, select
 from cclsweep.plan.suites import suites_for, to_repeat
 from cclsweep.sources.generation import Expander
-from cclsweep.space.block import Codes
+from cclsweep.space.grouping import Codes
 from cclsweep.space.spool import Spool
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
 from cclsweep.store.nights import Night

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from cclsweep.plan.candidates import Candidates, joined
 from cclsweep.plan.groups import Group, Groups
-from cclsweep.space.block import Codes
 from cclsweep.space.cover import cover, shuffle_keys
+from cclsweep.space.grouping import Codes
 from cclsweep.space.spool import Spool
 from cclsweep.space.values import id_to_text
 from cclsweep.store.plans import Key

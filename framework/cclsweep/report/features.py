@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cclsweep.space.block import Codes, Mask
+from cclsweep.space.block import Mask
+from cclsweep.space.grouping import Codes
 from cclsweep.space.values import show
 from cclsweep.text import clip
 

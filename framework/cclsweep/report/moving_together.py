@@ -7,7 +7,8 @@ import numpy as np
 
 from cclsweep.report.features import ABSENT, Condition, FeatureTable
 from cclsweep.report.noise import Floats
-from cclsweep.space.block import Codes, Mask
+from cclsweep.space.block import Mask
+from cclsweep.space.grouping import Codes
 
 FAMILY_SCORE, MOST_FAMILIES = 5.5, 12
 _FEWEST_IN_FAMILY, _BEAM, _DEPTH, _MOST_VALUES = 3, 12, 3, 64

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.space.block import Codes, Mask
+from cclsweep.space.block import Mask
+from cclsweep.space.grouping import Codes
 
 Floats = NDArray[np.float64]
 

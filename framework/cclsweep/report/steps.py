@@ -16,7 +16,7 @@ import numpy as np
 from cclsweep.report.features import Condition, FeatureTable
 from cclsweep.report.moving_together import FAMILY_SCORE, MOST_FAMILIES, Families, Shift
 from cclsweep.report.noise import Floats, drift_among, oddity_in, usual_noise
-from cclsweep.space.block import Codes
+from cclsweep.space.grouping import Codes
 
 # A vector needs times from this many earlier nights before its own noise is known.
 FEWEST_NIGHTS = 5

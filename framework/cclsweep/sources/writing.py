@@ -1,4 +1,4 @@
-"""This module stores suites. A large one is hashed and written by a child, while this process marks what follows."""
+"""This module stores suites. A large one is written by a child, while this process marks what follows."""
 
 import os
 import pickle
@@ -16,9 +16,7 @@ from typing import Any
 
 from cclsweep.errors import Exit, InternalError, SweepError
 from cclsweep.sources.child import python_calling
-from cclsweep.space.block import narrow
 from cclsweep.space.expansion import Batch
-from cclsweep.space.hashing import Preimages
 from cclsweep.store.legend import Legend
 from cclsweep.store.writer import Change, Header, VectorWriter
 
@@ -26,6 +24,8 @@ from cclsweep.store.writer import Change, Header, VectorWriter
 _WORTH_A_CHILD = 150_000
 # While the child builds an index, up to this many batches wait for it.
 _MOST_WAITING = 12
+# With more batches than this waiting, the child is behind, and this process hashes the next one for it.
+_BEHIND = 2
 
 
 class Writing:
@@ -53,7 +53,7 @@ class Writing:
             self._child = _Child(self._command)
         if not self._child:
             self.changes[header.name] = self._writer.write(header, contents)
-        elif not all(map(self._child.send, chain([header], map(_compact, contents)))):
+        elif not all(map(self._child.send, chain([header], contents))):
             self.here()
 
     def here(self) -> VectorWriter:
@@ -71,13 +71,6 @@ class ChildError(SweepError):
         self.exit_code = exit_code
 
 
-def _compact(part: Batch | Legend) -> Batch | Legend:
-    if isinstance(part, Legend):
-        return part
-    preimages = Preimages(*(column._replace(codes=narrow(column.codes)) for column in part.preimages))
-    return Batch(preimages, narrow(part.marks), list(map(narrow, part.codes)))
-
-
 class _Child:
     """A child stores each suite that it is sent whole. If its input ends within one, as after a kill, it rolls back."""
 
@@ -93,6 +86,10 @@ class _Child:
     def send(self, part: object) -> bool:
         """Returns False if the child has stopped."""
         assert self._process.stdin is not None
+        while self._waiting and self._waiting[0].done() and not self._waiting[0].exception():
+            self._waiting.popleft()
+        if isinstance(part, Batch):
+            part = part.compact(hashed=len(self._waiting) > _BEHIND)
         self._waiting.append(self._sender.submit(self._process.stdin.write, pickle.dumps(part)))
         return len(self._waiting) <= _MOST_WAITING or not self._waiting.popleft().exception()
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cclsweep.space.block import Codes
+from cclsweep.space.grouping import Codes
 
 # Each step looks at this many rows, which are near one another once they are sorted.
 _WINDOW = 1024

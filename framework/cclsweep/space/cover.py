@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.space.block import Codes, Mask
+from cclsweep.space.block import Mask
+from cclsweep.space.grouping import Codes
 from cclsweep.space.spool import CHUNK_ROWS, Spool
 
 Rows = NDArray[np.void]

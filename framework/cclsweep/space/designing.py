@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.space.block import Codes
 from cclsweep.space.drawing import Floats
+from cclsweep.space.grouping import Codes
 from cclsweep.space.tuples import Tuples
 
 _SWEEPS, _VALUES_TRIED = 4, 256

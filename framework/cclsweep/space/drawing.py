@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from cclsweep.space import where
 from cclsweep.space.axis import Axis, Row
-from cclsweep.space.block import Block, Codes, Column, Mask
+from cclsweep.space.block import Block, Column, Mask
 from cclsweep.space.cover import shuffle_keys
 from cclsweep.space.expansion import Expansion
 from cclsweep.space.formula import Formula, Namespace
+from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.space.space import Space
 from cclsweep.space.values import decode, encode, fingerprint

@@ -13,11 +13,12 @@ import numpy as np
 
 from cclsweep.space import where
 from cclsweep.space.axis import Axis
-from cclsweep.space.block import Codes, Mask
+from cclsweep.space.block import Mask
 from cclsweep.space.designing import Designer, ListedAxis
 from cclsweep.space.drawing import Drawer, Drawn, Floats, random_fractions
 from cclsweep.space.expansion import Expansion, TooLarge
 from cclsweep.space.formula import Namespace
+from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Stage
 from cclsweep.space.sampling import PATIENCE, Sampler
 from cclsweep.space.space import Space

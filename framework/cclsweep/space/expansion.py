@@ -10,9 +10,10 @@ import numpy as np
 
 from cclsweep.errors import SweepError
 from cclsweep.space.axis import Axis, Row
-from cclsweep.space.block import Block, Codes, Column, narrow
+from cclsweep.space.block import Block, Column
 from cclsweep.space.estimate import likely_floor
 from cclsweep.space.formula import Namespace
+from cclsweep.space.grouping import Codes, narrow
 from cclsweep.space.hashing import Preimages
 from cclsweep.space.marking import Marker
 from cclsweep.space.space import Space
@@ -44,14 +45,18 @@ class Dictionary:
 class Batch:
     """A batch is some marked vectors, column by column."""
 
-    preimages: Preimages
+    # Ids are hashed when they are first read, so that either of two processes can do it.
+    identity: Preimages | Codes
     marks: Codes
     codes: list[Codes]  # in the order of Space.names
 
     @cached_property
     def ids(self) -> Codes:
-        """These are worked out when first read, so that the process that stores the batch can do it."""
-        return self.preimages.ids()
+        return self.identity.ids() if isinstance(self.identity, Preimages) else self.identity
+
+    def compact(self, *, hashed: bool) -> "Batch":
+        """Returns this batch as it is sent to another process, which hashes its ids unless that is done here."""
+        return Batch(self.ids if hashed else self.identity, narrow(self.marks), list(map(narrow, self.codes)))
 
 
 class TooLarge(SweepError):

@@ -80,10 +80,11 @@ class Formula:
     def each(self, columns: Sequence[Sequence[Any]]) -> list[Any]:
         """Returns its value for each row of some columns. This is much quicker than a call for each."""
         answers: list[Any] = []
-        function, keep = self.function, answers.append
         try:
-            for values in zip(*columns, strict=True):  # not `map`, which would take a StopIteration for the end
-                keep(function(*values))
+            answers.extend(map(self.function, *columns))
+            if len(answers) < len(columns[0]):  # `map` takes a StopIteration for the end
+                self.function(*(column[len(answers)] for column in columns))
+                raise StopIteration
         except (KeyboardInterrupt, InternalError):
             raise
         except BaseException as error:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.space.block import Codes, Column, distinct
+from cclsweep.space.block import Column
+from cclsweep.space.grouping import Codes, distinct
 
 # The states of this many hashes stay in the processor's cache.
 _AT_ONCE = 512
@@ -42,5 +43,5 @@ class Preimages(NamedTuple):
 
 def _joined(parts: Sequence[Column], size: int) -> Column:
     samples, codes = distinct((part.codes for part in parts if len(part.values) > 1), size)
-    pieces = [map(part.values.__getitem__, part.codes[samples].tolist()) for part in parts]
+    pieces = [part.at(samples) for part in parts]
     return Column(codes, list(map(b"".join, zip(*pieces, strict=True))) or [b""])

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cclsweep.space.block import Block, Codes, Column, Part, distinct
+from cclsweep.space.block import Block, Column
 from cclsweep.space.formula import Namespace
+from cclsweep.space.grouping import Codes, distinct
+from cclsweep.space.part import Part
 from cclsweep.space.rules import Mark, Rule, Stage
 
 # Rules of these stages pass over a vector that must be rejected.
@@ -28,36 +30,26 @@ class Marker:
         """Returns the number of each row's mark."""
         numbers = np.zeros(block.size, np.int32)
         settled, to_reject = np.zeros(block.size, bool), np.zeros(block.size, bool)
-        unsettled = unclaimed = Part(block)
+        unsettled = unclaimed = Part.whole(block)
         for rule in self._rules:
-            rows, verdicts = _matches(rule, unclaimed if rule.stage in _BEFORE_REFUSAL else unsettled)
-            if not len(rows):
+            part = unclaimed if rule.stage in _BEFORE_REFUSAL else unsettled
+            for condition in rule.conditions:  # each sees only what the last let by
+                part = part.where(condition) if len(part.rows) else part
+            if not len(rows := part.rows):
                 continue
-            numbers[rows] = self._add_notes(rule, numbers[rows], verdicts)
+            numbers[rows] = self._add_notes(rule, numbers.take(rows), part)
             if rule.stage.kind in ("invalid", "must_reject"):
                 (to_reject if rule.stage is Stage.MUST_REJECT else settled)[rows] = True
-                unsettled = unsettled.where(~settled[unsettled.rows])
-                unclaimed = unsettled.where(~to_reject[unsettled.rows])
+                unsettled = unsettled.without(settled)
+                unclaimed = unsettled.without(to_reject)
         return numbers
 
-    def _add_notes(self, rule: Rule, before: Codes, verdicts: Column) -> Codes:
-        reasons = Column(verdicts.codes, [rule.reason or verdict for verdict in verdicts.values]).interned()
+    def _add_notes(self, rule: Rule, before: Codes, part: Part) -> Codes:
+        reasons = Column.constant(rule.reason, len(before)) if rule.reason else part.map(rule.conditions[-1]).interned()
         samples, which = distinct([before, reasons.codes], len(before))
         marks = self.marks
         after = [Mark((*marks[before[row]].notes, rule.note(reasons.values[reasons.codes[row]]))) for row in samples]
-        return np.array([self._numbers.setdefault(mark, len(self._numbers)) for mark in after])[which]
-
-
-def _matches(rule: Rule, part: Part) -> tuple[Codes, Column]:
-    """Returns the rows that meet every condition, and the last one's verdicts. Each sees only what the last let by."""
-    verdicts = Column.constant(True, len(part.rows))
-    for condition in rule.conditions:
-        if not len(part.rows) or not any((verdicts := part.map(condition)).values):
-            return part.rows[:0], verdicts
-        if not all(verdicts.values):
-            kept = verdicts.truth()
-            part, verdicts = part.where(kept), verdicts.take(np.flatnonzero(kept))
-    return part.rows, verdicts
+        return np.array([self._numbers.setdefault(mark, len(self._numbers)) for mark in after]).take(which)
 
 
 def mark_one(values: Mapping[str, Any], rules: Sequence[Rule], namespace: Namespace) -> Mark:

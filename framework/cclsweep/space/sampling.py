@@ -9,8 +9,8 @@ import numpy as np
 
 from cclsweep.errors import NothingToRun
 from cclsweep.space.axis import Axis
-from cclsweep.space.block import Codes
 from cclsweep.space.drawing import Drawer, Floats, random_fractions
+from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.text import one_line
 

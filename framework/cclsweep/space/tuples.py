@@ -7,7 +7,8 @@ from math import prod
 import numpy as np
 
 from cclsweep.errors import SweepError
-from cclsweep.space.block import Codes, Mask
+from cclsweep.space.block import Mask
+from cclsweep.space.grouping import Codes
 
 _MOST_OF_ONE_GROUP, _MOST_TUPLES = 20_000, 2_000_000
 _KEYS_AT_ONCE = 1 << 20

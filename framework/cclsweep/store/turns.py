@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cclsweep import statuses
-from cclsweep.space.block import Codes
+from cclsweep.space.grouping import Codes
 from cclsweep.space.values import id_to_number
 from cclsweep.store.records import Run
 from cclsweep.store.results import ResultStore, one_of

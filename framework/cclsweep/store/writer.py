@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cclsweep.errors import SweepError
-from cclsweep.space.block import Codes
 from cclsweep.space.expansion import Batch
+from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.space.space import Space
 from cclsweep.space.values import Values, decode, show
