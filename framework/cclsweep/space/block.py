@@ -27,6 +27,10 @@ class Column(NamedTuple):
     def take(self, rows: Codes) -> "Column":
         return Column(_zeros(len(rows)) if len(self.values) == 1 else self.codes.take(rows), self.values)
 
+    def repeated(self, times: int) -> "Column":
+        """Returns this column with each row so many times over."""
+        return Column(self.codes.repeat(times), self.values)
+
     def at(self, rows: Codes) -> Sequence[Any]:
         """Returns the values of some rows."""
         codes = self.codes.take(rows).tolist()
@@ -49,12 +53,18 @@ def _zeros(size: int) -> Codes:
 
 
 class Block:
-    """A block is some vectors, with each name that is worked out from their axes kept once it has been read."""
+    """A block is some vectors, with each name that is worked out from their axes kept once it has been read.
 
-    def __init__(self, size: int, columns: Mapping[str, Column], namespace: Namespace) -> None:
+    Blocks that have some columns in `common` share all that follows from those alone.
+    """
+
+    def __init__(
+        self, size: int, columns: Mapping[str, Column], namespace: Namespace, common: "Block | None" = None
+    ) -> None:
         self.size = size
-        self.columns = dict(columns)
+        self.columns: dict[str, Column] = {**(common.columns if common else {}), **columns}
         self.namespace = namespace
+        self._common, self._is_own = common, dict.fromkeys(columns, True)
         self._derived: dict[str, Column] = {}
         # Many formulas read the same few columns. Those are kept, so that no others can be given their ids.
         self._groupings: dict[frozenset[int], tuple[object, Grouping]] = {}
@@ -78,6 +88,8 @@ class Block:
         """Returns a name as derived names read it. A helper axis never stands for a field there."""
         if name not in self.namespace.derived:
             return self._declared(name)
+        if self._common and not self._follows_own(name):
+            return self._common.known(name)
         if name not in self._derived:
             formula = self.namespace.derived[name]
             if formula.narrowed:
@@ -90,11 +102,23 @@ class Block:
         """Returns the groups of rows that are alike in some columns."""
         varying = {id(column.codes): column.codes for column in inputs if len(column.values) > 1}
         if (key := frozenset(varying)) not in self._groupings:
+            if self._common and self._common._has_all(key):
+                return self._groupings.setdefault(key, (varying, self._common.grouped_by(inputs)))[1]
             whole = Grouping(_zeros(min(self.size, 1)), _zeros(self.size))
             grouping = distinct(varying.values(), self.size) if varying else whole
             self._groupings[key] = varying, grouping
             self._groupings.setdefault(frozenset([id(grouping.codes)]), (None, grouping))
         return self._groupings[key][1]
+
+    def _follows_own(self, name: str) -> bool:
+        """Returns whether a name is, or is worked out from, a column that is not common."""
+        if name not in self._is_own:
+            formula = self.namespace.derived.get(name)
+            self._is_own[name] = any(map(self._follows_own, {*formula.reads} - {name} if formula else ()))
+        return self._is_own[name]
+
+    def _has_all(self, ids_of_codes: frozenset[int]) -> bool:
+        return ids_of_codes <= {id(column.codes) for column in (*self.columns.values(), *self._derived.values())}
 
     def _declared(self, name: str) -> Column:
         declared = None if name in self.namespace.shadowed else self.columns.get(name)

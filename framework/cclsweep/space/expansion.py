@@ -1,6 +1,6 @@
 """This module expands a space lazily, a bounded block at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -75,9 +75,9 @@ class Expansion:
     def size(self, limit: int = DEFAULT_LIMIT) -> int:
         """Returns the number of vectors, without making them. More than `limit` is an error."""
         linked = self.space.linked_axes()
-        free = prod(axis.length() for axis in self.space.free_axes())
+        free = _size_of(self.space.free_axes())
         # A dependent axis gives at least one value, so the listed ones set a floor.
-        roots = prod(axis.length() for axis in linked if not axis.formula)
+        roots = _size_of(axis for axis in linked if not axis.formula)
         if roots * free > limit and roots > _QUICK_TO_COUNT:
             raise _too_large(f"at least {roots * free:,}", limit)
         if linked and (floor := likely_floor(linked)) > 20 * _QUICK_TO_COUNT and floor * free > limit:
@@ -100,8 +100,18 @@ class Expansion:
         return int(np.array(lengths.values)[lengths.codes].sum())
 
     def __iter__(self) -> Iterator[Batch]:
-        for block in self._blocks(self._seed(), [*self.space.linked_axes(), *self.space.free_axes()]):
-            yield self.batch(block)
+        free = self.space.free_axes()
+        # The last few axes go through the same values, several times over, in every block.
+        split = next(at for at in range(len(free) + 1) if _size_of(free[at:]) <= max(BLOCK_ROWS // 8, 1))
+        pattern = next(self._blocks(self._seed(), free[split:]))
+        common, step = pattern, BLOCK_ROWS // pattern.size
+        for block in self._blocks(self._seed(), [*self.space.linked_axes(), *free[:split]]):
+            for start in range(0, block.size, step):
+                rows = np.arange(start, min(start + step, block.size))
+                if common.size != (size := len(rows) * pattern.size):
+                    common = pattern.take(np.tile(np.arange(pattern.size), len(rows)))
+                own = {name: column.take(rows).repeated(pattern.size) for name, column in block.columns.items()}
+                yield self.batch(Block(size, own, self.space.namespace, common))
 
     def batch(self, block: Block) -> Batch:
         """Returns the vectors of a block whose codes are those of these dictionaries."""
@@ -158,6 +168,10 @@ class Expansion:
         """Returns the codes of some rows of an axis."""
         dictionaries = [self.dictionaries[name] for name in axis.names]
         return np.array([list(map(Dictionary.code, dictionaries, row)) for row in rows], np.int32)
+
+
+def _size_of(axes: Iterable[Axis]) -> int:
+    return prod(axis.length() for axis in axes)
 
 
 def _too_large(size: str, limit: int) -> TooLarge:

@@ -29,6 +29,8 @@ def encode(value: object) -> str:
 def _tagged(value: Any, depth: int) -> Any:
     if depth > _MAX_DEPTH:
         raise SweepError(f"a value is nested more than {_MAX_DEPTH} deep, or holds itself")
+    if type(value) is int or type(value) is str:  # most are, and the tests below are slow
+        return value
     if isinstance(value, enum.Enum):
         return {"object": f"{type(value).__name__}.{value.name}"}
     if value is None or isinstance(value, (bool, int, float, str)):
