@@ -12,7 +12,7 @@ import forked
 from cclsweep import Project as Library
 from support import Project
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=80)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
 
 

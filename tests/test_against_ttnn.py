@@ -61,7 +61,7 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped
         def is_refusable(mark):
             return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
 
-        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 4)]
+        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 10)]
         on_mock = [each for each in invalid if each.get("memory_layout") != "single_bank" and not each.get("trace")]
         refused = run_all(on_mock, force=True)
         unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
@@ -69,9 +69,9 @@ def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped
         assert [each.params for each in unclean] == []
         assert {result.status for result in refused} >= {"error", "oom_l1", "oom_dram"}
 
-        sampled = project.json("run", "--sample", 100, *MOCK)["counts"]
-        assert sampled["accepted"] > 50
-        assert sampled["xfail"] > 2
+        sampled = project.json("run", "--sample", 200, *MOCK)["counts"]
+        assert sampled["accepted"] > 100
+        assert sampled["xfail"] > 5
         rings = [
             row for row in project.results() if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2
         ]

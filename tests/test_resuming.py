@@ -36,11 +36,11 @@ def test_a_signal_ends_cleanly_and_resume_runs_exactly_what_is_missing(project, 
     assert project.json("run", "mod", "--resume", *EMULATOR)["run"] == 2
 
 
-def test_twenty_kills_leave_every_vector_with_exactly_one_result(project):
+def test_fifty_kills_leave_every_vector_with_exactly_one_result(project):
     """Half the kills fall anywhere from start-up on, and half while results are being committed."""
-    project.suite(QUICK.format(size=800, pause=0.002))
+    project.suite(QUICK.format(size=1500, pause=0.002))
     dice = random.Random(0)
-    for kill in range(20):
+    for kill in range(50):
         before = len(project.calls())
         runner = project.start(*RUN, "--resume", program=forked.SWEEP)
         if kill % 2:
@@ -49,9 +49,9 @@ def test_twenty_kills_leave_every_vector_with_exactly_one_result(project):
         runner.kill()
         assert runner.wait() == -signal.SIGKILL
     done = project.json(*RUN, "--resume")
-    assert (done["run"], done["counts"]) == (1, {"pass": 800})
-    assert Counter(row["params"]["x"] for row in project.results()) == Counter(range(800))
-    assert 800 <= len(project.calls()) <= 820
+    assert (done["run"], done["counts"]) == (1, {"pass": 1500})
+    assert Counter(row["params"]["x"] for row in project.results()) == Counter(range(1500))
+    assert 1500 <= len(project.calls()) <= 1550
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(project):

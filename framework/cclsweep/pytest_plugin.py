@@ -187,9 +187,9 @@ class VectorItem(pytest.Item):
         super().__init__(**arguments)
         self._task, self._runner = task, self.config.stash[_SWEEP].runner
         settings = self._runner.settings
-        mark = task.vector.mark.on(settings.setup)
+        mark = task.mark_under(settings)
         self.user_properties += [("target", settings.target.name), ("vector_id", task.vector.id)]
-        if mark.kind in ("invalid", "quarantine"):
+        if not mark.may_run():
             self.add_marker(pytest.mark.skip(reason=f"{mark.kind}: {mark.reason}"))
             self.user_properties.append(
                 ("status", (Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED).value)

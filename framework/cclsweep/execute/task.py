@@ -16,6 +16,7 @@ from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.statuses import Status
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
+from cclsweep.targets.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,14 @@ class Task:
         """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
         return self.placement(machine) if self.kind == COLLECTIVE else self.path
 
-    def wants_fast_dispatch(self, machine: Machine) -> bool:
-        """Returns whether it needs fast dispatch to be a real test."""
-        return self.kind == COLLECTIVE and Resolved(self.values, machine)["_wants_fast_dispatch"]
+    def served_by(self, settings: Settings) -> Settings:
+        """Returns the settings of its worker in a run. It may need fast dispatch to be a real test."""
+        is_wanted = self.kind == COLLECTIVE and Resolved(self.values, settings.machine)["_wants_fast_dispatch"]
+        return settings.serving(is_wanted)
+
+    def mark_under(self, settings: Settings) -> Mark:
+        """Returns the part of its mark that is in force in a run."""
+        return self.vector.mark.on(self.served_by(settings).setup)
 
     def placement(self, machine: Machine) -> Placement:
         return case_of(self.values, machine).placement

@@ -77,7 +77,7 @@ def candidates_for(call: Values, over: Over, settings: Settings) -> Candidates:
             distinct.setdefault(_essence(values, machine), values)
     runnable, left_out = [], Counter[str]()
     for task in (Task.single(values, machine, SUITE) for values in distinct.values()):
-        if (mark := task.vector.mark.on(settings.setup)).kind in ("invalid", "quarantine"):
+        if not (mark := task.mark_under(settings)).may_run():
             left_out[mark.reason] += 1
         else:
             runnable.append(task)

@@ -84,10 +84,7 @@ class Fuzzer:
                 drawn = [each for values in drawn for each in (values, neighbour(values, dice))]
             for values in drawn:
                 task = Task.single(values, self._machine, SUITE, mark_of(values, self._machine, self._rules))
-                if (
-                    task.vector.mark.on(self._devices.settings.setup).kind not in ("invalid", "quarantine")
-                    and task.vector.id not in seen
-                ):
+                if task.mark_under(self._devices.settings).may_run() and task.vector.id not in seen:
                     seen.add(task.vector.id)
                     tasks.append(replace(task, module=self._module.name))
             if not tasks:

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from cclsweep import statuses
-from cclsweep.ccl.marks import mark_of
 from cclsweep.ccl.registry import current
 from cclsweep.errors import NothingToRun
 from cclsweep.execute.outcome import Outcome
@@ -90,8 +89,8 @@ class Shrinker:
     def _result(self, values: Values) -> Result | None:
         """Returns the case's result, or None if it may not run, or there is no time to."""
         task = Task.single(values, self._machine, "shrink")
-        mark, key = task.vector.mark.on(self._devices.settings.setup), self._key(task)
-        if mark.kind in ("invalid", "quarantine") and mark.reason != self._tolerated:
+        mark, key = task.mark_under(self._devices.settings), self._key(task)
+        if not mark.may_run() and mark.reason != self._tolerated:
             return None
         if key not in self._results:
             if time.monotonic() > self._ends:
@@ -108,8 +107,8 @@ class Shrinker:
         return self._began_as_known or not self._is_known(values, result)
 
     def _is_known(self, values: Values, result: Result) -> bool:
-        outcome = Outcome(result.status, result.message)
-        return judge(outcome, mark_of(values, self._machine), self._devices.settings.setup).status == Status.XFAIL
+        task, outcome = Task.single(values, self._machine, "shrink"), Outcome(result.status, result.message)
+        return judge(outcome, task.vector.mark, task.served_by(self._devices.settings).setup).status == Status.XFAIL
 
     def _fields_to_pin(self, start: Values) -> dict[str, str]:
         """Returns the fields whose default cures the case as it was found, each with that evidence.

@@ -66,8 +66,8 @@ def unmarked(task: Task) -> Task:
 def try_case(values: Values, devices: DeviceSession, *, force: bool = False) -> tuple[Result, Outcome]:
     """Runs one case. The status is what happened, even for a known failure: the message says that it is one."""
     task = Task.single(values, devices.settings.machine, "try")
-    mark = task.vector.mark.on(devices.settings_for(task).setup)
-    if mark.kind in ("invalid", "quarantine") and not force:
+    mark = task.mark_under(devices.settings)
+    if not (mark.may_run() or force):
         outcome = Outcome(Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED, mark.reason)
     else:
         outcome = devices.attempt(task)

@@ -141,7 +141,7 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -
 
     ranking = list(map(entry, race.ranking())) if settings.target.ranks_times else []
     params, own = tuning.candidates.default.params(machine), results.get(tuning.default)
-    mark = tuning.candidates.default.vector.mark.on(settings.setup)
+    mark = tuning.candidates.default.mark_under(settings)
     unrun = (
         Status.INVALID
         if mark.kind == "invalid"
@@ -161,7 +161,7 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -
     has_no_default = tuning.default in race.out or unrun != Status.NOT_RUN
     if ranking and leader and (duel.is_real if duel else has_no_default and tuning.is_narrowed):
         task = next(each for each in tuning.candidates.runnable if each.vector.id == leader)
-        doubts = [note.reason for note in task.vector.mark.on(settings.setup).known_failures]
+        doubts = [note.reason for note in task.mark_under(settings).known_failures]
         winner = ranking[0] | {"call": results[leader].call, "fabric": results[leader].params["fabric"]}
         winner |= {"gain": None, "known_failures": doubts}
         winner |= {"median_ns": duel.leader_ns, "gain": 1 - duel.leader_ns / duel.default_ns} if duel else {}

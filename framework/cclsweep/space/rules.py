@@ -128,7 +128,7 @@ class Mark(NamedTuple):
         """Returns the part of the mark that is in force on a setup."""
         return Mark(tuple(note for note in self.notes if note.holds_for(setup)))
 
-    def may_run(self, include_quarantined: bool) -> bool:
+    def may_run(self, include_quarantined: bool = False) -> bool:
         """Returns whether a run takes a vector that has this mark."""
         return self.kind != "invalid" and (self.kind != "quarantine" or include_quarantined)
 

@@ -84,14 +84,9 @@ class DeviceSession:
             raise Stopped(reason)
         return replace(outcome, status=Status.NOT_RUN, message=reason)
 
-    def settings_for(self, task: Task) -> Settings:
-        """Returns the settings of the worker that runs a task."""
-        return self.settings.serving(task.wants_fast_dispatch(self.settings.machine))
-
     def group_of(self, task: Task) -> Hashable:
         """Returns what is equal for the tasks that one worker can run."""
-        machine = self.settings.machine
-        return task.worker_group(machine), self.settings_for(task).dispatch
+        return task.worker_group(self.settings.machine), task.served_by(self.settings).dispatch
 
     def make_ready(self) -> None:
         """Resets the cards, if the machine needs it. Raises Stopped if it cannot be mended."""
@@ -157,12 +152,12 @@ class DeviceSession:
         return outcome
 
     def _open_for(self, task: Task) -> Outcome | None:
-        settings, group = self.settings_for(task), self.group_of(task)
-        if group in self._unopenable:
+        if (group := self.group_of(task)) in self._unopenable:
             return self._unopenable[group]
         if self._worker and group == self._group and not self._worker.is_worn():
             return None
         self.retire_worker()
+        settings = task.served_by(self.settings)
         self._worker = InProcessWorker(settings) if settings.in_process else ChildWorker(settings, self._checkpoint)
         self._group = group
         if problem := self._worker.open(task):

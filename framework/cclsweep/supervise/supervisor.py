@@ -31,7 +31,7 @@ _SECOND_LOOKS = {
 
 def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
     """Returns an outcome as it is stored, with the task's mark applied."""
-    settings = devices.settings_for(task)
+    settings = task.served_by(devices.settings)
     status, message, known = judge(outcome, task.vector.mark, settings.setup)
     params, target = task.params(settings.machine), settings.target.name
     result = Result(0, *task.key, params, status, message, target=target, call=outcome.call, ran_as=outcome.ran_as)
