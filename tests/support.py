@@ -13,6 +13,9 @@ from pathlib import Path
 import psutil
 
 import forked
+from cclsweep.ccl.machines import T3000
+from cclsweep.space.expansion import Expansion
+from cclsweep.space.values import id_to_text
 
 REPOSITORY = Path(__file__).parent.parent
 SWEEP = str(Path(sys.executable).with_name("sweep"))
@@ -117,6 +120,28 @@ class Project:
     def sql(self, store, query, *values):
         with closing(sqlite3.connect(self.path / store / f"{store}.db")) as connection, connection:
             return connection.execute(query, values).fetchall()
+
+
+def anything():
+    pass
+
+
+def expand(suite):
+    """Returns each vector's id, values and mark."""
+    made = Expansion(suite._space(T3000))
+    batches = list(made)
+    return [
+        (
+            id_to_text(int(batch.ids[row])),
+            {
+                name: made.dictionaries[name].values[codes[row]]
+                for name, codes in zip(made.space.names, batch.codes, strict=True)
+            },
+            made.marker.marks[batch.marks[row]],
+        )
+        for batch in batches
+        for row in range(len(batch.ids))
+    ]
 
 
 def wait_until(condition, seconds=60, every=0.02):

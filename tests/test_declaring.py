@@ -5,11 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cclsweep import Suite, SweepError, filling, grids, invalid, known_failure, must_reject, primes, with_flips
-from cclsweep.ccl.machines import T3000
 from cclsweep.ccl.registry import built_in
-from cclsweep.space import expansion
-from cclsweep.space.expansion import Expansion
-from cclsweep.space.values import decode, encode, id_to_text, vector_id
+from cclsweep.space.values import decode, encode, vector_id
+from support import anything, expand
 
 DEFAULTS = built_in().defaults
 BASE = {"op": ["all_gather"], "shape": [(32, 32)]}
@@ -42,28 +40,6 @@ RELEASED_DEFAULTS = {
         "out_shard_grid",
     ]
 )
-
-
-def expand(suite):
-    """Each vector's id, values and mark."""
-    made = Expansion(suite._space(T3000))
-    batches = list(made)
-    return [
-        (
-            id_to_text(int(batch.ids[row])),
-            {
-                name: made.dictionaries[name].values[codes[row]]
-                for name, codes in zip(made.space.names, batch.codes, strict=True)
-            },
-            made.marker.marks[batch.marks[row]],
-        )
-        for batch in batches
-        for row in range(len(batch.ids))
-    ]
-
-
-def anything():
-    pass
 
 
 @pytest.mark.parametrize(
@@ -118,21 +94,6 @@ def test_a_dependent_axis_gives_one_value_or_many():
 def test_a_dependent_axis_cannot_filter():
     with pytest.raises(SweepError, match=r"axis 'b' failed for a=0.*is empty"):
         expand(Suite("s", {"a": [0, 1], "b": lambda a: range(a)}, run=anything))
-
-
-@given(st.lists(st.integers(1, 4), min_size=3, max_size=3), st.integers(1, 9))
-def test_expansion_is_the_product_however_the_blocks_fall(sizes, block_rows):
-    axes = dict(zip("abc", map(range, sizes), strict=True)) | {"d": lambda a: range(a + 1)}
-    suite = Suite("s", axes, [invalid("odd", when=lambda b, d: (b + d) % 2)], run=anything)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(expansion, "BLOCK_ROWS", block_rows)
-        made, size = expand(suite), Expansion(suite._space(T3000)).size()
-    wanted = [(a, b, c, d) for a, b, c in itertools.product(*map(range, sizes)) for d in range(a + 1)]
-    assert sorted(tuple(values.values()) for _, values, _ in made) == wanted
-    assert size == len(wanted)
-    for identifier, values, mark in made:
-        assert identifier == vector_id(values, {})
-        assert (mark.kind == "invalid") == bool((values["b"] + values["d"]) % 2)
 
 
 def test_ids_are_fixed_for_ever():

@@ -9,8 +9,7 @@ from cclsweep.ccl.machines import T3000
 from cclsweep.sources import tables
 from cclsweep.sources.importing import cases_in
 from cclsweep.space.expansion import Expansion
-from support import REPOSITORY, SWEEP
-from test_declaring import anything
+from support import REPOSITORY, SWEEP, anything
 
 sys.path.append(str(REPOSITORY / "benchmarks"))
 from limits import INPUTS, MOST_MIB

@@ -30,8 +30,7 @@ from cclsweep.store.database import Root
 from cclsweep.targets import catalog, emulator
 from cclsweep.targets.settings import Settings
 from cclsweep.worker.child import ChildWorker
-from support import EMULATOR, Project
-from test_declaring import anything, expand
+from support import EMULATOR, Project, anything, expand
 
 SETTINGS = Settings(catalog.EMULATOR)
 ONE = 's = Suite("s", dict(a=[1, 2, 3]), {rules}, run=lambda: None)'
