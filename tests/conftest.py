@@ -31,6 +31,7 @@ def plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("TT_", "SWEEP_"))]:
         if name != "SWEEP_REQUIRE_TTNN":
             monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide output that a crash loses
 
 
 @pytest.fixture(scope="session", autouse=True)

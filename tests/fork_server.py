@@ -1,13 +1,16 @@
 """This is the server behind `forked`. It imports the package once, and forks a process for each request."""
 
+import atexit
 import fcntl
 import importlib
+import io
 import os
 import pickle
 import select
 import socket
 import sys
 import tempfile
+import threading
 import traceback
 from contextlib import suppress
 
@@ -32,9 +35,18 @@ def preload():
             pass
 
 
-def become(files, arguments, folder, environment, numbers):
+def reopened(stream):
+    """Returns stdout or stderr, buffered as Python would have it in this environment."""
+    is_raw = bool(os.environ.get("PYTHONUNBUFFERED"))
+    file = open(stream.fileno(), "wb", buffering=0 if is_raw else -1, closefd=False)  # noqa: SIM115
+    by_line = not is_raw and (stream is sys.stderr or file.isatty())
+    return io.TextIOWrapper(file, stream.encoding, stream.errors, line_buffering=by_line, write_through=is_raw)
+
+
+def become(files, arguments, folder, environment, numbers, has_own_session):
     """Does what `python -c` would, in a process that has just been forked."""
-    os.setsid()
+    if has_own_session:
+        os.setsid()
     moved = [fcntl.fcntl(file, fcntl.F_DUPFD, _ABOVE_ANY_PASSED) for file in files]
     os.closerange(3, _ABOVE_ANY_PASSED)
     for file, number in zip(moved, numbers, strict=True):
@@ -43,6 +55,7 @@ def become(files, arguments, folder, environment, numbers):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__ = reopened(sys.stdout), reopened(sys.stderr)
     tempfile.tempdir = None
     sys.argv = ["-c", *arguments[1:]]
     exec(arguments[0], {"__name__": "__main__"})
@@ -57,6 +70,12 @@ def live_and_exit(*start):
     except BaseException:
         traceback.print_exc()
         code = 1
+    # This is how Python ends, less the freeing of every module, which is slow.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
     os._exit(code)
 
 
@@ -81,7 +100,7 @@ def serve(address):
     preload()
     forked.use(address)
     listener = socket.create_server(address, family=socket.AF_UNIX)
-    print("ready")
+    print("ready", flush=True)
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
         # A test may kill a process while it asks.
         with listener.accept()[0] as client, suppress(ConnectionError, EOFError):

@@ -1,8 +1,8 @@
 """Starts the command, and the children that it starts, by forking a server that has imported the package already.
 
 Importing takes most of a short process's time, and the tests start some thousands. Each is still a process of its own,
-runs the real code, and inherits nothing from its starter but what `Popen` gives it. `Project.start` gives a fresh
-interpreter, as does a variable that Python reads as it starts.
+runs the real code, and inherits nothing from its starter but what `Popen` gives it. All have the server's hash seed.
+The installed `sweep` is a fresh interpreter, and so is a process with a variable that Python reads as it starts.
 
 As a program, this file stands in for `sweep` in a shell script. So it imports little, and nothing of the package.
 """
@@ -23,7 +23,7 @@ Fresh = subprocess.Popen
 
 def _start_up_variables(environment):
     names = (name for name in environment if name.startswith(("PYTHON", "LANG", "LC_", "LD_")))
-    return {name: environment[name] for name in names if name != "PYTHONUNBUFFERED"}  # the server never buffers
+    return {name: environment[name] for name in names if name != "PYTHONUNBUFFERED"}  # a fork applies that itself
 
 
 class Popen(Fresh):
@@ -37,11 +37,11 @@ class Popen(Fresh):
         is_ours = list(args[:2]) == [sys.executable, "-c"] and args[2].startswith((_COMMAND, _OUR_CHILD))
         if not is_ours or _start_up_variables(environment) != self.served_variables:
             return super()._execute_child(args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *others)
-        pipes = others[3:9]
+        pipes, has_own_session = others[3:9], others[14]
         given = (pipes[0], pipes[3], pipes[5])
         files = {number: number if file == -1 else file for number, file in enumerate(given)}
         files |= {number: number for number in pass_fds}
-        start = (args[2:], os.path.realpath(cwd or "."), environment, list(files))
+        start = (args[2:], os.path.realpath(cwd or "."), environment, list(files), has_own_session)
         self.pid, self._is_forked = self._ask(start, files.values()), True
         return self._close_pipe_fds(*pipes)
 
@@ -79,7 +79,7 @@ def serving(folder):
     use(f"{folder}/socket")
     (folder / "sweep").write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{__file__}" "{Popen.address}" "$@"\n')
     (folder / "sweep").chmod(0o755)
-    start = [sys.executable, "-u", __file__.replace("forked.py", "fork_server.py"), Popen.address]
+    start = [sys.executable, __file__.replace("forked.py", "fork_server.py"), Popen.address]
     try:
         with Fresh(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
             assert server.stdout.readline(), "the server did not start"

@@ -131,6 +131,16 @@ def test_shards_and_a_fresh_host_agree_and_a_failure_is_found_again(project, tmp
     assert project.json(*RUN, "--vector", min(failed)[:8])["counts"] == {"pass": 1}
 
 
+@pytest.mark.parametrize("how", [("--sample", 20), ("--cover", 2, "--max-vectors", 100)], ids=["stored", "drawn"])
+def test_hosts_plan_alike_whatever_their_hash_seeds(tmp_path, how):
+    plans = []
+    for seed in "12":
+        with Project(tmp_path / seed) as host:
+            host.suite(COLLECTIVE)
+            plans.append(host.json(*RUN, *how, "--shard", "1/2", "--dry-run", env={"PYTHONHASHSEED": seed})["first"])
+    assert plans[0] == plans[1] != []
+
+
 def test_a_budget_draws_afresh_each_night_with_last_nights_failures_first(project):
     trillion(project)
     project(*RUN, "--sample", 20, env={"FAIL": "1"}, code=1)
