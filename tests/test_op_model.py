@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
@@ -62,6 +63,20 @@ DISPATCH = {
     "inputs": lambda shape: [Tensor(), Tensor((shape[0], 1), dtype="uint32", data=homes)],
     "outputs": lambda shape: [Tensor((2 * shape[0], shape[1])), Tensor((2 * shape[0], 1), dtype="uint32")],
 }
+
+
+@dataclass(frozen=True)
+class NamedTensor(Tensor):
+    name: str = ""
+
+
+@pytest.mark.parametrize("kind", [Tensor, NamedTensor])
+def test_a_tensor_is_checked_as_it_is_declared(kind):
+    assert kind([1, np.int64(2)]).shape == (1, 2)
+    mistakes = {"positive sizes": {"shape": [1, 0]}, "dtype": {"dtype": "nope"}, "spread must": {"spread": "all"}}
+    for message, mistake in mistakes.items():
+        with pytest.raises(SweepError, match=message):
+            kind(**mistake)
 
 
 def test_undefined_elements_may_hold_anything_and_all_others_are_checked():

@@ -284,6 +284,15 @@ def test_a_suite_is_stale_when_its_rules_change_and_only_then(project, monkeypat
     sys.modules.pop("team", None)
 
 
+def test_a_helper_counts_however_deep_its_import_lies(project):
+    branches = "".join(f"    elif a == {-number}: return 1\n" for number in range(1100))
+    rule = f"def bad(a):\n    if a == 0: return 1\n{branches}    else:\n        import _late\n        return a <= _late.N\n"
+    project.suite(rule + ONE.format(rules="[invalid('r', when=bad)]"))
+    for limit in (1, 2):
+        project.write("sweeps/_late.py", f"N = {limit}")
+        assert project.json("generate", "mine")[0]["invalid"] == limit
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [

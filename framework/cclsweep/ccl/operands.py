@@ -53,14 +53,19 @@ class Tensor:
         data: Function | None = None,
         spread: int | str | None = None,
     ) -> None:
-        if shape is not None and (not (shape := tuple(map(operator.index, shape))) or min(shape) < 1):
-            raise SweepError(f"a Tensor needs one or more positive sizes, not {shape}")
         self.__dict__.update(shape=shape, dtype=dtype, layout=layout, memory=memory, data=data, spread=spread)
-        for name, choices in () if dtype is layout is memory is None else _CHOICES.items():
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            self.__dict__["shape"] = shape = tuple(map(operator.index, self.shape))
+            if not shape or min(shape) < 1:
+                raise SweepError(f"a Tensor needs one or more positive sizes, not {shape}")
+        for name, choices in () if self.dtype is self.layout is self.memory is None else _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise SweepError(unknown(name, str(getattr(self, name)), choices))
-        if spread not in (None, SAME, DIFFERENT) and type(spread) is not int:
-            raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {spread!r:.60}")
+        if self.spread not in (None, SAME, DIFFERENT) and type(self.spread) is not int:
+            raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {self.spread!r:.60}")
 
 
 def scaled(shape: Sequence[int], dim: int, times: int = 1, over: int = 1) -> Shape:

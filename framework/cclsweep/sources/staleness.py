@@ -65,11 +65,12 @@ def _imported_by(file: str) -> Iterator[str]:
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """Yields every statement under a node. An import is one, and most of a suite's syntax is expressions."""
-    for part in ("body", "orelse", "finalbody", "handlers", "cases"):
-        for inner in getattr(node, part, ()):
-            yield inner
-            yield from _statements(inner)
+    """Yields a node and every statement under it. An import is one, and most of a suite's syntax is expressions."""
+    waiting = [node]  # no recursion, since each `elif` nests one deeper
+    while waiting:
+        yield (node := waiting.pop())
+        for part in ("body", "orelse", "finalbody", "handlers", "cases"):
+            waiting += getattr(node, part, ())
 
 
 def _files_along(dotted: str, folders: Sequence[str]) -> Iterator[str]:

@@ -65,7 +65,8 @@ class Session:
             reason = "it has left its suite since the run was planned"
             self._store.put(Result(run.id, module, suite, vector_id, {}, Status.NOT_RUN, reason, target=run.target))
             return
-        task, mark = Task.stored(*found), found[1].mark.on(self._settings.setup)
+        task = Task.stored(*found)
+        mark = task.mark_under(self._settings)
         if not mark.may_run(run.request["include_quarantined"]):
             status = Status.INVALID if mark.kind == "invalid" else Status.QUARANTINED
             skipped = task.not_run(mark.reason, run.target, self._settings.machine)
