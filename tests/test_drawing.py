@@ -1,5 +1,7 @@
 """Suites that are too large to store. A low --max-vectors makes a small suite one, so that expansion can check it."""
 
+import json
+import re
 import shutil
 import sys
 from collections import Counter
@@ -114,6 +116,31 @@ def test_when_almost_nothing_can_run_the_rules_are_named(project, how):
     assert said.index("almost nothing") < said.index("too low") < said.index("equal")
 
 
+def test_the_strictest_rule_is_blamed_first_though_an_earlier_one_bars_more_draws(project):
+    rules = 'invalid("most", when=lambda a2: a2), invalid("all", when=lambda a3, a4, a5, a6, a7: a3 + a4 + a5 + a6 + a7 < 46)'
+    trillion(project, more=rules)
+    rows = re.findall(r"([\d,]+) of ([\d,]+) +(all|most|equal)\n", project.error(*RUN, "--sample", 5, code=5))
+    shares = {why: int(barred.replace(",", "")) / int(reached.replace(",", "")) for barred, reached, why in rows}
+    assert list(shares) == ["all", "most", "equal"]
+    assert shares == pytest.approx({"all": 1, "most": 0.9, "equal": 0.1}, abs=0.01)
+
+
+def test_a_condition_that_leaves_few_vectors_gets_them_all_and_no_warning(project):
+    project.suite(COLLECTIVE)
+    narrow = (
+        *RUN,
+        "--sample",
+        100,
+        "--dry-run",
+        "--json",
+        "--where",
+        "mesh=1x2 and dim=1 and layout=tile and w in (1, 2)",
+    )
+    drawn = project(*narrow, "--max-vectors", 100)
+    assert "may have more" not in drawn.stderr
+    assert json.loads(drawn.stdout)["planned"] == json.loads(project(*narrow).stdout)["planned"] < 100
+
+
 def test_shards_and_a_fresh_host_agree_and_a_failure_is_found_again(project, tmp_path):
     fail = {"FAIL": "1"}
     with Project(tmp_path / "one") as one, Project(tmp_path / "two") as two:
@@ -125,7 +152,7 @@ def test_shards_and_a_fresh_host_agree_and_a_failure_is_found_again(project, tmp
     night = project.json("report", "--tag", "t", "--check", code=1)
     failed = ids(project, "--tag", "t", "--status", "mismatch,error")
     assert (sum(night["counts"].values()), len(failed) > 0) == (20, True)
-    project("run", "--failed", *EMULATOR, env=fail, code=1)
+    assert f"{len(failed)} of {len(failed)} runnable" in project("run", "--failed", *EMULATOR, env=fail, code=1).stdout
     assert ids(project) == failed
     shutil.rmtree(project.path / "vectors")
     assert project.json(*RUN, "--vector", min(failed)[:8])["counts"] == {"pass": 1}
@@ -217,9 +244,9 @@ def test_what_a_cover_cannot_settle_is_listed_and_a_vast_one_is_refused(project)
     needle = "lambda a2, a3, a4, a5, a6, a7, a8, a9: a2 == a3 == 0 and a4 + a5 + a6 + a7 + a8 + a9 > 0"
     trillion(project, more=f'invalid("a needle", when={needle})')
     said = project(*RUN, "--cover", 2).stdout
-    assert "found no runnable vector for 1 combination, which `run --json` lists: a2=0 a3=0 (" in said
+    assert re.search(r"left 1 combination unsettled.*: a2=0 a3=0 \(", said)
     plugin = ("-m", "pytest", "-p", "cclsweep.pytest_plugin", "sweeps/mine.py", "--cover", 2, "--co", *EMULATOR)
-    assert "for 1 combination" in project(*plugin, program=sys.executable).stdout
+    assert "1 combination unsettled" in project(*plugin, program=sys.executable).stdout
     assert "Use --sample" in project.error(*RUN, "--cover", 4)
 
 
@@ -256,4 +283,8 @@ def test_a_drawn_cover_avoids_what_goes_unjudged_and_refuses_duplicates(project)
     drawn = (*RUN, "--cover", 2, "--max-vectors", 10, "--dry-run", "--suite")
     rows = [each["params"] for each in project.json(*drawn, "banks")["first"]]
     assert len({(row["dim"], row["shape"][0]) for row in rows if row["memory_layout"] == "interleaved"}) == 12
-    assert "two combinations make the same vector" in project.error(*drawn, "twins")
+    for command in (drawn, ("generate", "mine", "--suite")):
+        said = project.error(*command, "twins")
+        assert re.search(
+            r"the same vector: op=all_gather .*shape=1,1,32,32. One has h=(\d), and the other h=(?!\1)", said
+        )

@@ -64,6 +64,12 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(project):
     assert len(project.calls()) <= 401
 
 
+def test_a_budget_that_planning_uses_up_is_named_in_the_verdict(project):
+    project.module({"n": [1]})
+    for command in (("run", "mod", *EMULATOR, "--budget", "0.001s"), ("report", "--check")):
+        assert "Nothing ran: the budget" in project(*command, code=5).stdout
+
+
 def test_a_budget_is_no_failure(project):
     project.suite(QUICK.format(size=500, pause=0.2))
     done = project.json(*RUN, "--budget", "5s")

@@ -44,7 +44,8 @@ def opening(run: Run) -> str:
     elif any(suite["selected"] < suite["runnable"] for suite in run.suites):
         how = ": a pairwise cover of each large suite (--all runs everything)"
     shard = ", shard {}/{}".format(*run.shard) if run.shard else ""
-    of = f"{about(runnable)} runnable vectors" if Night([run]).is_estimated else count(runnable, "runnable vector")
+    is_estimate = run.kind is RunKind.SWEEP and Night([run]).is_estimated  # a rerun names its vectors
+    of = f"{about(runnable)} runnable vectors" if is_estimate else count(runnable, "runnable vector")
     return f"Target {_place(run)}{shard}: {run.planned:,} of {of}{how}."
 
 

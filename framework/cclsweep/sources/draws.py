@@ -17,6 +17,7 @@ from cclsweep.store.legend import Legend
 from cclsweep.store.records import Json
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
 from cclsweep.store.writer import Declared, VectorWriter, duplicates_error
+from cclsweep.text import count
 
 MOST_SAMPLED = 200_000
 _UNSETTLED_LISTED = 1000
@@ -73,13 +74,14 @@ def draw(suite: Declared, wanted: Wanted, writer: VectorWriter, before: StoredSu
         sampler = Sampler(drawer, drawer.axes, wanted.seed)
         most_walks = wanted.pool and max(2 * PATIENCE, 4 * wanted.pool)
         ids = sampler.take((wanted.sample or wanted.pool or 0) * is_taken, most_walks)
-    is_short = condition and len(ids) < (wanted.sample or bool(wanted.cover or wanted.pool))
+    fewest = wanted.sample or bool(wanted.cover or wanted.pool)
+    is_short = condition and len(ids) < fewest and not sampler.has_drawn_all
     recalled = wanted.recall.carry_out(suite.module, suite.name, drawer, before) if wanted.recall else Recalled({}, ())
     every_id, marks, codes = (np.concatenate(parts) for parts in list(zip(*drawer.drawn, strict=True))[:3])
     _, first, same = np.unique(every_id, return_index=True, return_inverse=True)
-    if (codes != codes[first[same]]).any():
-        raise duplicates_error(suite.header)
     legend = Legend.of(drawer.expansion, space.warnings)
+    for row in np.flatnonzero((codes != codes[first[same]]).any(axis=1)):
+        raise duplicates_error(suite.header, legend, codes[first[same[row]]].tolist(), codes[row].tolist())
     writer.add_draws(suite.header, Chunk(every_id, marks, list(codes.T)), legend, estimated_size(drawer))
     return Draws(
         list(map(id_to_text, ids.tolist())),
@@ -92,4 +94,4 @@ def draw(suite: Declared, wanted: Wanted, writer: VectorWriter, before: StoredSu
 
 
 def _shortfall(found: int, draws: int) -> str:
-    return f"{draws:,} draws gave only {found:,} runnable vectors that match, although it may have more"
+    return f"{draws:,} draws gave only {count(found, 'runnable vector')} for --where, although it may have more"

@@ -21,6 +21,8 @@ class Marker:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = sorted(rules, key=lambda rule: rule.stage)
         self._numbers = {Mark(): 0}
+        # For each reason that has been given, this is the place of the first rule that gives it.
+        self.rule_of: dict[str, int] = {}
 
     @property
     def marks(self) -> list[Mark]:
@@ -31,24 +33,27 @@ class Marker:
         numbers = np.zeros(block.size, np.int32)
         settled, to_reject = np.zeros(block.size, bool), np.zeros(block.size, bool)
         unsettled = unclaimed = Part.whole(block)
-        for rule in self._rules:
+        for place, rule in enumerate(self._rules):
             part = unclaimed if rule.stage in _BEFORE_REFUSAL else unsettled
             for condition in rule.conditions:  # each sees only what the last let by
                 part = part.where(condition) if len(part.rows) else part
             if not len(rows := part.rows):
                 continue
-            numbers[rows] = self._add_notes(rule, numbers.take(rows), part)
+            numbers[rows] = self._add_notes(place, numbers.take(rows), part)
             if rule.stage.kind in ("invalid", "must_reject"):
                 (to_reject if rule.stage is Stage.MUST_REJECT else settled)[rows] = True
                 unsettled = unsettled.without(settled)
                 unclaimed = unsettled.without(to_reject)
         return numbers
 
-    def _add_notes(self, rule: Rule, before: Codes, part: Part) -> Codes:
+    def _add_notes(self, place: int, before: Codes, part: Part) -> Codes:
+        rule = self._rules[place]
         reasons = Column.constant(rule.reason, len(before)) if rule.reason else part.map(rule.conditions[-1]).interned()
         samples, which = distinct([before, reasons.codes], len(before))
         marks = self.marks
         after = [Mark((*marks[before[row]].notes, rule.note(reasons.values[reasons.codes[row]]))) for row in samples]
+        for reason in {mark.notes[-1].reason for mark in after}:
+            self.rule_of[reason] = min(place, self.rule_of.get(reason, place))
         return np.array([self._numbers.setdefault(mark, len(self._numbers)) for mark in after]).take(which)
 
 

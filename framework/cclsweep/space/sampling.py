@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
-from math import prod
+from math import fsum, isclose, prod
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Sampler:
         self._matching: Counter[int] = Counter()
         self._ways: dict[int, float] = {}
         self._runnable: dict[int, None] = {}
+        # This is kept only for a space that is small enough to be drawn whole.
+        self._ways_by_id: dict[int, float] = {}
         # These led to each batch that the drawer was given.
         self.choices: list[Floats] = []
 
@@ -56,6 +58,8 @@ class Sampler:
             return
         drawn = self._drawer.judge(codes[kept])
         self.choices.append(choices[kept])
+        if _listed_ways(self._axes) <= PATIENCE:
+            self._ways_by_id.update(zip(drawn.ids.tolist(), ways[kept].tolist(), strict=True))
         marks, weights = drawn.marks[drawn.matches], np.maximum(ways[kept], self._usual_ways)[drawn.matches]
         self._matching.update(marks.tolist())
         for code, weight in enumerate(np.bincount(marks, weights).tolist()):
@@ -68,12 +72,25 @@ class Sampler:
         for code, number in self._matching.items():
             barred[reasons[code]] += number
         runnable = barred.pop("", 0)
-        if matching >= RAREST and runnable * RAREST < 2 * matching:
-            rules = "".join(f"\n  {number / matching:6.1%}  {one_line(why)}" for why, number in barred.most_common(10))
-            raise NothingToRun(
-                f"almost nothing in it can run: {runnable:,} of {matching:,} draws. These rules are to blame:{rules}\n"
-                "Loosen one, or derive an axis from the others, so that the suite offers only values that fit"
-            )
+        if matching < RAREST or runnable * RAREST >= 2 * matching:
+            return
+        # A draw ends at the first rule that bars it. By its share of all draws, the strictest could look harmless.
+        rule_of = self._drawer.expansion.marker.rule_of
+        reached = {
+            why: matching - sum(n for other, n in barred.items() if rule_of[other] < rule_of[why]) for why in barred
+        }
+        worst = sorted(barred, key=lambda why: -barred[why] / (reached[why] + 1))[:10]
+        rules = "".join(f"\n  {barred[why]:>7,} of {reached[why]:<7,}  {one_line(why)}" for why in worst)
+        raise NothingToRun(
+            f"almost nothing in it can run: {runnable:,} of {matching:,} draws. These rules are to blame, each with "
+            f"how many it barred of the draws that reached it:{rules}\n"
+            "Loosen one, or derive an axis from the others, so that the suite offers only values that fit"
+        )
+
+    @property
+    def has_drawn_all(self) -> bool:
+        """This says whether every point has come up, which is so when their chances add up to one."""
+        return isclose(fsum(1 / ways for ways in self._ways_by_id.values()), _listed_ways(self._axes), rel_tol=1e-12)
 
     def estimate(self) -> list[tuple[Mark, int]]:
         """Returns about how many vectors that match the condition have each mark."""

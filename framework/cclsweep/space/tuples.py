@@ -66,8 +66,8 @@ def check_size(lengths: Sequence[int], strength: int) -> int:
         sums = [1, *(sums[size + 1] + sums[size] * length for size in range(strength))]
     if fewest > _MOST_OF_ONE_GROUP or sums[-1] > _MOST_TUPLES:
         raise SweepError(
-            f"a {strength}-wise cover of it needs {fewest:,} vectors or more, for {sums[-1]:,} combinations. A suite "
-            f"that is too large to store may have a cover of {_MOST_OF_ONE_GROUP:,} and {_MOST_TUPLES:,}. "
-            "Use --sample, a lower --cover or --where, or shorten the longest axes"
+            f"a {strength}-wise cover of it needs {fewest:,} vectors or more, for {sums[-1]:,} combinations. For a "
+            f"suite that is too large to store, the limits are {_MOST_OF_ONE_GROUP:,} vectors and {_MOST_TUPLES:,} "
+            "combinations. Use --sample, lower --cover, narrow it with --where, or shorten the longest axes"
         )
     return fewest

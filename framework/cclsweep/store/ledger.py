@@ -5,7 +5,7 @@ Every exit code and every report takes its verdict from here. A night is green o
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cclsweep import statuses
 from cclsweep.errors import Exit
@@ -83,7 +83,13 @@ def gap_in(run: Run, counts: Counts) -> str:
 def ledger_of_run(store: ResultStore, run: Run) -> Ledger:
     """Returns the ledger of one command, which answers for its own shard alone."""
     counts = store.counts(run)
-    return Ledger(counts, [gap] if (gap := gap_in(run, counts)) else [])
+    return Ledger(counts, [gap] if (gap := gap_in(run, counts)) else [], why_empty=_why_empty([run]))
+
+
+def _why_empty(runs: Sequence[Run]) -> str:
+    if all(run.stopped == Stop.BUDGET for run in runs):
+        return "the budget, which planning and opening devices also spend, ended before any vector was judged"
+    return Ledger.why_empty
 
 
 def ledger_of(store: ResultStore, night: Night) -> Ledger:
@@ -98,8 +104,8 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
     if night.tag and (pruned := _pruned_runs(store, night)):
         gaps.append(f"{count(pruned, 'run')} of this tag went with `prune`")
     summed = sum(map(Counter, counts.values()), Counter[Status]())
-    ledger = Ledger({status: summed[status] for status in statuses.ALL if summed[status]}, gaps)
-    return ledger if night.runs else replace(ledger, why_empty=f"no run has the tag {night.tag}")
+    why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
+    return Ledger({status: summed[status] for status in statuses.ALL if summed[status]}, gaps, why_empty=why_empty)
 
 
 def _gap_in_night(run: Run, counts: Counts, has_company: bool) -> str:

@@ -18,12 +18,12 @@ from cclsweep.space.expansion import Batch
 from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.space.space import Space
-from cclsweep.space.values import Values, decode, show
+from cclsweep.space.values import Values, decode, show, show_all
 from cclsweep.store.database import explained, open_database, quoted, transaction, vouch_for
 from cclsweep.store.legend import Legend
 from cclsweep.store.schema import VECTORS
 from cclsweep.store.vectors import Chunk, StoredSuite, SuiteFacts, Usage, suite_numbered
-from cclsweep.text import printable
+from cclsweep.text import clip, printable
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -102,7 +102,7 @@ class VectorWriter:
                     counts.update(dict(enumerate(np.bincount(part.marks).tolist())))
                 else:
                     # Last, since sorting once is much faster than growing an index in random order.
-                    self._index(number, header)
+                    self._index(number, header, part)
                     self._describe(number, part, counts)
             kept, before = self._overlap(number, old) if old else (0, 0)
             self._replace(old, number, header)
@@ -115,7 +115,7 @@ class VectorWriter:
             suite = suite_numbered(self._db, old) if old else None
             if not suite or not _takes_more_draws(suite, header):
                 number = self._create(header, drawn_from)
-                self._index(number, header)
+                self._index(number, header, legend)
                 self._replace(old, number, header)
                 suite = suite_numbered(self._db, number)
             stored_marks = [mark for mark, _ in suite.marks]
@@ -164,11 +164,13 @@ class VectorWriter:
                 insert = f"INSERT OR IGNORE INTO vectors_{number} SELECT {', '.join(fields)} FROM (VALUES {values})"
                 self._db.conn.executemany(insert, part.reshape(-1, length * len(words)).tolist())
 
-    def _index(self, number: int, header: Header) -> None:
+    def _index(self, number: int, header: Header, legend: Legend) -> None:
         try:
             self._db.execute(f"CREATE UNIQUE INDEX vectors_{number}_id ON vectors_{number} (id)")
         except sqlite3.IntegrityError:
-            raise duplicates_error(header) from None
+            twin = f"SELECT id FROM vectors_{number} GROUP BY id HAVING count(*) > 1 LIMIT 1"
+            one, other = self._db.execute(f"SELECT * FROM vectors_{number} WHERE id = ({twin}) LIMIT 2").fetchall()
+            raise duplicates_error(header, legend, one[2:], other[2:]) from None
 
     def _describe(self, number: int, legend: Legend, counts: Counter[int], stored: Sequence[int] = ()) -> None:
         """Stores a legend. `stored` is how many values of each axis are there already."""
@@ -232,11 +234,18 @@ def _readable(text: str) -> str | float:
     return value if type(value) in (int, float) and abs(value) < 2**63 else printable(show(value))
 
 
-def duplicates_error(header: Header) -> SweepError:
-    """Returns the error for a suite in which two points have one id."""
+def duplicates_error(header: Header, legend: Legend, one: Sequence[int], other: Sequence[int]) -> SweepError:
+    """Returns the error for a suite in which two points, given by their codes, have one id."""
+    shared, first, second = {}, {}, {}
+    for name, texts, code, other_code in zip(header.names, legend.texts, one, other, strict=True):
+        if code == other_code:
+            shared[name] = decode(texts[code])
+        else:
+            first[name], second[name] = decode(texts[code]), decode(texts[other_code])
+    which = f". One has {show_all(first)}, and the other {show_all(second)}" if first else ""
     return SweepError(
-        "two combinations make the same vector. A dependent axis may give one value for two values of a "
-        f"helper axis ({', '.join(header.helpers) or 'none here'}). Make each combination differ"
+        f"two combinations make the same vector: {clip(show_all(shared), 400)}{clip(which, 400)}. A helper axis is no "
+        "part of a vector, so each of its values must give a dependent axis another value. Make each combination differ"
     )
 
 
