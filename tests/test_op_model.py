@@ -24,6 +24,7 @@ from cclsweep.store.records import Result
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.settings import Settings
+from support import EMULATOR
 
 SETTINGS = Settings(TARGETS["emulator"])
 CASE = {"op": "mine", "shape": (4, 32), "mesh": "1x2", "layout": "row_major", "dtype": "float32"}
@@ -149,6 +150,11 @@ def test_calls_can_be_in_flight_together_each_with_its_own_data(traced):
     calls[1].prepare(0, in_place=True)
     with pytest.raises(Mismatch):
         calls[1].verify()
+
+
+def test_a_fused_gather_gives_each_core_one_block_since_a_second_hangs(project):
+    done = project("try", "all_gather_matmul", "mesh=1x8", "shape=1,1,640,32", "out_features=1536", *EMULATOR)
+    assert "out_block_h=5, out_block_w=6, per_core_M=5, per_core_N=6" in done.stdout
 
 
 def test_symbols_record_each_call_once_and_in_order():

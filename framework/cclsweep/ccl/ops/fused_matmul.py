@@ -48,7 +48,7 @@ def weights(most_terms: int) -> Callable[..., Array]:
     return sparse_signs
 
 
-def program_config(ttnn: Any, shape: Shape, out_features: int) -> Any:
+def program_config(ttnn: Any, shape: Shape, out_features: int, *, one_block: bool = False) -> Any:
     """Returns a matmul that spreads the output's tiles over the cores above the collective's."""
     high, deep, wide = (-(-size // _TILE) for size in (*(1, *shape)[-2:], out_features))
     per_row, per_column = -(-high // _MATMUL_ROWS), -(-wide // _MATMUL_COLUMNS)
@@ -57,8 +57,8 @@ def program_config(ttnn: Any, shape: Shape, out_features: int) -> Any:
         in0_block_w=1 if shape[-1] % _TILE else _block_of(deep),
         out_subblock_h=1,
         out_subblock_w=1,
-        out_block_h=_block_of(per_row),
-        out_block_w=_block_of(per_column),
+        out_block_h=per_row if one_block else _block_of(per_row),
+        out_block_w=per_column if one_block else _block_of(per_column),
         per_core_M=per_row,
         per_core_N=per_column,
         transpose_mcast=False,
@@ -87,7 +87,8 @@ def call_gather(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_featu
         all_gather_core_grid_offset=ttnn.CoreCoord(0, _MATMUL_ROWS),
         memory_config_ag=operands.memory_config,
         memory_config_mm=operands.memory_config,
-        program_config=program_config(ttnn, shape, out_features),
+        # The gather signals each slice once, so a core's second block of output would wait for ever.
+        program_config=program_config(ttnn, shape, out_features, one_block=True),
         **options,
     )
 
