@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from cclsweep.space.values import id_to_text
 from cclsweep.store import schema
 from cclsweep.store.database import open_database
+from cclsweep.store.vectors import VectorStore
 from support import EMULATOR, REPOSITORY, wait_until
 
 LINKS = "8 devices with 2 links are not supported on T3000 devices"
@@ -73,6 +75,16 @@ def test_a_huge_suite_is_refused_with_its_size_unless_the_limit_is_raised(projec
     project.suite(COUNTED.format(2, []))
     assert "2,000 vectors, over the limit of 1,999" in project.error("generate", "mine", "--max-vectors", 1999)
     assert project.json("generate", "mine", "--max-vectors", 2000)[0]["total"] == 2000
+
+
+def test_ids_that_are_read_ahead_come_whole_and_in_order_while_the_store_is_in_use(project):
+    project.suite(COUNTED.format(40, "[invalid('x', when=lambda b: b % 3)]"))
+    project("generate", "mine")
+    (suite,), read = VectorStore(project.path / "vectors/vectors.db").suites(), []
+    for ids, marks in suite.ids_and_marks():
+        assert len(suite.find(id_to_text(int(ids[0])))) == 1
+        read += zip(ids.tolist(), marks.tolist(), strict=True)
+    assert read == project.sql("vectors", f"SELECT id, mark FROM {suite.table} ORDER BY rowid")
 
 
 def test_a_kill_or_a_full_disk_leaves_the_old_suite_whole(project):

@@ -87,8 +87,9 @@ def open_database(path: Path | None, form: Format, *, write: bool) -> Database:
             _check_header(path, form)
         elif path and write:
             path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(path if path and (exists or write) else "", timeout=_BUSY_SECONDS)
-        db = _database(connection)
+        # A reader may fetch ahead in a thread.
+        file = path if path and (exists or write) else ""
+        db = _database(sqlite3.connect(file, timeout=_BUSY_SECONDS, check_same_thread=write))
         _check_contents(db, path, form)
         if write:
             if not (path and _is_as_we_left_it(path)):
@@ -107,7 +108,7 @@ def open_copy(path: Path, form: Format) -> Database:
     """Returns a private, migrated copy of a store, so that the file stays as its own cclsweep left it."""
     with explained(path):
         _check_header(path, form)
-        db = _database(sqlite3.connect(""))
+        db = _database(sqlite3.connect("", check_same_thread=False))
         with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as original:
             original.backup(db.conn)
         _check_contents(db, path, form)

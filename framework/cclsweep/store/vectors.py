@@ -6,9 +6,10 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -194,9 +195,16 @@ class StoredSuite(SuiteFacts):
         """Yields the id and the mark's code of every vector, a chunk at a time."""
         # As text, since making a Python tuple of each row takes several times as long.
         query = f"SELECT group_concat(id), group_concat(mark) FROM {self.table} WHERE rowid > ? AND rowid <= ?"
-        for start in range(0, self.total, _CHUNK_ROWS):
-            ids, marks = self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
-            yield np.fromstring(ids, np.int64, sep=","), np.fromstring(marks, np.int64, sep=",")
+
+        def read(start: int) -> Any:
+            return self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
+
+        # SQLite reads the next chunk while this one is parsed and used.
+        with ThreadPoolExecutor(1) as reader:
+            asked = (reader.submit(read, start) for start in range(0, self.total, _CHUNK_ROWS))
+            for chunk, _ in pairwise(chain(asked, [Future()])):
+                ids, marks = chunk.result()
+                yield np.fromstring(ids, np.int64, sep=","), np.fromstring(marks, np.int64, sep=",")
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         """Returns some vectors in the form that formulas read."""
