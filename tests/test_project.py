@@ -55,6 +55,19 @@ def test_a_program_gets_what_the_command_gives_and_is_left_as_it_was(project):
     assert {(row["machine"], row["ttnn"], row["started"] > 0) for row in rows} == {("t3000", rows[0]["ttnn"], True)}
 
 
+def test_a_thread_may_generate_and_run_after_the_main_thread_has_returned(project):
+    project.suite('Suite("s", dict(a=range(160), b=range(1000)), run=lambda: None)')
+    program = """
+import threading
+from cclsweep import Project
+def night():
+    threading.main_thread().join()
+    print(Project(".").run("mine", target="emulator", sample=3).counts)
+threading.Thread(target=night).start()
+"""
+    assert project("-c", program, program=sys.executable).stdout == "{'pass': 3}\n"
+
+
 def test_a_failure_is_a_result_and_reaches_the_same_verdict_by_every_road(project, monkeypatch):
     project.suite(
         's = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], dtype=["bfloat16", "float32"]))'

@@ -137,6 +137,14 @@ def test_a_newer_corrupt_or_foreign_file_is_refused_untouched(project, store):
         assert path.read_bytes() == before, how
 
 
+@pytest.mark.parametrize("how", [["--all"], ["--all", "--dry-run", "--where", "b<5"], ["--sample", 1]])
+def test_a_suite_that_has_lost_rows_is_refused(project, how):
+    project.suite(COUNTED.format(20, "[]"))
+    project("generate", "mine")
+    project.sql("vectors", "DELETE FROM vectors_1 WHERE rowid > 3")
+    assert "mine.s has only 3 of its 20,000 vectors" in project.error("run", "mine", *how, *EMULATOR)
+
+
 def test_a_store_that_was_killed_before_its_schema_is_taken_up(project):
     (project.path / "results").mkdir()
     project.sql("results", "PRAGMA auto_vacuum = FULL")

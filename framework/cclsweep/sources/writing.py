@@ -7,13 +7,14 @@ import sys
 import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from cclsweep.background import Background
 from cclsweep.errors import Exit, InternalError, SweepError
 from cclsweep.sources.child import python_calling
 from cclsweep.space.expansion import Batch
@@ -80,7 +81,7 @@ class _Child:
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=self._answer, stderr=subprocess.DEVNULL, start_new_session=True
         )
-        self._sender = ThreadPoolExecutor(1)
+        self._sender = Background()
         self._waiting: deque[Future[int]] = deque()
 
     def send(self, part: object) -> bool:

@@ -87,9 +87,9 @@ def open_database(path: Path | None, form: Format, *, write: bool) -> Database:
             _check_header(path, form)
         elif path and write:
             path.parent.mkdir(parents=True, exist_ok=True)
-        # A reader may fetch ahead in a thread.
         file = path if path and (exists or write) else ""
-        db = _database(sqlite3.connect(file, timeout=_BUSY_SECONDS, check_same_thread=write))
+        # Rows may be fetched ahead in another thread.
+        db = _database(sqlite3.connect(file, timeout=_BUSY_SECONDS, check_same_thread=False))
         _check_contents(db, path, form)
         if write:
             if not (path and _is_as_we_left_it(path)):

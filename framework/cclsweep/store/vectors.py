@@ -6,7 +6,7 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cclsweep.background import Background
+from cclsweep.errors import SweepError
 from cclsweep.space.block import Block, Column
 from cclsweep.space.formula import Namespace
 from cclsweep.space.grouping import Codes
@@ -199,12 +201,23 @@ class StoredSuite(SuiteFacts):
         def read(start: int) -> Any:
             return self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
 
+        found = 0
         # SQLite reads the next chunk while this one is parsed and used.
-        with ThreadPoolExecutor(1) as reader:
+        with Background() as reader:
             asked = (reader.submit(read, start) for start in range(0, self.total, _CHUNK_ROWS))
             for chunk, _ in pairwise(chain(asked, [Future()])):
-                ids, marks = chunk.result()
-                yield np.fromstring(ids, np.int64, sep=","), np.fromstring(marks, np.int64, sep=",")
+                ids, marks = (np.fromstring(text or "", np.int64, sep=",") for text in chunk.result())
+                found += len(ids)
+                yield ids, marks
+        self._check_whole(found)
+
+    def _check_whole(self, found: int) -> None:
+        """Refuses a suite from which another program has deleted rows, since a run of the rest could pass."""
+        if found < self.total:
+            raise SweepError(
+                f"the vector store is corrupt: {self.label} has only {found:,} of its {self.total:,} vectors. "
+                "Move vectors/vectors.db aside, and the suites are generated again."
+            )
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         """Returns some vectors in the form that formulas read."""
@@ -226,7 +239,9 @@ class StoredSuite(SuiteFacts):
         else:
             numbers = json.dumps(list(map(id_to_number, ids)))
             cursor = self.db.execute(f"{query} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY rowid", [numbers])
+        found = 0
         while rows := cursor.fetchmany(_CHUNK_ROWS):
+            found += len(rows)
             table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1)
             marks, *codes = (
                 (table[:, index + 1] // weight % radices[name]).astype(np.min_scalar_type(-radices[name] - 1))
@@ -234,6 +249,8 @@ class StoredSuite(SuiteFacts):
                 for name, weight in word.items()
             )
             yield Chunk(table[:, 0].copy(), marks, codes)
+        if ids is None:
+            self._check_whole(found)
 
 
 def _suite_of(db: Database, row: Sequence[Any]) -> StoredSuite:
