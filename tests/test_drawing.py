@@ -105,7 +105,7 @@ def test_a_narrow_condition_is_met_and_a_hopeless_one_is_explained(project):
     done = project.json(*RUN, "--sample", 5, "--where", narrow, "--dry-run")
     assert {tuple(each["params"].values())[:8] for each in done["first"]} == {tuple(range(8))}
     assert (done["planned"], done["suites"][0]["total"], done["suites"][0]["declared"]) == (5, 10**4, 10**12)
-    assert "draws gave only 0" in project.error(*RUN, "--sample", 5, "--where", "a3=77", code=5)
+    assert "draws gave 0 runnable" in project.error(*RUN, "--sample", 5, "--where", "a3=77", code=5)
     assert "unknown field" in project.error(*RUN, "--sample", 5, "--where", "b=1")
 
 
@@ -123,6 +123,22 @@ def test_the_strictest_rule_is_blamed_first_though_an_earlier_one_bars_more_draw
     shares = {why: int(barred.replace(",", "")) / int(reached.replace(",", "")) for barred, reached, why in rows}
     assert list(shares) == ["all", "most", "equal"]
     assert shares == pytest.approx({"all": 1, "most": 0.9, "equal": 0.1}, abs=0.01)
+
+
+def test_rules_that_share_a_reason_are_blamed_apart(project):
+    rules = 'invalid("bad", when=lambda a2: a2 == 0), invalid("mid", when=lambda a3: a3 < 5), invalid("bad", when=lambda: 1)'
+    trillion(project, more=rules)
+    rows = re.findall(r"([\d,]+) of ([\d,]+) +(bad|mid)\n", project.error(*RUN, "--sample", 5, code=5))
+    shares = [int(barred.replace(",", "")) / int(reached.replace(",", "")) for barred, reached, _ in rows]
+    assert [why for *_, why in rows] == ["bad", "mid", "bad"]
+    assert shares == pytest.approx([1, 0.5, 0.1], abs=0.02)
+
+
+def test_a_condition_finds_the_values_that_it_names_in_a_vast_range(project):
+    project.suite('Suite("s", dict(a=range(0, 10**30, 7), b=range(10)), run=lambda: None)')
+    project(*RUN, "--sample", 5, "--where", "a in (77, 78, 84.0, 91, 1.5, inf, x) and b=3 and a<91")
+    assert sorted((row["params"]["a"], row["params"]["b"]) for row in project.results()) == [(77, 3), (84, 3)]
+    assert "the suite has the values" in project.error(*RUN, "--sample", 5, "--where", "a=78", code=5)
 
 
 def test_a_condition_that_leaves_few_vectors_gets_them_all_and_no_warning(project):

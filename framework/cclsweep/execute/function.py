@@ -191,7 +191,8 @@ class FunctionExecutor:
         if space is None:
             raise SweepError(f"the module no longer declares suite '{suite}'. Start a new run")
         # Numbers and text need no look-up, and a long range of them would cost every new worker seconds.
-        pairs = (pair for axis in space.axes for row in axis.rows() for pair in zip(axis.names, row, strict=True))
+        axes = [axis for axis in space.axes if not isinstance(axis.listed, range)]
+        pairs = (pair for axis in axes for row in axis.rows() for pair in zip(axis.names, row, strict=True))
         return {(name, encode(value)): value for name, value in pairs if type(value) not in (int, float, str)}
 
     def _without_kernels(self, task: Task, outcome: Outcome, error: BaseException | None, did: Activity) -> Outcome:

@@ -139,7 +139,10 @@ def _why_nothing(run: Night) -> str:
     if run.quarantined:
         reasons += f"\n  {run.quarantined:,} quarantined: add --include-quarantined to run them"
     if run.is_estimated and not reasons:
-        return "no vector that was drawn matches the selection. In --where, name listed axes, and join them with `and`."
+        return (
+            "no vector that was drawn matches the selection. Check that the suite has the values in --where. "
+            "To find a rare vector, give its listed axes with `=`, and join those comparisons with `and`."
+        )
     return f"nothing selected can run.{reasons}" if reasons else "no vector matches the selection. Widen it."
 
 

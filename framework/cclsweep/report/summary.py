@@ -156,8 +156,9 @@ def unsettled(suites: Iterable[SuiteCounts]) -> Iterator[str]:
                 f"{show_all(each['values'])} ({each['reason']})" for each in suite["unsettled_tuples"][:3]
             )
             yield (
-                f"The cover of {suite['module']}.{suite['suite']} left {count(number, 'combination')} unsettled, which "
-                f"no runnable draw had and may be impossible (`run --json` lists them): {first}{'; ...' * (number > 3)}"
+                f"The cover of {suite['module']}.{suite['suite']} left {count(number, 'combination')} unsettled. No "
+                "runnable draw had these, so they may be impossible (`run --json` lists them): "
+                f"{first}{'; ...' * (number > 3)}"
             )
 
 

@@ -94,4 +94,4 @@ def draw(suite: Declared, wanted: Wanted, writer: VectorWriter, before: StoredSu
 
 
 def _shortfall(found: int, draws: int) -> str:
-    return f"{draws:,} draws gave only {count(found, 'runnable vector')} for --where, although it may have more"
+    return f"{draws:,} draws gave {count(found, 'runnable vector')} for --where, although the suite may have more"

@@ -1,6 +1,6 @@
 """This module draws points of a space without expanding it. Each has the id and the mark that expansion would give."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -42,6 +42,14 @@ class Drawn(NamedTuple):
     runnable: Mask
     # These are runnable, and are neither known failures nor doubtful, which would prove less.
     sound: Mask
+
+
+class Barrier(NamedTuple):
+    """A barrier is one reason that one rule gives. A draw ends at the first that bars it."""
+
+    reason: str
+    barred: int
+    reached: int
 
 
 class Drawer:
@@ -111,8 +119,7 @@ class Drawer:
 
     def judge(self, codes: Codes) -> Drawn:
         """Returns the vectors that have these codes, and keeps them."""
-        dictionaries, columns = self.expansion.dictionaries, np.ascontiguousarray(codes.T)
-        named = {name: Column(columns[place], dictionaries[name].values) for name, place in self._places.items()}
+        dictionaries, named = self.expansion.dictionaries, self._columns(codes)
         batch = self.expansion.batch(block := Block(len(codes), named, self.space.namespace))
         matches = np.ones(len(codes), bool)
         if self.condition:
@@ -126,6 +133,19 @@ class Drawer:
         weak |= block.map(self._doubts).truth() if self._doubts else False
         self.drawn.append(Drawn(batch.ids, batch.marks, codes, matches, matches & may_run, matches & may_run & ~weak))
         return self.drawn[-1]
+
+    def _columns(self, codes: Codes) -> dict[str, Column]:
+        dictionaries, columns = self.expansion.dictionaries, np.ascontiguousarray(codes.T)
+        return {name: Column(columns[place], dictionaries[name].values) for name, place in self._places.items()}
+
+    def barriers(self, codes: Codes) -> Iterator[Barrier]:
+        """Yields what bars some vectors. It marks them again, since a mark does not say which rule gave it."""
+        block, unbarred = Block(len(codes), self._columns(codes), self.space.namespace), np.arange(len(codes))
+        for marks in self.expansion.marker.rule_by_rule(block):
+            reasons = np.array(self.barring_reasons, object)[marks[unbarred]]
+            is_barred = reasons.astype(bool)
+            yield from (Barrier(why, barred, len(unbarred)) for why, barred in Counter(reasons[is_barred]).items())
+            unbarred = unbarred[~is_barred]
 
     def recall(self, points: Sequence[Point]) -> Drawn | None:
         """Returns those of some points that the space still has, each with its mark of today."""
@@ -162,9 +182,12 @@ def _finder(axis: Axis, inputs: Sequence[Any]) -> Callable[[tuple[str, ...]], Ro
 
 def _narrowed(axis: Axis, condition: where.Expression | None) -> Axis:
     """Returns an axis without the values that cannot match. By chance alone, a narrow condition would never be met."""
-    if condition is None or axis.formula or isinstance(axis.listed, range):
+    if condition is None or axis.formula:
         return axis
-    rows = axis.listed
+    if isinstance(rows := axis.listed, range):  # it is too long to try each value
+        if not (named := [n for n in where.named_integers(condition, axis.names[0]) if n in rows]):
+            return axis
+        rows = axis.checked_rows(named)
     for part in where.conjuncts(condition):
         if (names := {each.name for each in where.comparisons(part)}) <= set(axis.names):
             values = {name: [decode(encode(row[axis.names.index(name)])) for row in rows] for name in names}

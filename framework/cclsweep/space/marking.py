@@ -1,6 +1,6 @@
 """This module applies rules to a block of vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,6 @@ class Marker:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = sorted(rules, key=lambda rule: rule.stage)
         self._numbers = {Mark(): 0}
-        # For each reason that has been given, this is the place of the first rule that gives it.
-        self.rule_of: dict[str, int] = {}
 
     @property
     def marks(self) -> list[Mark]:
@@ -30,30 +28,32 @@ class Marker:
 
     def mark(self, block: Block) -> Codes:
         """Returns the number of each row's mark."""
-        numbers = np.zeros(block.size, np.int32)
+        *_, numbers = self.rule_by_rule(block)
+        return numbers
+
+    def rule_by_rule(self, block: Block) -> Iterator[Codes]:
+        """Yields the number of each row's mark so far, at first and after each rule that applies. It is one array."""
+        yield (numbers := np.zeros(block.size, np.int32))
         settled, to_reject = np.zeros(block.size, bool), np.zeros(block.size, bool)
         unsettled = unclaimed = Part.whole(block)
-        for place, rule in enumerate(self._rules):
+        for rule in self._rules:
             part = unclaimed if rule.stage in _BEFORE_REFUSAL else unsettled
             for condition in rule.conditions:  # each sees only what the last let by
                 part = part.where(condition) if len(part.rows) else part
             if not len(rows := part.rows):
                 continue
-            numbers[rows] = self._add_notes(place, numbers.take(rows), part)
+            numbers[rows] = self._add_notes(rule, numbers.take(rows), part)
             if rule.stage.kind in ("invalid", "must_reject"):
                 (to_reject if rule.stage is Stage.MUST_REJECT else settled)[rows] = True
                 unsettled = unsettled.without(settled)
                 unclaimed = unsettled.without(to_reject)
-        return numbers
+            yield numbers
 
-    def _add_notes(self, place: int, before: Codes, part: Part) -> Codes:
-        rule = self._rules[place]
+    def _add_notes(self, rule: Rule, before: Codes, part: Part) -> Codes:
         reasons = Column.constant(rule.reason, len(before)) if rule.reason else part.map(rule.conditions[-1]).interned()
         samples, which = distinct([before, reasons.codes], len(before))
         marks = self.marks
         after = [Mark((*marks[before[row]].notes, rule.note(reasons.values[reasons.codes[row]]))) for row in samples]
-        for reason in {mark.notes[-1].reason for mark in after}:
-            self.rule_of[reason] = min(place, self.rule_of.get(reason, place))
         return np.array([self._numbers.setdefault(mark, len(self._numbers)) for mark in after]).take(which)
 
 

@@ -1,6 +1,5 @@
 """This module draws a fair sample of a space, and estimates from it how many vectors have each mark."""
 
-from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from math import fsum, isclose, prod
@@ -9,7 +8,7 @@ import numpy as np
 
 from cclsweep.errors import NothingToRun
 from cclsweep.space.axis import Axis
-from cclsweep.space.drawing import Drawer, Floats, random_fractions
+from cclsweep.space.drawing import Drawer, Drawn, Floats, random_fractions
 from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.text import one_line
@@ -26,8 +25,8 @@ class Sampler:
     def __init__(self, drawer: Drawer, axes: Sequence[Axis], seed: object) -> None:
         self._drawer, self._axes, self._seed = drawer, axes, seed
         self._walks, self._usual_ways = 0, 0.0
-        # By the code of a mark, these are the draws that match, and how many ways they stand for together.
-        self._matching: Counter[int] = Counter()
+        self._drawn: list[Drawn] = []
+        # By the code of a mark, this is how many ways the draws that match stand for together.
         self._ways: dict[int, float] = {}
         self._runnable: dict[int, None] = {}
         # This is kept only for a space that is small enough to be drawn whole.
@@ -57,30 +56,25 @@ class Sampler:
         if not kept.any():
             return
         drawn = self._drawer.judge(codes[kept])
+        self._drawn.append(drawn)
         self.choices.append(choices[kept])
         if _listed_ways(self._axes) <= PATIENCE:
             self._ways_by_id.update(zip(drawn.ids.tolist(), ways[kept].tolist(), strict=True))
         marks, weights = drawn.marks[drawn.matches], np.maximum(ways[kept], self._usual_ways)[drawn.matches]
-        self._matching.update(marks.tolist())
         for code, weight in enumerate(np.bincount(marks, weights).tolist()):
             self._ways[code] = self._ways.get(code, 0) + weight
         self._runnable.update(dict.fromkeys(drawn.ids[drawn.runnable].tolist()))
 
     def _blame(self) -> None:
         """Stops the command if it is the rules that leave almost nothing, rather than the condition or the size."""
-        reasons, barred, matching = self._drawer.barring_reasons, Counter[str](), self._matching.total()
-        for code, number in self._matching.items():
-            barred[reasons[code]] += number
-        runnable = barred.pop("", 0)
+        matching = sum(int(each.matches.sum()) for each in self._drawn)
+        runnable = sum(int(each.runnable.sum()) for each in self._drawn)
         if matching < RAREST or runnable * RAREST >= 2 * matching:
             return
-        # A draw ends at the first rule that bars it. By its share of all draws, the strictest could look harmless.
-        rule_of = self._drawer.expansion.marker.rule_of
-        reached = {
-            why: matching - sum(n for other, n in barred.items() if rule_of[other] < rule_of[why]) for why in barred
-        }
-        worst = sorted(barred, key=lambda why: -barred[why] / (reached[why] + 1))[:10]
-        rules = "".join(f"\n  {barred[why]:>7,} of {reached[why]:<7,}  {one_line(why)}" for why in worst)
+        barriers = self._drawer.barriers(np.concatenate([each.codes[each.matches] for each in self._drawn]))
+        # By its share of all draws, a strict rule that comes late could look harmless.
+        worst = sorted(barriers, key=lambda each: -each.barred / (each.reached + 1))[:10]
+        rules = "".join(f"\n  {barred:>7,} of {reached:<7,}  {one_line(why)}" for why, barred, reached in worst)
         raise NothingToRun(
             f"almost nothing in it can run: {runnable:,} of {matching:,} draws. These rules are to blame, each with "
             f"how many it barred of the draws that reached it:{rules}\n"
