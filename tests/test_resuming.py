@@ -38,7 +38,9 @@ def test_a_signal_ends_cleanly_and_resume_runs_exactly_what_is_missing(project, 
 
 def test_fifty_kills_leave_every_vector_with_exactly_one_result(project):
     """Half the kills fall anywhere from start-up on, and half while results are being committed."""
-    project.suite(QUICK.format(size=1500, pause=0.002))
+    # The waits below add up to 8 s. The pauses add up to more, so that even the fastest machine has work left to kill.
+    size = 5000
+    project.suite(QUICK.format(size=size, pause=0.002))
     dice = random.Random(0)
     for kill in range(50):
         before = len(project.calls())
@@ -49,9 +51,9 @@ def test_fifty_kills_leave_every_vector_with_exactly_one_result(project):
         runner.kill()
         assert runner.wait() == -signal.SIGKILL
     done = project.json(*RUN, "--resume")
-    assert (done["run"], done["counts"]) == (1, {"pass": 1500})
-    assert Counter(row["params"]["x"] for row in project.results()) == Counter(range(1500))
-    assert 1500 <= len(project.calls()) <= 1550
+    assert (done["run"], done["counts"]) == (1, {"pass": size})
+    assert Counter(row["params"]["x"] for row in project.results()) == Counter(range(size))
+    assert size <= len(project.calls()) <= size + 50
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(project):
