@@ -62,10 +62,11 @@ import threading
 from cclsweep import Project
 def night():
     threading.main_thread().join()
-    print(Project(".").run("mine", target="emulator", sample=3).counts)
+    print(Project(".", progress=True).run("mine", target="emulator", sample=3).counts)
 threading.Thread(target=night).start()
 """
-    assert project("-c", program, program=sys.executable).stdout == "{'pass': 3}\n"
+    done = project("-c", program, program=sys.executable)
+    assert (done.stdout, "Warning" in done.stderr) == ("{'pass': 3}\n", False)
 
 
 def test_a_failure_is_a_result_and_reaches_the_same_verdict_by_every_road(project, monkeypatch):

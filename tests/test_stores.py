@@ -1,3 +1,4 @@
+import json
 import resource
 import sqlite3
 from dataclasses import replace
@@ -137,12 +138,24 @@ def test_a_newer_corrupt_or_foreign_file_is_refused_untouched(project, store):
         assert path.read_bytes() == before, how
 
 
-@pytest.mark.parametrize("how", [["--all"], ["--all", "--dry-run", "--where", "b<5"], ["--sample", 1]])
-def test_a_suite_that_has_lost_rows_is_refused(project, how):
-    project.suite(COUNTED.format(20, "[]"))
-    project("generate", "mine")
-    project.sql("vectors", "DELETE FROM vectors_1 WHERE rowid > 3")
-    assert "mine.s has only 3 of its 20,000 vectors" in project.error("run", "mine", *how, *EMULATOR)
+@pytest.mark.parametrize(
+    "how", [["--sample", 5], ["--where", "b=0"], ["--sample", 5, "--budget", "1h"], ["--failed", 1]]
+)
+def test_a_suite_that_has_lost_its_failing_rows_is_generated_again_and_still_fails(project, how):
+    """It has run before, and is too large for a sample to read whole."""
+    project.suite('def run(a): assert a == 0\ns = Suite("s", dict(a=range(40), b=range(1000)), run=run)')
+    project("run", "mine", "--sample", 5, *EMULATOR, code=1)
+    project.sql("vectors", "DELETE FROM vectors_1 WHERE a0 > 0")
+    assert "'s' were lost or added" in project("run", "mine", *how, *EMULATOR, code=1).stderr
+    assert project.sql("vectors", 'SELECT count(*) FROM "mine.s"') == [(40_000,)]
+    assert "(unchanged)" in project("generate", "mine").stdout
+
+
+def test_imported_cases_that_have_lost_their_rows_come_back(project):
+    project.write("cases.json", json.dumps([{"op": "all_gather", "mesh": "1x2", "shape": [32, 32], "dim": 0}]))
+    project("import", "cases.json", "--suite", "model")
+    project.sql("vectors", "DELETE FROM vectors_1")
+    assert project.json("run", "imported", *EMULATOR)["counts"] == {"pass": 1}
 
 
 def test_a_store_that_was_killed_before_its_schema_is_taken_up(project):

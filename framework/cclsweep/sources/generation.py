@@ -47,6 +47,12 @@ class Generated(NamedTuple):
     change: Change | Draws | None
 
 
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """This bar starts no thread, which Python would refuse once the main thread has returned."""
+
+    monitor_interval = 0
+
+
 @dataclass
 class _Visit:
     """A visit records what one module held. It may have to cross from a child process."""
@@ -166,6 +172,11 @@ class Expander:
             suite = declared.get(name) or declared_from_cases(module.name, name, saved[name], machine)
             before = stored.get(name)
             is_whole = before and before.fingerprint == suite.fingerprint and not before.drawn_from
+            if before and is_whole and before.is_damaged():
+                visit.warnings.append(
+                    f"rows of suite '{name}' were lost or added in the store, so it is generated again"
+                )
+                is_whole = False
             visit.changes[name] = None if is_whole and not self.force else self._store(writing, suite, before)
         for name in stored.keys() - visit.names:
             writing.here().remove(module.name, name, machine.name)
@@ -194,7 +205,7 @@ class Expander:
         if self.quiet:
             yield lambda _: None
             return
-        with tqdm(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
+        with _Bar(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
             yield bar.update
 
     def _visit_in_child(self, module: Module, asked: Sequence[str]) -> _Visit:

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cclsweep.background import Background
-from cclsweep.errors import SweepError
 from cclsweep.space.block import Block, Column
 from cclsweep.space.formula import Namespace
 from cclsweep.space.grouping import Codes
@@ -149,6 +148,16 @@ class StoredSuite(SuiteFacts):
         rows = self.db.execute(query, self.key).fetchall()
         return next((self if row[0] == self.number else _suite_of(self.db, row) for row in rows), None)
 
+    def is_damaged(self) -> bool:
+        """Returns whether another program has deleted or added rows. A run of what is left could wrongly pass."""
+        query = f"SELECT (SELECT count(*) FROM {self.table}) != (SELECT total(vectors) FROM marks WHERE suite = ?)"
+        try:
+            return bool(self.db.execute(query, [self.number]).fetchall()[0][0])
+        except sqlite3.OperationalError:
+            if self.renewed() is self:
+                raise
+            return False  # another command has just replaced it
+
     def count(self, kind: str) -> int:
         return sum(self.reasons(kind).values())
 
@@ -201,23 +210,12 @@ class StoredSuite(SuiteFacts):
         def read(start: int) -> Any:
             return self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
 
-        found = 0
         # SQLite reads the next chunk while this one is parsed and used.
         with Background() as reader:
             asked = (reader.submit(read, start) for start in range(0, self.total, _CHUNK_ROWS))
             for chunk, _ in pairwise(chain(asked, [Future()])):
                 ids, marks = (np.fromstring(text or "", np.int64, sep=",") for text in chunk.result())
-                found += len(ids)
                 yield ids, marks
-        self._check_whole(found)
-
-    def _check_whole(self, found: int) -> None:
-        """Refuses a suite from which another program has deleted rows, since a run of the rest could pass."""
-        if found < self.total:
-            raise SweepError(
-                f"the vector store is corrupt: {self.label} has only {found:,} of its {self.total:,} vectors. "
-                "Move vectors/vectors.db aside, and the suites are generated again."
-            )
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         """Returns some vectors in the form that formulas read."""
@@ -239,9 +237,7 @@ class StoredSuite(SuiteFacts):
         else:
             numbers = json.dumps(list(map(id_to_number, ids)))
             cursor = self.db.execute(f"{query} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY rowid", [numbers])
-        found = 0
         while rows := cursor.fetchmany(_CHUNK_ROWS):
-            found += len(rows)
             table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1)
             marks, *codes = (
                 (table[:, index + 1] // weight % radices[name]).astype(np.min_scalar_type(-radices[name] - 1))
@@ -249,8 +245,6 @@ class StoredSuite(SuiteFacts):
                 for name, weight in word.items()
             )
             yield Chunk(table[:, 0].copy(), marks, codes)
-        if ids is None:
-            self._check_whole(found)
 
 
 def _suite_of(db: Database, row: Sequence[Any]) -> StoredSuite:
