@@ -138,7 +138,17 @@ def test_a_condition_finds_the_values_that_it_names_in_a_vast_range(project):
     project.suite('Suite("s", dict(a=range(0, 10**30, 7), b=range(10)), run=lambda: None)')
     project(*RUN, "--sample", 5, "--where", "a in (77, 78, 84.0, 91, 1.5, inf, x) and b=3 and a<91")
     assert sorted((row["params"]["a"], row["params"]["b"]) for row in project.results()) == [(77, 3), (84, 3)]
-    assert "the suite has the values" in project.error(*RUN, "--sample", 5, "--where", "a=78", code=5)
+    for how in ("--sample", "--cover"):
+        said = project.error(*RUN, how, 2, "--where", "a=78", code=5)
+        assert ("the suite has the values" in said, "may have more" in said) == (True, False)
+
+
+@pytest.mark.parametrize("b", ["range(2)", "lambda a: [a, -1]"])
+def test_a_vast_range_is_drawn_from_though_its_suite_is_under_the_limit(project, b):
+    project.suite(f'Suite("s", dict(a=range(2_000_000), b={b}), run=lambda: None)')
+    assert "Draw from it with `run --sample`" in project.error("generate", "mine")
+    done = project.json(*RUN, "--sample", 3)
+    assert (done["counts"], done["suites"][0]["declared"]) == ({"pass": 3}, 4_000_000)
 
 
 def test_a_condition_that_leaves_few_vectors_gets_them_all_and_no_warning(project):

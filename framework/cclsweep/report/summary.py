@@ -156,8 +156,8 @@ def unsettled(suites: Iterable[SuiteCounts]) -> Iterator[str]:
                 f"{show_all(each['values'])} ({each['reason']})" for each in suite["unsettled_tuples"][:3]
             )
             yield (
-                f"The cover of {suite['module']}.{suite['suite']} left {count(number, 'combination')} unsettled. No "
-                "runnable draw had these, so they may be impossible (`run --json` lists them): "
+                f"The cover of {suite['module']}.{suite['suite']} left {count(number, 'combination')} unsettled. A "
+                "combination that no runnable draw had may be impossible (`run --json` lists each): "
                 f"{first}{'; ...' * (number > 3)}"
             )
 

@@ -185,9 +185,9 @@ def _narrowed(axis: Axis, condition: where.Expression | None) -> Axis:
     if condition is None or axis.formula:
         return axis
     if isinstance(rows := axis.listed, range):  # it is too long to try each value
-        if not (named := [n for n in where.named_integers(condition, axis.names[0]) if n in rows]):
+        if (named := where.named_integers(condition, axis.names[0])) is None:
             return axis
-        rows = axis.checked_rows(named)
+        rows = axis.checked_rows([n for n in named if n in rows] or rows[:1])
     for part in where.conjuncts(condition):
         if (names := {each.name for each in where.comparisons(part)}) <= set(axis.names):
             values = {name: [decode(encode(row[axis.names.index(name)])) for row in rows] for name in names}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cclsweep.errors import SweepError
-from cclsweep.space.axis import Axis, Row
+from cclsweep.space.axis import MAX_VALUES, Axis, Row
 from cclsweep.space.block import Block, Column
 from cclsweep.space.estimate import likely_floor
 from cclsweep.space.formula import Namespace
@@ -73,11 +73,18 @@ class Expansion:
         self._listed: dict[tuple[str, ...], Codes] = {}
 
     def size(self, limit: int = DEFAULT_LIMIT) -> int:
-        """Returns the number of vectors, without making them. More than `limit` is an error."""
+        """Returns the number of vectors, without making them. More than `limit`, or a vast range, is an error."""
         linked = self.space.linked_axes()
         free = _size_of(self.space.free_axes())
         # A dependent axis gives at least one value, so the listed ones set a floor.
         roots = _size_of(axis for axis in linked if not axis.formula)
+        for axis in self.space.axes:
+            if isinstance(axis.listed, range):
+                raise TooLarge(
+                    f"it has at least {roots * free:,} vectors, and {axis.label} has more than the {MAX_VALUES:,} "
+                    "values that can be stored. Draw from it with `run --sample`, --cover or --budget. "
+                    "To store it, shorten that axis, or split it in two"
+                )
         if roots * free > limit and roots > _QUICK_TO_COUNT:
             raise _too_large(f"at least {roots * free:,}", limit)
         if linked and (floor := likely_floor(linked)) > 20 * _QUICK_TO_COUNT and floor * free > limit:

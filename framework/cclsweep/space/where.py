@@ -94,11 +94,11 @@ def conjuncts(expression: Expression) -> Iterator[Expression]:
         yield expression
 
 
-def named_integers(expression: Expression, name: str) -> list[int]:
-    """Returns the integers that `=` or `in` gives a name, in the parts that must hold."""
+def named_integers(expression: Expression, name: str) -> list[int] | None:
+    """Returns the integers that `=` or `in` gives a name in the parts that must hold, or None if none names it."""
     parts = [each for each in conjuncts(expression) if isinstance(each, Comparison) and each.operator == "in"]
-    numbers = (_number(operand) for each in parts if each.name == name for operand in each.operands)
-    return sorted({int(number) for number in numbers if number is not None and number % 1 == 0})
+    numbers = [_number(operand) for each in parts if each.name == name for operand in each.operands]
+    return sorted({int(number) for number in numbers if number is not None and number % 1 == 0}) if numbers else None
 
 
 def respelled(expression: Expression, spell: Callable[[str, str], str]) -> Expression:
