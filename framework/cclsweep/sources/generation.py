@@ -13,8 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
-
+from cclsweep.bar import Bar
 from cclsweep.errors import InternalError, SweepError, unknown
 from cclsweep.sources.catalog import Module, declared_modules, find_modules, shipped_folder
 from cclsweep.sources.child import python_calling, with_asserts
@@ -45,12 +44,6 @@ class Generated(NamedTuple):
     suite: StoredSuite
     # It is None if the suite was up to date, and what was drawn if the suite is too large to store.
     change: Change | Draws | None
-
-
-class _Bar(tqdm):  # type: ignore[type-arg]
-    """This bar starts no thread, which Python would refuse once the main thread has returned."""
-
-    monitor_interval = 0
 
 
 @dataclass
@@ -205,7 +198,7 @@ class Expander:
         if self.quiet:
             yield lambda _: None
             return
-        with _Bar(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
+        with Bar(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
             yield bar.update
 
     def _visit_in_child(self, module: Module, asked: Sequence[str]) -> _Visit:

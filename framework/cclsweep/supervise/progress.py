@@ -3,8 +3,7 @@
 import sys
 from collections import Counter
 
-from tqdm import tqdm
-
+from cclsweep.bar import Bar
 from cclsweep.store.records import Counts, Result
 
 _REMEMBERED = 4096
@@ -18,7 +17,9 @@ class Progress:
         # A second look replaces a result, and it comes soon after the first.
         self._latest: dict[tuple[str, str, str], str] = {}
         seconds = 0.2 if sys.stderr.isatty() else 30  # in a CI log, every redraw is kept
-        self._bar = _Bar(total=total, initial=self._counts.total(), unit=" vectors", mininterval=seconds, miniters=1)
+        self._bar = _CountingBar(
+            total=total, initial=self._counts.total(), unit=" vectors", mininterval=seconds, miniters=1
+        )
         self._bar.counts = self._counts
 
     def add(self, result: Result) -> None:
@@ -35,11 +36,10 @@ class Progress:
         self._bar.close()
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
+class _CountingBar(Bar):
     """This bar formats the counts only when it draws."""
 
     counts: Counter[str] | None = None
-    monitor_interval = 0
 
     def __str__(self) -> str:
         self.postfix = ", ".join(f"{status} {number}" for status, number in (self.counts or {}).items() if number)
