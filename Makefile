@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
-	$(BIN)/sweep run --suite sharded
+	$(BIN)/sweep run --suite sharded --quick
 
 install: $(VENV)/.installed
 

@@ -35,6 +35,14 @@ def plain_environment(monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def empty_cache(tmp_path_factory):
+    """A simulator that the developer has set up must not become the tests' default target."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def forked_sweep():
     """This is a program that does what `sweep` does, but forks the server. A socket's path must be short."""
     with tempfile.TemporaryDirectory() as folder, forked.serving(Path(folder)):

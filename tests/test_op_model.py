@@ -24,7 +24,7 @@ from cclsweep.store.records import Result
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.settings import Settings
-from support import EMULATOR
+from support import EMULATOR, anything
 
 SETTINGS = Settings(TARGETS["emulator"])
 CASE = {"op": "mine", "shape": (4, 32), "mesh": "1x2", "layout": "row_major", "dtype": "float32"}
@@ -129,7 +129,7 @@ def test_a_reference_that_compares_too_little_is_an_error(answer, expected):
 @pytest.mark.parametrize("traced", [False, True])
 def test_calls_can_be_in_flight_together_each_with_its_own_data(traced):
     case, mesh = case_of({"op": "all_gather", "shape": (32, 32)}, T3000), EmulatedMesh(SETTINGS)
-    calls = [Call(case, mesh, 1, moves_data=True) for _ in range(3)]
+    calls = [Call(case, mesh, 1, anything, moves_data=True) for _ in range(3)]
 
     def enqueue_all():
         for call in calls:

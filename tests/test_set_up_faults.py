@@ -84,8 +84,8 @@ def test_cards_that_another_process_holds_stop_the_run_with_no_reset(project):
 def test_cards_with_no_compiler_stop_the_run_and_auto_takes_no_other_target(tmp_path, monkeypatch):
     (tmp_path / "0").touch()
     monkeypatch.setattr(catalog, "CARD_DEVICES", tmp_path)
-    monkeypatch.setattr(catalog, "COMPILER", "no-such-compiler")
-    with pytest.raises(MachineError, match=r"cannot run on hardware: the SFPI .* Install version \d+\.\d+"):
+    monkeypatch.setattr("cclsweep.targets.compiler.PROGRAM", "no-such-compiler")
+    with pytest.raises(MachineError, match=r"cannot run on hardware: the SFPI .* gets version \d+\.\d+"):
         catalog.ready_target("auto")
 
 

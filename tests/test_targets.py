@@ -11,6 +11,7 @@ from cclsweep.targets import catalog
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.settings import Settings
+from cclsweep.targets.ttnn_build import ttnn_folder
 from support import EMULATOR, MOCK
 
 CASE = ("try", "all_gather", "shape=32,32")
@@ -69,13 +70,9 @@ def test_a_named_target_never_falls_back(project):
     assert "no Tenstorrent cards" in project.error(*CASE, "--target", "hardware", code=3)
     for name in (catalog.SIMULATOR, catalog.MOCK_DESCRIPTOR):
         assert f"{name} set" in project.error(*CASE, "--target", "hardware", code=3, env={name: "x"})
-    assert "TT_METAL_SIMULATOR is not set" in project.error(*CASE, "--target", "ttsim", code=3)
+    assert "Run `sweep setup`" in project.error(*CASE, "--target", "ttsim", code=3)
     assert "Did you mean 'mock'" in project.error(*CASE, "--target", "mokc")
-    assert (
-        project.json(*CASE)["target"]
-        == project.json("doctor")["auto"]
-        == ("mock" if catalog.ttnn_folder() else "emulator")
-    )
+    assert project.json(*CASE)["target"] == project.json("doctor")["auto"] == ("mock" if ttnn_folder() else "emulator")
 
 
 def test_only_listed_variables_are_recorded(monkeypatch):
@@ -123,7 +120,9 @@ def test_every_ops_smoke_and_negative_suites_on_the_emulator(project):
 def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litters(project):
     home = project.path.with_name("home")
     home.mkdir()
-    done = project.json("run", "--suite", "smoke,negative,regressions", *MOCK, env={"HOME": str(home)})
+    done = project.json(
+        "run", "--suite", "smoke,negative,regressions", *MOCK, env={"HOME": str(home), "XDG_CACHE_HOME": ""}
+    )
     assert set(done["counts"]) == {"accepted", "rejected", "xfail", "unsupported"}
     rows = project.results()
     assert [row for row in rows if row["perf"] and "busbw_gb_s" in row["perf"]] == []

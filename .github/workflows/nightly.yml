@@ -48,6 +48,8 @@ jobs:
         env:
           TTNN: ${{ inputs.ttnn || vars.TTNN || 'ttnn' }}
         run: .venv/bin/pip install --quiet --upgrade "$TTNN"
+      - name: Get the kernel compiler that this ttnn is made for
+        run: .venv/bin/sweep setup --compiler
       - name: Check the host
         # The sweep itself stops if the compiler or the cards are missing, and records that under tonight's tag.
         run: .venv/bin/sweep doctor

@@ -156,6 +156,7 @@ T3000 = Machine(
 SHIPPED_MACHINES = (
     T3000,
     Machine("n300", title="N300", board="n300", grid=_in_rows(1, 2), pcie_chips=[0], links_per_cable=2),
+    Machine("n150x4", title="N150x4", board="n150", grid=_in_rows(2, 2), links_per_cable=2),
     Machine("galaxy", title="Galaxy", board="ubb", grid=_in_rows(8, 4), links_per_cable=4, torus=True),
     Machine("p300", title="P300", board="p300", grid=_in_rows(1, 2), links_per_cable=2),
     Machine("p300x2", title="P300x2", board="p300", grid=_in_rows(2, 2), links_per_cable=2),

@@ -35,11 +35,13 @@ class _Run(click.Command):
 @options.target
 @options.machine
 @options.selection
+@click.option("--quick", is_flag=True, help="On the simulator, take a sample that ends within minutes.")
 @click.option("--resume", is_flag=True, help="Finish the last run like this one, if it was cut short; else start it.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
 @options.timing
 @options.supervision
 @options.keep_cache
+@click.option("--jobs", "-j", type=int, metavar="N", help="Run N vectors at once. Not on cards.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
 @options.in_process
 @options.as_json
@@ -193,6 +195,24 @@ def repro(**keywords: Any) -> Exit:
     if not keywords["run"]:
         click.echo(script.text, nl=False)
     return script.exit_code
+
+
+@click.command()
+@click.option("--machine", metavar="NAME", help="t3000 (default), n150x4, galaxy, p300 or p300x2.")
+@click.option("--from", "source", metavar="DIR|URL", help="Has the files, under their released names.")
+@click.option("--compiler", is_flag=True, help="Get only the compiler that ttnn names, even if there is another.")
+@options.as_json
+def setup(as_json: bool, **keywords: Any) -> Exit:
+    """Get the kernel compiler and the simulator, so that runs check real data.
+
+    It puts them under XDG_CACHE_HOME, and checks all-gathers on them. No other command downloads anything.
+
+    \b
+    Examples:
+      sweep setup
+      sweep setup --machine p300x2 --from ~/Downloads
+    """
+    return print_answer(project(as_json).setup(**keywords), as_json)
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """A call is made in three separate steps: prepare, enqueue and verify. So several can be in flight at once."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import count
@@ -9,6 +10,7 @@ from cclsweep.ccl.case import Case, Inputs
 from cclsweep.ccl.checker import Error, Found, Mismatch, check
 from cclsweep.ccl.data import inputs_for, turns_per_lap
 from cclsweep.ccl.placement import RanAs
+from cclsweep.ccl.reference import Array
 from cclsweep.targets.mesh import Mesh
 
 # Where no data moves, a larger input is allocated and not filled, so that the mock can go up to full DRAM.
@@ -21,8 +23,9 @@ class Call:
     No step syncs. The caller does that, between `enqueue` and `verify`.
     """
 
-    def __init__(self, case: Case, mesh: Mesh, seed: int, *, moves_data: bool) -> None:
+    def __init__(self, case: Case, mesh: Mesh, seed: int, progress: Callable[[], None], *, moves_data: bool) -> None:
         self._case, self._mesh, self._seed, self._moves_data = case, mesh, seed, moves_data
+        self._progress = progress
         operands = mesh.prepare(case)
         self._operands = replace(operands, buffers=[mesh.upload(spec, None) for spec in case.tensors.buffers])
         self._inputs: Inputs | None = None
@@ -72,8 +75,7 @@ class Call:
         if specs and specs[0]:
             self.output_shape = list(specs[0][0].shape)
         readers = (
-            partial(self._mesh.read, each) if self._moves_data else None
-            for each in (self._output, self._operands.inputs)
+            partial(self._read, each) if self._moves_data else None for each in (self._output, self._operands.inputs)
         )
         found = Found(specs, self._mesh.labels(self._case, self._output), *readers)
         if error := check(self._case, found, self._inputs):
@@ -83,6 +85,10 @@ class Call:
             if is_first:
                 self._operands = replace(self._operands, persistent=self._mesh.persistent(self._case, self._operands))
 
+    def _read(self, tensors: Any, number: int, device: int) -> Array:
+        self._progress()  # on a simulator, reading every device takes far longer than the call
+        return self._mesh.read(tensors, number, device)
+
     def drop_output(self) -> None:
         """Frees the output, unless it is to be reused. One that a trace writes into must be kept instead."""
         self._output = None
@@ -91,8 +97,8 @@ class Call:
 class Burst:
     """A burst is the calls that a case enqueues with no sync between them. Usually there is one."""
 
-    def __init__(self, case: Case, mesh: Mesh, seed: int, *, moves_data: bool) -> None:
-        self._calls = [Call(case, mesh, seed, moves_data=moves_data) for _ in range(case.burst)]
+    def __init__(self, case: Case, mesh: Mesh, seed: int, progress: Callable[[], None], *, moves_data: bool) -> None:
+        self._calls = [Call(case, mesh, seed, progress, moves_data=moves_data) for _ in range(case.burst)]
         self._laps = count(step=turns_per_lap(case.burst))
 
     @property

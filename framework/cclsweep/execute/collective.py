@@ -1,5 +1,6 @@
 """This module runs every collective, on every target."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -24,7 +25,7 @@ from cclsweep.targets.settings import Settings
 from cclsweep.targets.ttnn_mesh import TtnnMesh
 from cclsweep.text import size
 
-_HOST_BYTES_PER_SECOND = 50e6
+_RENEW_EVERY_SECONDS = 0.5
 _NOT_TRACEABLE = "during trace capture"
 
 
@@ -88,9 +89,19 @@ class _Trial:
         self._tracing = False
         self._refuse_unsupported()
         outcome.call = case.call_source(reusing=case.reuse_buffers)
-        copying = 0 if settings.timeout else mesh.host_bytes(case) * case.burst / _HOST_BYTES_PER_SECOND
-        self._renew: Renew = lambda extra: renew(extra + copying)
-        self._burst = Burst(case, mesh, seed, moves_data=self._target.moves_data)
+        self._renew_deadline = renew
+        self._renewed_at = time.monotonic()
+        self._allowance = 0 if settings.timeout else settings.allowance_for(mesh.host_bytes(case) * case.burst)
+        self._burst = Burst(case, mesh, seed, self._progress, moves_data=self._target.moves_data)
+
+    def _renew(self, extra: float) -> None:
+        self._renewed_at = time.monotonic()
+        self._renew_deadline(extra + self._allowance)
+
+    def _progress(self) -> None:
+        """Restarts the deadline after a step that shows the devices to be alive, unless that has just been done."""
+        if time.monotonic() - self._renewed_at > _RENEW_EVERY_SECONDS:
+            self._renew(0)
 
     def _refuse_unsupported(self) -> None:
         case, limit = self._case, self._settings.host_memory_bytes

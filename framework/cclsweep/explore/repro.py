@@ -194,7 +194,7 @@ def _on_host(spec: TensorSpec, number: int) -> str:
 def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
     """Runs a subject's script in the environment that its worker would have."""
     settings = settings.serving(subject.wants_fast_dispatch)
-    choose_target(settings.target.name)
+    choose_target(settings.target.name, settings.machine)
     with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
         path = Path(scratch, "repro.py")
         path.write_text(script)

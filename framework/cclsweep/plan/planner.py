@@ -131,6 +131,8 @@ class Planner:
             raise NothingToRun(_why_nothing(Night([run])))
         selection = [[each.suite.label for each in self._candidates], +self._selected, self._checksum]
         setting = [run.target, run.machine, run.environment_hash, run.ttnn, run.request.get("samples")]
+        if run.toolchain:
+            setting.append(run.toolchain)
         run.plan_key = fingerprint([selection, setting, request.shard and request.shard[1], request.tag])
 
 

@@ -285,3 +285,18 @@ class Diagnosis(Answer):
 
     auto: str
     checks: list[Json]
+
+
+@dataclass(frozen=True)
+class SetupResult(Answer):
+    """What `setup` left ready. With `compiler=True` there is no simulator, so that and the machine are None."""
+
+    # Each is {version, path}. The simulator's also has its library's sha256.
+    compiler: Json
+    simulator: Json | None
+    # The name under which results are stored.
+    machine: str | None
+    # Each is {subject, ok, detail}, as in a Diagnosis.
+    checks: list[Json]
+    # The names of the files that it got this time.
+    fetched: list[str]

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cclsweep.ccl.machines import T3000
 from cclsweep.errors import Exit, NothingToRun, SweepError
-from cclsweep.project import answers, history, marks, suites
+from cclsweep.project import answers, history, host, marks, suites
 from cclsweep.project import options as checked
 from cclsweep.project.options import Duration, HowOptions, MachineName, Names, PathLike, RunName, RunOptions
 from cclsweep.project.running import RunCommand, record_refusal
@@ -18,11 +17,11 @@ from cclsweep.project.tuning import TuneCommand
 from cclsweep.project.workspace import Workspace
 from cclsweep.store.database import Root
 from cclsweep.store.records import Json
-from cclsweep.supervise.doctor import examine, prepare_simulator
-from cclsweep.targets.catalog import TARGETS, obstacle
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_MOST_JOBS = 256
 
 
 class Project:
@@ -102,6 +101,8 @@ class Project:
         dry_run: bool = False,
         scheduler: str | None = None,
         max_vectors: int | None = None,
+        jobs: int | None = None,
+        quick: bool = False,
         **options: Unpack[RunOptions],
     ) -> answers.RunResult:
         """Runs vectors, generating first where the store is missing or stale.
@@ -110,11 +111,12 @@ class Project:
         """
         try:
             checked.check_keywords(
-                options, [*RunOptions.__annotations__, "resume", "dry_run", "scheduler", "max_vectors"]
+                options, [*RunOptions.__annotations__, "resume", "dry_run", "scheduler", "max_vectors", "jobs", "quick"]
             )
             request, how = checked.request_from(modules, options), checked.how_from(options)
             limit = checked.whole("max-vectors", max_vectors)
-            command = RunCommand(self._space, request, how, resume, dry_run, scheduler, limit)
+            workers = checked.whole("jobs", jobs, most=_MOST_JOBS) or 1
+            command = RunCommand(self._space, request, how, resume, dry_run, scheduler, limit, workers, quick)
         except SweepError as error:
             if not dry_run and not isinstance(error, NothingToRun):
                 record_refusal(self._space, checked.tag_name(options.get("tag")), error)
@@ -251,13 +253,18 @@ class Project:
 
     def doctor(self, *, machine: MachineName = None) -> answers.Diagnosis:
         """Returns what this host can run, and what is missing. With cards it opens them, and never resets them."""
-        with self._space.working():
-            asked = self._space.machine(checked.how_from({"machine": machine}).machine)
-            checks = [*prepare_simulator(asked), *examine(asked or T3000)]
-            best = next(target for target in TARGETS.values() if not obstacle(target))
-        lines = [f"{'ok' if ok else 'missing':8}{subject:12}{detail}" for subject, ok, detail in checks]
-        ending = f"\nThe default target here is {best.name}: {best.meaning}."
-        return answers.Diagnosis(best.name, [each._asdict() for each in checks], text="\n".join([*lines, ending]))
+        return host.diagnose(self._space, checked.how_from({"machine": machine}).machine)
+
+    def setup(
+        self, *, machine: MachineName = None, source: PathLike | None = None, compiler: bool = False
+    ) -> answers.SetupResult:
+        """Gets the kernel compiler and the simulator, and checks all-gathers on them. `source` is `--from`.
+
+        It is the only method that downloads. With `compiler`, it gets only the compiler that ttnn names.
+        """
+        place = None if source is None else os.fspath(source)
+        name = checked.how_from({"machine": machine}).machine
+        return host.set_up(self._space, name, place, compiler_only=compiler)
 
 
 def _fraction(percent: str | float | None) -> float | None:

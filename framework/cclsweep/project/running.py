@@ -11,7 +11,7 @@ from cclsweep.plan.request import Request
 from cclsweep.project.answers import RunResult
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How, at_most_one
-from cclsweep.project.workspace import Workspace, placed
+from cclsweep.project.workspace import Workspace
 from cclsweep.report import terminal
 from cclsweep.report.baselines import baseline_for
 from cclsweep.report.lost import losses
@@ -24,14 +24,18 @@ from cclsweep.store.nights import History, Night
 from cclsweep.store.records import HOST, Counts, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
+from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.farm import Farm
+from cclsweep.supervise.jobs import in_parallel
 from cclsweep.supervise.lock import holding_cards
-from cclsweep.supervise.session import Session, local_engine
+from cclsweep.supervise.session import Engine, Session, local_engine
 from cclsweep.supervise.stopping import Stopper
 from cclsweep.targets.catalog import EMULATOR
-from cclsweep.targets.environment import provenance
 from cclsweep.targets.settings import Settings
 from cclsweep.text import count
+
+# On the simulator, this many vectors take a few minutes.
+QUICK_SAMPLE = 16
 
 
 @dataclass
@@ -45,10 +49,13 @@ class RunCommand:
     dry_run: bool = False
     scheduler: str | None = None
     max_vectors: int | None = None
+    jobs: int = 1
+    quick: bool = False
 
     def __post_init__(self) -> None:
-        at_most_one(scheduler=self.scheduler, in_process=self.how.in_process)
-        at_most_one(scheduler=self.scheduler, replay=self.request.replay)
+        at_most_one(scheduler=self.scheduler, in_process=self.how.in_process, jobs=self.jobs > 1)
+        at_most_one(scheduler=self.scheduler, replay=self.request.replay, jobs=self.jobs > 1)
+        at_most_one(quick=self.quick, all=self.request.everything, cover=self.request.cover, sample=self.request.sample)
         self._run = self.space.new_run(self.request, self.how, self.request.kind)
         self._run.request["scheduler"] = bool(self.scheduler)
         self._farm: Farm | None = None
@@ -61,9 +68,12 @@ class RunCommand:
                 stack.enter_context(self.space.working())
                 check_marks(self.space, self.request.modules)
                 settings = self._find_machines(stack)
+                self._make_quick(settings)
                 store = stack.enter_context(ResultStore(self.space.root.results, write=not self.dry_run))
                 self._take_run(store, stack)
                 run = self._run
+                # The most that any session of the run has had, since that is what its times were taken under.
+                run.request["jobs"] = max(self.jobs, run.request.get("jobs", 1))
                 plan = self._plan(store, self._as_stored(settings))
                 settings = self._as_stored(settings)
             session = Session(store, VectorStore(self.space.root.vectors), run, plan, settings)
@@ -75,8 +85,7 @@ class RunCommand:
                     first=first,
                     text=terminal.plan(run, first),
                 )
-            rerun = not run.request["replay"]
-            engine = self._farm.engine(run.planned, settings) if self._farm else local_engine(settings, rerun=rerun)
+            engine = self._engine(settings)
             done: Counts = {
                 status: number for status, number in store.counts(run).items() if status is not Status.NOT_RUN
             }
@@ -89,6 +98,21 @@ class RunCommand:
             text = terminal.overview(summary)
             return replace(_answer(run, summary.counts), verdict=summary.verdict, exit_code=code, text=text)
 
+    def _engine(self, settings: Settings) -> Engine:
+        if self._farm:
+            return self._farm.engine(self._run.planned, settings)
+        engine = local_engine(settings, rerun=not self._run.request["replay"])
+        if self.jobs == 1:
+            return engine
+        return in_parallel(engine, self.jobs, DeviceSession(settings).group_of)
+
+    def _make_quick(self, settings: Settings) -> None:
+        """Narrows a quick run to a sample, on a target whose vectors take seconds."""
+        if self.quick and settings.target.is_simulator and self.request.kind is RunKind.SWEEP:
+            self.request = replace(self.request, sample=QUICK_SAMPLE)
+            self._run.request["sample"] = QUICK_SAMPLE
+            self._run.scope = self.request.scope
+
     def _as_stored(self, settings: Settings) -> Settings:
         """Returns the settings with the run's own timing and cache, which a resume or a replay takes from another."""
         asked = self._run.request
@@ -100,11 +124,18 @@ class RunCommand:
         if self.scheduler:
             # A coordinator may have no cards. Each worker says which target it has.
             settings = self.space.settings(self.how, EMULATOR)
-            self._farm = stack.enter_context(closing(Farm(self.scheduler, settings, self.how.target, self.space.warn)))
-            self._run = placed(self._run, self._farm.settings, self._farm.origin)
+            asked = self.space.machine(self.how.machine)
+            farm = Farm(self.scheduler, settings, self.how.target, asked, self.space.warn)
+            self._farm = stack.enter_context(closing(farm))
+            self._run = self.space.placed(self._run, self._farm.settings, self._farm.origin)
             return self._farm.settings
         settings = self.space.settings(self.how)
-        self._run = placed(self._run, settings, provenance(settings))
+        if self.jobs > 1 and settings.target.uses_cards:
+            raise SweepError(
+                "--jobs cannot be used on cards: a worker opens all of a host's chips, and a reset ends all that "
+                "runs on them. To use more hosts, give --shard or --scheduler."
+            )
+        self._run = self.space.placed_here(self._run, settings)
         if not self.dry_run:
             stack.enter_context(holding_cards(settings))
         return settings
@@ -139,9 +170,8 @@ class RunCommand:
         if not run.plan_key:
             return asks_alike and run.request.get("place") == fresh.request["place"]
         # Results from two builds of ttnn, or two environments, must not be mixed in one run.
-        same = all(
-            getattr(run, name) == getattr(fresh, name) for name in ("target", "machine", "environment_hash", "ttnn")
-        )
+        conditions = ("target", "machine", "environment_hash", "ttnn", "toolchain")
+        same = all(getattr(run, name) == getattr(fresh, name) for name in conditions)
         takes_any = asked == Request() and (timed_alike or not fresh.request["samples"])
         takes_any &= caches_alike or not self.how.keep_cache
         return same and not run.parts and (asks_alike or takes_any)

@@ -48,7 +48,8 @@ def generate(
     """Brings the named suites up to date in the vector store."""
     with space.working():
         check_marks(space, modules)
-        expander = space.expander(space.settings(how, choose_target(how.target)), limit, force=force)
+        target = choose_target(how.target, space.machine(how.machine))
+        expander = space.expander(space.settings(how, target), limit, force=force)
         found = [suite_info(*each) for each in expander.generate(modules, suites, skip)]
     for warning in expander.warnings:
         space.warn(warning)

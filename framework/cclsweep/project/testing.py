@@ -19,10 +19,11 @@ from cclsweep.project.workspace import Workspace
 from cclsweep.report.summary import unsettled
 from cclsweep.sources.spellings import read_case
 from cclsweep.space.values import Values, id_to_text
-from cclsweep.store.records import Result
+from cclsweep.store.records import Result, wrong_compiler
 from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.supervisor import Supervisor
+from cclsweep.targets.environment import toolchain
 from cclsweep.targets.settings import Settings
 
 
@@ -66,8 +67,9 @@ class OnDemand:
 
     @property
     def remarks(self) -> list[str]:
-        """These sentences say what the covers of the collected suites could not settle."""
-        return list(unsettled(each.counts(0, 0) for each in self._seen if each.suite.drawn_from))
+        """These sentences say if the compiler is not ttnn's, and what the suites' covers could not settle."""
+        covers = unsettled(each.counts(0, 0) for each in self._seen if each.suite.drawn_from)
+        return list(filter(None, [wrong_compiler(toolchain(self.settings)), *covers]))
 
     def _tasks_of(self, each: Candidates) -> list[Task]:
         request, suite = self._request, each.suite

@@ -11,7 +11,7 @@ from cclsweep.plan.request import Request
 from cclsweep.project.answers import CaseResult
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
-from cclsweep.project.workspace import Workspace, placed
+from cclsweep.project.workspace import Workspace
 from cclsweep.report import terminal
 from cclsweep.sources.spellings import read_case
 from cclsweep.store.claims import claiming
@@ -22,7 +22,6 @@ from cclsweep.supervise.devices import DeviceSession
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.stopping import Stopper
 from cclsweep.supervise.supervisor import result_of
-from cclsweep.targets.environment import provenance
 
 
 @contextmanager
@@ -40,7 +39,7 @@ def recording(
     """
     check_marks(space)
     settings = space.settings(how)
-    run = placed(space.new_run(request, how, kind), settings, provenance(settings))
+    run = space.placed_here(space.new_run(request, how, kind), settings)
     with ExitStack() as stack:
         stack.enter_context(holding_cards(settings))
         store = stack.enter_context(ResultStore(space.root.results, write=True))

@@ -106,7 +106,7 @@ class TuneCommand:
     @staticmethod
     def _resumed(fresh: Run, store: ResultStore) -> Run:
         """Returns the latest run that tuned the same, on this host and under the same ttnn, or else the fresh one."""
-        same = ("kind", "target", "machine", "environment_hash", "ttnn")
+        same = ("kind", "target", "machine", "environment_hash", "ttnn", "toolchain")
         alike = (
             run
             for run in reversed(store.runs())

@@ -16,12 +16,12 @@ from cclsweep.sources.generation import Expander
 from cclsweep.space.expansion import DEFAULT_LIMIT
 from cclsweep.space.values import fingerprint
 from cclsweep.store.database import Root, explained
-from cclsweep.store.records import HOST, Counts, Result, Run, RunKind
+from cclsweep.store.records import HOST, Counts, Result, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
 from cclsweep.supervise.progress import Progress
 from cclsweep.supervise.stopping import Stopper
-from cclsweep.targets.catalog import TARGETS, Target, obstacle, ready_target
-from cclsweep.targets.environment import Provenance
+from cclsweep.targets.catalog import TARGETS, TTSIM, Target, obstacle, ready_target, why_auto_skips
+from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.settings import Settings
 
@@ -63,9 +63,9 @@ class Workspace:
         """Returns the machine with a name, or in a descriptor file. With neither, the target decides."""
         return None if name is None else find_machine(name, registry.current().machines)
 
-    def target_to_run_on(self, name: str) -> Target:
+    def target_to_run_on(self, name: str, machine: Machine | None) -> Target:
         """Returns a target that this host can run. `auto` never moves off cards that were here the last time."""
-        target = ready_target(name)
+        target = ready_target(name, machine)
         if name == "auto" and not target.uses_cards:
             with ResultStore(self.root.results) as store:
                 own = [run for run in store.runs() if run.host == HOST and run.origin in ("", self.origin)]
@@ -75,16 +75,32 @@ class Workspace:
                     f"run {last.id}, the last one here, was on {then.name}, and now {obstacle(then)}. "
                     f"To go on without the cards, name the target: --target {target.name}."
                 )
+        if name == "auto" and target.uses_ttnn and not target.runs_kernels:
+            self.note(
+                f"No data is checked on the {target.name}. The simulator would run ttnn's real kernels and check "
+                f"every output, but {why_auto_skips(TTSIM, machine)}."
+            )
         return target
 
     def settings(self, how: How, target: Target | None = None) -> Settings:
         """Returns the settings for a target, by default the one that the options name."""
-        target = target or self.target_to_run_on(how.target)
+        asked = self.machine(how.machine)
+        target = target or self.target_to_run_on(how.target, asked)
         if how.dispatch == "fast" and target.uses_ttnn and not target.runs_kernels:
             raise SweepError(f"the {target.name} runs only under slow dispatch. Leave out --dispatch, or use ttsim.")
-        machine = machine_for(target, self.machine(how.machine), registry.current().machines)
+        machine = machine_for(target, asked, registry.current().machines)
         same = {name: value for name, value in vars(how).items() if name not in ("target", "machine")}
         return Settings(target, machine, self.root.path.absolute(), **same)
+
+    def placed_here(self, run: Run, settings: Settings) -> Run:
+        """Returns a run that says that it runs on this host."""
+        return self.placed(run, settings, provenance(settings))
+
+    def placed(self, run: Run, settings: Settings, found: Provenance) -> Run:
+        """Returns a run that says where it runs. It warns if the compiler there is not ttnn's."""
+        if sentence := wrong_compiler(found.versions):
+            self.warn(f"{sentence}. `{self.program} doctor` says what to do.")
+        return replace(run, target=settings.target.name, machine=settings.machine.name, **found._asdict())
 
     def expander(self, settings: Settings, limit: int | None = None, *, force: bool = False) -> Expander:
         """Returns what keeps the vector store up to date."""
@@ -112,9 +128,8 @@ class Workspace:
         with ExitStack() as stack:
             if stopper and self.catches_signals:
                 stack.enter_context(stopper.catching_signals())
-            yield stack.enter_context(closing(Progress(total, done))).add if self.shows_progress else lambda _: None
-
-
-def placed(run: Run, settings: Settings, found: Provenance) -> Run:
-    """Returns a run that says where it runs."""
-    return replace(run, target=settings.target.name, machine=settings.machine.name, **found._asdict())
+            if self.shows_progress:
+                budget_ends = stopper.budget_ends if stopper else None
+                yield stack.enter_context(closing(Progress(total, done, budget_ends))).add
+            else:
+                yield lambda _: None

@@ -4,6 +4,7 @@ from cclsweep.errors import NothingToRun
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Run
+from cclsweep.targets.catalog import TARGETS
 
 
 def baseline_for(history: History, night: Night, name: str | None = None) -> Night | None:
@@ -57,6 +58,8 @@ def why_runs_not_timed(base: Run, run: Run) -> str:
         return f"the targets differ: {base.target} and {run.target}"
     if base.machine != run.machine:
         return f"the machines differ: {base.machine} and {run.machine}"
+    if any(each.request.get("jobs", 1) > 1 and TARGETS[each.target].uses_ttnn for each in (base, run)):
+        return "one of them ran several jobs, which share the host that their times depend on"
     if base.environment_hash != run.environment_hash:
         names = {name for name, _ in base.environment.items() ^ run.environment.items()}
         return f"the environments differ in {', '.join(sorted(names))}"

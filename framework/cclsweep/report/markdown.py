@@ -17,7 +17,7 @@ def markdown(summary: Summary) -> str:
     night, verdict = summary.night, summary.verdict
     blocks = [
         f"## {verdict.word} on {night.target}: {_text(verdict.reason, 2000)}",
-        _text(f"{capitalised(night.label)} on {night.target} ({night.machine}), ttnn {night.ttnn}: {summary.meaning}."),
+        _text(f"{capitalised(night.label)} on {night.target} ({night.machine}), {night.software}: {summary.meaning}."),
         _table(("Status", "Vectors"), ((status, f"{number:,}") for status, number in summary.counts.items())),
         *(_changes(summary.comparison) if summary.comparison else ()),
         *_failures(summary),

@@ -17,6 +17,7 @@ from cclsweep.text import duration, one_line, printable
 COLUMNS = (
     *("run", "module", "suite", "vector_id", "params", "status", "message", "signature", "target", "host"),
     *("duration_s", "perf", "call", "flag", "machine", "ttnn", "started", "ttnn_commit", "known", "ran_as"),
+    *("sfpi", "ttsim"),
 )
 
 
@@ -27,6 +28,8 @@ def rows_of(store: ResultStore, night: Night, only: Sequence[Status] = ()) -> It
             "machine": run.machine,
             "ttnn": run.versions.get("ttnn"),
             "ttnn_commit": run.versions.get("ttnn_commit"),
+            "sfpi": run.versions.get("sfpi"),
+            "ttsim": run.versions.get("ttsim"),
         }
         for result in store.results([run], only):
             known = vars(result) | of_run | {"status": result.status.value, "flag": result.flag.value}

@@ -18,7 +18,7 @@ from cclsweep.statuses import Flag, Status
 from cclsweep.store import queries
 from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind, SuiteCounts
+from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind, SuiteCounts, wrong_compiler
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS, Target
 from cclsweep.targets.faults import FAULTS_VARIABLE
@@ -115,7 +115,8 @@ class Summary:
 
     @cached_property
     def remarks(self) -> list[str]:
-        """These sentences say which vectors were put off, which did not run as asked, and what a cover lacks."""
+        """These sentences say what was not as asked: the compiler, rings, the order of vectors, and covers."""
+        compilers = dict.fromkeys(filter(None, (wrong_compiler(run.versions) for run in self.night.runs)))
         lines = queries.rings_run_as_lines(self.store, self.night.runs)
         demoted = [f"ttnn ran {count(lines, 'ring')} as lines, which is how they are credited"] * bool(lines)
         put_off = [
@@ -124,7 +125,7 @@ class Summary:
             for run in self.night.runs
             for each in run.put_off
         ]
-        return [*demoted, *put_off, *unsettled(self.night.suites)]
+        return [*compilers, *demoted, *put_off, *unsettled(self.night.suites)]
 
     def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
         """Returns the commonest reasons for a status."""

@@ -71,7 +71,7 @@ def overview(summary: Summary) -> str:
     """Returns the whole report. The verdict is last, where a log's reader looks."""
     night = summary.night
     ending = [
-        f"{capitalised(night.label)} on {_place(night)}, ttnn {night.ttnn}: {tally(summary.counts)}.",
+        f"{capitalised(night.label)} on {_place(night)}, {night.software}: {tally(summary.counts)}.",
         f"On {night.target}: {summary.meaning}.",
         f"{summary.verdict}.",
     ]
@@ -162,6 +162,7 @@ def single(result: Result, output_shape: Sequence[int] | None, run: Run) -> str:
         "time": bandwidth.sentence(result.perf) if result.perf else "",
         "target": f"{result.target}: {TARGETS[result.target].meaning}",
         "ttnn": run.ttnn,
+        "tools": run.toolchain,
     }
     facts["issue"] = (issue_link(result.known["issue"]) or result.known["issue"]) if result.known else ""
     heading = f"{result.status}: {result.message}" if result.message else result.status

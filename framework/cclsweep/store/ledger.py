@@ -146,7 +146,7 @@ def _missing_shards(runs: Sequence[Run]) -> Iterator[str]:
 
 def plan_difference(one: Run, other: Run) -> str:
     """Returns, in words, how the plans of two shards differ."""
-    names = ("target", "machine", "ttnn", "environment_hash", "shard_count", "tag")
+    names = ("target", "machine", "ttnn", "toolchain", "environment_hash", "shard_count", "tag")
     pairs = {name.replace("_", " "): (getattr(one, name), getattr(other, name)) for name in names}
     return ", ".join(f"{name} {a} and {b}" for name, (a, b) in pairs.items() if a != b) or "other vectors or samples"
 

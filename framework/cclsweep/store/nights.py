@@ -53,6 +53,15 @@ class Night:
         return _listed(run.ttnn for run in self.runs) or "unknown"
 
     @property
+    def toolchain(self) -> str:
+        return _listed(run.toolchain for run in self.runs)
+
+    @property
+    def software(self) -> str:
+        """What it tested, and with what: `ttnn 0.81.1, SFPI 7.89.0`."""
+        return ", ".join(filter(None, [f"ttnn {self.ttnn}", self.toolchain]))
+
+    @property
     def pin(self) -> str:
         return _listed(run.pin or "" for run in self.runs)
 

@@ -214,6 +214,11 @@ class Run:
         """This is the version of ttnn, with the commit if it was a source tree."""
         return ttnn_label(self.versions)
 
+    @property
+    def toolchain(self) -> str:
+        """The compiler and the simulator that it used, as people read them. Empty on a target that uses neither."""
+        return toolchain_label(self.versions)
+
 
 def as_run(params: Values, ran_as: RanAs | None) -> Values:
     """Returns params with whatever ttnn said of how they ran."""
@@ -229,6 +234,23 @@ def ttnn_label(versions: Mapping[str, str]) -> str:
     """Returns the ttnn of some recorded versions, as people read it."""
     version, (commit, dirty, _) = versions.get("ttnn", "unknown"), versions.get("ttnn_commit", "").partition("-")
     return f"{version} ({commit[:12]}{', edited' * bool(dirty)})" if commit else version
+
+
+def toolchain_label(versions: Mapping[str, str]) -> str:
+    """Returns the compiler and the simulator of some recorded versions: `SFPI 7.89.0, ttsim 1.10.0 (119650e1f281)`."""
+    parts = []
+    if "sfpi" in versions:
+        parts.append(f"SFPI {versions['sfpi']}")
+    if "ttsim" in versions:
+        parts.append(f"ttsim {versions['ttsim']} ({versions['ttsim_sha256'][:12]})")
+    return ", ".join(parts)
+
+
+def wrong_compiler(versions: Mapping[str, str]) -> str:
+    """Returns a sentence if some recorded versions hold another compiler than ttnn's own, or else nothing."""
+    if "sfpi_wanted" not in versions:
+        return ""
+    return f"The kernel compiler is SFPI {versions['sfpi']}, and this ttnn is made for {versions['sfpi_wanted']}"
 
 
 def invalid_reasons(suites: Iterable[SuiteCounts]) -> dict[str, int]:

@@ -18,18 +18,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cclsweep.ccl.machines import Machine
 from cclsweep.ccl.registry import current
 from cclsweep.errors import MachineError, SweepError
 from cclsweep.execute.task import Task
 from cclsweep.sources.extensions import extended
 from cclsweep.statuses import Status, Stop
-from cclsweep.store.records import HOST, Result, ttnn_label
+from cclsweep.store.records import HOST, Result, toolchain_label, ttnn_label
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.supervise.lock import holding_cards
 from cclsweep.supervise.session import Engine, local_engine
 from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.targets.catalog import Target, ready_target
 from cclsweep.targets.environment import Provenance, provenance
+from cclsweep.targets.identity import machine_for
 from cclsweep.targets.settings import Settings
 from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
 
@@ -40,6 +42,7 @@ _CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
 class _Offer(NamedTuple):
     host: str
     target: Target
+    machine: Machine
     ttnn: TtnnBuild
     origin: Provenance
 
@@ -52,18 +55,19 @@ class _Batch:
     answered: set[tuple[str, str, str]] = field(default_factory=set)
 
 
-def _offer(settings: Settings, target_name: str, ops: str) -> _Offer | str:
+def _offer(settings: Settings, target_name: str, asked: Machine | None, ops: str) -> _Offer | str:
     """Runs on each Dask worker, and returns what it would run on, or why it cannot."""
     try:
-        target = ready_target(target_name)
+        target = ready_target(target_name, asked)
         with extended(settings.root) as registry:
             if registry.fingerprint() != ops:
                 return (
                     f"{settings.root}/sweepconf.py, or a package of ops, is missing or differs on {HOST}. Copy it there"
                 )
+            machine = machine_for(target, asked, registry.machines)
     except SweepError as error:
         return str(error)
-    return _Offer(HOST, target, ttnn_build(), provenance(replace(settings, target=target)))
+    return _Offer(HOST, target, machine, ttnn_build(), provenance(replace(settings, target=target, machine=machine)))
 
 
 class _RemoteStopper(Stopper):
@@ -106,7 +110,9 @@ def _is_connected(client_id: str, dask_scheduler: Any) -> bool:
 class Farm:
     """A farm is the Dask workers that take part in one run."""
 
-    def __init__(self, address: str, settings: Settings, target_name: str, warn: Callable[[str], object]) -> None:
+    def __init__(
+        self, address: str, settings: Settings, target_name: str, asked: Machine | None, warn: Callable[[str], object]
+    ) -> None:
         try:
             self._distributed = importlib.import_module("distributed")
         except ImportError:
@@ -120,23 +126,23 @@ class Farm:
         self._warn = warn
         self._retired: dict[str, str] = {}
         try:
-            self._machines, offer = self._enlist(settings, target_name)
+            self._machines, offer = self._enlist(settings, target_name, asked)
         except BaseException:
             self.close()
             raise
-        self.settings, self.origin = replace(settings, target=offer.target, ttnn=offer.ttnn), offer.origin
+        self.settings = replace(settings, target=offer.target, machine=offer.machine, ttnn=offer.ttnn)
+        self.origin = offer.origin
 
     def close(self) -> None:
         with suppress(OSError):
             self._client.close(timeout=_CONNECT_SECONDS)
 
-    def _enlist(self, settings: Settings, target_name: str) -> tuple[list[str], _Offer]:
+    def _enlist(self, settings: Settings, target_name: str, asked: Machine | None) -> tuple[list[str], _Offer]:
         """Returns the workers that agree with most others: one run has one target, one ttnn and one environment."""
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        answers = dict(
-            sorted(self._client.run(_offer, settings, target_name, current().fingerprint(), on_error="return").items())
-        )
+        replies = self._client.run(_offer, settings, target_name, asked, current().fingerprint(), on_error="return")
+        answers = dict(sorted(replies.items()))
         offers = {address: answer for address, answer in answers.items() if isinstance(answer, _Offer)}
         kinds = [_kind(offer) for offer in offers.values()]
         usual = max(kinds, key=kinds.count, default=None)
@@ -173,8 +179,9 @@ class Farm:
 
 
 def _kind(offer: _Offer) -> str:
-    ttnn = ttnn_label(offer.origin.versions)
-    return f"{offer.target.name} with ttnn {ttnn} in environment {offer.origin.environment_hash}"
+    versions = offer.origin.versions
+    software = ", ".join(filter(None, [f"ttnn {ttnn_label(versions)}", toolchain_label(versions)]))
+    return f"{offer.target.name} ({offer.machine.name}) with {software} in environment {offer.origin.environment_hash}"
 
 
 class _Dispatch:

@@ -1,18 +1,16 @@
 """The four targets, and which of them this host can run."""
 
 import os
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cclsweep.ccl.machines import Machine
 from cclsweep.errors import MachineError, SweepError, unknown
-from cclsweep.targets.ttnn_build import OLDEST_TTNN, runtime_root, ttnn_build
-from cclsweep.targets.ttnn_build import ttnn_folder as ttnn_folder
+from cclsweep.targets.compiler import missing_compiler
+from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for, simulator_obstacle
+from cclsweep.targets.ttnn_build import OLDEST_TTNN, ttnn_build
 
 CARD_DEVICES = Path("/dev/tenstorrent")
-SIMULATOR, MOCK_DESCRIPTOR = "TT_METAL_SIMULATOR", "TT_METAL_MOCK_CLUSTER_DESC_PATH"
-COMPILER = "compiler/bin/riscv-tt-elf-g++"
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Target:
     compile_seconds: float
     vector_seconds: float
     vectors_per_worker: int = 5000
+    # A vector's deadline is a second longer for each this many bytes of host memory that checking it takes.
+    bytes_per_second: float = 50e6
     # Its calls go through ttnn, and not through a model of it.
     uses_ttnn: bool = True
     # Real kernels are compiled and run.
@@ -48,8 +48,16 @@ class Target:
 
 
 HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True)
+# On eight simulated chips, a small call takes a second or two, and a large one about a second for each 3 MB. So these
+# deadlines leave room for a host that is ten times slower.
 TTSIM = Target(
-    "ttsim", "real kernels on the simulator, not on cards; times are the simulator's", 900, 180, 180, runs_kernels=True
+    "ttsim",
+    "real kernels on the simulator, not on cards; times are the simulator's",
+    open_seconds=3600,
+    compile_seconds=180,
+    vector_seconds=180,
+    bytes_per_second=0.25e6,
+    runs_kernels=True,
 )
 # Each vector leaves about 0.3 MB of null kernels in the worker's cache, which goes when the worker does.
 MOCK = Target("mock", "no kernel ran and no data was checked; times are the host's", 120, 60, 60, 400, moves_data=False)
@@ -62,25 +70,20 @@ def cards() -> list[Path]:
     return sorted(CARD_DEVICES.glob("[0-9]*"))
 
 
-def compiler() -> Path | None:
-    """The SFPI kernel compiler, from the first place where ttnn would look, or None."""
-    folder = ttnn_folder()
-    roots = [os.environ.get("TT_METAL_RUNTIME_ROOT"), os.environ.get("TT_METAL_HOME"), folder and runtime_root(folder)]
-    homes = [*(Path(root) / "runtime/sfpi" for root in roots if root), Path("/opt/tenstorrent/sfpi")]
-    return next((home / COMPILER for home in homes if (home / COMPILER).exists()), None)
+def given_descriptor(target: Target, machine: Machine | None) -> Path | None:
+    """Returns the cluster descriptor that a target would open in place of the machine's model, or None."""
+    if target.is_simulator:
+        simulator = simulator_for(machine)
+        return simulator.cluster_descriptor if simulator else None
+    # Where the user names a simulator, the descriptor is the simulator's, and says nothing about the mock.
+    if target.uses_ttnn and not target.runs_kernels and not os.environ.get(SIMULATOR):
+        named = os.environ.get(MOCK_DESCRIPTOR)
+        return Path(named) if named else None
+    return None
 
 
-def given_descriptor(target: Target) -> Path | None:
-    """The cluster descriptor that the environment gives a target, in place of the machine's model, or None."""
-    library, named = os.environ.get(SIMULATOR), os.environ.get(MOCK_DESCRIPTOR)
-    if target.is_simulator and library:
-        return Path(named) if named else Path(library).with_name("cluster_descriptor.yaml")
-    # Where a simulator is set up, the descriptor is the simulator's, and says nothing about the mock.
-    return Path(named) if named and not library and target.uses_ttnn and not target.runs_kernels else None
-
-
-def obstacle(target: Target) -> str | None:
-    """Why this host cannot run a target, with the remedy, or None if it can."""
+def obstacle(target: Target, machine: Machine | None = None) -> str | None:
+    """Returns why this host cannot run a target, with the remedy, or None if it can. `machine` is what was asked."""
     if not target.uses_ttnn:
         return None
     build = ttnn_build()
@@ -88,10 +91,13 @@ def obstacle(target: Target) -> str | None:
         oldest = ".".join(map(str, OLDEST_TTNN))
         remedy = "Check out a later commit, or fetch its tags" if build.commit else "Upgrade it: pip install -U ttnn"
         return f"the ttnn in {build.folder} is {build.version}, and cclsweep needs {oldest} or later. {remedy}"
-    problem = _cards_obstacle() if target.uses_cards else _simulator_obstacle(target) if target.is_simulator else None
-    if problem is None and not build.folder:
+    if target.uses_cards and (problem := _cards_obstacle()):
+        return problem
+    if not build.folder:
         return "ttnn is not installed. It has wheels for Python 3.10 and 3.12 on x86-64 Linux: use one of those"
-    return problem
+    if target.is_simulator:
+        return simulator_obstacle(machine) or missing_compiler()
+    return None
 
 
 def _cards_obstacle() -> str | None:
@@ -102,44 +108,41 @@ def _cards_obstacle() -> str | None:
     return None
 
 
-def _simulator_obstacle(target: Target) -> str | None:
-    if not os.environ.get(SIMULATOR):
-        return f"{SIMULATOR} is not set. Set it to the path of the simulator's library, such as libttsim_bh_x2.so"
-    library = Path(os.environ[SIMULATOR])
-    for needed in (library, library.with_name("soc_descriptor.yaml"), given_descriptor(target)):
-        if needed and not needed.is_file():
-            return f"{needed} is missing. Set {SIMULATOR} to the library, and `sweep doctor` writes its descriptors"
-    return missing_compiler()
-
-
-def missing_compiler() -> str | None:
-    """Returns what to do about the kernel compiler if it is missing, with the version that this ttnn needs."""
-    if compiler():
+def why_auto_skips(target: Target, machine: Machine | None = None) -> str | None:
+    """Returns why `auto` does not take a target, or None. A simulator that failed its check runs only by name."""
+    if problem := obstacle(target, machine):
+        return problem
+    if not target.is_simulator:
         return None
-    folder, version = ttnn_folder(), None
-    with suppress(OSError):
-        needed = (runtime_root(folder) / "tt_metal/sfpi-version").read_text() if folder else ""
-        version = re.search(r"sfpi_version='?([\w.-]+)", needed)
-    wanted = f"version {version[1]}" if version else "it"
-    return f"the SFPI kernel compiler is missing. Install {wanted} in /opt/tenstorrent/sfpi"
+    simulator = simulator_for(machine)
+    assert simulator is not None
+    check = simulator.last_check()
+    if check and not check.ok:
+        return f"the simulator failed its last check ({check.detail}). `sweep doctor` checks it again"
+    return None
 
 
-def ready_target(name: str) -> Target:
+def best_target(machine: Machine | None = None) -> Target:
+    """Returns the first target that this host can run."""
+    return next(target for target in TARGETS.values() if not why_auto_skips(target, machine))
+
+
+def ready_target(name: str, machine: Machine | None = None) -> Target:
     """Returns a target that vectors can run on now. With cards and no compiler, `auto` stops, and takes no other."""
-    target = choose_target(name)
+    target = choose_target(name, machine)
     if target.runs_kernels and (problem := missing_compiler()):
         raise MachineError(f"cannot run on {target.name}: {problem}.")
     return target
 
 
-def choose_target(name: str) -> Target:
-    """The target of that name, which never falls back, or for `auto` the first that this host can run."""
+def choose_target(name: str, machine: Machine | None = None) -> Target:
+    """Returns the target of that name, which never falls back, or for `auto` the first that this host can run."""
     if name != "auto" and name not in TARGETS:
         raise SweepError(unknown("target", name, ["auto", *TARGETS]))
     # Whoever has an old ttnn meant to test it, so `auto` says that it is too old and does not take the emulator.
     if name == "auto" and not ttnn_build().is_too_old:
-        return next(target for target in TARGETS.values() if not obstacle(target))
+        return best_target(machine)
     target = TARGETS.get(name, MOCK)
-    if problem := obstacle(target):
+    if problem := obstacle(target, machine):
         raise MachineError(f"cannot run on {name}: {problem}.")
     return target

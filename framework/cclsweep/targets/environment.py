@@ -8,12 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cclsweep.ccl.arch import BLACKHOLE
 from cclsweep.space.values import fingerprint
 from cclsweep.targets import kernel_cache, mock_runtime
-from cclsweep.targets.catalog import MOCK_DESCRIPTOR, SIMULATOR, given_descriptor
+from cclsweep.targets.compiler import IN_RUNTIME_ROOT, find_compiler, wanted_release
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
+from cclsweep.targets.runtime_root import lasting_root
 from cclsweep.targets.settings import SLOW_DISPATCH, Settings
-from cclsweep.targets.ttnn_build import NOT_INSTALLED, runtime_root, ttnn_build, ttnn_folder
+from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for
+from cclsweep.targets.ttnn_build import (
+    NOT_INSTALLED,
+    RUNTIME_ROOT,
+    kernel_sources,
+    runtime_root,
+    ttnn_build,
+    ttnn_folder,
+)
 
 # What may be recorded, and so be published. Anything else could hold a secret.
 _RECORDED = (
@@ -30,8 +40,15 @@ _RECORDED = (
     "WH_ARCH_YAML",
 )
 # Recorded only as being set: a path says nothing about timing, and differs from host to host.
-_RECORDED_AS_SET = (SIMULATOR, "TT_MESH_GRAPH_DESC_PATH", "TT_METAL_DPRINT_CORES", "TTNN_CONFIG_OVERRIDES")
+_RECORDED_AS_SET = ("TT_MESH_GRAPH_DESC_PATH", "TT_METAL_DPRINT_CORES", "TTNN_CONFIG_OVERRIDES")
 _PROFILER = ("TT_METAL_DEVICE_PROFILER", "TT_METAL_PROFILER_MID_RUN_DUMP", "TT_METAL_PROFILER_CPP_POST_PROCESS")
+_ETHERNET_FIRMWARE = "tt_metal/hw/firmware/src/tt-1xx/active_erisc.cc"
+# A simulated Blackhole stands in for part of its Ethernet firmware, and expects four of ttnn's variables at fixed
+# addresses. Under a simulator, ttnn builds the firmware for one RISC, which puts them 8 bytes lower. Initialised data
+# comes before them, so 8 more bytes of it move them back.
+_PADDED_FIRMWARE = """#include "{original}"
+[[gnu::used, gnu::retain]] static volatile unsigned int cclsweep_padding[2] = {{1, 1}};
+"""
 
 
 class Provenance(NamedTuple):
@@ -72,22 +89,49 @@ def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(settings)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
     environment["TMPDIR"] = str(scratch)
-    if cache := kernel_cache.folder_for(settings.target):
-        environment["TT_METAL_CACHE"] = f"{cache}/"
-    if settings.target.is_simulator:
-        return environment | {MOCK_DESCRIPTOR: str(given_descriptor(settings.target))}
+    if settings.target.runs_kernels:
+        return environment | _for_compiling(settings) | _for_simulating(settings)
     folder = ttnn_folder()
-    if settings.target.uses_cards or not folder:
+    if not folder:
         return environment
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
     return _as_mock(environment, mock_runtime.prepare(scratch, runtime_root(folder), settings.machine))
+
+
+def _for_compiling(settings: Settings) -> dict[str, str]:
+    """Returns the variables by which ttnn finds the compiler, the sources that it compiles and its kernel cache."""
+    sources = kernel_sources()
+    compiler = find_compiler()
+    if sources is None or compiler is None:
+        return {}
+    replacements: dict[str, Path | str] = {}
+    if not compiler.is_found_by_ttnn(sources):
+        replacements[IN_RUNTIME_ROOT] = compiler.folder
+    if settings.target.is_simulator and settings.machine.arch.name == BLACKHOLE.name:
+        replacements[_ETHERNET_FIRMWARE] = _PADDED_FIRMWARE.format(original=sources / _ETHERNET_FIRMWARE)
+    variables = {}
+    root = sources
+    if replacements:
+        root = lasting_root(sources, replacements)
+        variables[RUNTIME_ROOT] = str(root)
+    if cache := kernel_cache.folder_for(settings.target):
+        # ttnn's key for a kernel holds neither of these, so it would take one that another had built for its own.
+        variables["TT_METAL_CACHE"] = f"{cache / fingerprint([str(root), compiler.version])}/"
+    return variables
+
+
+def _for_simulating(settings: Settings) -> dict[str, str]:
+    simulator = simulator_for(settings.machine) if settings.target.is_simulator else None
+    if simulator is None:
+        return {}
+    return {SIMULATOR: str(simulator.library), MOCK_DESCRIPTOR: str(simulator.cluster_descriptor)}
 
 
 def _as_mock(environment: dict[str, str], runtime: mock_runtime.Runtime) -> dict[str, str]:
     if environment.pop(SIMULATOR, None) or not environment.get(MOCK_DESCRIPTOR):
         environment[MOCK_DESCRIPTOR] = str(runtime.descriptor)
     # Never the user's: null kernels in a cache that hardware reads would be run as real ones.
-    private = {"TT_METAL_RUNTIME_ROOT": str(runtime.root), "TT_METAL_CACHE": f"{runtime.cache}/"}
+    private = {RUNTIME_ROOT: str(runtime.root), "TT_METAL_CACHE": f"{runtime.cache}/"}
     return {"TT_METAL_SLOW_DISPATCH_MODE": "1", "TT_METAL_INSPECTOR": "0"} | environment | private
 
 
@@ -96,12 +140,12 @@ def provenance(settings: Settings) -> Provenance:
     effective = _variables(settings)
     recorded = {name: effective[name] for name in _RECORDED if name in effective}
     recorded |= {name: "(set)" for name in _RECORDED_AS_SET if effective.get(name)}
-    if not settings.target.is_simulator:
-        recorded.pop(SIMULATOR, None)
+    if settings.target.is_simulator:
+        recorded[SIMULATOR] = "(set)"
     # Kept out of the hash: an injected fault stands for a change in ttnn, which runs are compared across.
     is_faulted = not settings.target.uses_ttnn and declared_faults()
     faults = {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]} if is_faulted else {}
-    return Provenance(recorded | faults, fingerprint(recorded), versions())
+    return Provenance(recorded | faults, fingerprint(recorded), versions() | toolchain(settings))
 
 
 def versions() -> dict[str, str]:
@@ -114,6 +158,25 @@ def versions() -> dict[str, str]:
         **({"ttnn_commit": ttnn.commit} if ttnn.commit else {}),
         "numpy": np.__version__,
     }
+
+
+def toolchain(settings: Settings) -> dict[str, str]:
+    """Returns the versions of the compiler and of the simulator, on a target that uses them.
+
+    `sfpi_wanted` is there only if the compiler is not the one that ttnn names.
+    """
+    found = {}
+    compiler = find_compiler() if settings.target.runs_kernels else None
+    if compiler:
+        found["sfpi"] = compiler.version
+        release = wanted_release()
+        if release and release.version != compiler.version:
+            found["sfpi_wanted"] = release.version
+    simulator = simulator_for(settings.machine) if settings.target.is_simulator else None
+    if simulator:
+        found["ttsim"] = simulator.version
+        found["ttsim_sha256"] = simulator.checksum
+    return found
 
 
 def _own_version() -> str:

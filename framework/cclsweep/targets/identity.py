@@ -10,26 +10,33 @@ from cclsweep.ccl.descriptors import Cluster, neighbours, read_cluster
 from cclsweep.ccl.machines import T3000, Machine, is_alike, machine_of
 from cclsweep.errors import MachineError, SweepError, WrongMachine
 from cclsweep.targets.catalog import Target, cards, given_descriptor
+from cclsweep.targets.simulated_machines import simulated_as
 
 
 def machine_for(target: Target, asked: Machine | None, known: Mapping[str, Machine]) -> Machine:
     """The machine to mark and store a run under. `asked` is None when the user gave no --machine.
 
-    A descriptor in the environment decides what the mock or the simulator opens, so it decides this too.
+    A descriptor decides what the mock or the simulator opens, so it decides this too. Where the simulator only stands
+    in for the machine that was asked, the run is stored under the stand-in.
     """
-    path = given_descriptor(target)
+    path = given_descriptor(target, asked)
     if path is None:
         return asked or T3000
     cluster = read_cluster(path)
     found = machine_of(cluster, known)
     if found is None:
         raise MachineError(f"{target.name} would open {path}, whose {_summary(cluster)} are not one whole mesh.")
-    if asked and not is_alike(asked, found):
-        raise WrongMachine(
-            f"--machine is {asked.name}, but {target.name} would open {path}, which is a {found.name}. "
-            f"Use --machine {found.name}, or leave it out."
-        )
-    return asked or found
+    if asked is None:
+        return found
+    if is_alike(asked, found):
+        return asked
+    stand_in = simulated_as(asked) if target.is_simulator else None
+    if stand_in and is_alike(stand_in.machine, found):
+        return found
+    raise WrongMachine(
+        f"--machine is {asked.name}, but {target.name} would open {path}, which is a {found.name}. "
+        f"Use --machine {found.name}, or leave it out."
+    )
 
 
 def check_machine(ttnn: Any, machine: Machine, known: Mapping[str, Machine]) -> None:

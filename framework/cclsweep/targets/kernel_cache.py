@@ -1,4 +1,8 @@
-"""This module keeps a bounded cache of real kernels. ttnn never evicts any, and a sweep compiles new ones all night."""
+"""A bounded cache of real kernels. ttnn never evicts any, and a sweep compiles new ones all night.
+
+Workers may share it. ttnn writes each file under a name of its own and then renames it, and the cache is emptied only
+while no worker holds it.
+"""
 
 import fcntl
 import os
@@ -9,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cclsweep.errors import MachineError, SweepError
+from cclsweep.targets.cache import cache_folder
 from cclsweep.targets.catalog import Target
 
 LIMIT_VARIABLE = "SWEEP_KERNEL_CACHE_GIB"
@@ -21,7 +26,7 @@ def folder_for(target: Target) -> Path | None:
     """Returns our cache for a target, or None if it compiles no kernels or the user has named a cache of their own."""
     if not target.runs_kernels or os.environ.get("TT_METAL_CACHE"):
         return None
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cclsweep" / target.name
+    return cache_folder() / target.name
 
 
 @contextmanager

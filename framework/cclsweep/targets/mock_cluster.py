@@ -10,8 +10,13 @@ from cclsweep.ccl.machines import Machine
 _TRAY_BUSES = {"ubb": (0xC0, 0x80, 0x00, 0x40), "ubb_blackhole": (0x00, 0xC0, 0x40, 0x80)}
 
 
-def cluster_descriptor(machine: Machine) -> dict[str, object]:
-    """The descriptor of a machine, with made-up serial numbers and Ethernet channels."""
+def cluster_descriptor(machine: Machine, harvest_mask: int | None = None) -> dict[str, object]:
+    """The descriptor of a machine, with made-up serial numbers and Ethernet channels.
+
+    `harvest_mask` says which rows or columns of cores are off. By default they are the first ones.
+    """
+    if harvest_mask is None:
+        harvest_mask = (1 << machine.arch.harvested(machine.cores)) - 1
     arch, board = machine.arch, BOARDS[machine.board]
     grid = machine.grid
     if board.is_galaxy and machine.shape[0] < machine.shape[1]:
@@ -35,7 +40,7 @@ def cluster_descriptor(machine: Machine) -> dict[str, object]:
         "chips_with_mmio": [{chip: chip} for chip in sorted(machine.pcie_chips)],
         "chip_to_bus_id": {chip: f"0x{bus:04x}" for chip, bus in buses.items()},
         "asic_locations": sockets,
-        "harvesting": {chip: _harvesting(machine, sockets[chip]) for chip in places},
+        "harvesting": {chip: _harvesting(machine, sockets[chip], harvest_mask) for chip in places},
         "ethernet_connections": list(_links(machine)),
         "boards": [
             [{"board_id": 1 << 56 | board.code << 36 | number}, {"board_type": board.name}, {"chips": chips}]
@@ -44,12 +49,12 @@ def cluster_descriptor(machine: Machine) -> dict[str, object]:
     }
 
 
-def _harvesting(machine: Machine, socket: int) -> dict[str, int]:
+def _harvesting(machine: Machine, socket: int, harvest_mask: int) -> dict[str, int]:
     """The parts of a chip that are switched off, a bit for each."""
     board = BOARDS[machine.board]
     masks = {
         "noc_translation": True,
-        "harvest_mask": (1 << machine.arch.harvested(machine.cores)) - 1,
+        "harvest_mask": harvest_mask,
         "dram_harvesting_mask": (1 << max(board.arch.dram_banks - machine.dram_banks, 0)) - 1,
     }
     if board.arch is BLACKHOLE:

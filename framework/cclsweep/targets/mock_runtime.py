@@ -1,7 +1,6 @@
 """Builds what ttnn needs to open a mock cluster: a description of the machine, and a compiler that compiles nothing."""
 
 import struct
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +8,9 @@ from typing import NamedTuple
 import yaml
 
 from cclsweep.ccl.machines import Machine
-from cclsweep.targets.catalog import COMPILER
+from cclsweep.targets.compiler import IN_RUNTIME_ROOT, PROGRAM
 from cclsweep.targets.mock_cluster import cluster_descriptor
+from cclsweep.targets.runtime_root import entries_of, write_root
 
 # Every worker needs a descriptor, and the C dumper is several times quicker.
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -40,15 +40,12 @@ class Runtime(NamedTuple):
 def prepare(scratch: Path, ttnn_root: Path, machine: Machine) -> Runtime:
     """A runtime made in `scratch`. Its root is links to ttnn's own files, but for the compiler."""
     runtime = Runtime(scratch / "root", scratch / "cache", scratch / "cluster.yaml")
-    compiler = runtime.root / "runtime/sfpi" / COMPILER
+    compiler = scratch / "sfpi" / PROGRAM
     compiler.parent.mkdir(parents=True)
     compiler.write_text(_NULL_COMPILER)
     compiler.chmod(0o755)
     compiler.with_name("empty.elf").write_bytes(_empty_kernel())
-    for folder in ("", "runtime"):
-        for entry in (ttnn_root / folder).glob("*"):
-            with suppress(FileExistsError):
-                (runtime.root / folder / entry.name).symlink_to(entry)
+    write_root(runtime.root, entries_of(ttnn_root, {IN_RUNTIME_ROOT: scratch / "sfpi"}))
     runtime.descriptor.write_text(_descriptor_text(machine))
     return runtime
 

@@ -15,6 +15,7 @@ from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
 SLOW_DISPATCH = "TT_METAL_SLOW_DISPATCH_MODE"
 # Under slow dispatch, a ring of these chips stops the simulator, or hangs.
 _SIMULATED_UNDER_FAST_DISPATCH = (BLACKHOLE.name,)
+_CHIPS_OF_SIMULATED_DEADLINES = 8
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,15 @@ class Settings:
             self.dispatch or self.has_fast_dispatch or os.environ.get(SLOW_DISPATCH)
         )
         return replace(self, dispatch="fast") if wants_fast_dispatch and is_free else self
+
+    def allowance_for(self, host_bytes: int) -> float:
+        """Returns the seconds that a vector of some size gets on top of its deadline."""
+        seconds = host_bytes / self.target.bytes_per_second
+        if not self.target.is_simulator:
+            return seconds
+        # A simulator steps its chips one after another, so on more of them, all that it does takes longer.
+        slowdown = max(1, len(self.machine.chips) / _CHIPS_OF_SIMULATED_DEADLINES)
+        return (self.target.vector_seconds + seconds) * slowdown - self.target.vector_seconds
 
     @property
     def setup(self) -> Setup:

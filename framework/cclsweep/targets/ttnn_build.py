@@ -16,6 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 OLDEST_TTNN = (0, 76)
 NOT_INSTALLED, UNKNOWN = "not installed", "unknown"
+RUNTIME_ROOT = "TT_METAL_RUNTIME_ROOT"
 _GIT_SECONDS = 60
 
 
@@ -50,6 +51,14 @@ def ttnn_folder() -> Path | None:
 def runtime_root(folder: Path) -> Path:
     """The folder with ttnn's kernel sources: the package itself in a wheel, and the checkout in a source tree."""
     return next((each for each in (folder, *folder.resolve().parents[:2]) if (each / "tt_metal").is_dir()), folder)
+
+
+def kernel_sources() -> Path | None:
+    """The runtime root that ttnn would use: the one that the user names, or else its own. None with no ttnn."""
+    folder = ttnn_folder()
+    if folder is None:
+        return None
+    return Path(os.environ.get(RUNTIME_ROOT) or runtime_root(folder)).absolute()
 
 
 def ttnn_build() -> TtnnBuild:

@@ -28,6 +28,7 @@ from cclsweep.targets import kernel_cache
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
 from cclsweep.text import printable
+from cclsweep.worker.running_time import RunningTime
 
 LOG_TAIL_BYTES = 8192
 _IS_TRACEBACK = "Traceback (most recent call last)"
@@ -80,6 +81,7 @@ class ChildWorker:
         assert self._keeper.stdout is not None
         self._output = self._keeper.stdout
         os.set_blocking(self._output.fileno(), False)
+        self._clock = RunningTime(self._keeper.pid) if settings.target.is_simulator else time.monotonic
         self._tail = b""
         self._processes: list[psutil.Process] = []
         self._first_weight: int | None = None
@@ -124,11 +126,11 @@ class ChildWorker:
         return outcome
 
     def _await_outcome(self, timeout: float) -> Outcome:
-        allowed, since = timeout, time.monotonic()
+        allowed, since = timeout, self._clock()
         sources: list[int | Connection | socket.socket] = [self._channel, self._lifeline, self._output.fileno()]
         while True:
             self._checkpoint()
-            left = since + allowed - time.monotonic()
+            left = since + allowed - self._clock()
             ready = select.select(sources, [], [], max(0, min(left, _POLL_SECONDS)))[0]
             if (
                 self._output.fileno() in ready
@@ -145,7 +147,7 @@ class ChildWorker:
                 if isinstance(answer, Outcome):
                     return answer
                 self._has_started = True
-                allowed, since = timeout + answer, time.monotonic()
+                allowed, since = timeout + answer, self._clock()
             elif self._lifeline in ready:
                 code = self._lifeline.recv(16)
                 simulated = self._settings.target.is_simulator
