@@ -6,8 +6,7 @@ from itertools import combinations, product
 import numpy as np
 from _measure import finish, goal
 
-from cclsweep.report.causes import Search
-from cclsweep.report.features import Condition, FeatureTable
+from cclsweep.analysis.causes import Condition, FeatureTable, Search
 
 MIXES = 200
 AXES: dict[str, list[object]] = {

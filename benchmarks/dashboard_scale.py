@@ -7,11 +7,11 @@ from pathlib import Path
 
 from _measure import finish, goal, sweep
 
-from cclsweep.execute import timing
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store.records import Result, Run, SuiteCounts
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore
+from cclsweep.worker import timing
 
 RUNS = 30
 

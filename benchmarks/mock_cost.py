@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from _measure import finish, goal, sweep
 
-from cclsweep.ccl.derived import case_of, values_of
-from cclsweep.ccl.machines import T3000
-from cclsweep.ccl.operands import Operands
-from cclsweep.execute.collective import MOCK_FILL_ELEMENTS
+from cclsweep.cases.derived import case_of, values_of
+from cclsweep.cases.op import Operands
+from cclsweep.machines.machine import T3000
 from cclsweep.statuses import Status
 from cclsweep.store.results import ResultStore
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
+from cclsweep.worker.collective import MOCK_FILL_ELEMENTS
 
 
 def bare_loop(all_values: list[dict[str, Any]]) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from _measure import finish, goal
 
-from cclsweep.report.significance import change
+from cclsweep.analysis.slowdowns import change
 
 TRIALS, SAMPLES = 20_000, 20
 

@@ -5,9 +5,8 @@ from itertools import product
 import numpy as np
 from _measure import finish, goal
 
-from cclsweep.report.features import FeatureTable
-from cclsweep.report.noise import Floats
-from cclsweep.report.steps import FEWEST_NIGHTS, find_steps
+from cclsweep.analysis.causes import FeatureTable
+from cclsweep.analysis.steps import FEWEST_NIGHTS, Floats, find_steps
 
 TRIALS, NIGHTS, SAMPLES, THRESHOLD = 100, 30, 20, 0.02
 AXES = {"op": 5, "mesh": 4, "dtype": 5, "dim": 2, "buffer": 2, "size": 5}

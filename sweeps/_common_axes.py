@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cclsweep import Machine, Suite, filling, grids, invalid, must_reject, with_flips
-from cclsweep.ccl import ttnn_paths as paths
+from cclsweep.marks import bounds as paths
 from cclsweep.space.rules import Rule
 
 Case = dict[str, Any]

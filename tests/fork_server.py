@@ -18,8 +18,8 @@ import forked
 from cclsweep.startup import importing, without_pandas
 
 _PRELOADED = (
-    *("cli.main", "cli.terminal_project", "report.files", "project.exploring", "ccl.findings", "axes"),
-    *("worker.keeper", "execute.executors"),
+    *("cli.main", "cli.terminal_project", "render.files", "project.exploring", "marks.findings", "suite"),
+    *("worker.keeper", "worker.executors"),
 )
 _MOST_FILES, _ABOVE_ANY_PASSED = 16, 900
 
@@ -29,7 +29,7 @@ def preload():
         without_pandas()
         for name in _PRELOADED:
             importlib.import_module(f"cclsweep.{name}")
-        from cclsweep.sources.extensions import extended
+        from cclsweep.loading.extensions import extended
 
         with extended(None):  # this looks for entry points, once
             pass

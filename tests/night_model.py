@@ -31,8 +31,8 @@ from cclsweep.startup import without_pandas
 without_pandas()
 
 from cclsweep import Project, SweepError  # noqa: E402
-from cclsweep.plan.request import Request  # noqa: E402
 from cclsweep.project import running  # noqa: E402
+from cclsweep.select.selection import Request  # noqa: E402
 from cclsweep.store import ledger, merge, retention  # noqa: E402
 from cclsweep.store.records import RunKind  # noqa: E402
 

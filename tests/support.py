@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import forked
-from cclsweep.ccl.machines import T3000
+from cclsweep.machines.machine import T3000
 from cclsweep.space.expansion import Expansion
 from cclsweep.space.values import id_to_text
 

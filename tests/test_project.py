@@ -7,7 +7,7 @@ import pytest
 
 import cclsweep
 from cclsweep import Project, SweepError
-from cclsweep.ccl.readable import RESERVED
+from cclsweep.cases.registry import RESERVED
 from cclsweep.project import project as home
 from cclsweep.project.options import HowOptions
 from support import EMULATOR, SWEEP

@@ -12,7 +12,6 @@ import pytest
 
 from cclsweep import statuses
 from cclsweep.errors import Exit, SweepError
-from cclsweep.execute.task import Task
 from cclsweep.project.options import RunOptions, how_from, request_from
 from cclsweep.project.testing import OnDemand
 from cclsweep.project.workspace import Workspace
@@ -21,6 +20,7 @@ from cclsweep.statuses import Status
 from cclsweep.store.database import Root
 from cclsweep.store.ledger import Ledger, Verdict
 from cclsweep.store.records import Result
+from cclsweep.worker.task import Task
 
 _DEFAULT_SAMPLE = 32
 _OPTIONS = ("suite", "target", "machine", "where", "vector", "sample", "cover", "all", "in_process")

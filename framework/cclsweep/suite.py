@@ -1,22 +1,51 @@
-"""A suite is what users declare: axes, rules, and perhaps a function to run."""
+"""A suite is what users declare: axes, rules, and perhaps a function to run.
+
+Helpers for declaring axes.
+"""
 
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from math import isqrt
 from typing import Any
 
-from cclsweep.ccl.common_fields import COMMON, REQUIRED
-from cclsweep.ccl.derived import namespace
-from cclsweep.ccl.machines import T3000, Machine
-from cclsweep.ccl.marks import collective_rules
-from cclsweep.ccl.registry import current, using
+from cclsweep.cases.common_fields import COMMON, REQUIRED
+from cclsweep.cases.cores import Rectangle
+from cclsweep.cases.derived import namespace
+from cclsweep.cases.registry import current, using
+from cclsweep.cases.tensors import Shape, shard_slots
 from cclsweep.errors import SweepError, unknown
+from cclsweep.machines.machine import T3000, Machine
+from cclsweep.marks.collective import collective_rules
 from cclsweep.space.axis import MAX_VALUES, Axis, as_declared, bounded, drain
+from cclsweep.space.expansion import Space
 from cclsweep.space.formula import Formula, Namespace
 from cclsweep.space.rules import Rule
-from cclsweep.space.space import Space
+
+
+def grids(sizes: Iterable[Sequence[int]], offsets: Iterable[Sequence[int]] = ((0, 0),)) -> list[str]:
+    """The shard grids of each (x, y) size at each (x, y) offset. One that runs off the chip is kept, and marked."""
+    starts = list(offsets)
+    return [str(Rectangle(x, y, x + wide - 1, y + high - 1)) for wide, high in sizes for x, y in starts]
+
+
+def with_flips(shapes: Iterable[Sequence[int]]) -> list[Shape]:
+    """Each shard shape and its transpose, once."""
+    return list(dict.fromkeys(tuple(shape)[::step] for shape in shapes for step in (1, -1)))
+
+
+def primes(low: int, high: int) -> list[int]:
+    """The primes from `low` to `high`, both included."""
+    return [n for n in range(max(2, low), high + 1) if all(n % factor for factor in range(2, isqrt(n) + 1))]
+
+
+def filling(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str) -> Shape:
+    """The shape that fills its shard grid exactly. Give it as a dependent axis for `shape`."""
+    down, across = shard_slots(memory_layout, shard_grid, orientation)
+    return 1, 1, shard_shape[0] * down, shard_shape[1] * across
+
 
 # A module that is being loaded has a list under this name. It gets every suite that the module makes, so that none
 # is lost for want of a variable.

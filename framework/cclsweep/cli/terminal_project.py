@@ -15,8 +15,8 @@ from cclsweep.project.project import Project
 from cclsweep.project.running import record_refusal
 from cclsweep.project.trying import try_one
 from cclsweep.project.workspace import Workspace
-from cclsweep.report.rows import WRITERS
-from cclsweep.report.terminal import tally
+from cclsweep.render.rows import WRITERS
+from cclsweep.render.terminal import tally
 from cclsweep.store.database import Root
 from cclsweep.text import about, one_line, when
 

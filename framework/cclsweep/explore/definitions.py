@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from cclsweep.ccl.reference import Piece
+from cclsweep.cases.reference import Piece
 from cclsweep.errors import SweepError
 
 _LIBRARIES = {"numpy", *sys.stdlib_module_names}

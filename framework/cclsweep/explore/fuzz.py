@@ -1,34 +1,102 @@
-"""This module runs drawn cases, shrinks each new kind of failure, and stores it as an ordinary vector."""
+"""This module runs drawn cases, shrinks each new kind of failure, and stores it as an ordinary vector.
+
+This module draws collective cases, each field from its own strategy.
+"""
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count
 from random import Random
+from typing import Any
 
 from hypothesis import Phase, given, seed
+from hypothesis import strategies as st
 
-from cclsweep.ccl.derived import namespace, values_of
-from cclsweep.ccl.marks import mark_of
-from cclsweep.ccl.registry import current
+from cclsweep.cases.common_fields import COMMON, bounded
+from cclsweep.cases.derived import Resolved, namespace, values_of
+from cclsweep.cases.field import Callback, Field
+from cclsweep.cases.op import Op, scaled
+from cclsweep.cases.registry import current
 from cclsweep.errors import NothingToRun, SweepError
-from cclsweep.execute.task import Task
 from cclsweep.explore.hypothesis_setup import quietly
-from cclsweep.explore.shrink import Shrinker
-from cclsweep.explore.simplify import neighbour
-from cclsweep.explore.strategies import cases
-from cclsweep.sources.catalog import Module
-from cclsweep.sources.generation import Expander
+from cclsweep.explore.shrink import Shrinker, neighbour, refitted
+from cclsweep.loading.generation import Expander
+from cclsweep.loading.modules import Module
+from cclsweep.machines.machine import Machine
+from cclsweep.marks.collective import mark_of
+from cclsweep.run.devices import DeviceSession
+from cclsweep.run.stopping import Stopped, Stopper
+from cclsweep.run.supervisor import needing_earlier, result_of
+from cclsweep.space.formula import located
 from cclsweep.space.rules import Stage
 from cclsweep.space.values import Values, vector_id
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.store.writer import Declared
-from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.stopping import Stopped, Stopper
-from cclsweep.supervise.supervisor import needing_earlier, result_of
+from cclsweep.worker.task import Task
+
+# A strategy that reads one of these derived names needs these fields to have been drawn.
+_DRAWN_FROM = {"rank": ("shape",), "num_devices": ("mesh", "cluster_axis")}
+
+
+@st.composite
+def cases(draw: st.DrawFn, ops: Sequence[str], machine: Machine) -> Values:
+    op, fields = current().op(draw(st.sampled_from(ops))), current().fields
+    values: Values = {"op": op.name}
+    waiting = [name for name in fields if name in (*COMMON[1:], *op.own_fields)]
+
+    def settle(name: str) -> None:
+        """Draws a field, after those that its strategy reads."""
+        if name in waiting:
+            waiting.remove(name)
+            strategy = op._strategies.get(name, fields[name]._strategy)
+            for read in strategy.reads if strategy else ():
+                for needed in _DRAWN_FROM.get(read, (read,)):
+                    settle(needed)
+            values[name] = _drawn(draw, op, fields[name], Resolved(values, machine))
+
+    while waiting:
+        settle(waiting[0])
+    return refitted(_divisible(values, op, machine), shard_too=True)
+
+
+def _drawn(draw: st.DrawFn, op: Op, field: Field, names: Mapping[str, Any]) -> Any:
+    strategy = op._strategies.get(field.name, field._strategy)
+    if strategy is None:
+        return draw(st.sampled_from(field.choices)) if field.choices else field.default
+    return field.parse(draw(_built(strategy, *strategy.arguments(names).values())))
+
+
+# Building a strategy costs far more than drawing from it.
+@lru_cache(maxsize=1024, typed=True)
+def _built(strategy: Callback, *values: Any) -> st.SearchStrategy[Any]:
+    try:
+        found: st.SearchStrategy[Any] = strategy(dict(zip(strategy.reads, values, strict=True)), st)
+        found.validate()
+    except Exception as error:
+        raise SweepError(f"{strategy.label} must return one of Hypothesis's strategies: {located(error)}") from None
+    return found
+
+
+def _divisible(values: Values, op: Op, machine: Machine) -> Values:
+    """Returns the case with one dim multiplied by the size of the group, if the op's rules then stop refusing it."""
+    devices, shape = Resolved(values, machine)["num_devices"], values["shape"]
+    shapes = [shape, *(bounded(scaled(shape, dim, times=devices)) for dim in reversed(range(len(shape))))]
+    refusals = [rule for rule in op.rules if rule.stage.kind == "invalid"]
+
+    def is_refused(case: Values) -> bool:
+        names = Resolved(case, machine)
+        try:
+            return any(all(each(*map(names.__getitem__, each.reads)) for each in rule.conditions) for rule in refusals)
+        except SweepError:
+            return True  # an op's rule may count on the built-in ones, which have not been applied yet
+
+    return next((case for case in (values | {"shape": each} for each in shapes) if not is_refused(case)), values)
+
 
 SUITE = "fuzz"
 # Batches grow, so that a short budget is not spent on drawing.

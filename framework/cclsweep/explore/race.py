@@ -5,7 +5,7 @@ from math import ceil
 from statistics import median
 from typing import Generic, NamedTuple, TypeVar
 
-from cclsweep.report.significance import change
+from cclsweep.analysis.slowdowns import change
 
 Candidate = TypeVar("Candidate", bound=Hashable)
 

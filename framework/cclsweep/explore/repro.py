@@ -13,27 +13,26 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.data import host_dtype, maker, turns_per_lap
-from cclsweep.ccl.derived import case_of, params_of
-from cclsweep.ccl.labels import Label, label_of, wanted_labels, wrong_label
-from cclsweep.ccl.reference import pieces_of, region_of, wrong_in
-from cclsweep.ccl.rounding import within_rounding
-from cclsweep.ccl.symbol import Script, Unwritable, written
-from cclsweep.ccl.tensors import Memory, TensorSpec
+from cclsweep.cases.case import Case
+from cclsweep.cases.checker import Label, label_of, wanted_labels, wrong_label
+from cclsweep.cases.data import host_dtype, maker, turns_per_lap
+from cclsweep.cases.derived import case_of, params_of
+from cclsweep.cases.reference import pieces_of, region_of, within_rounding, wrong_in
+from cclsweep.cases.symbol import Script, Unwritable, written
+from cclsweep.cases.tensors import Memory, TensorSpec
 from cclsweep.errors import Exit, SweepError
-from cclsweep.execute.collective import seed_of
 from cclsweep.explore.definitions import Definitions, is_literal
 from cclsweep.explore.single import Subject
-from cclsweep.space.origins import located
+from cclsweep.run.devices import holding_cards
+from cclsweep.space.formula import located
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
-from cclsweep.supervise.lock import holding_cards
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.settings import SLOW_DISPATCH, Settings
 from cclsweep.text import count
+from cclsweep.worker.collective import seed_of
 
 _TEMPLATE = Path(__file__).with_name("repro.py.jinja")
 # No copied function or constant may take a name that the script has at its top, or where it calls them.

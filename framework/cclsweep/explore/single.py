@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from cclsweep.ccl.derived import Resolved, values_of
-from cclsweep.ccl.machines import T3000
+from cclsweep.cases.derived import Resolved, values_of
 from cclsweep.errors import SweepError
-from cclsweep.execute.outcome import Outcome
-from cclsweep.execute.task import Task
+from cclsweep.machines.machine import T3000
+from cclsweep.run.devices import DeviceSession
+from cclsweep.run.supervisor import result_of
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
@@ -18,8 +18,7 @@ from cclsweep.store.nights import History
 from cclsweep.store.records import Counts, Result, Run, SuiteCounts
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE
-from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.supervisor import result_of
+from cclsweep.worker.task import Outcome, Task
 
 
 class Recorder:

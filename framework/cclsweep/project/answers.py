@@ -6,8 +6,8 @@ Each prints as the command's text, and `to_json()` gives what the command prints
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from cclsweep.ccl.placement import RanAs
 from cclsweep.errors import Exit
+from cclsweep.machines.placement import RanAs
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store.ledger import Verdict

@@ -5,27 +5,27 @@ import shlex
 from contextlib import ExitStack
 from dataclasses import replace
 
+from cclsweep.analysis.summary import Summary, conditions_of
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.explore.fuzz import Fuzzer
 from cclsweep.explore.repro import run_script, script_for
 from cclsweep.explore.shrink import Shrinker, Shrunk
 from cclsweep.explore.single import Subject, find_subject
-from cclsweep.plan.request import Request
+from cclsweep.loading.declarations import declaring
+from cclsweep.loading.modules import find_modules
 from cclsweep.project.answers import Answer, FuzzResult, ShrinkResult
 from cclsweep.project.options import How
 from cclsweep.project.trying import recording
 from cclsweep.project.workspace import Workspace
-from cclsweep.report import terminal
-from cclsweep.report.summary import Summary, conditions_of
-from cclsweep.sources.catalog import find_modules
-from cclsweep.sources.declarations import declaring
+from cclsweep.render import terminal
+from cclsweep.run.stopping import Stopped, Stopper
+from cclsweep.select.selection import Request
 from cclsweep.space.values import show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
-from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.settings import Settings
 from cclsweep.text import count

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from cclsweep.analysis.baselines import baseline_for
+from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD
+from cclsweep.analysis.summary import Summary
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.project.answers import Changes, MergeResult, Report, RunInfo
 from cclsweep.project.workspace import Workspace
-from cclsweep.report import terminal
-from cclsweep.report.baselines import baseline_for
-from cclsweep.report.rows import rows_of
-from cclsweep.report.significance import DEFAULT_THRESHOLD
-from cclsweep.report.summary import Summary
+from cclsweep.render import terminal
+from cclsweep.render.rows import rows_of
 from cclsweep.statuses import Status
 from cclsweep.store import merge as merging
 from cclsweep.store import retention
@@ -83,7 +83,7 @@ def report(
         written = []
         if files:
             # The writers' libraries take longer to import than most commands take to run.
-            from cclsweep.report.files import write_report
+            from cclsweep.render.files import write_report
 
             written = [write_report(kind, summary, path) for kind, path in files.items()]
         text = (

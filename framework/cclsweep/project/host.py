@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.registry import current
+from cclsweep.cases.registry import current
 from cclsweep.errors import Exit, MachineError, SweepError
+from cclsweep.machines.machine import Machine
+from cclsweep.machines.simulated import SIMULATED_MACHINES, SimulatedMachine, simulated_as
 from cclsweep.project.answers import Diagnosis, SetupResult
 from cclsweep.project.workspace import Workspace
-from cclsweep.supervise.doctor import Finding, check_compiler, check_simulator, examine
+from cclsweep.run.doctor import Finding, check_compiler, check_simulator, examine
 from cclsweep.targets import catalog
 from cclsweep.targets.compiler import Compiler, compiler_in, find_compiler, missing_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
-from cclsweep.targets.simulated_machines import SIMULATED_MACHINES, SimulatedMachine, simulated_as
 from cclsweep.targets.simulator import (
     Simulator,
     describe_own_simulator,

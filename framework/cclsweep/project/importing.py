@@ -4,18 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cclsweep.ccl.fields import parse_field
-from cclsweep.ccl.machines import Machine
-from cclsweep.ccl.registry import current
+from cclsweep.cases.registry import current, parse_field
 from cclsweep.errors import SweepError
+from cclsweep.importers.files import best_machine, read_cases
+from cclsweep.importers.folding import Model
+from cclsweep.loading.modules import IMPORTED
+from cclsweep.machines.machine import Machine
 from cclsweep.project.answers import ImportResult, SuiteInfo
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
 from cclsweep.project.suites import suite_info
 from cclsweep.project.workspace import Workspace
-from cclsweep.sources.catalog import IMPORTED
-from cclsweep.sources.importing import best_machine, read_cases
-from cclsweep.sources.traces.folding import Model
 from cclsweep.space.values import plain, show_all
 from cclsweep.targets.catalog import EMULATOR
 from cclsweep.text import count, duration

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cclsweep.ccl.conditions import check_condition
-from cclsweep.ccl.derived import field_names, namespace
-from cclsweep.ccl.machines import T3000, Machine
-from cclsweep.ccl.marks import collective_rules
-from cclsweep.ccl.registry import current
-from cclsweep.ccl.team_marks import FILE, PLACE_NAMES, Entry, team_marks
+from cclsweep.cases.derived import check_condition, field_names, namespace
+from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError, nearest, unknown
+from cclsweep.loading.declarations import own_rules
+from cclsweep.loading.guards import ImportsTtnn
+from cclsweep.loading.modules import Module, known_modules, shipped_folder
+from cclsweep.machines.machine import T3000, Machine
+from cclsweep.marks.collective import collective_rules
+from cclsweep.marks.team import FILE, PLACE_NAMES, Entry, team_marks
 from cclsweep.project.answers import MarkInfo
 from cclsweep.project.workspace import Workspace
-from cclsweep.sources.catalog import Module, known_modules, shipped_folder
-from cclsweep.sources.declarations import own_rules
-from cclsweep.sources.guards import ImportsTtnn
 from cclsweep.space import where
 from cclsweep.space.block import Block
 from cclsweep.space.rules import Note, Rule, Setup

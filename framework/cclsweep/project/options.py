@@ -9,9 +9,9 @@ from datetime import timedelta
 from typing import TypedDict
 
 from cclsweep import statuses
-from cclsweep.ccl.machines import Machine
 from cclsweep.errors import NothingToRun, SweepError, unknown
-from cclsweep.plan.request import Request
+from cclsweep.machines.machine import Machine
+from cclsweep.select.selection import Request
 from cclsweep.space.values import id_prefix
 from cclsweep.statuses import Status
 

@@ -5,31 +5,29 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from cclsweep.analysis.baselines import baseline_for
+from cclsweep.analysis.lost import losses
+from cclsweep.analysis.summary import Summary
 from cclsweep.errors import Exit, MachineError, SweepError
-from cclsweep.plan.planner import Planner
-from cclsweep.plan.request import Request
 from cclsweep.project.answers import RunResult
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How, at_most_one
 from cclsweep.project.workspace import Workspace
-from cclsweep.report import terminal
-from cclsweep.report.baselines import baseline_for
-from cclsweep.report.lost import losses
-from cclsweep.report.summary import Summary
+from cclsweep.render import terminal
+from cclsweep.run.devices import DeviceSession, holding_cards
+from cclsweep.run.farm import Farm
+from cclsweep.run.jobs import in_parallel
+from cclsweep.run.session import Engine, Session, local_engine
+from cclsweep.run.stopping import Stopper
+from cclsweep.select.planner import Planner
+from cclsweep.select.selection import Request
 from cclsweep.statuses import Status, Stop
 from cclsweep.store import plans
-from cclsweep.store.claims import claiming
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import HOST, Counts, Run, RunKind
-from cclsweep.store.results import ResultStore
+from cclsweep.store.results import ResultStore, claiming
 from cclsweep.store.vectors import VectorStore
-from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.farm import Farm
-from cclsweep.supervise.jobs import in_parallel
-from cclsweep.supervise.lock import holding_cards
-from cclsweep.supervise.session import Engine, Session, local_engine
-from cclsweep.supervise.stopping import Stopper
 from cclsweep.targets.catalog import EMULATOR
 from cclsweep.targets.settings import Settings
 from cclsweep.text import count

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from cclsweep.loading.draws import Draws
+from cclsweep.loading.modules import find_modules
 from cclsweep.project.answers import SuiteInfo, VectorInfo
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
 from cclsweep.project.workspace import Workspace
-from cclsweep.report import terminal
-from cclsweep.report.details import details_of
-from cclsweep.sources.catalog import find_modules
-from cclsweep.sources.draws import Draws
+from cclsweep.render import terminal
+from cclsweep.store.lookup import details_of
 from cclsweep.store.vectors import StoredSuite, VectorStore
 from cclsweep.store.writer import Change
 from cclsweep.targets.catalog import choose_target

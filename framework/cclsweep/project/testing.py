@@ -5,26 +5,23 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+from cclsweep.analysis.summary import unsettled
 from cclsweep.errors import SweepError
-from cclsweep.execute.task import Task
 from cclsweep.explore.single import try_case
-from cclsweep.plan.candidates import Candidates
-from cclsweep.plan.drawing import wanted_by
-from cclsweep.plan.planner import the_vector
-from cclsweep.plan.request import Request
-from cclsweep.plan.selection import candidates_of, checked, narrowed, select
+from cclsweep.importers.spellings import read_case
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
 from cclsweep.project.workspace import Workspace
-from cclsweep.report.summary import unsettled
-from cclsweep.sources.spellings import read_case
+from cclsweep.run.devices import DeviceSession, holding_cards
+from cclsweep.run.supervisor import Supervisor
+from cclsweep.select.candidates import Candidates, candidates_of, checked, narrowed, select
+from cclsweep.select.planner import the_vector, wanted_by
+from cclsweep.select.selection import Request
 from cclsweep.space.values import Values, id_to_text
 from cclsweep.store.records import Result, wrong_compiler
-from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.lock import holding_cards
-from cclsweep.supervise.supervisor import Supervisor
 from cclsweep.targets.environment import toolchain
 from cclsweep.targets.settings import Settings
+from cclsweep.worker.task import Task
 
 
 class OnDemand:

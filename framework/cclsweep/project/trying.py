@@ -4,24 +4,22 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from cclsweep import statuses
-from cclsweep.ccl.placement import RanAs
 from cclsweep.errors import Exit, MachineError
 from cclsweep.explore.single import Recorder, try_case
-from cclsweep.plan.request import Request
+from cclsweep.importers.spellings import read_case
+from cclsweep.machines.placement import RanAs
 from cclsweep.project.answers import CaseResult
 from cclsweep.project.marks import check_marks
 from cclsweep.project.options import How
 from cclsweep.project.workspace import Workspace
-from cclsweep.report import terminal
-from cclsweep.sources.spellings import read_case
-from cclsweep.store.claims import claiming
+from cclsweep.render import terminal
+from cclsweep.run.devices import DeviceSession, holding_cards
+from cclsweep.run.stopping import Stopper
+from cclsweep.run.supervisor import result_of
+from cclsweep.select.selection import Request
 from cclsweep.store.ledger import Ledger, gap_in
 from cclsweep.store.records import Run, RunKind
-from cclsweep.store.results import ResultStore
-from cclsweep.supervise.devices import DeviceSession
-from cclsweep.supervise.lock import holding_cards
-from cclsweep.supervise.stopping import Stopper
-from cclsweep.supervise.supervisor import result_of
+from cclsweep.store.results import ResultStore, claiming
 
 
 @contextmanager

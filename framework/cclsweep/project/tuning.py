@@ -4,24 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from cclsweep.ccl.derived import values_of
+from cclsweep.cases.derived import values_of
 from cclsweep.errors import Exit, NothingToRun, SweepError
-from cclsweep.explore.candidates import candidates_for, read_over
-from cclsweep.explore.tuner import Tuner, Tuning
-from cclsweep.plan.request import Request
+from cclsweep.explore.tune import Tuner, Tuning, candidates_for, read_over
+from cclsweep.importers.spellings import read_case
 from cclsweep.project import tuning_text
 from cclsweep.project.answers import TunedCall, TuneResult
 from cclsweep.project.options import How
 from cclsweep.project.trying import recording
 from cclsweep.project.workspace import Workspace
-from cclsweep.sources.spellings import read_case
+from cclsweep.run.stopping import Stopped, Stopper
+from cclsweep.select.selection import Request
 from cclsweep.space.values import Values, id_to_text, plain
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.ledger import Ledger, gap_in
 from cclsweep.store.records import HOST, Json, Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
-from cclsweep.supervise.stopping import Stopped, Stopper
 from cclsweep.targets.catalog import Target
 from cclsweep.targets.settings import Settings
 from cclsweep.text import count

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from cclsweep import statuses
 from cclsweep.explore.race import LEAST_GAIN
 from cclsweep.project.answers import TunedCall, TuneResult
-from cclsweep.report.terminal import tally
+from cclsweep.render.terminal import tally
 from cclsweep.space.values import show, show_all
 from cclsweep.store.records import Json, total
 from cclsweep.targets.catalog import Target

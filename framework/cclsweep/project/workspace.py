@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
-from cclsweep.ccl import registry
-from cclsweep.ccl.machines import Machine, find_machine
+from cclsweep.cases import registry
 from cclsweep.errors import MachineError, SweepError
-from cclsweep.plan.request import Request
+from cclsweep.loading.extensions import extended
+from cclsweep.loading.generation import Expander
+from cclsweep.machines.machine import Machine, find_machine
 from cclsweep.project.options import How
-from cclsweep.sources.extensions import extended
-from cclsweep.sources.generation import Expander
+from cclsweep.run.progress import Progress
+from cclsweep.run.stopping import Stopper
+from cclsweep.select.selection import Request
 from cclsweep.space.expansion import DEFAULT_LIMIT
 from cclsweep.space.values import fingerprint
 from cclsweep.store.database import Root, explained
 from cclsweep.store.records import HOST, Counts, Result, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
-from cclsweep.supervise.progress import Progress
-from cclsweep.supervise.stopping import Stopper
 from cclsweep.targets.catalog import TARGETS, TTSIM, Target, obstacle, ready_target, why_auto_skips
 from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.identity import machine_for

@@ -1,4 +1,7 @@
-"""This module picks few rows that between them hold every t-wise combination that any row holds."""
+"""This module picks few rows that between them hold every t-wise combination that any row holds.
+
+This module orders rows so that neighbours differ in as few columns as they can.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +11,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.space.block import Mask
-from cclsweep.space.grouping import Codes
+from cclsweep.space.block import Codes, Mask
 from cclsweep.space.spool import CHUNK_ROWS, Spool
 
 Rows = NDArray[np.void]
@@ -158,3 +160,23 @@ def _pick(groups: Sequence[_Combination], pool: Rows) -> Rows:
     for group, row in zip(groups, keys, strict=True):
         group.wanted[row[picked]] = group.missing[row[picked]] = False
     return pool.take(picked)
+
+
+# Each step looks at this many rows, which are near one another once they are sorted.
+_WINDOW = 1024
+
+
+def alike_in_a_row(columns: Sequence[Codes]) -> Codes:
+    """Returns the rows' indices, each followed by the nearest that is left."""
+    table = np.stack(columns, axis=1)
+    order = np.lexsort(columns)
+    windows = [order[start : start + _WINDOW] for start in range(0, len(order), _WINDOW)]
+    return np.concatenate([order[:0], *(window[_nearest_first(table[window])] for window in windows)])
+
+
+def _nearest_first(table: Codes) -> list[int]:
+    path, used = [0], np.zeros(len(table), int)
+    while len(path) < len(table):
+        used[path[-1]] = table.shape[1] + 1
+        path.append(int(((table != table[path[-1]]).sum(axis=1) + used).argmin()))
+    return path

@@ -2,28 +2,140 @@
 
 It first looks for a witness of each tuple: a runnable vector that holds it. It then designs rows that hold many
 witnessed tuples at once, and keeps those that the rules let run.
+
+This module numbers the t-wise tuples of a space that is drawn from.
+
+This module designs rows that hold many wanted tuples at once.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import combinations, count
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from cclsweep.errors import SweepError
 from cclsweep.space import where
 from cclsweep.space.axis import Axis
-from cclsweep.space.block import Mask
-from cclsweep.space.designing import Designer, ListedAxis
-from cclsweep.space.drawing import Drawer, Drawn, Floats, random_fractions
-from cclsweep.space.expansion import Expansion, TooLarge
+from cclsweep.space.block import Codes, Mask
+from cclsweep.space.drawing import PATIENCE, Drawer, Drawn, Floats, Sampler, random_fractions
+from cclsweep.space.expansion import Expansion, Space, TooLarge
 from cclsweep.space.formula import Namespace
-from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Stage
-from cclsweep.space.sampling import PATIENCE, Sampler
-from cclsweep.space.space import Space
-from cclsweep.space.tuples import Tuples, check_size
 from cclsweep.space.values import Values, decode
+
+_MOST_OF_ONE_GROUP, _MOST_TUPLES = 20_000, 2_000_000
+_KEYS_AT_ONCE = 1 << 20
+
+
+class Tuples:
+    """These are the tuples of values that a cover is to hold. A group is a set of columns, and has one for each way."""
+
+    def __init__(self, radices: dict[int, int], width: int, strength: int) -> None:
+        """`radices` gives the number of values in each column that takes part, of `width` columns in all."""
+        check_size(list(radices.values()), strength)
+        self.groups = list(combinations(radices, min(strength, len(radices))))
+        self.shapes = [tuple(radices[column] for column in group) for group in self.groups]
+        self.starts = np.cumsum([0, *map(prod, self.shapes)])
+        self.size = int(self.starts[-1])
+        self.strides = np.zeros((len(self.groups), width), np.int64)
+        for strides, group, shape in zip(self.strides, self.groups, self.shapes, strict=True):
+            strides[list(group)] = [prod(shape[place + 1 :]) for place in range(len(shape))]
+        self._highest = np.array([radices.get(column, 1) - 1 for column in range(width)])
+
+    def keys(self, codes: Codes) -> Codes:
+        """Returns the number of each row's tuple in each group. A column's last value stands for any beyond it."""
+        return np.asarray(self.starts[:-1] + np.minimum(codes, self._highest) @ self.strides.T)
+
+    def in_parts(self, rows: Codes) -> Iterator[Codes]:
+        """Yields some indices, in parts whose keys take little memory."""
+        step = max(1, _KEYS_AT_ONCE // len(self.groups))
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
+    def values(self, key: int) -> dict[int, int]:
+        """Returns a tuple's code in each of its columns."""
+        group = int(np.searchsorted(self.starts, key, side="right")) - 1
+        codes = np.unravel_index(key - self.starts[group], self.shapes[group])
+        return dict(zip(self.groups[group], map(int, codes), strict=True))
+
+    def made_of(self, tables: Sequence[tuple[Sequence[int], Codes]]) -> Mask:
+        """Returns which tuples exist, if some sets of columns take their codes together from the rows of a table."""
+        masks = []
+        for group, shape in zip(self.groups, self.shapes, strict=True):
+            exists = np.ones(shape, bool)
+            for columns, table in tables:
+                if set(columns) & set(group):
+                    sizes = [size if column in columns else 1 for column, size in zip(group, shape, strict=True)]
+                    offered = np.zeros(sizes, bool)
+                    offered[tuple(table[:, columns.index(each)] if each in columns else 0 for each in group)] = True
+                    exists &= offered
+            masks.append(exists.ravel())
+        return np.concatenate(masks)
+
+
+def check_size(lengths: Sequence[int], strength: int) -> int:
+    """Returns the fewest vectors that can cover columns of these lengths, or refuses a cover that is too large."""
+    fewest, sums = prod(sorted(lengths)[-strength:]), [1] + [0] * strength
+    for length in lengths:
+        sums = [1, *(sums[size + 1] + sums[size] * length for size in range(strength))]
+    if fewest > _MOST_OF_ONE_GROUP or sums[-1] > _MOST_TUPLES:
+        raise SweepError(
+            f"a {strength}-wise cover of it needs {fewest:,} vectors or more, for {sums[-1]:,} combinations. For a "
+            f"suite that is too large to store, the limits are {_MOST_OF_ONE_GROUP:,} vectors and {_MOST_TUPLES:,} "
+            "combinations. Use --sample, lower --cover, narrow it with --where, or shorten the longest axes"
+        )
+    return fewest
+
+
+_SWEEPS, _VALUES_TRIED = 4, 256
+
+
+class ListedAxis(NamedTuple):
+    """This is a listed axis: its place among the choices, its columns, and their codes in each of its rows."""
+
+    place: int
+    columns: list[int]
+    table: Codes
+
+
+class Designer:
+    """A designer improves a row one axis at a time, until no other value of any axis would add more tuples."""
+
+    def __init__(self, tuples: Tuples, listed: Sequence[ListedAxis], dice: Callable[[int], Floats]) -> None:
+        self._starts, self._dice = tuples.starts[:-1], dice
+        # For each axis that varies, these are its groups, and what each of its rows adds to their keys.
+        self._axes = [
+            (place, groups, table @ tuples.strides[groups][:, columns].T)
+            for place, columns, table in listed
+            if len(table) > 1 and len(groups := np.flatnonzero(tuples.strides[:, columns].any(axis=1)))
+        ]
+
+    def best(self, starts: Floats, worth: Codes) -> Floats:
+        """Returns the best row that some starts lead to, and takes its tuples' worth away."""
+        choices, keys, each = starts.copy(), np.tile(self._starts, (len(starts), 1)), np.arange(len(starts))
+        rows = [(choices[:, place] * len(adds)).astype(int) for place, _, adds in self._axes]
+        for (_, groups, adds), row in zip(self._axes, rows, strict=True):
+            keys[:, groups] += adds[row]
+        dice = self._dice(_SWEEPS * len(rows)).reshape(_SWEEPS, len(rows))
+        for throws in dice:
+            for axis in np.argsort(throws).tolist():
+                (_, groups, adds), row = self._axes[axis], rows[axis]
+                offered = (int(throws[axis] * 2**40) + np.arange(min(len(adds), _VALUES_TRIED))) % len(adds)
+                others = keys[:, groups] - adds[row]
+                gains = worth[others[:, None, :] + adds[offered]].sum(axis=2)
+                best = gains.argmax(axis=1)
+                # With nothing to gain it keeps the witness's value, which is known to run.
+                is_better = gains[each, best] >= np.maximum(worth[keys[:, groups]].sum(axis=1), 1)
+                rows[axis] = np.where(is_better, offered[best], row)
+                keys[:, groups] = others + adds[rows[axis]]
+        winner = int(worth[keys].sum(axis=1).argmax())
+        worth[keys[winner]] = np.minimum(worth[keys[winner]], 0)
+        for (place, _, adds), row in zip(self._axes, rows, strict=True):
+            choices[winner, place] = (row[winner] + 0.5) / len(adds)
+        return np.asarray(choices[winner])
+
 
 _LINKED_ROWS_LISTED = 50_000
 _FEWEST_WITNESSES, _SURVEY_OVER_COVER = 2000, 6

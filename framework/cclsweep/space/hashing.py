@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.space.block import Column
-from cclsweep.space.grouping import Codes, distinct
+from cclsweep.space.block import Codes, Column, distinct
 
 # The states of this many hashes stay in the processor's cache.
 _AT_ONCE = 512

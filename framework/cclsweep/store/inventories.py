@@ -11,8 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from cclsweep.space.block import Column
-from cclsweep.space.grouping import Codes
+from cclsweep.space.block import Codes, Column
 from cclsweep.space.rules import Mark, Note
 from cclsweep.space.values import fingerprint, id_to_number, id_to_text
 from cclsweep.store.results import ResultStore

@@ -1,9 +1,12 @@
-"""This module finds a vector by its id, or the start of it, in both stores."""
+"""This module finds a vector by its id, or the start of it, in both stores.
+
+This module gathers all that the stores know about one vector.
+"""
 
 from cclsweep.errors import SweepError
-from cclsweep.space.values import id_prefix
+from cclsweep.space.values import id_prefix, plain
 from cclsweep.store.database import Root
-from cclsweep.store.records import Result
+from cclsweep.store.records import Json, Result
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import StoredSuite, Vector, VectorStore
 
@@ -20,3 +23,20 @@ def look_up(root: Root, text: str) -> tuple[list[tuple[StoredSuite, Vector]], li
     if len(ids) > 1:
         raise SweepError(f"{text} is the start of {len(ids)} vector ids. Give more digits.")
     return stored, history
+
+
+def details_of(root: Root, text: str) -> Json:
+    """Returns a vector's params, marks and history, as `show --json` gives them."""
+    stored, history = look_up(root, text)
+    declared = {name: value for name, value in stored[0][1].values.items() if value is not None} if stored else {}
+    marks = [
+        {"module": suite.module, "suite": suite.name, "machine": suite.machine}
+        | {"mark": vector.mark.kind, "reason": vector.mark.reason}
+        for suite, vector in stored
+    ]
+    return {
+        "vector_id": stored[0][1].id if stored else history[0].vector_id,
+        "params": history[-1].params if history else plain(declared),
+        "suites": marks,
+        "history": [vars(result) for result in history],
+    }

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from cclsweep.errors import SweepError
 from cclsweep.statuses import Status
 from cclsweep.store import inventories
-from cclsweep.store.claims import claiming
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in, plan_difference
 from cclsweep.store.nights import History, Night, can_join
 from cclsweep.store.records import Attempt, Result, Run
-from cclsweep.store.results import RESULT_COLUMNS, ResultStore
+from cclsweep.store.results import RESULT_COLUMNS, ResultStore, claiming
 from cclsweep.store.retention import pruned_whole
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cclsweep.space.grouping import Codes
+from cclsweep.space.block import Codes
 from cclsweep.space.values import id_to_number
 from cclsweep.statuses import Status
 from cclsweep.store.database import transaction

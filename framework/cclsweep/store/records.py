@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from cclsweep import statuses
-from cclsweep.ccl.placement import RanAs
+from cclsweep.machines.placement import RanAs
 from cclsweep.space.values import Values
 from cclsweep.statuses import Flag, Status, Word
 

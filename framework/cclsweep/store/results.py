@@ -1,13 +1,18 @@
-"""This module reads and writes the runs and results of results.db."""
+"""This module reads and writes the runs and results of results.db.
+
+A claim shows that a process is working on a run. The kernel drops it when that process ends, however it does.
+"""
 
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from cclsweep import statuses
 from cclsweep.errors import SweepError
@@ -165,3 +170,21 @@ class ResultStore:
         """Returns every result of the vectors whose id starts so, oldest first."""
         # Naming the runs lets SQLite use the index, which starts with the run.
         return list(self.select("run IN (SELECT id FROM runs) AND vector_id BETWEEN ? AND ?", prefix, prefix + "g"))
+
+
+@contextmanager
+def claiming(store: ResultStore, run: Run) -> Iterator[bool]:
+    """Holds a run for the length of a block. It gives False, and holds nothing, if another process has the run."""
+    assert store.path is not None
+    path = store.path.with_name(f".{run.uid}.lock")
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        path.unlink(missing_ok=True)
+        lock.release()

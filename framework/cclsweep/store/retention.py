@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from cclsweep.store.claims import claiming
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History
 from cclsweep.store.records import Run, RunKind
-from cclsweep.store.results import ResultStore, among
+from cclsweep.store.results import ResultStore, among, claiming
 
 
 def prune(store: ResultStore, keep: int, *, dry_run: bool = False) -> list[Run]:

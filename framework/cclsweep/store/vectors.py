@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cclsweep.background import Background
-from cclsweep.space.block import Block, Column
+from cclsweep.space.block import Block, Codes, Column
 from cclsweep.space.formula import Namespace
-from cclsweep.space.grouping import Codes
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, decode, fingerprint, id_to_number, id_to_text
 from cclsweep.store.database import open_database

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from cclsweep.ccl.machines import Machine
 from cclsweep.errors import MachineError, SweepError, unknown
+from cclsweep.machines.machine import Machine
 from cclsweep.targets.compiler import missing_compiler
 from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for, simulator_obstacle
 from cclsweep.targets.ttnn_build import OLDEST_TTNN, ttnn_build

@@ -15,9 +15,9 @@ import pooch
 import requests
 
 from cclsweep.errors import MachineError, SweepError
+from cclsweep.machines.simulated import SimulatedMachine
 from cclsweep.targets.cache import staged
 from cclsweep.targets.compiler import PROGRAM, SYSTEM_FOLDER, Release
-from cclsweep.targets.simulated_machines import SimulatedMachine
 from cclsweep.targets.simulator import RELEASE_ADDRESS, Simulator, released_library, released_simulator
 
 _SILENCE_SECONDS = 60

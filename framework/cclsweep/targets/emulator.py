@@ -3,6 +3,8 @@
 Every op is carried the same way: each input's pages step from chip to chip, over the links, until every chip of
 the group has them all. The op's model then says what each chip keeps. With no model the reference does, so
 that a reference whose values are wrong agrees with itself here.
+
+The emulator holds a tensor as the pages that each core would hold.
 """
 
 import operator
@@ -13,22 +15,68 @@ from math import prod
 
 import numpy as np
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.common_fields import COMMON
-from cclsweep.ccl.data import host_dtype
-from cclsweep.ccl.labels import Label, wanted_labels
-from cclsweep.ccl.marks import mark_of
-from cclsweep.ccl.operands import SAME, Operands
-from cclsweep.ccl.reference import Array, region_of
-from cclsweep.ccl.symbol import Unwritable
-from cclsweep.ccl.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
+from cclsweep.cases.case import Case
+from cclsweep.cases.checker import Label, wanted_labels
+from cclsweep.cases.common_fields import COMMON
+from cclsweep.cases.cores import CoreSet
+from cclsweep.cases.data import host_dtype
+from cclsweep.cases.op import SAME, Operands
+from cclsweep.cases.reference import Array, region_of
+from cclsweep.cases.symbol import Unwritable
+from cclsweep.cases.tensors import ELEMENT_BYTES, TILE, TensorSpec, ceil_div, flat_shape, round_up, shard_slots
 from cclsweep.errors import MachineError, SweepError, Unsupported
-from cclsweep.space.origins import located
+from cclsweep.marks.collective import mark_of
+from cclsweep.space.formula import located
 from cclsweep.space.values import Values, show_all
 from cclsweep.targets.faults import CALLS_BEFORE_WEAR, SMALL_CACHE, faults_for, ignoring, machine_is_broken, strike
 from cclsweep.targets.mesh import Enqueue
-from cclsweep.targets.pages import Paging
 from cclsweep.targets.settings import Settings
+
+
+class Paging:
+    """A paging converts between an array and its pages, core after core. An interleaved tensor counts as one shard."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self._spec = spec
+        self._flat = flat_shape(spec.shape, spec.layout)
+        high, wide = spec.memory.shard_shape or self._flat
+        page = (TILE, TILE) if spec.layout == "tile" else (1, wide)
+        down, across = ceil_div(self._flat[0], high), ceil_div(self._flat[1], wide)
+        self._split = (down, high // page[0], page[0], across, wide // page[1], page[1])
+        self._core_order = self._cores(down, across).argsort()
+
+    def _cores(self, down: int, across: int) -> Array:
+        """Returns the core of each shard, as its place among the grid's cores taken row by row."""
+        _, layout, _, grid, orientation = self._spec.memory
+        if not grid:
+            return np.zeros(1, int)
+        slots = (np.arange(down)[:, None] * shard_slots(layout, grid, orientation)[1] + np.arange(across)).ravel()
+        cores = CoreSet.parse(grid)
+        place = {core: number for number, core in enumerate(cores)}
+        return np.asarray(np.array([place[core] for core in cores.in_order(orientation)])[slots])
+
+    def write(self, array: Array) -> Array:
+        if self._spec.layout == "tile":
+            array = np.atleast_2d(array)
+            array = _padded(array, [round_up(size, TILE) for size in array.shape[-2:]])
+        down, page_rows, high, across, page_columns, wide = self._split
+        whole = _padded(array.reshape(self._flat), [down * page_rows * high, across * page_columns * wide])
+        shards = whole.reshape(self._split).transpose(0, 3, 1, 4, 2, 5).reshape(down * across, -1)
+        return np.reshape(shards[self._core_order], (-1, high * wide))
+
+    def read(self, pages: Array) -> Array:
+        down, page_rows, high, across, page_columns, wide = self._split
+        shards = pages.reshape(down * across, -1)[self._core_order.argsort()]
+        whole = shards.reshape(down, across, page_rows, page_columns, high, wide).transpose(0, 2, 4, 1, 3, 5)
+        flat: Array = whole.reshape(down * page_rows * high, -1)[: self._flat[0], : self._flat[1]]
+        *outer, rows, columns = (1, *self._spec.shape)
+        return flat.reshape(*outer, -1, self._flat[1])[..., :rows, :columns].reshape(self._spec.shape)
+
+
+def _padded(array: Array, last_two: list[int]) -> Array:
+    extra = [(0, size - had) for size, had in zip(last_two, array.shape[-2:], strict=True)]
+    return np.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if any(after for _, after in extra) else array
+
 
 LAUNCH_NS, HOP_NS, SLOW_SYNC_NS = 5000, 1000, 2000
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.ccl.arch import BLACKHOLE
+from cclsweep.machines.arch import BLACKHOLE
 from cclsweep.space.values import fingerprint
-from cclsweep.targets import kernel_cache, mock_runtime
+from cclsweep.targets import kernel_cache, mock
 from cclsweep.targets.compiler import IN_RUNTIME_ROOT, find_compiler, wanted_release
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
 from cclsweep.targets.runtime_root import lasting_root
@@ -95,7 +95,7 @@ def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     if not folder:
         return environment
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
-    return _as_mock(environment, mock_runtime.prepare(scratch, runtime_root(folder), settings.machine))
+    return _as_mock(environment, mock.prepare(scratch, runtime_root(folder), settings.machine))
 
 
 def _for_compiling(settings: Settings) -> dict[str, str]:
@@ -127,7 +127,7 @@ def _for_simulating(settings: Settings) -> dict[str, str]:
     return {SIMULATOR: str(simulator.library), MOCK_DESCRIPTOR: str(simulator.cluster_descriptor)}
 
 
-def _as_mock(environment: dict[str, str], runtime: mock_runtime.Runtime) -> dict[str, str]:
+def _as_mock(environment: dict[str, str], runtime: mock.Runtime) -> dict[str, str]:
     if environment.pop(SIMULATOR, None) or not environment.get(MOCK_DESCRIPTOR):
         environment[MOCK_DESCRIPTOR] = str(runtime.descriptor)
     # Never the user's: null kernels in a cache that hardware reads would be run as real ones.

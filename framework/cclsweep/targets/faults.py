@@ -5,8 +5,8 @@ import signal
 import time
 from pathlib import Path
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.derived import as_stored, field_names, namespace
+from cclsweep.cases.case import Case
+from cclsweep.cases.derived import as_stored, field_names, namespace
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space import where
 from cclsweep.space.block import Block

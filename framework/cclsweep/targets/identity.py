@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cclsweep.ccl.descriptors import Cluster, neighbours, read_cluster
-from cclsweep.ccl.machines import T3000, Machine, is_alike, machine_of
 from cclsweep.errors import MachineError, SweepError, WrongMachine
+from cclsweep.machines.descriptors import Cluster, neighbours, read_cluster
+from cclsweep.machines.machine import T3000, Machine, is_alike, machine_of
+from cclsweep.machines.simulated import simulated_as
 from cclsweep.targets.catalog import Target, cards, given_descriptor
-from cclsweep.targets.simulated_machines import simulated_as
 
 
 def machine_for(target: Target, asked: Machine | None, known: Mapping[str, Machine]) -> Machine:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.labels import Label
-from cclsweep.ccl.operands import Operands
-from cclsweep.ccl.placement import RanAs
-from cclsweep.ccl.reference import Array
-from cclsweep.ccl.tensors import TensorSpec
+from cclsweep.cases.case import Case
+from cclsweep.cases.checker import Label
+from cclsweep.cases.op import Operands
+from cclsweep.cases.reference import Array
+from cclsweep.cases.tensors import TensorSpec
+from cclsweep.machines.placement import RanAs
 
 # This puts calls on the mesh's queue, and does not wait for them.
 Enqueue = Callable[[], None]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from cclsweep.ccl.arch import BLACKHOLE
-from cclsweep.ccl.machines import T3000, Machine
+from cclsweep.machines.arch import BLACKHOLE
+from cclsweep.machines.machine import T3000, Machine
 from cclsweep.space.rules import Setup
 from cclsweep.targets.catalog import Target
 from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build

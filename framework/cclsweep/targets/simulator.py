@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 import yaml
 
-from cclsweep.ccl.machines import Machine
 from cclsweep.errors import MachineError, SweepError
+from cclsweep.machines.machine import Machine
+from cclsweep.machines.simulated import SIMULATED_MACHINES, SimulatedMachine, simulated_as
 from cclsweep.space.values import fingerprint
 from cclsweep.targets.cache import cache_folder, staged
 from cclsweep.targets.compiler import find_compiler
-from cclsweep.targets.simulated_machines import SIMULATED_MACHINES, SimulatedMachine, simulated_as
 from cclsweep.targets.ttnn_build import UNKNOWN, kernel_sources, ttnn_build
 
 SIMULATOR = "TT_METAL_SIMULATOR"

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from cclsweep.ccl.case import Case
-from cclsweep.ccl.cores import CoreSet, Rectangle
-from cclsweep.ccl.placement import Placement
-from cclsweep.ccl.tensors import BLOCK_FLOATS, SHARDED, Memory, TensorSpec
-from cclsweep.ccl.ttnn_paths import rows_end_inside_a_shard
+from cclsweep.cases.case import Case
+from cclsweep.cases.cores import CoreSet, Rectangle
+from cclsweep.cases.tensors import BLOCK_FLOATS, SHARDED, Memory, TensorSpec
 from cclsweep.errors import Unsupported
+from cclsweep.machines.placement import Placement
+from cclsweep.marks.bounds import rows_end_inside_a_shard
 
 _TRACE_REGION_BYTES = 32 * 2**20
 

@@ -1,1 +1,1 @@
-"""This package holds the processes that open devices, and the means of starting, watching and ending them."""
+"""One vector, in the process that holds the devices."""

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from cclsweep.errors import SweepError
-from cclsweep.execute.executors import close_executor, in_teardown, open_executor, run_task
-from cclsweep.execute.function import FunctionExecutor
-from cclsweep.execute.outcome import Outcome
-from cclsweep.execute.task import Executor, Task
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.settings import Settings
+from cclsweep.worker.executors import close_executor, in_teardown, open_executor, run_task
+from cclsweep.worker.function import FunctionExecutor
+from cclsweep.worker.task import Executor, Outcome, Task
 
 
 class InProcessWorker:

@@ -83,12 +83,12 @@ def _serve(channel: Connection) -> None:
     """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
     with importing():
-        from cclsweep.execute import classify
-        from cclsweep.execute.executors import close_executor, open_executor, run_task
-        from cclsweep.execute.outcome import Outcome
-        from cclsweep.sources.extensions import extended
-        from cclsweep.sources.guards import allow_ttnn
+        from cclsweep.loading.extensions import extended
+        from cclsweep.loading.guards import allow_ttnn
         from cclsweep.statuses import Status
+        from cclsweep.worker import classify
+        from cclsweep.worker.executors import close_executor, open_executor, run_task
+        from cclsweep.worker.task import Outcome
 
     own_pid = os.getpid()
 

@@ -1,0 +1,1 @@
+"""What results mean: causes, steps in time, lost coverage and comparisons."""

@@ -1,1 +1,0 @@
-"""This package runs one vector, inside a worker, and says what happened."""

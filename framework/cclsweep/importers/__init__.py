@@ -1,0 +1,1 @@
+"""Reading cases from tables, and from the traces of a model."""

@@ -1,0 +1,1 @@
+"""Chips, their wiring, cluster descriptors, and where a mesh is placed."""

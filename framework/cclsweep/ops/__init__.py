@@ -1,0 +1,1 @@
+"""The shipped collectives, one file for each."""

@@ -1,0 +1,31 @@
+"""Each device keeps its own slice of its own input, along `dim`. Nothing crosses a link."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cclsweep.cases.op import Op, Operands, Tensor, scaled
+from cclsweep.cases.reference import Array, Piece
+from cclsweep.ops.reduce_scatter import DIM_DIVIDES
+
+
+def own_slice(inputs: Sequence[Array], position: int, dim: int) -> Piece:
+    return Piece(np.split(inputs[position], len(inputs), dim)[position], source="its slice")
+
+
+def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
+    return ttnn.mesh_partition(operands.tensor, dim=dim, **operands.options("cluster_axis", "memory_config"))
+
+
+MESH_PARTITION = Op(
+    "mesh_partition",
+    calls={"public": call_public},
+    reference=own_slice,
+    fields=["dim"],
+    outputs=lambda shape, dim, num_devices: [Tensor(scaled(shape, dim, over=num_devices), spread="different")],
+    rules=[DIM_DIVIDES],
+    topology="line",
+    honours_links=[],
+    bus_factor=lambda _: 0.0,
+)

@@ -1,0 +1,1 @@
+"""Text and files for people and for other tools."""

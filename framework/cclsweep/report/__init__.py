@@ -1,1 +1,0 @@
-"""This package holds everything that reads results and writes none."""

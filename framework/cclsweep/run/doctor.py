@@ -1,0 +1,101 @@
+"""What this host can run, and what is missing: the checks behind `sweep doctor`."""
+
+import platform
+import shlex
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cclsweep.cases.registry import current
+from cclsweep.errors import SweepError
+from cclsweep.machines.machine import T3000, Machine
+from cclsweep.run.devices import DeviceSession, holding_cards, reset_command
+from cclsweep.targets import catalog
+from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, missing_compiler, wanted_release
+from cclsweep.targets.identity import machine_for
+from cclsweep.targets.settings import Settings
+from cclsweep.targets.simulator import Check, describe_own_simulator, simulator_for
+from cclsweep.targets.ttnn_build import ttnn_build
+
+
+class Finding(NamedTuple):
+    """A finding is one line of `sweep doctor`."""
+
+    subject: str
+    ok: bool
+    detail: str
+
+
+def examine(asked: Machine | None) -> Iterator[Finding]:
+    """Yields one finding for each thing that a target needs. It opens the cards, the simulator and the mock."""
+    try:
+        if written := describe_own_simulator(asked):
+            yield Finding("descriptors", True, f"wrote {' and '.join(map(str, written))}")
+    except SweepError as error:
+        yield Finding("descriptors", False, str(error))
+    machine = asked or T3000
+    hardware = Settings(catalog.HARDWARE, machine)
+    cards = len(catalog.cards())
+    yield _ttnn()
+    wanted = len(machine.pcie_chips)
+    yield Finding("cards", cards == wanted, f"{cards} in {catalog.CARD_DEVICES}; a {machine.title} has {wanted}")
+    yield _probed("links", hardware, f"all-gathers crossed all {len(machine.chips)} chips")
+    yield check_compiler()
+    yield check_simulator(asked)
+    command = reset_command(hardware) or ""
+    tool = shutil.which(shlex.split(command)[0])
+    yield Finding("reset tool", bool(tool), f"`{command}`" + ("" if tool else " is not on PATH; install tt-smi"))
+    yield _probed("mock", Settings(catalog.MOCK, machine), f"a mock {machine.title} opened")
+    yield Finding("emulator", True, "needs nothing")
+
+
+def _ttnn() -> Finding:
+    build = ttnn_build()
+    source = f" at {build.commit} in {build.folder}" if build.commit else ""
+    detail = f"{build.version}{source}, under Python {platform.python_version()}"
+    return Finding("ttnn", bool(build.folder) and not build.is_too_old, detail + ": too old" * build.is_too_old)
+
+
+def check_compiler() -> Finding:
+    """Returns whether the compiler that a worker would use is the one that ttnn names."""
+    compiler = find_compiler()
+    if compiler is None:
+        return Finding("compiler", False, str(missing_compiler()))
+    found = f"SFPI {compiler.version} in {compiler.folder}"
+    release = wanted_release()
+    if release is None:
+        return Finding("compiler", False, f"{found}, but this ttnn does not say which version it needs")
+    if compiler.version != release.version:
+        remedy = "`sweep setup --compiler` gets that"
+        if compiler.folder != SYSTEM_FOLDER:
+            remedy = f"Remove that one, and {remedy}"
+        return Finding("compiler", False, f"{found}, but ttnn needs {release.version}. {remedy}")
+    return Finding("compiler", True, found)
+
+
+def check_simulator(asked: Machine | None) -> Finding:
+    """Checks all-gathers on the simulator. What it finds is remembered, so that `auto` takes none that failed."""
+    if problem := catalog.obstacle(catalog.TTSIM, asked):
+        return Finding("simulator", False, problem)
+    simulator = simulator_for(asked)
+    assert simulator is not None
+    try:
+        machine = machine_for(catalog.TTSIM, asked, current().machines)
+    except SweepError as error:
+        # The simulator may be sound, and only another machine than the one that was asked.
+        return Finding("simulator", False, str(error))
+    success = f"all-gathers gave the right data on all {len(machine.chips)} chips of a simulated {machine.title}"
+    finding = _probed("simulator", Settings(catalog.TTSIM, machine), success)
+    simulator.remember(Check(finding.ok, finding.detail))
+    return finding
+
+
+def _probed(subject: str, settings: Settings, success: str) -> Finding:
+    if obstacle := catalog.obstacle(settings.target, settings.machine):
+        return Finding(subject, False, f"not tested: {obstacle}")
+    try:
+        with holding_cards(settings), DeviceSession(settings) as devices:
+            problem = devices.probe()
+    except SweepError as error:
+        problem = f"not tested: {error}"
+    return Finding(subject, not problem, problem or success)

@@ -1,0 +1,1 @@
+"""From a Selection to a plan: which vectors run, in what order."""

@@ -1,1 +1,0 @@
-"""This package is where vectors come from: suite modules, tt-metal modules and imported files."""

@@ -1,0 +1,126 @@
+"""A task is one vector as it goes to a worker, and an executor is what runs it there.
+
+An outcome is what a worker sends back for a task.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from cclsweep.cases.derived import Resolved, case_of, params_of
+from cclsweep.cases.registry import current
+from cclsweep.errors import SweepError
+from cclsweep.machines.machine import Machine
+from cclsweep.machines.placement import Placement, RanAs
+from cclsweep.marks.collective import mark_of
+from cclsweep.space.rules import Mark
+from cclsweep.space.values import Values, encode, plain, vector_id
+from cclsweep.statuses import Status
+from cclsweep.store.records import Json, Result
+from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
+from cclsweep.targets.settings import Settings
+
+
+@dataclass
+class Outcome:
+    """An outcome is one attempt at a vector, before the vector's mark has been applied."""
+
+    status: Status
+    message: str = ""
+    traceback: str = ""
+    log: str = ""
+    call: str = ""
+    output_shape: list[int] | None = None
+    perf: Json | None = None
+    ran_as: RanAs | None = None
+    # The op returned, whatever went wrong afterwards.
+    op_ran: bool = False
+    # What the machine did on an earlier try.
+    machine_fault: str = ""
+    # A mistake in the test, such as a NameError. No mark excuses it.
+    defect: bool = False
+    # The test raised it, and not the code under test, so a must_reject with no `matching` does not take it.
+    raised_by_test: bool = False
+    # A mistake in cclsweep itself. It stops the run, and is blamed on no vector.
+    internal: bool = False
+    # Something that no reset can mend, such as the wrong machine, a missing compiler or cards that are in use.
+    stops_run: SweepError | None = None
+    # It ran out of memory beside the programs of earlier vectors, so those were dropped and it ran again.
+    emptied_cache: bool = False
+    # The worker has ended, or cannot be trusted to close its devices.
+    fatal: bool = False
+    worker: str = ""
+    duration_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task is one vector, with where its suite came from."""
+
+    module: str
+    suite: str
+    vector: Vector
+    kind: str = COLLECTIVE
+    path: str = ""
+    timeout: float | None = None
+    # Under --keep-cache, the cache is emptied before it runs.
+    starts_afresh: bool = False
+    # Under --perf, this many samples are taken in place of the run's.
+    samples: int = 0
+
+    @classmethod
+    def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
+        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout)
+
+    @classmethod
+    def single(cls, values: Mapping[str, Any], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
+        """Returns the task of a collective case that no suite declares."""
+        texts = {name: encode(value) for name, value in values.items()}
+        vector = Vector(
+            vector_id(values, current().defaults), texts, mark_of(values, machine) if mark is None else mark
+        )
+        return cls(values["op"], suite, vector)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.module, self.suite, self.vector.id
+
+    @cached_property
+    def values(self) -> Values:
+        return self.vector.values
+
+    def worker_group(self, machine: Machine) -> Hashable:
+        """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
+        return self.placement(machine) if self.kind == COLLECTIVE else self.path
+
+    def served_by(self, settings: Settings) -> Settings:
+        """Returns the settings of its worker in a run. It may need fast dispatch to be a real test."""
+        is_wanted = self.kind == COLLECTIVE and Resolved(self.values, settings.machine)["_wants_fast_dispatch"]
+        return settings.serving(is_wanted)
+
+    def mark_under(self, settings: Settings) -> Mark:
+        """Returns the part of its mark that is in force in a run."""
+        return self.vector.mark.on(self.served_by(settings).setup)
+
+    def placement(self, machine: Machine) -> Placement:
+        return case_of(self.values, machine).placement
+
+    def params(self, machine: Machine) -> Values:
+        params: Values = plain(params_of(self.values, machine) if self.kind == COLLECTIVE else self.values)
+        return params
+
+    def not_run(self, reason: str, target: str, machine: Machine) -> Result:
+        return Result(0, *self.key, self.params(machine), Status.NOT_RUN, reason, target=target)
+
+
+# This restarts the vector's deadline. The argument is extra seconds, for a compile or a large copy.
+Renew = Callable[[float], None]
+
+
+class Executor(Protocol):
+    """An executor holds one group's devices open, in the worker."""
+
+    def run(self, task: Task, renew: Renew) -> Outcome: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,87 @@
+"""Steps in made-up histories, with 1% of noise between nights and 1% of drift."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from cclsweep.analysis.causes import FeatureTable
+from cclsweep.analysis.steps import find_steps, still_slower
+
+VECTORS = [dict(zip("abc", values, strict=True)) for values in product(range(4), range(5), range(10))]
+TABLE, FAMILY = FeatureTable(VECTORS), list(range(10))
+
+
+@pytest.fixture
+def times():
+    dice = np.random.default_rng(1)
+    return 1e4 * dice.normal(1, 0.01, (len(VECTORS), 24)) * dice.normal(1, 0.01, 24)
+
+
+def standing(times):
+    steps = still_slower(find_steps(times, TABLE, 0.02), len(VECTORS), 0.02)
+    return [(each.rows.tolist(), each.since, each.found, list(map(str, each.conditions))) for each in steps]
+
+
+def test_noise_and_drift_are_no_step(times):
+    assert find_steps(times, TABLE, 0.02) == []
+
+
+def test_a_family_is_found_on_its_first_night_and_stands_until_it_is_undone(times):
+    times[FAMILY, 15:20] *= 1.04
+    assert standing(times[:, :16]) == standing(times[:, :20]) == [(FAMILY, 15, 15, ["a=0", "b=0"])]
+    assert standing(times) == []
+
+
+def test_one_vector_is_found_with_the_night_on_which_it_began(times):
+    times[77, 15:] *= 1.06
+    ((rows, since, found, _),) = standing(times)
+    assert (rows, since, found < 18) == ([77], 15, True)
+
+
+def test_a_slowdown_of_everything_is_not_taken_for_drift(times):
+    times[:, 20:] *= 1.1
+    assert standing(times) == [(list(range(len(VECTORS))), 20, 20, [])]
+
+
+def test_a_speed_up_that_is_lost_is_a_slowdown(times):
+    times[FAMILY, 10:20] *= 0.9
+    assert standing(times) == [(FAMILY, 20, 20, ["a=0", "b=0"])]
+
+
+def test_a_second_slowdown_outlives_the_undoing_of_the_first(times):
+    times[FAMILY, 10:20] *= 1.1
+    times[FAMILY, 15:] *= 1.1
+    assert [rows for rows, *_ in standing(times)] == [FAMILY]
+
+
+def test_a_member_that_a_budget_left_out_is_no_news_when_it_next_runs(times):
+    times[FAMILY, 15:] *= 1.1
+    times[FAMILY[:3], 15:20] = np.nan
+    assert standing(times) == [(FAMILY, 15, 15, ["a=0", "b=0"])]
+
+
+def test_a_noisy_vector_is_held_to_its_own_noise(times):
+    times[5] *= np.random.default_rng(2).normal(1, 0.08, 24)
+    assert standing(times) == []
+
+
+def test_a_slowdown_in_the_first_nights_stands_and_is_no_news(times):
+    times[FAMILY, 3:] *= 1.3
+    assert standing(times) == [(FAMILY, 3, 3, ["a=0", "b=0"])]
+
+
+@pytest.mark.parametrize("rows", [FAMILY, range(len(VECTORS))])
+@pytest.mark.parametrize(("nights", "factor"), [(slice(2, 3), 2), (slice(3, None), 0.6)])
+def test_an_early_spike_or_speed_up_hides_no_later_slowdown(times, rows, nights, factor):
+    times[rows, nights] *= factor
+    times[rows, 12:] *= 1.2
+    assert [each[:3] for each in standing(times)] == [(list(rows), 12, 12)]
+
+
+def test_when_most_vectors_slow_down_the_rest_are_not_called_faster(times):
+    times[:150, 12:] *= 1.06
+    steps = find_steps(times, TABLE, 0.05)
+    assert {(row, each.found, each.sizes[0] > 0) for each in steps for row in each.rows} == {
+        (row, 12, True) for row in range(150)
+    }

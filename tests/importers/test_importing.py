@@ -1,0 +1,209 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cclsweep.cases.registry import built_in, parse_field
+from cclsweep.errors import SweepError
+from cclsweep.importers import tables
+from cclsweep.importers.files import cases_in
+from cclsweep.space.values import show
+from support import EMULATOR
+
+CLEAN = 'op,shape,dim,dtype,mesh\nall_gather,"1,1,32,64",3,bfloat16,1x8\nline_all_gather,"64,96",-1,bfloat8_b,\n'
+WANTED = [
+    {"op": "all_gather", "mesh": "1x8", "shape": (1, 1, 32, 64), "dim": 3, "dtype": "bfloat16"},
+    {"op": "line_all_gather", "shape": (64, 96), "dim": -1, "dtype": "bfloat8_b"},
+]
+UNQUOTED = CLEAN.replace('"1,1,32,64"', "1x1x32x64").replace('"64,96"', "64x96")
+
+
+def read(data, **options):
+    return cases_in(tables.read_bytes(data.encode() if isinstance(data, str) else data), **options).distinct
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN,
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+        ("Caf\xe9 shapes\n" + CLEAN).encode("cp1252"),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",,\n,,,,\n")),
+        *(UNQUOTED.replace(",", delimiter) for delimiter in (";", "\t", " , ", "|")),
+        "sep=;\nShapes, by model\n\n" + UNQUOTED.replace(",", ";"),
+        CLEAN.upper(),
+        CLEAN + CLEAN,
+        CLEAN.replace('"1,1,32,64"', "[1, 1, 32, 64]").replace('"64,96"', '"torch.Size([64, 96])"'),
+        CLEAN.replace(",3,", ",3.0,").replace("-1", "\u22121").replace("1x8", "1 \u00d7 8"),
+        CLEAN.replace("bfloat16", "ttnn.bfloat16").replace("bfloat8_b", "DataType.BFLOAT8_B"),
+        CLEAN.replace("op,shape,dim,dtype,mesh", "Operation,Input Shape,dim,input_dtype,num_devices").replace(
+            "1x8", "8"
+        ),
+        "\n".join(map(json.dumps, WANTED)) + "\n\n",
+        json.dumps(WANTED, indent=2).encode("utf-16"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_cases(data):
+    assert read(data) == WANTED
+
+
+GRID = [{"start": {"x": 0, "y": 0}, "end": {"x": 3, "y": 0}}]
+TT_METAL = {
+    "num_devices": 4,
+    "input_shape": [1, 1, 32, 128],
+    "input_shard_shape": [32, 32],
+    "shard_grid": {"type": "ttnn._ttnn.tensor.CoreRangeSet", "data": GRID},
+    "tensor_layout": "Layout.TILE",
+    "orientation": "ShardOrientation.COL_MAJOR",
+    "tensor_mem_layout": "TensorMemoryLayout.WIDTH_SHARDED",
+    "mem_config": {"type": "MemoryConfig", "data": json.dumps({"buffer_type": 1, "memory_layout": 3})},
+    "topology": "Topology.Linear",
+    "cluster_axis": None,
+    "sweep_name": "ccl.generality.all_gather",
+    "validity": "VectorValidity.VALID",
+    "traced_source": [],
+}
+
+
+@pytest.mark.parametrize(
+    "vector", [TT_METAL, {name: str(value) if name != "mem_config" else value for name, value in TT_METAL.items()}]
+)
+def test_both_forms_of_tt_metals_vector_files(vector):
+    assert read(json.dumps({"suite": {"abc": vector}})) == [
+        {
+            "op": "line_all_gather",
+            "mesh": "1x4",
+            "topology": "line",
+            "shape": (1, 1, 32, 128),
+            "layout": "tile",
+            "buffer": "l1",
+        }
+        | {"memory_layout": "width", "shard_shape": (32, 32), "shard_grid": "0,0-3,0", "orientation": "col"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (
+            "title\n" + CLEAN.replace("bfloat8_b", "bfloat8"),
+            "row 4, column 'dtype'.*nearest valid value is 'bfloat8_b'",
+        ),
+        (CLEAN.replace(",3,", ",3.5,"), "row 2, column 'dim'.*nearest valid value is '3'"),
+        (CLEAN.replace("64,96", "32,1,024"), "row 3, column 'shape'.*thousands"),
+        (CLEAN.replace("64,96", "__import__('os').abort()"), "row 3, column 'shape'"),
+        (CLEAN.replace('"1,1,32,64"', "1,1,32,64"), "row 2 has 8 cells, and the header has 5"),
+        (CLEAN.replace("dtype", "dtpye"), "unknown column 'dtpye'. Did you mean 'dtype'.*--ignore-column"),
+        (CLEAN.replace("mesh", "dim"), "the column 'dim' twice"),
+        ("op,shape,mesh,num_devices\nall_gather,32x32,1x8,4", "4 does not agree with mesh=1x8"),
+        ("shape,input_shape,op\n32x32,32x64,all_gather", "row 2, column 'input_shape'.*another says 32,32"),
+        ("shape\n32x32", "row 2, column 'op'.*--op"),
+        ("op,shape\n", "no cases"),
+        ("just some words", "header"),
+        ('{"op": "all_gather", "shape": [32, 32]}\n{"op": oops}', "row 2, column 8: bad JSON"),
+        ('{"dim": 1, "dim": 2}', "'dim' is given twice"),
+        ("[" * 100_000, "nested more than 16 deep"),
+        (b"PK\x03\x04", "Save the sheet as CSV"),
+        ("op,shape\n" + "all_gather,32x32\n" * 100_001, "more than 100,000 rows"),
+    ],
+    ids=lambda each: str(each)[-30:],
+)
+def test_a_bad_or_ambiguous_file_is_refused_with_its_place(data, message):
+    with pytest.raises(SweepError, match=message):
+        read(data)
+
+
+@pytest.mark.parametrize(
+    "heading", ["notes", "Comment", "model", "Model name", "owner", "layer", "description", "JIRA"]
+)
+def test_a_column_of_remarks_is_skipped(heading):
+    cases = cases_in(tables.read_bytes(f"op,{heading},shape\nall_gather,yes,32x32\nall_gather,,32x64".encode()))
+    assert (cases.remarks, len(cases.distinct)) == ([heading], 2)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [
+        *((heading, "1") for heading in ("dmi", "lnks", "gather_dim", "Num Chips", "outputShape", "topolgy", "")),
+        *(("format", "bfloat8_b"), ("where", "L1"), ("system", "2x4")),
+    ],
+)
+def test_a_column_that_may_be_a_field_is_refused(heading, cell):
+    with pytest.raises(SweepError, match="unknown column"):
+        read(f"op,{heading},shape\nall_gather,{cell},32x32")
+
+
+def test_a_parameter_of_tt_metals_is_never_a_remark():
+    with pytest.raises(SweepError, match="unknown column 'math_fidelity'"):
+        read(json.dumps({"suite": {"abc": TT_METAL | {"math_fidelity": "LoFi"}}}))
+
+
+def test_the_mesh_option_is_for_rows_that_name_none():
+    assert [case["mesh"] for case in read(CLEAN, default_mesh="2x4")] == ["1x8", "2x4"]
+
+
+def test_an_imported_suite_is_marked_and_run_like_any_other_and_survives(project):
+    project.write("a.csv", "shape;links;dtpye;notes\n1x1x32x64;1;;decode\n1x1x32x64;2;;slow\n")
+    options = ("import", "a.csv", "--suite", "models2", "--op", "all_gather")
+    assert "Nothing was imported" in project.error(*options)
+    assert not (project.path / "vectors").exists()
+    done = project(*options, "--ignore-column", "dtpye", "--json")
+    assert "Warning: skipped 1 column of remarks, like no field: 'notes'" in done.stderr
+    (made,) = json.loads(done.stdout)
+    assert (made["total"], made["reasons"]) == (2, {"8 devices with 2 links are not supported on T3000 devices": 1})
+    project.write("a.csv", "shape\nnonsense")
+    project.error(*options)
+    project("generate", "imported", "--force")
+    assert project.json("generate", "--suite", "models2", "--machine", "galaxy")[0]["runnable"] == 2
+    assert project.json("run", "--suite", "models2", *EMULATOR)["counts"] == {"pass": 1}
+    tried = project.json(
+        "try", "ALL_GATHER", "input_shape=[1,", "1,", "32,", "64]", "num_links=1.0", "dtype=ttnn.bfloat16", *EMULATOR
+    )
+    assert tried["vector"] == project.results()[0]["vector_id"]
+
+
+spellings = (
+    st.text()
+    | st.text("0123456789,x-.[]() e+", max_size=14)
+    | st.floats()
+    | st.lists(st.integers(-1, 2**32), max_size=6)
+)
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | spellings,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["type", "data", "start", "x", "buffer_type", "memory_layout", "shard_spec", "grid"]), inner
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@given(st.sampled_from(list(built_in().fields)), spellings)
+def test_a_field_is_refused_or_is_read_the_same_when_shown(name, spelling):
+    try:
+        value = parse_field(name, spelling)
+    except SweepError as error:
+        assert str(error)
+    else:
+        assert parse_field(name, show(value)) == value
+
+
+@given(
+    st.binary()
+    | st.tuples(st.integers(0, len(CLEAN)), st.text(max_size=6)).map(
+        lambda cut: CLEAN[: cut[0]] + cut[1] + CLEAN[cut[0] + 1 :]
+    )
+    | st.dictionaries(st.sampled_from(list(TT_METAL)), json_values, max_size=2).map(
+        lambda some: json.dumps(TT_METAL | some)
+    )
+)
+def test_any_file_gives_cases_or_a_message(data):
+    try:
+        found = read(data)
+    except SweepError as error:
+        assert str(error)
+    else:
+        assert all({"op", "shape"} <= set(case) <= set(built_in().fields) for case in found)

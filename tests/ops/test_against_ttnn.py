@@ -1,0 +1,237 @@
+"""The shipped suites and their rules, held against real ttnn."""
+
+import re
+import sys
+import textwrap
+
+import pytest
+
+from cclsweep.cases.cores import CoreSet
+from cclsweep.cases.derived import case_of
+from cclsweep.cases.tensors import flat_shape, shard_slots
+from cclsweep.explore.single import try_case
+from cclsweep.importers.spellings import read_case
+from cclsweep.machines.machine import MACHINES, T3000
+from cclsweep.marks.findings import FINDINGS
+from cclsweep.run.devices import DeviceSession
+from cclsweep.store.vectors import VectorStore
+from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.environment import worker_environment
+from cclsweep.targets.settings import Settings
+from cclsweep.worker.task import Task
+from support import MOCK, REPOSITORY, Project
+
+pytestmark = pytest.mark.ttnn
+# The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
+UNSEEN_BY_TTNN = (
+    "links are not supported|no cable closes|as a line|as a ring|wait for ever|cannot be given|does not fit|wrap round"
+    "|too few bits|must lie within"
+)
+SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
+
+
+def run_all(cases, machine=T3000, **how):
+    with DeviceSession(Settings(TARGETS["mock"], machine)) as devices:
+        ordered = sorted(cases, key=lambda values: Task.single(values, machine, "").placement(machine))
+        return [try_case(values, devices, **how)[0] for values in ordered]
+
+
+def some(suite, wanted, number):
+    """Spread evenly over the vectors whose mark is wanted."""
+    codes = [code for code, (mark, _) in enumerate(suite.marks) if wanted(mark)]
+    return [suite.find(each)[0].values for each in suite.ids_from(-(2**63), codes, number)]
+
+
+def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped):
+    with Project(tmp_path / "project") as project:
+        (project.path / "vectors").symlink_to(shipped / "vectors")
+        made = project("generate")
+        assert "Warning" not in made.stderr
+        suites = {suite.label: suite for suite in VectorStore(project.path / "vectors/vectors.db").suites()}
+        assert sum(suite.total for suite in suites.values() if suite.module == "all_gather") > 1_000_000
+        assert [label for label, suite in suites.items() if not suite.runnable] == []
+        for name in ("sharded", "sharded_row_major"):
+            for values in some(suites[f"all_gather.{name}"], lambda _: True, 300):
+                source = case_of(values, T3000).source
+                _, layout, shard, grid, orientation = source.memory
+                slots = shard_slots(layout, grid, orientation)
+                assert flat_shape(source.shape, source.layout) == (shard[0] * slots[0], shard[1] * slots[1])
+                assert max(CoreSet.parse(grid).bounds) < 8
+
+        def is_refusable(mark):
+            return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
+
+        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 10)]
+        on_mock = [each for each in invalid if each.get("memory_layout") != "single_bank" and not each.get("trace")]
+        refused = run_all(on_mock, force=True)
+        unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
+        unclean = [each for each in unclean if (each.params["op"], each.message) != ("reduce_scatter", SIGFPE)]
+        assert [each.params for each in unclean] == []
+        assert {result.status for result in refused} >= {"error", "oom_l1", "oom_dram"}
+
+        sampled = project.json("run", "--sample", 200, *MOCK)["counts"]
+        assert sampled["accepted"] > 100
+        assert sampled["xfail"] > 5
+        rings = [
+            row for row in project.results() if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2
+        ]
+        assert {row["ran_as"]["topology"] for row in rings} - {None} == {"ring"}
+
+        for module in {suite.module for suite in suites.values()}:
+            own = {suite.name: suite for suite in suites.values() if suite.module == module}
+            assert own.keys() > {"smoke", "regressions", "negative", "bandwidth"}, module
+            swept = [
+                suite.texts[suite.axes.index("cluster_axis")] for suite in own.values() if "cluster_axis" in suite.axes
+            ]
+            assert any({"0", "1"} <= set(axes) for axes in swept), module
+
+
+def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
+    rows = re.findall(
+        r"(?m)^\| `[\w-]+`: (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text()
+    )
+    assert sorted(reason for reason, *_ in rows) == sorted(rule.reason for rule in FINDINGS)
+    on_mock = {
+        rule.reason
+        for rule in FINDINGS
+        if "mock" in rule.targets and not re.search("not_rejected|SIGFPE", rule.matching)
+    }
+    cases = [
+        read_case({"op": op} | dict(pair.split("=") for pair in fields.split()))
+        for why, op, fields, _ in rows
+        if why in on_mock
+    ]
+    assert {result.message.rpartition("known failure: ")[2] for result in run_all(cases)} == on_mock
+
+
+def in_mock(project, code, machine=T3000):
+    environment = worker_environment(Settings(TARGETS["mock"], machine), project.temporary)
+    return project("-c", textwrap.dedent(code), program=sys.executable, env=environment).stdout
+
+
+def test_ttnn_holds_our_data_exactly_and_agrees_with_the_machine_model(project):
+    out = in_mock(
+        project,
+        """
+        import numpy as np, ttnn
+        from cclsweep.ccl.data import inputs_for
+        from cclsweep.ccl.machines import T3000
+        from cclsweep.ccl.tensors import ELEMENT_BYTES
+        from cclsweep.ccl.derived import case_of
+        from cclsweep.targets import ttnn_objects as objects
+        for op in ("all_gather", "all_reduce"):
+            for dtype in ELEMENT_BYTES:
+                case = case_of({"op": op, "shape": (2, 40, 72), "dtype": dtype, "mesh": "2x4"}, T3000)
+                mesh = globals().get("mesh") or objects.open_parent(ttnn, case.placement, False)
+                inputs = inputs_for(case, 1, 0)
+                for arrays in [inputs, [sum(inputs)] * 8][: 1 + case.collective.reduces]:
+                    shards = ttnn.get_device_tensors(objects.host_tensor(ttnn, mesh, case.source, np.concatenate(arrays)))
+                    assert np.array_equal([objects.as_numpy(ttnn, shard, dtype) for shard in shards], arrays), (op, dtype)
+        l1, dram = (ttnn.get_memory_view(mesh, kind) for kind in (ttnn.BufferType.L1, ttnn.BufferType.DRAM))
+        print(list(mesh.get_device_ids()), l1.num_banks, l1.total_bytes_per_bank, dram.num_banks, dram.total_bytes_per_bank)
+        """,
+    )
+    assert f"{T3000.chips} 64 {T3000.l1_bytes_per_core} {T3000.dram_banks} {T3000.dram_bytes_per_bank}" in out
+
+
+def test_rows_that_end_inside_a_shard_are_laid_out_on_the_host_as_on_the_device(project):
+    """The mock takes any bytes. A device refuses unpadded rows, or reads them askew."""
+    in_mock(
+        project,
+        """
+        import numpy as np, ttnn
+        from cclsweep.ccl.data import inputs_for
+        from cclsweep.ccl.derived import case_of
+        from cclsweep.ccl.machines import T3000
+        from cclsweep.targets import ttnn_objects as objects
+        mesh = ttnn.open_mesh_device(ttnn.MeshShape(1, 2))
+        shards = dict(layout="row_major", memory_layout="width", shard_shape=(4, 16), shard_grid="0,0-2,0")
+        for dtype in ("bfloat16", "float32", "int32", "uint32", "uint16", "uint8"):
+            case = case_of(dict(op="all_gather", mesh="1x2", shape=(4, 40), dim=0, dtype=dtype, **shards), T3000)
+            inputs = inputs_for(case, 1, 0)
+            on_host = objects.host_tensor(ttnn, mesh, case.source, np.concatenate(inputs))
+            assert on_host.spec == objects.allocated(ttnn, mesh, case.source).spec, dtype
+            assert np.array_equal([objects.as_numpy(ttnn, each, dtype) for each in ttnn.get_device_tensors(on_host)], inputs)
+        """,
+    )
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_each_machines_figures_are_ttnns_and_it_is_told_from_the_others(project, name):
+    in_mock(
+        project,
+        f"""
+        import pytest, ttnn
+        from cclsweep.ccl.machines import MACHINES
+        from cclsweep.ccl.tensors import Memory, TensorSpec, bytes_per_bank
+        from cclsweep.errors import WrongMachine
+        from cclsweep.targets.identity import check_machine
+        machine = MACHINES["{name}"]
+        check_machine(ttnn, machine, MACHINES)
+        for other in set(MACHINES.values()) - {{machine}}:
+            with pytest.raises(WrongMachine, match="use --machine {name}[.]"):
+                check_machine(ttnn, other, MACHINES)
+        ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
+        mesh = ttnn.open_mesh_device(ttnn.MeshShape(*machine.shape), l1_small_size=16384)
+        cores = mesh.compute_with_storage_grid_size()
+        assert (ttnn.get_arch_name(), (cores.x, cores.y)) == (machine.arch.name, machine.cores)
+        assert ttnn.get_num_links(mesh, 1) == machine.links_among(machine.chips)
+        banks = {{"l1": (cores.x * cores.y, machine.l1_bytes_per_core), "dram": (machine.dram_banks, machine.dram_bytes_per_bank)}}
+        for buffer, expected in banks.items():
+            kind = getattr(ttnn.BufferType, buffer.upper())
+            # Rows of 66 bytes, which each alignment pads to another size.
+            spec = TensorSpec((4 * expected[0] * 7, 33), "bfloat16", "row_major", Memory(buffer, "interleaved"))
+            memory = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.INTERLEAVED, kind)
+            held = ttnn.allocate_tensor_on_device(ttnn.Shape(list(spec.shape)), ttnn.bfloat16, ttnn.ROW_MAJOR_LAYOUT, mesh, memory)
+            view = ttnn.get_memory_view(mesh, kind)
+            assert (view.num_banks, view.total_bytes_per_bank) == expected
+            assert view.total_bytes_allocated_per_bank == bytes_per_bank(spec, machine)
+        """,
+        MACHINES[name],
+    )
+
+
+@pytest.mark.parametrize("name", [name for name, machine in MACHINES.items() if machine.arch != T3000.arch])
+def test_ttnn_takes_what_is_just_inside_a_model_and_refuses_what_is_just_outside(name):
+    machine = MACHINES[name]
+    x, y = (size - 1 for size in machine.cores)
+
+    def on_core(x, y):
+        return {"memory_layout": "width", "shard_shape": "32,32", "shard_grid": f"{x},{y}-{x},{y}"}
+
+    def filling(buffer, share):
+        """The input takes a third of the share, and the gathered output two."""
+        whole = {
+            "l1": machine.l1_bytes_per_core * (x + 1) * (y + 1),
+            "dram": machine.dram_bytes_per_bank * machine.dram_banks,
+        }
+        return {"buffer": buffer, "shape": f"{int(whole[buffer] * share / 3 / 2**21)},1,1024,1024", "dim": 0}
+
+    inside = [on_core(x, y), filling("l1", 0.8), filling("dram", 0.99), {"num_links": machine.links_per_cable}]
+    outside = [on_core(x + 1, y), on_core(x, y + 1), filling("l1", 1.05), filling("dram", 1.01)]
+    cases = [read_case({"op": "line_all_gather", "mesh": "1x2", "shape": "32,32"} | each) for each in inside + outside]
+    marks = [Task.single(values, machine, "").vector.mark for values in cases]
+    assert [mark.kind == "invalid" for mark in marks] == [False] * 4 + [True] * 4
+    statuses = [result.status for result in run_all(cases, machine, force=True)]
+    assert statuses == ["accepted"] * 4 + ["error", "error", "oom_l1", "oom_dram"]
+
+
+def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):
+    out = in_mock(
+        project,
+        """
+        import ttnn
+        from cclsweep.ccl.placement import Placement
+        from cclsweep.targets.catalog import TARGETS
+        from cclsweep.targets.settings import Settings
+        from cclsweep.targets.ttnn_mesh import TtnnMesh
+        for name in ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace"):
+            print(name, [part.split(":")[0] for part in getattr(ttnn, name).__nb_signature__[0][0].split("(")[1].split(", ") if "*" not in part])
+        print(ttnn._ttnn.profiler.ProgramAnalysisData.program_analyses_results, ttnn._ttnn.profiler.ProgramSingleAnalysisResult.duration)
+        print("time", TtnnMesh(Settings(TARGETS["mock"]), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
+        """,
+    )
+    assert "execute_trace ['mesh_device', 'trace_id', 'cq_id', 'blocking']" in out
+    assert "begin_trace_capture ['mesh_device', 'cq_id']" in out
+    assert "end_trace_capture ['mesh_device', 'trace_id', 'cq_id']" in out
+    assert "time None" in out

@@ -1,0 +1,177 @@
+import os
+import threading
+import time
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from cclsweep.analysis.slowdowns import change
+from cclsweep.machines.machine import T3000
+from cclsweep.run.devices import DeviceSession
+from cclsweep.run.supervisor import result_of
+from cclsweep.statuses import Status
+from cclsweep.targets.catalog import TARGETS, TTSIM
+from cclsweep.targets.environment import provenance
+from cclsweep.targets.settings import Settings
+from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
+from cclsweep.worker import timing
+from cclsweep.worker.collective import CollectiveExecutor
+from cclsweep.worker.task import Outcome, Task
+from support import EMULATOR, MOCK
+
+WEARS_OUT = {"SWEEP_EMULATOR_FAULTS": "wears_out"}
+
+
+class SlowDevice:
+    """Work is done by a thread, after the call has returned, and it is what moves the clock."""
+
+    def __init__(self):
+        self.clock, self.threads = 0, []
+
+    def launch(self, nanoseconds):
+        def work():
+            time.sleep(0.05)
+            self.clock += nanoseconds
+
+        self.threads.append(threading.Thread(target=work))
+        self.threads[-1].start()
+
+    def now(self):
+        return self.clock
+
+    def sync(self):
+        for thread in self.threads:
+            thread.join()
+
+
+def test_the_timer_covers_an_op_that_finishes_asynchronously_and_nothing_earlier():
+    device = SlowDevice()
+    device.launch(1_000_000)
+    assert timing.timed(device, lambda: device.launch(700))[1] == 700
+
+
+@pytest.mark.parametrize(
+    ("op", "hops", "message_bytes", "factor", "directions"),
+    [
+        ("all_gather", 4, 8 * 4096, 7 / 8, 2),
+        ("line_all_gather", 7, 8 * 4096, 7 / 8, 1),
+        ("all_reduce", 4, 4096, 14 / 8, 2),
+    ],
+)
+def test_every_vector_is_timed_after_its_sync(project, op, hops, message_bytes, factor, directions):
+    """The emulator's clock moves only in a sync: by 5 us, and for each hop 1 us and the bytes at 12.5 GB/s."""
+    perf = project.json("try", op, "shape=32,64", *EMULATOR)["perf"]
+    assert perf["samples_ns"] == [round(5000 + hops * (1000 + 4096 / 12.5))]
+    assert perf["algbw_gb_s"] == pytest.approx(message_bytes / perf["median_ns"])
+    assert perf["busbw_gb_s"] == pytest.approx(perf["algbw_gb_s"] * factor)
+    assert perf["link_share"] == pytest.approx(perf["busbw_gb_s"] / (12.5 * directions))
+
+
+def test_perf_keeps_its_samples_prints_a_table_and_still_checks(project):
+    options = ("run", "all_gather", "--suite", "bandwidth", "--where", "shape[-1]=32", "--device-perf", *EMULATOR)
+    table = project(*options).stdout
+    assert [
+        word
+        for word in ("algbw", "busbw", "#wrong", "Avg bus bandwidth", "on emulator", "missing")
+        if word not in table
+    ] == []
+    perf = project.results()[0]["perf"]
+    assert (len(perf["samples_ns"]), perf["timed_by"], perf["device_median_ns"]) == (20, "trace", None)
+    assert perf["samples_checked"] == 1
+    assert project.json(*options, code=1, env=WEARS_OUT)["counts"] == {"mismatch": 6}
+    assert project.results()[0]["perf"] is None
+
+
+def test_only_the_check_of_the_last_sample_sees_a_device_that_wears_out():
+    """The calls before the samples pass, and the worn device leaves the right answer to older data in the output."""
+    task = Task.single({"op": "all_gather", "shape": (32, 32), "iterations": 3}, T3000, "test")
+
+    def run(samples):
+        executor = CollectiveExecutor(Settings(TARGETS["emulator"], samples=samples), task.placement(T3000))
+        with mock.patch.dict(os.environ, WEARS_OUT):
+            return executor.run(task, lambda _: None)
+
+    assert (run(0).status, run(0).perf["samples_checked"]) == ("pass", 3)
+    assert run(20).status == "mismatch"
+
+
+def test_the_summary_of_samples():
+    found = timing.summary("host", 900, list(range(100, 0, -1)))
+    assert (found["median_ns"], found["p95_ns"], found["cold_ns"], found["spread"]) == (50.5, 95, 900, 1.0)
+
+
+def program(nanoseconds):
+    return SimpleNamespace(program_analyses_results={KERNEL_DURATION: SimpleNamespace(duration=nanoseconds)})
+
+
+def test_device_time_is_the_slowest_chip_and_is_missing_rather_than_zero():
+    assert slowest_chip({0: [program(5), program(6)], 1: [program(9)], 2: [program(99)]}, [0, 1]) == 11
+    for data in ({}, {0: [program(5)]}, {0: [program(5)], 1: []}, {0: [program(5)], 1: [program(0)]}):
+        assert slowest_chip(data, [0, 1]) is None
+    assert timing.device_summary([5, None])["device_median_ns"] is None
+
+
+def test_a_slowdown_needs_both_the_threshold_and_evidence():
+    steady = list(1000 + np.arange(20.0))
+    assert change(steady, [1.07 * each for each in steady]) == pytest.approx(0.07)
+    assert change([1.07 * each for each in steady], steady) < -0.05
+    assert change(steady, [1.03 * each for each in steady]) == 0
+    assert change(steady, [1.03 * each for each in steady], threshold=0.02) > 0
+    noisy = list(100.0 * np.arange(1, 21))
+    assert change(noisy, [1.1 * each for each in noisy]) == 0
+
+
+def test_a_sample_holds_enough_calls_to_hide_a_slow_sync(project):
+    case = ("try", "all_gather", "mesh=1x2", "shape=32,32", "api=async", "--samples", 3, *EMULATOR)
+    quick, slow = (project.json(*case, env={"SWEEP_EMULATOR_FAULTS": faults})["perf"] for faults in ("", "slow_sync"))
+    assert (quick["calls_per_sample"], slow["calls_per_sample"] > 10) == (1, True)
+    assert 1 < slow["median_ns"] / quick["median_ns"] < 1.02
+    assert project.json(*case, env={"SWEEP_EMULATOR_FAULTS": "slow_sync; stale"}, code=1)["status"] == "mismatch"
+
+
+@pytest.mark.ttnn
+def test_a_result_says_how_ttnn_really_ran_it(project):
+    """On the 2D fabric the public gather is a line. So is a composite all_reduce, on any."""
+    cases = """dict(op="all_gather", mesh="1x4"), dict(op="all_gather"), dict(op="all_gather", api="async"),
+               dict(op="all_reduce", shape=(32, 32))"""
+    project.suite(f's = Suite("s", cases=[dict(shape=(32, 256)) | each for each in ({cases})])')
+    assert "ttnn ran 2 rings as lines" in project("run", "mine", *MOCK).stdout
+    ran = {(*map(row["params"].get, ("op", "mesh", "api")), *row["ran_as"].values()) for row in project.results()}
+    assert ran == {
+        ("all_gather", "1x4", "public", "line", 1),
+        ("all_gather", "1x8", "public", "ring", 1),
+        ("all_gather", "1x8", "async", "ring", 1),
+        ("all_reduce", "1x8", "public", "line", 1),
+    }
+
+
+def test_a_burst_on_a_simulator_is_not_synced_by_slow_dispatch():
+    tasks = [Task.single({"op": "all_gather", "shape": (32, 32), "burst": burst}, T3000, "") for burst in (1, 2)]
+    assert [DeviceSession(Settings(TTSIM)).group_of(task)[1] for task in tasks] == [None, "fast"]
+
+
+def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
+    def status(burst, **options):
+        case = {"op": "reduce_scatter", "mesh": "1x2", "shape": (4, 6, 128), "dim": 1, "buffer": "l1", "burst": burst}
+        wrong = Outcome(Status.MISMATCH, "wrong data on device 0: the sum has wrong values")
+        return result_of(Task.single(case, T3000, ""), wrong, DeviceSession(Settings(TTSIM, **options))).status
+
+    found = [status(1), status(1, dispatch="fast"), status(2), status(2, dispatch="slow")]
+    assert found == ["mismatch", "xfail", "xfail", "mismatch"]
+
+
+def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():
+    def is_fast(needs_trace=False, **options):
+        settings = Settings(TTSIM, **options).serving(needs_trace)
+        assert settings.has_trace == ("TT_METAL_SLOW_DISPATCH_MODE" not in provenance(settings).environment)
+        return settings.has_trace
+
+    assert [is_fast(), is_fast(True), is_fast(samples=5), is_fast(dispatch="fast"), is_fast(True, dispatch="slow")] == [
+        False,
+        True,
+        True,
+        True,
+        False,
+    ]
