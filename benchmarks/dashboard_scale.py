@@ -7,9 +7,10 @@ from pathlib import Path
 
 from _measure import finish, goal, sweep
 
+from cclsweep.options import Settings
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
-from cclsweep.store.records import Result, Run, SuiteCounts
+from cclsweep.store.records import Result, Run, counts_of_all
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore
 from cclsweep.worker import timing
 
@@ -38,18 +39,7 @@ def made_up(run: int, size: int) -> Iterator[Result]:
 
 
 def build(root: Path, size: int) -> None:
-    suite = SuiteCounts(
-        module="all_gather",
-        suite="sharded",
-        source="",
-        inventory="",
-        total=size,
-        runnable=size,
-        quarantined=0,
-        reasons={},
-        selected=size,
-        planned=size,
-    )
+    suite = counts_of_all("all_gather", "sharded", size)
     with ResultStore(root / "results/results.db", write=True) as store:
         for night in range(1, RUNS + 1):
             store.save_run(
@@ -57,7 +47,7 @@ def build(root: Path, size: int) -> None:
                     target="emulator",
                     machine="t3000",
                     finished=1,
-                    request={"samples": 20},
+                    settings=Settings(samples=20),
                     sequence=night,
                     suites=[suite],
                     versions={"ttnn": "-"},

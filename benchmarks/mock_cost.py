@@ -22,7 +22,7 @@ from cclsweep.store.results import ResultStore
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import MOCK_FILL_ELEMENTS
 
 
@@ -62,7 +62,7 @@ def main(root: Path) -> None:
     start = time.perf_counter()
     for cases in by_mesh.values():
         with tempfile.TemporaryDirectory() as scratch:
-            environment = worker_environment(Settings(TARGETS["mock"]), Path(scratch))
+            environment = worker_environment(Testbed(TARGETS["mock"]), Path(scratch))
             subprocess.run([sys.executable, __file__, "bare"], input=pickle.dumps(cases), env=environment, check=True)
     bare = time.perf_counter() - start
     print(f"{sum(map(len, by_mesh.values())):,} cases: {ours:.1f} s, and {bare:.1f} s bare")

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from _measure import finish, goal
 
-from cclsweep.explore.race import Race
+from cclsweep.analysis.race import Race
 
 TRIALS, NOISE = 400, 0.02
 # Topology, links, and the three tuning numbers.

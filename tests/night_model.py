@@ -31,10 +31,8 @@ from cclsweep.startup import without_pandas
 without_pandas()
 
 from cclsweep import Project, SweepError  # noqa: E402
-from cclsweep.project import running  # noqa: E402
-from cclsweep.select.selection import Request  # noqa: E402
-from cclsweep.store import ledger, merge, retention  # noqa: E402
-from cclsweep.store.records import RunKind  # noqa: E402
+from cclsweep.options import Selection  # noqa: E402
+from cclsweep.store import ledger, merge, recording, retention  # noqa: E402
 
 MODULE = """
 import os
@@ -322,8 +320,8 @@ def keep_only_the_last_plan(self, *arguments, init=merge._File.__init__):
 UNDONE = {
     "lone-shard": lambda: setattr(ledger, "_missing_shards", lambda runs: ()),
     "merge": lambda: setattr(merge._File, "__init__", keep_only_the_last_plan),
-    "rerun": lambda: setattr(Request, "kind", RunKind.SWEEP),
-    "live-run": lambda: [setattr(module, "claiming", always_free) for module in (running, retention)],
+    "rerun": lambda: setattr(Selection, "is_rerun", False),
+    "live-run": lambda: [setattr(module, "claiming", always_free) for module in (recording, retention)],
 }
 
 

@@ -8,8 +8,8 @@ import pytest
 import cclsweep
 from cclsweep import Project, SweepError
 from cclsweep.cases.registry import RESERVED
+from cclsweep.options import keywords_of
 from cclsweep.project import project as home
-from cclsweep.project.options import HowOptions
 from support import EMULATOR, SWEEP
 
 HOST = """
@@ -111,7 +111,7 @@ def test_a_bad_option_is_refused_and_nothing_is_stored(project, options, said):
 
 
 def test_no_field_can_have_the_name_of_an_option_of_try():
-    assert {*HowOptions.__annotations__, "force", "bisect"} <= set(RESERVED)
+    assert {*keywords_of("try"), *keywords_of("tune"), "force", "bisect"} <= set(RESERVED)
 
 
 def test_editing_a_registered_machine_makes_its_suites_stale(project):

@@ -49,6 +49,8 @@ jobs:
           TTNN: ${{ inputs.ttnn || vars.TTNN || 'ttnn' }}
         run: .venv/bin/pip install --quiet --upgrade "$TTNN"
       - name: Get the kernel compiler that this ttnn is made for
+        # If this fails, the sweep still runs, and says which compiler it had.
+        continue-on-error: true
         run: .venv/bin/sweep setup --compiler
       - name: Check the host
         # The sweep itself stops if the compiler or the cards are missing, and records that under tonight's tag.

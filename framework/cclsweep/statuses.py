@@ -48,6 +48,11 @@ NOT_JUDGED = (Status.INVALID, Status.QUARANTINED, Status.UNSUPPORTED, Status.NOT
 ALL = JUDGED + NOT_JUDGED
 
 
+def of_barred(mark_kind: str) -> Status:
+    """Returns the status of a vector whose mark says that it may not run."""
+    return Status.INVALID if mark_kind == "invalid" else Status.QUARANTINED
+
+
 class Flag(Word):
     """A flag is a remark on a result. Most say what a second attempt, in a fresh worker, showed."""
 

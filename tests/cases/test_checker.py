@@ -13,7 +13,7 @@ from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import T3000
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.emulator import Paging
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Task
 
@@ -27,7 +27,7 @@ def values_for(op="all_gather", **fields):
 
 def emulate(values, **options):
     task = Task.single(values, T3000, "test")
-    return CollectiveExecutor(Settings(TARGETS["emulator"], **options), task.placement(T3000)).run(task, lambda _: None)
+    return CollectiveExecutor(Testbed(TARGETS["emulator"], **options), task.placement(T3000)).run(task, lambda _: None)
 
 
 @pytest.mark.parametrize(

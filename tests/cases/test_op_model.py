@@ -15,18 +15,18 @@ from cclsweep.cases.registry import built_in, using
 from cclsweep.cases.symbol import Unwritable, written
 from cclsweep.explore.definitions import Definitions
 from cclsweep.explore.repro import script_for
-from cclsweep.explore.single import Subject
+from cclsweep.explore.subject import Subject
 from cclsweep.machines.machine import T3000
 from cclsweep.store.records import Result
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.emulator import EmulatedMesh
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.call import Call
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Task
 from support import EMULATOR, anything
 
-SETTINGS = Settings(TARGETS["emulator"])
+SETTINGS = Testbed(TARGETS["emulator"])
 CASE = {"op": "mine", "shape": (4, 32), "mesh": "1x2", "layout": "row_major", "dtype": "float32"}
 STEP = 3
 

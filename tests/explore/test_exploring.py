@@ -10,12 +10,12 @@ import pytest
 from cclsweep.cases.data import inputs_for
 from cclsweep.cases.derived import case_of, values_of
 from cclsweep.explore.repro import run_script
-from cclsweep.explore.single import Subject
+from cclsweep.explore.subject import Subject
 from cclsweep.machines.machine import T3000
+from cclsweep.options import Settings
 from cclsweep.project.exploring import _where_it_failed
-from cclsweep.project.options import How
 from cclsweep.targets.catalog import TARGETS
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import seed_of
 from support import EMULATOR, MOCK
 
@@ -134,7 +134,7 @@ def test_a_script_makes_the_same_data_and_checks_it(project):
         run_script(
             script.replace("on_host =", f"np.save({str(saved)!r}, inputs[0]); on_host ="),
             Subject(tried["vector"], values_of(tried["params"]), None, None),
-            Settings(TARGETS["mock"]),
+            Testbed(TARGETS["mock"]),
         )
         == 1
     )
@@ -150,7 +150,7 @@ def test_the_script_of_a_hang_ends_by_itself(project):
     )
     stuck = project("repro", hung).stdout.replace("ttnn.synchronize_device(mesh)", "__import__('time').sleep(30)")
     subject = Subject(hung, {"op": "all_gather", "shape": (32, 32)}, None, None)
-    assert run_script(stuck, subject, Settings(TARGETS["mock"])) == 1
+    assert run_script(stuck, subject, Testbed(TARGETS["mock"])) == 1
     assert "no fault seen" in project("repro", hung, "--run", *MOCK).stdout
 
 
@@ -164,8 +164,9 @@ def test_the_script_of_a_hang_ends_by_itself(project):
     ],
 )
 def test_a_failure_on_the_simulator_is_sought_under_the_dispatch_that_showed_it(recorded, target, dispatch):
-    run = SimpleNamespace(target="ttsim", machine="t3000", request=recorded)
+    run = SimpleNamespace(target="ttsim", machine="t3000", settings=Settings(**recorded))
+    how = {"settings": Settings(target_name=target or "auto"), "names_target": bool(target)}
     case = {"op": "all_gather", "shape": (32, 32)}
-    assert _where_it_failed(Subject("", case, None, run), How(), target).dispatch == dispatch
-    in_a_burst = _where_it_failed(Subject("", case | {"burst": 2}, None, run), How(), target)
+    assert _where_it_failed(Subject("", case, None, run), **how).dispatch == dispatch
+    in_a_burst = _where_it_failed(Subject("", case | {"burst": 2}, None, run), **how)
     assert in_a_burst.dispatch == (None if target else "fast")

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from cclsweep import Project, Status
-from cclsweep.explore.race import Race
+from cclsweep.analysis.race import Race
 from cclsweep.explore.tune import candidates_for
 from cclsweep.machines.machine import MACHINES
 from cclsweep.run.supervisor import Supervisor
 from cclsweep.targets.catalog import EMULATOR as TARGET
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from support import EMULATOR, MOCK, wait_until
 
 CALL = ("tune", "all_gather", "mesh=1x2", "shape=32,32", "num_links=1", *EMULATOR)
@@ -65,7 +65,7 @@ def test_with_no_real_difference_there_is_no_winner(project):
 
 def test_by_default_it_varies_topology_links_entry_point_and_the_three_numbers():
     machine = MACHINES["p300x2"]
-    found = candidates_for({"op": "all_gather", "shape": (32, 32)}, {}, Settings(TARGET, machine))
+    found = candidates_for({"op": "all_gather", "shape": (32, 32)}, {}, Testbed(TARGET, machine))
     params = [task.params(machine) for task in found.runnable]
     assert found.runnable[0] == found.default
     assert {(each["op"], each["api"], each["num_links"]) for each in params} == {

@@ -18,7 +18,7 @@ from cclsweep.loading.extensions import extended
 from cclsweep.machines.machine import T3000
 from cclsweep.space.expansion import Expansion
 from cclsweep.targets.catalog import TARGETS
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Task
 from support import EMULATOR, MOCK, REPOSITORY
@@ -51,7 +51,7 @@ def single(**cells):
 
 def emulate(**cells):
     task = single(**cells)
-    return CollectiveExecutor(Settings(TARGETS["emulator"]), task.placement(T3000)).run(task, lambda _: None)
+    return CollectiveExecutor(Testbed(TARGETS["emulator"]), task.placement(T3000)).run(task, lambda _: None)
 
 
 @pytest.mark.ttnn

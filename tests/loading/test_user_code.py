@@ -24,14 +24,14 @@ from cclsweep.space.formula import Namespace
 from cclsweep.space.values import id_to_text
 from cclsweep.store.database import Root
 from cclsweep.targets import catalog, emulator
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker import collective, function
 from cclsweep.worker.child import ChildWorker
 from cclsweep.worker.executors import close_executor, open_executor, run_task
 from cclsweep.worker.task import Task
 from support import EMULATOR, Project, anything, expand
 
-SETTINGS = Settings(catalog.EMULATOR)
+SETTINGS = Testbed(catalog.EMULATOR)
 ONE = 's = Suite("s", dict(a=[1, 2, 3]), {rules}, run=lambda: None)'
 GATHER = {"op": "all_gather", "shape": (1, 1, 32, 32), "mesh": "1x2"}
 

@@ -18,7 +18,7 @@ from cclsweep.marks.collective import mark_of
 from cclsweep.run.devices import DeviceSession
 from cclsweep.targets import catalog, identity
 from cclsweep.targets.identity import check_machine, machine_for
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
 from support import MOCK
 
@@ -246,7 +246,7 @@ def test_a_run_is_stored_under_the_machine_that_opened(project, save):
 def test_a_worker_on_the_wrong_machine_resets_nothing_and_one_that_lost_a_card_does(save, monkeypatch, tmp_path):
     """The descriptor stands in for the cards: here only the worker reads it."""
     resets = tmp_path / "reset"
-    settings = Settings(catalog.MOCK, T3000, reset_command=f"touch {resets}")
+    settings = Testbed(catalog.MOCK, T3000, reset_command=f"touch {resets}")
     monkeypatch.setenv(catalog.MOCK_DESCRIPTOR, str(save(cluster_descriptor(MACHINES["p150x8"]))))
     with pytest.raises(WrongMachine, match="use --machine p150x8"), DeviceSession(settings) as devices:
         devices.attempt(Task.single({"op": "all_gather", "shape": (32, 32)}, T3000, "test"))

@@ -3,21 +3,24 @@
 import re
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.tensors import flat_shape, shard_slots
-from cclsweep.explore.single import try_case
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES, T3000
 from cclsweep.marks.findings import FINDINGS
-from cclsweep.run.devices import DeviceSession
+from cclsweep.project.trying import run_case
+from cclsweep.project.workspace import Workspace
+from cclsweep.store.database import Root
+from cclsweep.store.records import RunKind
 from cclsweep.store.vectors import VectorStore
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
 from support import MOCK, REPOSITORY, Project
 
@@ -31,9 +34,9 @@ SIGFPE = "the worker was killed by SIGFPE"  # see docs/findings.md
 
 
 def run_all(cases, machine=T3000, **how):
-    with DeviceSession(Settings(TARGETS["mock"], machine)) as devices:
+    with Workspace(Root(Path())).private_run(RunKind.TRY, Testbed(TARGETS["mock"], machine)) as runner:
         ordered = sorted(cases, key=lambda values: Task.single(values, machine, "").placement(machine))
-        return [try_case(values, devices, **how)[0] for values in ordered]
+        return [run_case(runner, values, **how) for values in ordered]
 
 
 def some(suite, wanted, number):
@@ -105,7 +108,7 @@ def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
 
 
 def in_mock(project, code, machine=T3000):
-    environment = worker_environment(Settings(TARGETS["mock"], machine), project.temporary)
+    environment = worker_environment(Testbed(TARGETS["mock"], machine), project.temporary)
     return project("-c", textwrap.dedent(code), program=sys.executable, env=environment).stdout
 
 
@@ -223,12 +226,12 @@ def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):
         import ttnn
         from cclsweep.ccl.placement import Placement
         from cclsweep.targets.catalog import TARGETS
-        from cclsweep.targets.settings import Settings
+        from cclsweep.targets.testbed import Testbed
         from cclsweep.targets.ttnn_mesh import TtnnMesh
         for name in ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace"):
             print(name, [part.split(":")[0] for part in getattr(ttnn, name).__nb_signature__[0][0].split("(")[1].split(", ") if "*" not in part])
         print(ttnn._ttnn.profiler.ProgramAnalysisData.program_analyses_results, ttnn._ttnn.profiler.ProgramSingleAnalysisResult.duration)
-        print("time", TtnnMesh(Settings(TARGETS["mock"]), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
+        print("time", TtnnMesh(Testbed(TARGETS["mock"]), Placement("1d", (1, 8), (1, 8), (0, 0), (1, 8))).device_time())
         """,
     )
     assert "execute_trace ['mesh_device', 'trace_id', 'cq_id', 'blocking']" in out

@@ -4,7 +4,7 @@ import pytest
 
 from cclsweep.run.devices import reset_command
 from cclsweep.targets.catalog import TARGETS
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from support import EMULATOR, is_gone, wait_until
 
 SUITE = 's = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], iterations=range(1, 10)))'
@@ -66,11 +66,11 @@ def test_a_machine_fault_is_never_the_ops_failure(project):
 
 
 def test_which_reset_command_is_used(monkeypatch):
-    assert reset_command(Settings(TARGETS["hardware"])) == "tt-smi -r"
+    assert reset_command(Testbed(TARGETS["hardware"])) == "tt-smi -r"
     monkeypatch.setenv("TT_SMI_RESET_COMMAND", "theirs")
-    assert reset_command(Settings(TARGETS["hardware"])) == "theirs"
-    assert reset_command(Settings(TARGETS["hardware"], reset_command="flag")) == "flag"
-    assert reset_command(Settings(TARGETS["mock"])) is None
+    assert reset_command(Testbed(TARGETS["hardware"])) == "theirs"
+    assert reset_command(Testbed(TARGETS["hardware"], reset_command="flag")) == "flag"
+    assert reset_command(Testbed(TARGETS["mock"])) is None
 
 
 def test_the_lock_names_its_holder_and_dies_with_it(project):

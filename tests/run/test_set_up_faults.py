@@ -10,20 +10,19 @@ from cclsweep.errors import MachineError
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES
 from cclsweep.marks.collective import mark_of
-from cclsweep.project.options import How
+from cclsweep.options import Selection
 from cclsweep.project.workspace import Workspace
 from cclsweep.run.devices import probe_cases
 from cclsweep.run.families import Families
 from cclsweep.select.planner import Planner
-from cclsweep.select.selection import Request
 from cclsweep.space.rules import Mark, Setup
 from cclsweep.statuses import Status
 from cclsweep.store.database import Root
-from cclsweep.store.records import Result, RunKind
+from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Vector
 from cclsweep.targets import catalog, kernel_cache
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import ttnn_folder
 from cclsweep.worker import classify
 from cclsweep.worker.task import Task
@@ -166,8 +165,8 @@ def test_on_cards_the_link_that_dispatch_reserves_is_used_last(project, budget):
     project.suite(
         's = Suite("smoke", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], num_links=[2, 1], dim=[0, 1]))'
     )
-    space, request = Workspace(Root(project.path)), Request(modules=("mine",), budget_s=budget)
-    settings, run = Settings(catalog.HARDWARE), space.new_run(request, How(), RunKind.SWEEP)
+    space, request = Workspace(Root(project.path)), Selection(modules=("mine",), budget_s=budget)
+    settings, run = Testbed(catalog.HARDWARE), Run(selection=request)
     with space.working(), ResultStore(None) as store:
         planner = Planner(run, settings, space.expander(settings), store)
         found = [planner.suites[0].find(vector_id)[0] for _, _, vector_id in planner.plan().pending(run)]

@@ -20,7 +20,7 @@ from cclsweep.run.devices import DeviceSession
 from cclsweep.targets import catalog, compiler, simulator
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.runtime_root import entries_of, write_root
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import runtime_root, ttnn_folder
 from support import wait_until
 
@@ -135,7 +135,7 @@ def test_a_worker_finds_what_setup_got_and_only_a_blackhole_gets_padded_firmware
     for name in ("t3000", "p300"):
         done = Library(project.path).setup(machine=name, source=release)
         machine = next(each.machine for each in SIMULATED_MACHINES if each.name == name)
-        variables = worker_environment(Settings(catalog.TTSIM, machine), tmp_path)
+        variables = worker_environment(Testbed(catalog.TTSIM, machine), tmp_path)
         root = Path(variables["TT_METAL_RUNTIME_ROOT"])
         assert (root / "runtime/sfpi").resolve() == Path(done.compiler["path"])
         assert variables["TT_METAL_SIMULATOR"] == done.simulator["path"]
@@ -239,7 +239,7 @@ def test_setup_compiler_gets_ttnns_own_though_the_host_has_another(project, rele
 
 def test_kernels_of_one_compiler_or_one_source_tree_are_not_taken_for_anothers(sources, tmp_path, monkeypatch):
     def cache():
-        return worker_environment(Settings(catalog.HARDWARE), tmp_path)["TT_METAL_CACHE"]
+        return worker_environment(Testbed(catalog.HARDWARE), tmp_path)["TT_METAL_CACHE"]
 
     install_compiler(sources / "runtime/sfpi", "9.0.0")
     caches = [cache(), cache()]

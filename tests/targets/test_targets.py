@@ -10,7 +10,7 @@ from cclsweep.store.vectors import VectorStore
 from cclsweep.targets import catalog
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import ttnn_folder
 from support import EMULATOR, MOCK
 
@@ -76,11 +76,11 @@ def test_a_named_target_never_falls_back(project):
 
 
 def test_only_listed_variables_are_recorded(monkeypatch):
-    plain = provenance(Settings(TARGETS["hardware"]))
+    plain = provenance(Testbed(TARGETS["hardware"]))
     monkeypatch.setenv("TT_METAL_SECRET_TOKEN", "secret")
     monkeypatch.setenv("TT_METAL_HOME", "/somewhere")
-    assert provenance(Settings(TARGETS["hardware"])) == plain
-    watched = provenance(Settings(TARGETS["hardware"], watcher=True))
+    assert provenance(Testbed(TARGETS["hardware"])) == plain
+    watched = provenance(Testbed(TARGETS["hardware"], watcher=True))
     assert (watched.environment, watched.environment_hash != plain.environment_hash) == (
         {"TT_METAL_WATCHER": "1"},
         True,
@@ -96,7 +96,7 @@ def test_the_users_settings_win_but_null_kernels_never_reach_their_cache(monkeyp
     }.items():
         monkeypatch.setenv(name, value)
     simulated, mocked = (
-        worker_environment(Settings(TARGETS[name], watcher=True), tmp_path) for name in ("ttsim", "mock")
+        worker_environment(Testbed(TARGETS[name], watcher=True), tmp_path) for name in ("ttsim", "mock")
     )
     assert (simulated["TT_METAL_WATCHER"], simulated["TT_METAL_CACHE"]) == ("30", "theirs")
     assert simulated[catalog.MOCK_DESCRIPTOR] == "/sim/cluster_descriptor.yaml"
@@ -105,7 +105,7 @@ def test_the_users_settings_win_but_null_kernels_never_reach_their_cache(monkeyp
 
 def test_only_a_simulated_blackhole_leaves_slow_dispatch():
     def is_slow(target, machine):
-        return "TT_METAL_SLOW_DISPATCH_MODE" in provenance(Settings(target, MACHINES[machine])).environment
+        return "TT_METAL_SLOW_DISPATCH_MODE" in provenance(Testbed(target, MACHINES[machine])).environment
 
     found = [is_slow(target, machine) for target in (catalog.TTSIM, catalog.MOCK) for machine in ("n300", "p300")]
     assert found == [True, False, True, True]

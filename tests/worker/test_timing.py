@@ -14,7 +14,7 @@ from cclsweep.run.supervisor import result_of
 from cclsweep.statuses import Status
 from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.environment import provenance
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
 from cclsweep.worker import timing
 from cclsweep.worker.collective import CollectiveExecutor
@@ -89,7 +89,7 @@ def test_only_the_check_of_the_last_sample_sees_a_device_that_wears_out():
     task = Task.single({"op": "all_gather", "shape": (32, 32), "iterations": 3}, T3000, "test")
 
     def run(samples):
-        executor = CollectiveExecutor(Settings(TARGETS["emulator"], samples=samples), task.placement(T3000))
+        executor = CollectiveExecutor(Testbed(TARGETS["emulator"], samples=samples), task.placement(T3000))
         with mock.patch.dict(os.environ, WEARS_OUT):
             return executor.run(task, lambda _: None)
 
@@ -110,7 +110,8 @@ def test_device_time_is_the_slowest_chip_and_is_missing_rather_than_zero():
     assert slowest_chip({0: [program(5), program(6)], 1: [program(9)], 2: [program(99)]}, [0, 1]) == 11
     for data in ({}, {0: [program(5)]}, {0: [program(5)], 1: []}, {0: [program(5)], 1: [program(0)]}):
         assert slowest_chip(data, [0, 1]) is None
-    assert timing.device_summary([5, None])["device_median_ns"] is None
+    timing.add_device_times(perf := {}, [5, None])
+    assert perf["device_median_ns"] is None
 
 
 def test_a_slowdown_needs_both_the_threshold_and_evidence():
@@ -149,14 +150,14 @@ def test_a_result_says_how_ttnn_really_ran_it(project):
 
 def test_a_burst_on_a_simulator_is_not_synced_by_slow_dispatch():
     tasks = [Task.single({"op": "all_gather", "shape": (32, 32), "burst": burst}, T3000, "") for burst in (1, 2)]
-    assert [DeviceSession(Settings(TTSIM)).group_of(task)[1] for task in tasks] == [None, "fast"]
+    assert [DeviceSession(Testbed(TTSIM)).group_of(task)[1] for task in tasks] == [None, "fast"]
 
 
 def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
     def status(burst, **options):
         case = {"op": "reduce_scatter", "mesh": "1x2", "shape": (4, 6, 128), "dim": 1, "buffer": "l1", "burst": burst}
         wrong = Outcome(Status.MISMATCH, "wrong data on device 0: the sum has wrong values")
-        return result_of(Task.single(case, T3000, ""), wrong, DeviceSession(Settings(TTSIM, **options))).status
+        return result_of(Task.single(case, T3000, ""), wrong, DeviceSession(Testbed(TTSIM, **options))).status
 
     found = [status(1), status(1, dispatch="fast"), status(2), status(2, dispatch="slow")]
     assert found == ["mismatch", "xfail", "xfail", "mismatch"]
@@ -164,7 +165,7 @@ def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
 
 def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():
     def is_fast(needs_trace=False, **options):
-        settings = Settings(TTSIM, **options).serving(needs_trace)
+        settings = Testbed(TTSIM, **options).serving(needs_trace)
         assert settings.has_trace == ("TT_METAL_SLOW_DISPATCH_MODE" not in provenance(settings).environment)
         return settings.has_trace
 

@@ -43,7 +43,7 @@ def earlier_nights(history: History, night: Night) -> list[Night]:
 
 def is_timed(night: Night) -> bool:
     """Returns whether any run of a night was asked for samples."""
-    return any(run.request.get("samples") for run in night.runs)
+    return any(run.settings.samples for run in night.runs)
 
 
 def why_not_timed(base: Night, night: Night) -> str:
@@ -58,7 +58,8 @@ def why_runs_not_timed(base: Run, run: Run) -> str:
         return f"the targets differ: {base.target} and {run.target}"
     if base.machine != run.machine:
         return f"the machines differ: {base.machine} and {run.machine}"
-    if any(each.request.get("jobs", 1) > 1 and TARGETS[each.target].uses_ttnn for each in (base, run)):
+    shared_a_host = any(each.settings.jobs > 1 and TARGETS[each.target].uses_ttnn for each in (base, run))
+    if shared_a_host and base.uid != run.uid:
         return "one of them ran several jobs, which share the host that their times depend on"
     if base.environment_hash != run.environment_hash:
         names = {name for name, _ in base.environment.items() ^ run.environment.items()}
@@ -72,5 +73,5 @@ def _suites_of(night: Night) -> set[tuple[str, str]]:
 
 def _shards_of(night: Night) -> float:
     """Returns the share of its selection that the night's shards make up."""
-    shards = {(run.plan_key, index, run.shard_count) for run in night.runs for index in run.shard_indices}
+    shards = {(run.plan_key, run.shard_index, run.shard_count) for run in night.runs}
     return round(sum(1 / of for _, _, of in shards) / max(1, len({key for key, _, _ in shards})), 6)

@@ -13,7 +13,7 @@ from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
 from cclsweep.store.queries import Earlier
-from cclsweep.store.records import Json, Result
+from cclsweep.store.records import Json, Result, Timing
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, duration, one_line
 
@@ -132,7 +132,7 @@ def _why_hosts_differ(before: Earlier, now: Result) -> str:
     return f"the hosts differ: {before.host} and {now.host}" if before.host != now.host else ""
 
 
-def method_of(perf: Json) -> tuple[object, ...]:
+def method_of(perf: Timing) -> tuple[object, ...]:
     """Returns how a time was taken. Times are compared only if this is equal."""
     return perf["timed_by"], perf.get("sync_is_spread", False), "device_samples_ns" in perf
 
@@ -146,7 +146,7 @@ def _status_change(now: Result, before: Earlier | None) -> str | None:
     return None if failure and failure.signature == now.signature else "new_failures"
 
 
-def _series(before: Json | None, after: Json | None) -> tuple[list[float], list[float]] | None:
+def _series(before: Timing | None, after: Timing | None) -> tuple[list[float], list[float]] | None:
     """Returns both sets of samples: the device's own if both have them, since those leave out the host's noise."""
     if not before or not after or method_of(before) != method_of(after):
         return None

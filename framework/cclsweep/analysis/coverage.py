@@ -42,19 +42,19 @@ class Coverage(NamedTuple):
 
 def selection_of(run: Run) -> str:
     """Returns, in words, how a run chose among the vectors of its suites."""
-    request, ways = run.request, []
+    request, ways = run.selection, []
     if run.kind is not RunKind.SWEEP:
         return f"the vectors of a {run.kind}"
-    if request.get("where"):
-        ways.append(f"--where {request['where']}")
-    if request.get("sample"):
-        ways.append(f"a sample of {request['sample']:,} with seed {request['seed']}")
-    elif request.get("cover"):
-        ways.append(f"a {request['cover']}-wise cover")
+    if request.where:
+        ways.append(f"--where {request.where}")
+    if request.sample:
+        ways.append(f"a sample of {request.sample:,} with seed {request.seed}")
+    elif request.cover:
+        ways.append(f"a {request.cover}-wise cover")
     elif any(suite["selected"] < suite["runnable"] for suite in run.suites):
         ways.append("a pairwise cover of each large suite")
-    if request.get("budget_s"):
-        ways.append(f"a budget of {request['budget_s']:g} s")
+    if request.budget_s:
+        ways.append(f"a budget of {request.budget_s:g} s")
     return ", ".join(ways) or "every runnable vector"
 
 
@@ -69,7 +69,7 @@ def coverage(summary: Summary, nights: Sequence[Night]) -> Iterator[Coverage]:
         for suite in runs[-1].suites:
             key = (suite["module"], suite["suite"])
             reasons = _reasons(suite, runs[-1], ends[key])
-            yield Coverage(*key, selection_of(runs[-1]), reasons, earlier[key], suite.get("estimated", False))
+            yield Coverage(*key, selection_of(runs[-1]), reasons, earlier[key], suite["estimated"])
 
 
 def _reasons(suite: SuiteCounts, run: Run, ends: Counter[tuple[str, str]]) -> dict[str, Counter[str]]:
@@ -80,8 +80,8 @@ def _reasons(suite: SuiteCounts, run: Run, ends: Counter[tuple[str, str]]) -> di
     lacking = run.stopped or "their shard is missing, or their run did not finish"
     reasons["not reached"][lacking] += max(0, suite["selected"] - ends.total())
     reasons["not selected"]["they were not picked"] = suite["runnable"] - suite["selected"]
-    reasons["not selected"]["they do not match the request"] = suite.get("declared", suite["total"]) - suite["total"]
-    reasons["quarantined"].update(suite.get("quarantines") or {"the run recorded no reason": suite["quarantined"]})
+    reasons["not selected"]["they do not match the request"] = suite["declared"] - suite["total"]
+    reasons["quarantined"].update(suite["quarantines"])
     reasons["invalid"].update(suite["reasons"])
     return {part: +numbers for part, numbers in reasons.items()}
 

@@ -56,7 +56,7 @@ def _fates(
         setup = Setup(run.target, run.versions.get("ttnn", ""), run.versions.get("ttnn_commit"))
         for vector_id, mark in inventories.marks_of(store, key, vectors):
             in_force = mark.on(setup)
-            if in_force.may_run(bool(run.request.get("include_quarantined"))):
+            if in_force.may_run(run.selection.include_quarantined):
                 runnable.add(vector_id)
             elif name == suite or vector_id not in barred:
                 state = Status.INVALID if in_force.kind == "invalid" else Status.QUARANTINED
@@ -87,24 +87,20 @@ def _fates(
 def _ran_all_of(run: Run, module: str, suite: str, shards_present: int) -> bool:
     """Returns whether every runnable vector of a suite with no inventory has a result, so that any other is lost."""
     counts = next((each for each in run.suites if (each["module"], each["suite"]) == (module, suite)), None)
-    is_whole = run.kind is RunKind.SWEEP and run.finished and not run.stopped and not run.request.get("where")
-    has_all_shards = max(shards_present, len(run.shard_indices)) >= run.shard_count
+    is_whole = run.kind is RunKind.SWEEP and run.finished and not run.stopped and not run.selection.where
+    has_all_shards = shards_present >= run.shard_count
     return bool(counts and is_whole and has_all_shards and counts["selected"] == counts["runnable"])
 
 
 def _would_have_taken(run: Run, earlier: Run, module: str, suite: str) -> bool:
     """Returns whether a run's request takes in a suite that an earlier run had."""
-    request = run.request
-    if (
-        run.kind is not RunKind.SWEEP
-        or not run.plan_key
-        or request.get("where") not in (None, earlier.request.get("where"))
-    ):
+    request = run.selection
+    if run.kind is not RunKind.SWEEP or not run.plan_key or request.where not in (None, earlier.selection.where):
         return False
     if run.scope == earlier.scope:
         return True
     modules, skipped = (
-        {Path(name).stem if name.endswith(".py") else name for name in request[key]}
-        for key in ("modules", "skip_modules")
+        {Path(name).stem if name.endswith(".py") else name for name in names}
+        for names in (request.modules, request.skip_modules)
     )
-    return module not in skipped and (not modules or module in modules) and suite in (request["suites"] or [suite])
+    return module not in skipped and (not modules or module in modules) and suite in (request.suites or [suite])

@@ -13,10 +13,11 @@ from cclsweep.analysis.triage import Group, failure_groups
 from cclsweep.cases import registry
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import T3000, Machine, find_machine
-from cclsweep.space.values import show, show_all
+from cclsweep.options import as_arguments
+from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Flag, Status
 from cclsweep.store import queries
-from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
+from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run, red_suites_left_out
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind, SuiteCounts, wrong_compiler
 from cclsweep.store.results import ResultStore
@@ -43,6 +44,8 @@ class Summary:
     program: str = "sweep"
     # False if a baseline was named, since then that is what times are to be set against.
     by_history: bool = True
+    # No tag or run was named, so it answers too for the suites that the latest night leaves out.
+    is_unnamed: bool = False
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -68,6 +71,8 @@ class Summary:
         ledger, compared = self._ledger, self.comparison
         if self.gates_timing and (why := self._why_no_gate()):
             ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"])
+        if self.is_unnamed:
+            ledger = replace(ledger, gaps=[*ledger.gaps, *red_suites_left_out(self.store, self.night)])
         slower = len(compared.newly_slower) if compared else 0
         verdict = replace(ledger, slower=slower, checks_data=all(each.moves_data for each in self.targets)).verdict
         # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
@@ -139,14 +144,16 @@ class Summary:
         if run.kind not in (RunKind.SWEEP, RunKind.RERUN) and result.after:
             return f"{program} repro {result.vector_id} --run"
         if run.kind not in (RunKind.SWEEP, RunKind.RERUN):
-            fields = [f"{name}={show(value)}" for name, value in result.params.items() if name != "op"]
-            return f"{program} {shlex.join(['try', result.params['op'], *fields, *conditions_of(run)])}"
+            return try_command(program, result.params, run)
         how = "--replay" if result.flag in (Flag.ORDER_DEPENDENT, Flag.LEAK, Flag.NEEDS_EARLIER) else "--vector"
         suite = [result.module, "--suite", result.suite] if how == "--vector" else []
-        kept = [
-            f"--{name.replace('_', '-')}" for name in ("include_quarantined", "keep_cache") if run.request.get(name)
-        ]
-        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *conditions_of(run), *kept])}"
+        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *_conditions_of(run, 'run')])}"
+
+
+def try_command(program: str, values: Values, run: Run) -> str:
+    """Returns the command that tries one case, under the conditions of a run."""
+    fields = [f"{name}={show(value)}" for name, value in values.items() if name != "op"]
+    return f"{program} {shlex.join(['try', values['op'], *fields, *_conditions_of(run, 'try')])}"
 
 
 def unsettled(suites: Iterable[SuiteCounts]) -> Iterator[str]:
@@ -171,18 +178,12 @@ def machine_of(run: Run) -> Machine | None:
         return None
 
 
-def conditions_of(run: Run) -> list[str]:
+def _conditions_of(run: Run, command: str) -> list[str]:
     """Returns the options that say how a run ran. The reset command is left out, since it may hold a secret."""
-    request = run.request
-    options = ["--target", run.target, *(["--machine", run.machine] if run.machine != T3000.name else [])]
-    options += ["--perf", "--samples", str(request["samples"])] if request.get("samples") else []
-    options += [f"--{name.replace('_', '-')}" for name in ("device_perf", "watcher") if request.get(name)]
-    options += ["--dispatch", request["dispatch"]] if request.get("dispatch") else []
-    for name in ("timeout", "host_memory"):
-        options += (
-            [f"--{name.replace('_', '-')}", f"{request[name]:f}".rstrip("0").rstrip(".")] if request.get(name) else []
-        )
-    return options
+    options = ["--target", run.target]
+    if run.machine != T3000.name:
+        options += ["--machine", run.machine]
+    return [*options, *as_arguments(run.settings, command), *as_arguments(run.selection, command)]
 
 
 def issue_link(issue: str) -> str:

@@ -1,84 +1,51 @@
-"""These are the options that several commands share. Each is named as its Project keyword is, which checks it."""
+"""Options for click. Those of a run are made from their declarations in cclsweep/options.py."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+from cclsweep.options import Option, options_for
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    """Returns one decorator that applies several, which keep their order in --help."""
+def of(command: str) -> Callable[[Function], Function]:
+    """Returns a decorator that gives a command its declared options. It gets them as keywords, for `given`."""
 
-    def decorate(function: Command) -> Command:
-        for decorator in reversed(decorators):
-            function = decorator(function)
+    def decorate(function: Function) -> Function:
+        for declared in reversed(options_for(command)):
+            function = _click_option(declared)(function)
         return function
 
     return decorate
 
 
-MACHINE_HELP = "A machine's name, such as t3000 (default), galaxy or p300x2, or a tt-umd cluster descriptor."
+def given(keywords: Mapping[str, object]) -> dict[str, object]:
+    """Returns the options that were typed. click gives an empty tuple for a repeatable one that was not."""
+    return {name: value for name, value in keywords.items() if value != ()}
+
+
+def _click_option(declared: Option) -> Callable[[Function], Function]:
+    names = (declared.flag, *declared.aliases, declared.keyword)
+    if declared.metavar is None:
+        return click.option(*names, is_flag=True, help=declared.help)
+    if declared.bare_value:
+        return click.option(
+            *names, is_flag=False, flag_value=declared.bare_value, metavar=declared.metavar, help=declared.help
+        )
+    return click.option(
+        *names,
+        type=int if declared.metavar == "N" else str,
+        multiple=declared.is_repeatable,
+        metavar=declared.metavar,
+        help=declared.help,
+    )
+
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
-machine = click.option("--machine", metavar="NAME|FILE", help=MACHINE_HELP)
-target = click.option("--target", metavar="NAME", help="auto (default), hardware, ttsim, mock or emulator.")
-in_process = click.option(
-    "--in-process", is_flag=True, help="Use no worker, so that a debugger can get in. No deadlines."
-)
-keep_cache = click.option("--keep-cache", is_flag=True, help="Vectors share the program cache, as a model's calls do.")
-which_run = together(
-    click.argument("run", required=False),
-    click.option("--tag", help="Everything that was run under this tag, as one."),
-)
+modules = click.argument("modules", nargs=-1, metavar="[MODULE]...")
+module_name = click.option("--module-name", multiple=True, metavar="MODULE", help="As MODULE; tt-metal's name.")
+run = click.argument("run", required=False)
+tag = click.option("--tag", help="Everything that was run under this tag, as one.")
 threshold = click.option("--threshold", metavar="PERCENT", help="The least change in time that counts. Default: 5.")
-which_suites = together(
-    click.argument("modules", nargs=-1, metavar="[MODULE]..."),
-    click.option("--module-name", multiple=True, metavar="MODULE", help="As MODULE; tt-metal's name."),
-    click.option(
-        "--suite", "--suite-name", "suite", multiple=True, metavar="NAME", help="Only this suite. Repeatable."
-    ),
-    click.option("--skip-modules", multiple=True, metavar="A,B", help="Leave these modules out."),
-    click.option(
-        "--max-vectors",
-        type=int,
-        metavar="N",
-        help="Store no larger suite; --sample, --cover and --budget draw from it. Default: 100000000.",
-    ),
-)
-selection = together(
-    click.option(
-        "--vector", "--vector-id", "vector", multiple=True, metavar="ID", help="Only this vector. Repeatable."
-    ),
-    click.option("--where", metavar="EXPR", help='Only vectors like "dtype=bfloat16 and dim in (2, 3)".'),
-    click.option("--all", is_flag=True, help="Every runnable vector."),
-    click.option("--cover", type=int, metavar="T", help="Every runnable T-tuple of axis values; T is 1 to 4."),
-    click.option("--sample", type=int, metavar="N", help="N vectors in all."),
-    click.option("--seed", type=int, default=0, metavar="N", help="Picks another sample or cover."),
-    click.option("--failed", is_flag=False, flag_value="latest", metavar="[RUN]", help="The failures of a run."),
-    click.option("--replay", metavar="ID", help="A failed vector, after those that its worker had run."),
-    click.option("--include-quarantined", is_flag=True, help="Also vectors that may take the machine down."),
-    click.option("--shard", metavar="I/N", help="This host's share of the selection."),
-    click.option("--tag", help="Names the night. Everything under one tag is judged together."),
-    click.option("--budget", metavar="DURATION", help="Stop after this long, the most useful first."),
-)
-supervision = together(
-    click.option("--timeout", metavar="SECONDS", help="The deadline of each call of a vector."),
-    click.option("--reset-command", metavar="CMD", help="Resets the cards after a hang or a crash."),
-    click.option("--reset-timeout", metavar="SECONDS", help="Its deadline. Default: 600."),
-    click.option(
-        "--dispatch", metavar="fast|slow", help="For ttsim. By default a vector gets fast dispatch if it needs it."
-    ),
-    click.option("--watcher", is_flag=True, help="Turn on ttnn's watcher."),
-    click.option(
-        "--host-memory",
-        metavar="GIB",
-        help="The most that checking one vector may take. Default: a quarter of this host's.",
-    ),
-)
-timing = together(
-    click.option("--perf", is_flag=True, help="Warm up, then keep many synced samples."),
-    click.option("--samples", type=int, metavar="N", help="How many; implies --perf. Default: 20."),
-    click.option("--device-perf", is_flag=True, help="Read the device profiler too; implies --perf."),
-)

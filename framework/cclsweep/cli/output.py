@@ -1,4 +1,4 @@
-"""This module joins a command to its project and to the terminal."""
+"""What joins a command to its project and to the terminal."""
 
 import json
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from cclsweep.startup import importing, without_pandas
 from cclsweep.text import printable
 
 if TYPE_CHECKING:
+    from cclsweep.answers import Answer
     from cclsweep.cli.terminal_project import TerminalProject
-    from cclsweep.project.answers import Answer
 
 
 def project(as_json: bool = False) -> "TerminalProject":
@@ -39,9 +39,10 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def print_answer(answer: "Answer", as_json: bool = False) -> Exit:
-    """Prints an answer, and returns its exit code."""
-    say(answer.text, aside=as_json)
+def print_answer(answer: "Answer", as_json: bool = False, *, quietly: bool = False) -> Exit:
+    """Prints an answer, and returns its exit code. With JSON its text goes aside, or if `quietly`, nowhere."""
+    if not (as_json and quietly):
+        say(answer.text, aside=as_json)
     if as_json:
         print_json(answer.to_json())
     return answer.exit_code

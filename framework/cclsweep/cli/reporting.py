@@ -1,20 +1,21 @@
-"""These are the commands that read, join and trim results."""
+"""The commands that read, join and trim results. Each imports its renderer late, so that `--help` is quick."""
 
+import sys
 from collections.abc import Sequence
-from typing import Any
+from itertools import chain, islice
 
 import click
 
 from cclsweep.cli import options
 from cclsweep.cli.output import print_answer, project, say
-from cclsweep.errors import Exit, MachineError
-from cclsweep.text import count
+from cclsweep.errors import Exit, MachineError, NothingToRun
 
 _file = click.Path(dir_okay=False)
 
 
 @click.command()
-@options.which_run
+@options.run
+@options.tag
 @click.option("--status", multiple=True, metavar="S", help="Only this status, or `failing`. Repeatable.")
 @click.option("--format", "form", type=click.Choice(["table", "jsonl", "csv"]), default="table", help="Default: table.")
 def results(run: str | None, tag: str | None, status: Sequence[str], form: str) -> None:
@@ -24,7 +25,12 @@ def results(run: str | None, tag: str | None, status: Sequence[str], form: str) 
     Example:
       sweep results --status failing --format csv
     """
-    project().print_results(run, tag, status, form)
+    rows = project().stream_results(run, tag, status)
+    # Read before anything is printed, so that an error comes before any heading.
+    first = list(islice(rows, 1))
+    from cclsweep.render.rows import WRITERS
+
+    WRITERS[form](chain(first, rows), sys.stdout)
 
 
 @click.command()
@@ -35,11 +41,18 @@ def runs() -> None:
     Example:
       sweep runs
     """
-    say(project().runs_table())
+    opened = project()
+    stored = opened.runs()
+    if not stored:
+        raise NothingToRun(f"there are no runs in {opened.root} yet. Start one with `sweep run --suite smoke`.")
+    from cclsweep.render.commands import runs_table
+
+    say(runs_table(stored))
 
 
 @click.command()
-@options.which_run
+@options.run
+@options.tag
 @click.option("--html", type=_file, help="Write the dashboard.")
 @click.option("--junit", type=_file, help="Write JUnit XML.")
 @click.option("--markdown", type=_file, help="Write a job summary.")
@@ -50,7 +63,7 @@ def runs() -> None:
 @options.threshold
 @click.option("--check", is_flag=True, help="Exit with the verdict. Without it, exit 0.")
 @options.as_json
-def report(check: bool, as_json: bool, **keywords: Any) -> Exit:
+def report(check: bool, as_json: bool, **keywords: str | None) -> Exit:
     """Judge a night, by default the latest, on the terminal or as files.
 
     \b
@@ -63,10 +76,11 @@ def report(check: bool, as_json: bool, **keywords: Any) -> Exit:
 
 @click.command()
 @click.argument("base", required=False)
-@options.which_run
+@options.run
+@options.tag
 @options.threshold
 @options.as_json
-def compare(as_json: bool, **keywords: Any) -> Exit:
+def compare(as_json: bool, **keywords: str | None) -> Exit:
     """Show what is new, fixed, flaky, slower, faster and lost. Exits 1 on new failures or slowdowns.
 
     BASE is a run, a pin or `previous`; by default a pinned night, else the previous. RUN defaults to the latest night.
@@ -96,7 +110,8 @@ def merge(files: Sequence[str]) -> None:
 
 
 @click.command()
-@options.which_run
+@options.run
+@options.tag
 @click.option("--name", default="baseline", help="Default: baseline. A name moves from the night that had it.")
 @click.option("--remove", is_flag=True, help="Unpin the night.")
 def pin(run: str | None, tag: str | None, name: str, remove: bool) -> None:
@@ -107,8 +122,9 @@ def pin(run: str | None, tag: str | None, name: str, remove: bool) -> None:
       sweep pin --name release
     """
     numbers = project().pin(run, tag=tag, name=name, remove=remove)
-    runs = f"Runs {', '.join(map(str, numbers))} are" if numbers[1:] else f"Run {numbers[0]} is"
-    say(f"{runs} {'not pinned' if remove else f'pinned as {name}'}.")
+    from cclsweep.render.commands import pinned
+
+    say(pinned(numbers, None if remove else name))
 
 
 @click.command()
@@ -122,5 +138,6 @@ def prune(keep: int, dry_run: bool) -> None:
       sweep prune --keep 30
     """
     old = project().prune(keep=keep, dry_run=dry_run)
-    numbers = f": {', '.join(map(str, old))}" if old else ""
-    say(f"{'Would remove' if dry_run else 'Removed'} {count(len(old), 'run')}{numbers}.")
+    from cclsweep.render.commands import pruned
+
+    say(pruned(old, dry_run=dry_run))

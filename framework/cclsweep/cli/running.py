@@ -1,51 +1,52 @@
-"""These are the commands that use devices."""
+"""The commands that use devices."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
 from cclsweep.cli import options
-from cclsweep.cli.output import print_answer, print_json, project, say
+from cclsweep.cli.output import print_answer, project, say
 from cclsweep.errors import Exit, SweepError
 
-_where_it_failed = options.together(
-    click.argument("vector_id", metavar="ID"),
-    click.option("--target", metavar="NAME", help="Default: the one where it failed."),
-    click.option("--machine", metavar="NAME|FILE", help="Default: the one where it failed."),
-)
+_vector_id = click.argument("vector_id", metavar="ID")
+_same_target = click.option("--target", metavar="NAME", help="Default: the one where it failed.")
+_same_machine = click.option("--machine", metavar="NAME|FILE", help="Default: the one where it failed.")
 _budget = click.option("--budget", default="5m", metavar="DURATION", help="Default: 5m.")
 
 
 class _Run(click.Command):
-    """This command leaves a record under its tag even if its options cannot be parsed."""
+    """The command `run`, which leaves a record even if its options cannot be parsed."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        words = [part for word in args for part in (word.split("=", 1) if word.startswith("--tag=") else [word])]
+        # The parser empties the list.
+        words = list(args)
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            if "--tag" in words[:-1] and "--dry-run" not in words and ctx.parent:
-                project().refused(words[words.index("--tag") + 1], SweepError(error.format_message()))
+            if "--dry-run" not in words and ctx.parent:
+                project().refused(_tag_among(words), SweepError(error.format_message()))
             raise
 
 
+def _tag_among(words: Sequence[str]) -> str | None:
+    for word, following in zip(words, [*words[1:], None], strict=True):
+        if word == "--tag":
+            return following
+        if word.startswith("--tag="):
+            return word.removeprefix("--tag=")
+    return None
+
+
 @click.command(cls=_Run)
-@options.which_suites
-@options.target
-@options.machine
-@options.selection
-@click.option("--quick", is_flag=True, help="On the simulator, take a sample that ends within minutes.")
+@options.modules
+@options.module_name
 @click.option("--resume", is_flag=True, help="Finish the last run like this one, if it was cut short; else start it.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
-@options.timing
-@options.supervision
-@options.keep_cache
-@click.option("--jobs", "-j", type=int, metavar="N", help="Run N vectors at once. Not on cards.")
-@click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
-@options.in_process
+@options.of("run")
 @options.as_json
-def run(modules: Sequence[str], module_name: Sequence[str], as_json: bool, **keywords: Any) -> Exit:
+def run(
+    modules: Sequence[str], module_name: Sequence[str], resume: bool, dry_run: bool, as_json: bool, **keywords: object
+) -> Exit:
     """Run vectors, generating first where the store is missing or stale.
 
     With no selection, hardware runs everything. Other targets run all of a suite of up to 2,000 runnable vectors,
@@ -57,8 +58,7 @@ def run(modules: Sequence[str], module_name: Sequence[str], as_json: bool, **key
       sweep run --suite sharded --where "num_devices=8" --sample 50
       sweep run --target hardware --budget 45m --resume
     """
-    given = {name: value for name, value in keywords.items() if value != ()}
-    result = project(as_json).run(*modules, *module_name, **given)
+    result = project(as_json).run(*modules, *module_name, resume=resume, dry_run=dry_run, **options.given(keywords))
     say("", aside=as_json)
     return print_answer(result, as_json)
 
@@ -66,32 +66,29 @@ def run(modules: Sequence[str], module_name: Sequence[str], as_json: bool, **key
 @click.command("try")
 @click.argument("op")
 @click.argument("assignments", nargs=-1, metavar="FIELD=VALUE...")
-@options.target
-@options.machine
 @click.option("--force", is_flag=True, help="Run it even if it is invalid or quarantined.")
 @click.option("--bisect", is_flag=True, help="Exit as `git bisect run` expects: 0 good, 1 bad, 125 cannot tell.")
-@options.timing
-@options.supervision
-@options.in_process
+@options.of("try")
 @options.as_json
-def try_one(op: str, assignments: Sequence[str], force: bool, bisect: bool, as_json: bool, **how: Any) -> Exit:
+def try_one(op: str, assignments: Sequence[str], force: bool, bisect: bool, as_json: bool, **keywords: object) -> Exit:
     """Run one case, given on the command line.
 
     \b
     Example:
       sweep try line_all_gather mesh=1x2 num_links=2 shape=1,1,32,64 dim=3
     """
-    cells = _cells([op if "=" in op else f"op={op}", *assignments])
-    result = project(as_json).try_cells(cells, how, force=force, bisect=bisect)  # type: ignore[arg-type]
-    print_json(result.to_json()) if as_json else say(result.text)
-    return result.exit_code
+    result = project(as_json).try_cells(_cells([op, *assignments]), force=force, bisect=bisect, **keywords)
+    return print_answer(result, as_json, quietly=True)
 
 
-def _cells(assignments: Sequence[str]) -> dict[str, str]:
-    """Returns the fields by name. A shell splits shape=[1, 1, 32, 64] at its spaces, so those words are rejoined."""
+def _cells(words: Sequence[str]) -> dict[str, str]:
+    """Returns the fields of a case by name. The first word may be its op alone."""
+    if words and "=" not in words[0]:
+        words = [f"op={words[0]}", *words[1:]]
     cells: dict[str, str] = {}
     name = ""
-    for word in assignments:
+    for word in words:
+        # A shell splits shape=[1, 1, 32, 64] at its spaces.
         if "=" not in word and cells[name].endswith(","):
             cells[name] += word
             continue
@@ -105,30 +102,29 @@ def _cells(assignments: Sequence[str]) -> dict[str, str]:
 
 
 @click.command()
-@_where_it_failed
+@_vector_id
+@_same_target
+@_same_machine
 @_budget
-@options.supervision
+@options.of("shrink")
 @options.as_json
-def shrink(as_json: bool, **keywords: Any) -> Exit:
+def shrink(vector_id: str, budget: str, as_json: bool, **keywords: object) -> Exit:
     """Find the simplest valid case that fails in the same way.
 
     \b
     Example:
       sweep shrink 3f9c2a71 --budget 10m
     """
-    return print_answer(project(as_json).shrink(**keywords), as_json)
+    return print_answer(project(as_json).shrink(vector_id, budget=budget, **keywords), as_json)
 
 
 @click.command()
 @click.argument("module")
 @_budget
 @click.option("--seed", type=int, metavar="N", help="Draw the same cases again. Default: a new one.")
-@options.target
-@options.machine
-@options.supervision
-@options.keep_cache
+@options.of("fuzz")
 @options.as_json
-def fuzz(as_json: bool, **keywords: Any) -> Exit:
+def fuzz(module: str, budget: str, seed: int | None, as_json: bool, **keywords: object) -> Exit:
     """Run valid cases from beyond a module's suites, and shrink what fails.
 
     Each new failure is kept in the module's suite `fuzz`.
@@ -137,7 +133,7 @@ def fuzz(as_json: bool, **keywords: Any) -> Exit:
     Example:
       sweep fuzz all_gather --budget 30m
     """
-    return print_answer(project(as_json).fuzz(**keywords), as_json)
+    return print_answer(project(as_json).fuzz(module, budget=budget, seed=seed, **keywords), as_json)
 
 
 @click.command()
@@ -148,9 +144,7 @@ def fuzz(as_json: bool, **keywords: Any) -> Exit:
 )
 @click.option("--budget", metavar="DURATION", help="Stop after this long. Default: when all are ranked.")
 @click.option("--resume", is_flag=True, help="Keep the samples of the last run that tuned the same.")
-@options.target
-@options.machine
-@options.supervision
+@options.of("tune")
 @options.as_json
 def tune(
     call: Sequence[str],
@@ -159,7 +153,7 @@ def tune(
     budget: str | None,
     resume: bool,
     as_json: bool,
-    **how: Any,
+    **keywords: object,
 ) -> Exit:
     """Rank the ways to make a call, and print the fastest as ttnn code.
 
@@ -170,29 +164,31 @@ def tune(
       sweep tune all_gather shape=1,1,32,1024 dim=3 --over num_workers_per_link=1,2,4
       sweep tune --suite llama --budget 20m
     """
-    cells = _cells([call[0] if "=" in call[0] else f"op={call[0]}", *call[1:]]) if call else {}
-    varied = {name: values for name, _, values in (each.partition("=") for each in over)}
-    if len(varied) < len(over):
-        raise SweepError("--over names a field twice. Give all its values at once: --over FIELD=A,B.")
-    result = project(as_json)._tune(cells, suite, varied, how, budget, resume=resume)  # type: ignore[arg-type]
-    say(result.text, aside=as_json)
-    if as_json:
-        print_json(result.to_json()["calls"])
-    return result.exit_code
+    cells = _cells(call)
+    varied = {}
+    for assignment in over:
+        name, _, values = assignment.partition("=")
+        if name in varied:
+            raise SweepError("--over names a field twice. Give all its values at once: --over FIELD=A,B.")
+        varied[name] = values
+    result = project(as_json).tune_cells(cells, varied, suite=suite, budget=budget, resume=resume, **keywords)
+    return print_answer(result, as_json)
 
 
 @click.command()
-@_where_it_failed
+@_vector_id
+@_same_target
+@_same_machine
 @click.option("--run", is_flag=True, help="Run the script in the target's environment, and do not print it.")
-def repro(**keywords: Any) -> Exit:
+def repro(vector_id: str, target: str | None, machine: str | None, run: bool) -> Exit:
     """Print a script that repeats a case with ttnn and numpy alone.
 
     \b
     Example:
       sweep repro 3f9c2a71 > bug.py
     """
-    script = project().repro(**keywords)
-    if not keywords["run"]:
+    script = project().repro(vector_id, target=target, machine=machine, run=run)
+    if not run:
         click.echo(script.text, nl=False)
     return script.exit_code
 
@@ -202,7 +198,7 @@ def repro(**keywords: Any) -> Exit:
 @click.option("--from", "source", metavar="DIR|URL", help="Has the files, under their released names.")
 @click.option("--compiler", is_flag=True, help="Get only the compiler that ttnn names, even if there is another.")
 @options.as_json
-def setup(as_json: bool, **keywords: Any) -> Exit:
+def setup(machine: str | None, source: str | None, compiler: bool, as_json: bool) -> Exit:
     """Get the kernel compiler and the simulator, so that runs check real data.
 
     It puts them under XDG_CACHE_HOME, and checks all-gathers on them. No other command downloads anything.
@@ -212,11 +208,11 @@ def setup(as_json: bool, **keywords: Any) -> Exit:
       sweep setup
       sweep setup --machine p300x2 --from ~/Downloads
     """
-    return print_answer(project(as_json).setup(**keywords), as_json)
+    return print_answer(project(as_json).setup(machine=machine, source=source, compiler=compiler), as_json)
 
 
 @click.command()
-@options.machine
+@options.of("doctor")
 @options.as_json
 def doctor(machine: str | None, as_json: bool) -> None:
     """Say what this host can run, and what is missing.
@@ -228,5 +224,4 @@ def doctor(machine: str | None, as_json: bool) -> None:
     Example:
       sweep doctor
     """
-    diagnosis = project(as_json).doctor(machine=machine)
-    print_json(diagnosis.to_json()) if as_json else say(diagnosis.text)
+    print_answer(project(as_json).doctor(machine=machine), as_json, quietly=True)

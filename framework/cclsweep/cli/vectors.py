@@ -1,21 +1,22 @@
-"""These are the commands about vectors and their marks."""
+"""The commands about vectors and their marks."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
 from cclsweep.cli import options
-from cclsweep.cli.output import print_answers, print_json, project, say
+from cclsweep.cli.output import print_answer, print_answers, print_json, project, say
 
 
 @click.command()
-@options.which_suites
-@options.machine
-@options.target
+@options.modules
+@options.module_name
+@options.of("generate")
 @click.option("--force", is_flag=True, help="Expand even a suite that looks unchanged.")
 @options.as_json
-def generate(modules: Sequence[str], module_name: Sequence[str], as_json: bool, **keywords: Any) -> None:
+def generate(
+    modules: Sequence[str], module_name: Sequence[str], force: bool, as_json: bool, **keywords: object
+) -> None:
     """Expand suites into the vector store.
 
     MODULE is a module's name or the path of a .py file. The target matters only to a tt-metal module that asks
@@ -25,11 +26,12 @@ def generate(modules: Sequence[str], module_name: Sequence[str], as_json: bool, 
     Example:
       sweep generate all_gather --suite smoke
     """
-    print_answers(project(as_json).generate(modules, module_name, **keywords), as_json)
+    suites = project(as_json).generate(*modules, *module_name, force=force, **options.given(keywords))
+    print_answers(suites, as_json)
 
 
 @click.command("list")
-@click.argument("modules", nargs=-1, metavar="[MODULE]...")
+@options.modules
 @click.option("--machine", metavar="NAME|FILE", help="Only suites marked for this machine.")
 @options.as_json
 def list_suites(modules: Sequence[str], machine: str | None, as_json: bool) -> None:
@@ -39,10 +41,13 @@ def list_suites(modules: Sequence[str], machine: str | None, as_json: bool) -> N
     Example:
       sweep list all_gather
     """
+    suites = project(as_json).suites(modules, machine=machine)
     if as_json:
-        print_json([each.to_json() for each in project(as_json).suites(modules, machine=machine)])
-    elif table := project().suites_table(modules, machine):
-        say(table)
+        print_json([suite.to_json() for suite in suites])
+    elif suites:
+        from cclsweep.render.commands import suites_table
+
+        say(suites_table(suites))
 
 
 @click.command()
@@ -57,8 +62,7 @@ def show(vector_id: str, as_json: bool) -> None:
     Example:
       sweep show 3f9c2a71
     """
-    vector = project(as_json).show(vector_id)
-    print_json(vector.to_json()) if as_json else say(vector.text)
+    print_answer(project(as_json).show(vector_id), as_json, quietly=True)
 
 
 @click.command("import")
@@ -67,9 +71,17 @@ def show(vector_id: str, as_json: bool) -> None:
 @click.option("--op", metavar="OP", help="The op of rows that name none.")
 @click.option("--mesh", metavar="RxC", help="The mesh of calls or rows that name none, such as 2x4.")
 @click.option("--ignore-column", multiple=True, metavar="NAME", help="A column that is no field. Repeatable.")
-@options.machine
+@options.of("import")
 @options.as_json
-def import_cases(as_json: bool, **keywords: Any) -> None:
+def import_cases(
+    file: str,
+    suite: str,
+    op: str | None,
+    mesh: str | None,
+    ignore_column: Sequence[str],
+    machine: str | None,
+    as_json: bool,
+) -> None:
     """Make a suite from a model's trace, or from a table of cases.
 
     A trace is Tracy's ops CSV, the model tracer's JSON, or MLIR in the TTNN dialect. A table is CSV, TSV, JSON Lines
@@ -80,11 +92,14 @@ def import_cases(as_json: bool, **keywords: Any) -> None:
       sweep import ops_perf_results.csv --suite llama --mesh 1x8
       sweep import shapes.csv --suite llama --op all_gather
     """
-    print_answers([project(as_json).import_cases(**keywords)], as_json)
+    imported = project(as_json).import_cases(
+        file, suite=suite, op=op, mesh=mesh, ignore_column=ignore_column, machine=machine
+    )
+    print_answers([imported], as_json)
 
 
 @click.command()
-@options.machine
+@options.of("marks")
 @options.as_json
 def marks(machine: str | None, as_json: bool) -> None:
     """List the known failures and quarantines in force: shipped, from marks.toml, and from suites.
@@ -93,7 +108,10 @@ def marks(machine: str | None, as_json: bool) -> None:
     Example:
       sweep marks
     """
+    in_force = project(as_json).marks(machine=machine)
     if as_json:
-        print_json([each.to_json() for each in project(as_json).marks(machine=machine)])
+        print_json([mark.to_json() for mark in in_force])
     else:
-        say(project().marks_table(machine))
+        from cclsweep.render.commands import marks_table
+
+        say(marks_table(in_force))

@@ -28,9 +28,7 @@ from cclsweep.loading.generation import Expander
 from cclsweep.loading.modules import Module
 from cclsweep.machines.machine import Machine
 from cclsweep.marks.collective import mark_of
-from cclsweep.run.devices import DeviceSession
-from cclsweep.run.stopping import Stopped, Stopper
-from cclsweep.run.supervisor import needing_earlier, result_of
+from cclsweep.run.runner import Runner
 from cclsweep.space.formula import located
 from cclsweep.space.rules import Stage
 from cclsweep.space.values import Values, vector_id
@@ -107,13 +105,13 @@ _SHARE_FOR_ONE_SHRINK = 0.2
 class Fuzzer:
     """A fuzzer draws cases of the ops that one module sweeps."""
 
-    def __init__(
-        self, module: Module, declared: Sequence[Declared], expander: Expander, devices: DeviceSession
-    ) -> None:
-        self._module, self._expander, self._devices = module, expander, devices
+    def __init__(self, module: Module, declared: Sequence[Declared], expander: Expander, runner: Runner) -> None:
+        self._module, self._expander, self._runner = module, expander, runner
+        # The cases that have been drawn, by id.
+        self._drawn: dict[str, Values] = {}
         # The simplest case of each kind of failure.
         self.found: list[Result] = []
-        self._machine = machine = devices.settings.machine
+        self._machine = machine = runner.testbed.machine
         spaces = [suite.space for suite in declared if suite.kind == COLLECTIVE]
         axes = [axis for space in spaces for axis in space.axes if "op" in axis.names]
         self._ops = sorted({row[axis.names.index("op")] for axis in axes for row in axis.rows()})
@@ -127,40 +125,38 @@ class Fuzzer:
             if rule.stage is Stage.QUARANTINE and all(readable >= set(each.reads) for each in rule.conditions)
         ]
 
-    def run(self, first_seed: int, budget_s: float, stopper: Stopper) -> Iterator[Result]:
-        """Yields each result. It ends by raising Stopped."""
+    def run(self, first_seed: int, budget_s: float) -> None:
+        """Runs drawn cases. It ends by raising Stopped."""
         signatures: set[str] = set()
+        stopper = self._runner.stopper
         for task in self._tasks(first_seed):
             stopper.between_vectors()
-            result = result_of(task, self._devices.attempt(task), self._devices)
-            earlier = self._devices.earlier
-            yield result
+            # Only a rerun can show that a failure needs the cases before it. Shrinking reruns it anyway.
+            result = self._runner.run_one(task, rerun=self._runner.testbed.keep_cache)
             if result.failed and result.signature not in signatures:
                 signatures.add(result.signature)
                 left = (stopper.budget_ends or 0) - time.monotonic()
-                seconds = min(left, _SHARE_FOR_ONE_SHRINK * budget_s)
-                self.found.append(self._keep(task, result, earlier, seconds, stopper))
-                yield self.found[-1]
+                self.found.append(self._keep(task, result, min(left, _SHARE_FOR_ONE_SHRINK * budget_s)))
+                self._runner.record(self.found[-1])
 
     def _tasks(self, first_seed: int) -> Iterator[Task]:
-        seen: set[str] = set()
         for batch in count():
             tasks = []
             drawn, dice = self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)), Random(batch)
-            if self._devices.settings.keep_cache:
+            if self._runner.testbed.keep_cache:
                 # Cases that are drawn apart share no program, however wrong the cache's key is.
                 drawn = [each for values in drawn for each in (values, neighbour(values, dice))]
             for values in drawn:
                 task = Task.single(values, self._machine, SUITE, mark_of(values, self._machine, self._rules))
-                if task.mark_under(self._devices.settings).may_run() and task.vector.id not in seen:
-                    seen.add(task.vector.id)
+                if task.mark_under(self._runner.testbed).may_run() and task.vector.id not in self._drawn:
+                    self._drawn[task.vector.id] = task.values
                     tasks.append(replace(task, module=self._module.name))
             if not tasks:
                 raise NothingToRun(f"no drawn case of {self._module.name} can run on a {self._machine.title}.")
             # By mesh, and the fullest first, since opening one costs more than many cases.
-            groups = Counter(map(self._devices.group_of, reversed(tasks)))
+            groups = Counter(map(self._runner.group_of, reversed(tasks)))
             order = [group for group, _ in groups.most_common()]
-            yield from sorted(tasks, key=lambda task: order.index(self._devices.group_of(task)))
+            yield from sorted(tasks, key=lambda task: order.index(self._runner.group_of(task)))
 
     def _draw(self, batch_seed: str, size: int) -> list[Values]:
         drawn: list[Values] = []
@@ -175,18 +171,15 @@ class Fuzzer:
             collect()
         return drawn
 
-    def _keep(self, task: Task, result: Result, earlier: Sequence[Task], budget_s: float, stopper: Stopper) -> Result:
+    def _keep(self, task: Task, result: Result, budget_s: float) -> Result:
         """Shrinks a failure and saves it. One that cannot be shrunk, as when it does not repeat, is kept as it is."""
         values = task.values
-        try:
-            shrunk = Shrinker(self._devices, budget_s).shrink(values)
-            values, result = shrunk.values, replace(shrunk.result, module=task.module, suite=SUITE)
-        except NothingToRun:
-            if earlier:
-                with suppress(Stopped):
-                    result = needing_earlier(result, task, earlier, self._devices, stopper.between_vectors)
+        if not result.after:
+            with suppress(NothingToRun):
+                shrunk = Shrinker(self._runner, budget_s).shrink(values)
+                values, result = shrunk.values, replace(shrunk.result, module=task.module, suite=SUITE)
         saved = VectorStore(self._expander.root.vectors).saved_cases(task.module).get(SUITE, [])
-        needed = [each.values for each in earlier if any(e["vector_id"] == each.vector.id for e in result.after or ())]
+        needed = [self._drawn[before["vector_id"]] for before in result.after or ()]
         by_id = {vector_id(case, current().defaults): case for case in map(values_of, [*saved, *needed, values])}
         ordered = [{name: case[name] for name in current().fields if name in case} for case in by_id.values()]
         self._expander.save_cases(task.module, SUITE, ordered)

@@ -22,7 +22,7 @@ from cclsweep.cases.symbol import Script, Unwritable, written
 from cclsweep.cases.tensors import Memory, TensorSpec
 from cclsweep.errors import Exit, SweepError
 from cclsweep.explore.definitions import Definitions, is_literal
-from cclsweep.explore.single import Subject
+from cclsweep.explore.subject import Subject
 from cclsweep.run.devices import holding_cards
 from cclsweep.space.formula import located
 from cclsweep.space.values import show_all
@@ -30,7 +30,7 @@ from cclsweep.statuses import Status
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import provenance, worker_environment
-from cclsweep.targets.settings import SLOW_DISPATCH, Settings
+from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
 from cclsweep.text import count
 from cclsweep.worker.collective import seed_of
 
@@ -62,7 +62,7 @@ class _Written(NamedTuple):
     persistent: str
 
 
-def script_for(subject: Subject, settings: Settings) -> str:
+def script_for(subject: Subject, settings: Testbed) -> str:
     """Returns a script that runs any cases that the subject needs first, and then it, on one mesh and one cache.
 
     No host name, path or log goes in: the failure is described by its signature.
@@ -92,7 +92,7 @@ def script_for(subject: Subject, settings: Settings) -> str:
     )
 
 
-def _deadline(subject: Subject, settings: Settings) -> float | None:
+def _deadline(subject: Subject, settings: Testbed) -> float | None:
     """Returns the seconds after which the script of a hang gives up a call. Any other script may take its time."""
     if not (subject.result and subject.result.signature.startswith(Status.HANG)):
         return None
@@ -190,7 +190,7 @@ def _on_host(spec: TensorSpec, number: int) -> str:
     return written(lambda ttnn, mesh, stacked: objects.host_tensor(ttnn, mesh, spec, stacked), *names)
 
 
-def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
+def run_script(script: str, subject: Subject, settings: Testbed) -> Exit:
     """Runs a subject's script in the environment that its worker would have."""
     settings = settings.serving(subject.wants_fast_dispatch)
     choose_target(settings.target.name, settings.machine)
@@ -201,7 +201,7 @@ def run_script(script: str, subject: Subject, settings: Settings) -> Exit:
     return Exit.FAILED if code else Exit.OK
 
 
-def _comment(subject: Subject, settings: Settings, versions: dict[str, str], environment: dict[str, str]) -> str:
+def _comment(subject: Subject, settings: Testbed, versions: dict[str, str], environment: dict[str, str]) -> str:
     result = subject.result
     if settings.serving(subject.wants_fast_dispatch).has_fast_dispatch:
         # The run's other vectors may have had slow dispatch.

@@ -20,14 +20,11 @@ from cclsweep.cases.registry import current
 from cclsweep.cases.tensors import SHARDED, fitted_shard
 from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.explore.hypothesis_setup import quietly
-from cclsweep.explore.single import unmarked
-from cclsweep.run.devices import DeviceSession
-from cclsweep.run.supervisor import judge, result_of
+from cclsweep.run.runner import Runner
 from cclsweep.space.formula import located
 from cclsweep.space.values import Values, fingerprint, show
-from cclsweep.statuses import Status
 from cclsweep.store.records import Result
-from cclsweep.worker.task import Outcome, Task
+from cclsweep.worker.task import Task
 
 # The shape is simplified in parts. These keys cannot be the name of a field.
 _RANK, _SIZE = "the rank", "size {}"
@@ -115,8 +112,8 @@ class Shrunk:
 class Shrinker:
     """A shrinker runs simpler and simpler cases on one machine, for as long as its budget lasts."""
 
-    def __init__(self, devices: DeviceSession, budget_s: float) -> None:
-        self._devices, self._machine = devices, devices.settings.machine
+    def __init__(self, runner: Runner, budget_s: float) -> None:
+        self._runner, self._machine = runner, runner.testbed.machine
         self._ends = time.monotonic() + budget_s
         self._results: dict[str, Result] = {}
         self._signature = self._tolerated = ""
@@ -130,7 +127,7 @@ class Shrinker:
         first = self._results[self._key(task)] = self._run(task)
         if not first.failed:
             raise NothingToRun(f"it does not fail on {first.target} now: its status is {first.status}. {first.message}")
-        self._signature, self._began_as_known = first.signature, self._is_known(values, first)
+        self._signature, self._began_as_known = first.signature, bool(first.known)
         best, pinned = values, self._fields_to_pin(values)
         for _ in range(_MOST_PASSES):
             best, before = self._shrink_once(best, pinned), best
@@ -153,12 +150,12 @@ class Shrinker:
         )
 
     def _run(self, task: Task) -> Result:
-        return result_of(unmarked(task), self._devices.attempt(replace(task, starts_afresh=True)), self._devices)
+        return self._runner.trial(replace(task, starts_afresh=True, keeps_real_status=True))
 
     def _result(self, values: Values) -> Result | None:
         """Returns the case's result, or None if it may not run, or there is no time to."""
         task = Task.single(values, self._machine, "shrink")
-        mark, key = task.mark_under(self._devices.settings), self._key(task)
+        mark, key = task.mark_under(self._runner.testbed), self._key(task)
         if not mark.may_run() and mark.reason != self._tolerated:
             return None
         if key not in self._results:
@@ -173,11 +170,7 @@ class Shrinker:
         if result is None or result.signature != self._signature:
             return False
         # A new failure must not shrink into a known one, where its mark would hide it.
-        return self._began_as_known or not self._is_known(values, result)
-
-    def _is_known(self, values: Values, result: Result) -> bool:
-        task, outcome = Task.single(values, self._machine, "shrink"), Outcome(result.status, result.message)
-        return judge(outcome, task.vector.mark, task.served_by(self._devices.settings).setup).status == Status.XFAIL
+        return self._began_as_known or not result.known
 
     def _fields_to_pin(self, start: Values) -> dict[str, str]:
         """Returns the fields whose default cures the case as it was found, each with that evidence.

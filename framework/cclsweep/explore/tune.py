@@ -15,21 +15,20 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 from cclsweep import statuses
+from cclsweep.analysis.race import Duel, Race
 from cclsweep.cases.derived import Resolved
 from cclsweep.cases.op import APIS, TUNING_NUMBERS
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
-from cclsweep.explore.race import Duel, Race
 from cclsweep.importers.spellings import field_named, unknown_field
 from cclsweep.machines.machine import Machine
-from cclsweep.run.devices import DeviceSession
 from cclsweep.run.families import Families
-from cclsweep.run.stopping import Stopped, Stopper
-from cclsweep.run.supervisor import Supervisor
+from cclsweep.run.runner import Runner
+from cclsweep.run.stopping import Stopped
 from cclsweep.space.values import Values, fingerprint, plain
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.records import Result
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker import timing
 from cclsweep.worker.task import Task
 
@@ -78,7 +77,7 @@ def read_over(given: Mapping[str, Iterable[object] | str]) -> Over:
     return over
 
 
-def candidates_for(call: Values, over: Over, settings: Settings) -> Candidates:
+def candidates_for(call: Values, over: Over, settings: Testbed) -> Candidates:
     """Returns the call itself, and every combination of the values of `over`, or of the usual fields."""
     machine = settings.machine
     usual = _USUAL | {"num_links": (*range(1, machine.links_per_cable + 1), "auto")}
@@ -180,16 +179,9 @@ class Tuning:
 class Tuner:
     """A tuner measures candidates under the supervisor, so they may hang and crash. It raises Stopped to end early."""
 
-    def __init__(
-        self,
-        devices: DeviceSession,
-        stopper: Stopper,
-        earlier: Iterable[Result],
-        listeners: Sequence[Callable[[Result], object]],
-    ) -> None:
-        self._devices, self._supervisor, self._stopper = devices, Supervisor(devices), stopper
-        self._listeners = listeners
-        self.results = {result.vector_id: result for result in earlier}
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._stopper = runner, runner.stopper
+        self.results = {result.vector_id: result for result in runner.store.results([runner.run])}
         self._families = Families(self.results.values())
         self._tasks: dict[str, Task] = {}
         self._tunings: list[Tuning] = []
@@ -223,12 +215,12 @@ class Tuner:
             self._duel(tuning)  # its leader may have failed since, as a candidate of another call
 
     def finish(self) -> None:
-        """Answers for the last failures, and leaves the machine fit for the next run."""
-        for result in self._supervisor.finish():
+        """Closes the devices. A failure that this brings to light puts its candidate out."""
+        for result in self._runner.wind_down():
             self._keep(result)
 
     def _tune_one(self, tuning: Tuning, share: float) -> None:
-        start, race, machine = time.monotonic(), tuning.race, self._devices.settings.machine
+        start, race, machine = time.monotonic(), tuning.race, self._runner.testbed.machine
         seconds = None if self._stopper.budget_ends is None else share * (self._stopper.budget_ends - start)
         tasks = self._families.ordered(
             tuning.candidates.runnable, lambda task: task.params(machine), lambda key: [self._tasks[key[2]]]
@@ -238,7 +230,7 @@ class Tuner:
             for task in tasks:
                 race.enter(task.vector.id)
         self._families.forget_waiting()
-        if self._devices.settings.target.ranks_times:
+        if self._runner.testbed.target.ranks_times:
             self._ends = seconds and start + _ROUNDS * seconds
             with suppress(_OutOfTime):
                 race.narrow(lambda some: self._by_mesh(some, self._tasks.__getitem__))
@@ -247,14 +239,14 @@ class Tuner:
         self._duel(tuning)
 
     def _duel(self, tuning: Tuning) -> None:
-        while self._devices.settings.target.ranks_times and tuning.default in tuning.race.samples and not tuning.duel:
+        while self._runner.testbed.target.ranks_times and tuning.default in tuning.race.samples and not tuning.duel:
             if (leader := tuning.race.ranking()[0]) == tuning.default:
                 break
             if duel := tuning.race.duel(tuning.default, leader):
                 tuning.duels[leader] = duel
 
     def _by_mesh(self, items: Sequence[Item], task_of: Callable[[Item], Task]) -> list[Item]:
-        groups = [self._devices.group_of(task_of(item)) for item in items]
+        groups = [self._runner.group_of(task_of(item)) for item in items]
         return [items[at] for at in sorted(range(len(items)), key=lambda at: groups.index(groups[at]))]
 
     def _measure(self, tuning: Tuning, candidate: str, count: int) -> list[float] | None:
@@ -265,10 +257,10 @@ class Tuner:
         before = self.results.get(candidate)
         if before and not before.perf:
             return None  # another call of the suite has it too, and saw it fail
-        result = self._supervisor.settle(replace(self._tasks[candidate], samples=count))
+        result = self._runner.trial(replace(self._tasks[candidate], samples=count), rerun=True)
         if result.status is Status.NOT_RUN:
             raise Stopped(result.message or Stop.BROKEN_MACHINE)
-        fresh: list[float] | None = result.perf and result.perf["samples_ns"]  # type: ignore[assignment]
+        fresh: list[float] | None = result.perf["samples_ns"] if result.perf else None
         if result.perf and fresh and before and before.perf:
             pooled = [*before.perf["samples_ns"], *fresh]
             result.perf |= timing.summary(result.perf["timed_by"], before.perf["cold_ns"], pooled)
@@ -277,9 +269,10 @@ class Tuner:
 
     def _counts(self, tuning: Tuning, result: Result) -> bool:
         """Returns whether a candidate is right, and was timed as the others were."""
-        others = (self.results[each].perf or {} for each in tuning.race.samples)
-        method = (result.perf or {}).get("timed_by")
-        return result.status in statuses.CLEAN and next(others, {"timed_by": method}).get("timed_by") == method
+        if result.status not in statuses.CLEAN or not result.perf:
+            return False
+        others = (self.results[other].perf for other in tuning.race.samples)
+        return (next(others, None) or result.perf)["timed_by"] == result.perf["timed_by"]
 
     def _keep(self, result: Result) -> None:
         self.results[result.vector_id] = result
@@ -287,8 +280,7 @@ class Tuner:
         for tuning in self._tunings if result.status not in statuses.CLEAN else ():
             if result.vector_id in tuning.race.samples:
                 tuning.race.drop(result.vector_id)
-        for tell in self._listeners:
-            tell(result)
+        self._runner.record(result)
 
 
 class _OutOfTime(Exception):

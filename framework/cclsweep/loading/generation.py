@@ -29,7 +29,7 @@ from cclsweep.store.database import Root, explained
 from cclsweep.store.vectors import StoredSuite, Usage, VectorStore
 from cclsweep.store.writer import Change, Declared, contents
 from cclsweep.targets.environment import worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.text import printable
 
 # The child writes this before it runs any of the user's code, which a later death is then blamed on.
@@ -61,7 +61,7 @@ class Expander:
 
     root: Root
     # The machine to mark for, and the target that tt-metal modules see as they load.
-    settings: Settings
+    settings: Testbed
     limit: int = DEFAULT_LIMIT
     force: bool = False
     warnings: list[str] = field(default_factory=list)

@@ -1,19 +1,20 @@
 """`setup` and `doctor`: making this host fit to run real kernels, and saying what it can run."""
 
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from cclsweep.answers import Diagnosis, SetupResult
 from cclsweep.cases.registry import current
 from cclsweep.errors import Exit, MachineError, SweepError
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.simulated import SIMULATED_MACHINES, SimulatedMachine, simulated_as
-from cclsweep.project.answers import Diagnosis, SetupResult
 from cclsweep.project.workspace import Workspace
+from cclsweep.render import commands
 from cclsweep.run.doctor import Finding, check_compiler, check_simulator, examine
 from cclsweep.targets import catalog
-from cclsweep.targets.compiler import Compiler, compiler_in, find_compiler, missing_compiler, wanted_release
+from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.simulator import (
     Simulator,
@@ -29,32 +30,34 @@ if TYPE_CHECKING:
     from cclsweep.targets.downloads import Source
 
 
-def diagnose(space: Workspace, machine_name: str | None) -> Diagnosis:
+def diagnose(workspace: Workspace, machine_name: str | None) -> Diagnosis:
     """Checks every target, and says which one `auto` means."""
-    with space.working():
-        asked = space.machine(machine_name)
-        findings = list(examine(asked))
+    with workspace.working():
+        asked = workspace.machine(machine_name)
+        checks = [finding._asdict() for finding in examine(asked)]
         best = catalog.best_target(asked)
-    text = f"{_table(findings)}\n\nThe default target here is {best.name}: {best.meaning}."
-    return Diagnosis(best.name, [each._asdict() for each in findings], text=text)
+    return Diagnosis(best.name, checks, text=commands.diagnosis(checks, best))
 
 
-def set_up(space: Workspace, machine_name: str | None, place: str | None, *, compiler_only: bool) -> SetupResult:
+def set_up(workspace: Workspace, machine_name: str | None, place: str | None, *, compiler_only: bool) -> SetupResult:
     """Gets what is missing for real kernels, from `place` or else from its makers, and checks it."""
-    from cclsweep.targets.downloads import Source  # pooch is slow to import, and no other command needs it
+    # pooch is slow to import, and no other command needs it.
+    from cclsweep.targets.downloads import Source
 
-    source = Source.parse(place, shows_progress=space.shows_progress)
+    source = Source.parse(place, shows_progress=workspace.shows_progress)
     if problem := catalog.obstacle(catalog.MOCK):
         raise MachineError(f"cannot set up: {problem}.")
-    with space.working(), _tidying_up_on_sigterm(space):
-        setup = _Setup(space, source)
-        return setup.compiler_alone() if compiler_only else setup.simulator(space.machine(machine_name))
+    with workspace.working(), _tidying_up_on_sigterm(workspace):
+        setup = _Setup(workspace, source)
+        if compiler_only:
+            return setup.compiler_alone()
+        return setup.simulator(workspace.machine(machine_name))
 
 
 @contextmanager
-def _tidying_up_on_sigterm(space: Workspace) -> Iterator[None]:
+def _tidying_up_on_sigterm(workspace: Workspace) -> Iterator[None]:
     """Makes SIGTERM act as Ctrl-C does, so that a cancelled CI job leaves no part of a download in its cache."""
-    if not space.catches_signals:
+    if not workspace.catches_signals:
         yield
         return
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -67,8 +70,8 @@ def _tidying_up_on_sigterm(space: Workspace) -> Iterator[None]:
 class _Setup:
     """One use of `setup`."""
 
-    def __init__(self, space: Workspace, source: "Source") -> None:
-        self._space = space
+    def __init__(self, workspace: Workspace, source: "Source") -> None:
+        self._workspace = workspace
         self._source = source
         self._fetched: list[str] = []
 
@@ -77,90 +80,92 @@ class _Setup:
         if not check_compiler().ok:
             self._get_compiler()
         finding = check_compiler()
+        checks = [finding._asdict()]
         return SetupResult(
-            _described(find_compiler()),
-            None,
-            None,
-            [finding._asdict()],
-            self._fetched,
-            text=_table([finding]),
+            compiler=_described_compiler(),
+            simulator=None,
+            machine=None,
+            checks=checks,
+            fetched=self._fetched,
+            text=commands.checks_table(checks),
             exit_code=Exit.OK if finding.ok else Exit.INCOMPLETE,
         )
 
     def simulator(self, asked: Machine | None) -> SetupResult:
         """Gets a compiler if there is none, and the simulator unless the user names their own. Then checks them."""
-        simulated = simulated_as(asked) if asked else SIMULATED_MACHINES[0]
-        simulator = own_simulator()
-        if simulator:
+        if own := own_simulator():
             describe_own_simulator(asked)
-        elif simulated is None:
+            self._get_compiler_if_there_is_none()
+            return self._checked(own, asked)
+        simulated = simulated_as(asked) if asked else SIMULATED_MACHINES[0]
+        if simulated is None:
             assert asked is not None
             raise SweepError(f"{not_simulated(asked)}.")
+        self._get_compiler_if_there_is_none()
+        return self._released_simulator(simulated)
+
+    def _get_compiler_if_there_is_none(self) -> None:
         if find_compiler() is None:
             self._get_compiler()
-        if simulator is None:
-            assert simulated is not None
-            simulator = self._get_simulator(simulated)
-            asked = asked or simulated.machine
-        if problem := catalog.obstacle(catalog.TTSIM, asked):
-            raise MachineError(f"cannot set up: {problem}.")
-        machine = machine_for(catalog.TTSIM, asked, current().machines)
-        checked = self._check(simulator, machine)
-        findings = [check_compiler(), checked]
-        return SetupResult(
-            _described(find_compiler()),
-            {"version": simulator.version, "path": str(simulator.library), "sha256": simulator.checksum},
-            machine.name,
-            [each._asdict() for each in findings],
-            self._fetched,
-            text=f"{_table(findings)}\n\n{self._ending(simulator, machine, checked)}",
-            exit_code=Exit.OK if checked.ok else Exit.INCOMPLETE,
-        )
 
     def _get_compiler(self) -> None:
         from cclsweep.targets.downloads import install_compiler
 
         release = wanted_release()
-        if release is None:
-            raise MachineError(f"cannot set up: {missing_compiler() or check_compiler().detail}.")
-        if compiler_in(release.folder) is None:
-            self._space.note(f"Getting the kernel compiler, SFPI {release.version}.")
-            self._fetched.append(install_compiler(release, self._source))
+        present = find_compiler()
+        # One in the runtime root comes before ours, so getting ours would not help.
+        if release is None or (present and present.folder not in (release.folder, SYSTEM_FOLDER)):
+            raise MachineError(f"cannot set up the compiler: {check_compiler().detail}.")
+        self._workspace.note(f"Getting the kernel compiler, SFPI {release.version}.")
+        self._fetched.append(install_compiler(release, self._source))
 
-    def _get_simulator(self, simulated: SimulatedMachine) -> Simulator:
-        from cclsweep.targets.downloads import install_library, install_machine
+    def _released_simulator(self, simulated: SimulatedMachine) -> SetupResult:
+        from cclsweep.targets.downloads import install_library, install_machine, restoring
 
         library = released_library(simulated)
-        check = released_simulator(simulated).last_check()
-        # A library that failed its check may be damaged, so it is got again.
-        is_suspect = check is not None and not check.ok
-        if not library.exists() or is_suspect or self._source.has_other_than(library):
-            self._space.note(f"Getting the simulator, {library.name}.")
+        siblings = [released_simulator(other) for other in SIMULATED_MACHINES if other.build == simulated.build]
+        has_worked = any(sibling.has_passed for sibling in siblings)
+        # One that has only failed its checks may be damaged, so it is got again.
+        is_suspect = not has_worked and any(sibling.last_check() for sibling in siblings)
+        if library.exists() and not is_suspect and not self._source.has_other_than(library):
+            return self._checked(install_machine(simulated), simulated.machine)
+        self._workspace.note(f"Getting the simulator, {library.name}.")
+        with restoring(library if has_worked else None):
             install_library(simulated, self._source)
             self._fetched.append(library.name)
-        return install_machine(simulated)
+            answer = self._checked(install_machine(simulated), simulated.machine)
+            if has_worked and answer.exit_code:
+                failure = answer.checks[-1]["detail"]
+                raise MachineError(f"that {library.name} failed its check, so the one that worked is kept: {failure}.")
+        return answer
+
+    def _checked(self, simulator: Simulator, asked: Machine | None) -> SetupResult:
+        if problem := catalog.obstacle(catalog.TTSIM, asked):
+            raise MachineError(f"cannot set up: {problem}.")
+        machine = machine_for(catalog.TTSIM, asked, current().machines)
+        finding = self._check(simulator, machine)
+        checks = [check_compiler()._asdict(), finding._asdict()]
+        simulated = simulated_as(machine)
+        to_name = simulated.name if simulated and simulator != simulator_for(None) else None
+        return SetupResult(
+            compiler=_described_compiler(),
+            simulator={"version": simulator.version, "path": str(simulator.library), "sha256": simulator.checksum},
+            machine=machine.name,
+            checks=checks,
+            fetched=self._fetched,
+            text=commands.set_up(checks, self._workspace.program, to_name, ok=finding.ok),
+            exit_code=Exit.OK if finding.ok else Exit.INCOMPLETE,
+        )
 
     def _check(self, simulator: Simulator, machine: Machine) -> Finding:
         check = simulator.last_check()
-        if check and check.ok:
+        if check and check.ok and check.is_current:
             return Finding("simulator", True, f"{check.detail}, when last checked; nothing has changed since")
-        self._space.note("Checking all-gathers on the simulator. The first time, it compiles for a minute or more.")
+        self._workspace.note("Checking all-gathers on the simulator. The first time, it compiles for a minute or more.")
         return check_simulator(machine)
 
-    def _ending(self, simulator: Simulator, machine: Machine, checked: Finding) -> str:
-        if not checked.ok:
-            return "The simulator failed its check, so `auto` will not take it. Mend the cause, and run setup again."
-        command = f"{self._space.program} run --suite smoke --target ttsim"
-        simulated = simulated_as(machine)
-        if simulated and simulator != simulator_for(None):
-            command += f" --machine {simulated.name}"
-        return f"Runs can now check real data. Try: {command}"
 
-
-def _described(compiler: Compiler | None) -> dict[str, str]:
+def _described_compiler() -> dict[str, str]:
+    compiler = find_compiler()
     assert compiler is not None
     return {"version": compiler.version, "path": str(compiler.folder)}
-
-
-def _table(findings: Iterable[Finding]) -> str:
-    return "\n".join(f"{'ok' if each.ok else 'not ok':8}{each.subject:12}{each.detail}" for each in findings)

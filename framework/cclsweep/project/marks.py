@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from cclsweep.answers import MarkInfo
 from cclsweep.cases.derived import check_condition, field_names, namespace
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError, nearest, unknown
@@ -14,11 +16,11 @@ from cclsweep.loading.modules import Module, known_modules, shipped_folder
 from cclsweep.machines.machine import T3000, Machine
 from cclsweep.marks.collective import collective_rules
 from cclsweep.marks.team import FILE, PLACE_NAMES, Entry, team_marks
-from cclsweep.project.answers import MarkInfo
-from cclsweep.project.workspace import Workspace
+from cclsweep.render import commands
 from cclsweep.space import where
 from cclsweep.space.block import Block
 from cclsweep.space.rules import Note, Rule, Setup
+from cclsweep.store.database import Root
 from cclsweep.store.vectors import VectorStore
 from cclsweep.targets.ttnn_build import ttnn_build
 
@@ -27,43 +29,33 @@ _SHIPPED = "shipped"
 _ANY_CASE = {"op": "all_gather", "shape": (1, 1, 1, 32, 32)}
 
 
-def in_force(space: Workspace, machine_name: str | None) -> list[MarkInfo]:
+def in_force(root: Root, machine: Machine | None) -> list[MarkInfo]:
     """Returns the known failures and quarantines that hold for the installed ttnn: on one machine, or on any."""
-    with space.working():
-        check_marks(space)
-        team, machine, build = team_marks(), space.machine(machine_name), ttnn_build()
-        theirs = [
-            (note, FILE)
-            for entry in team.entries
-            if not machine or entry.is_for(machine)
-            for note in _notes([entry.rule])
-        ]
-        others = [*((note, _SHIPPED) for note in _notes(collective_rules())), *_of_suites(space, machine or T3000)]
-    notes = [*theirs, *((note, source) for note, source in others if note.id not in team.disabled)]
-    return [
-        MarkInfo(
-            note.id,
-            note.kind,
-            note.reason,
-            note.issue or None,
-            source,
-            list(note.targets),
-            note.ttnn or None,
-            text=f"{note.id} ({note.kind}, {source}): {note.reason}",
-        )
-        for note, source in dict.fromkeys(notes)
-        if note.holds_for(Setup(note.targets[0], build.version, build.commit))
-    ]
+    check_marks(root)
+    team = team_marks()
+    build = ttnn_build()
+    own_rules = [entry.rule for entry in team.entries if not machine or entry.is_for(machine)]
+    notes = [(note, FILE) for note in _notes(own_rules)]
+    others = [(note, _SHIPPED) for note in _notes(collective_rules())]
+    others += _of_suites(root, machine or T3000)
+    notes += [(note, source) for note, source in others if note.id not in team.disabled]
+    found = []
+    for note, source in dict.fromkeys(notes):
+        if note.holds_for(Setup(note.targets[0], build.version, build.commit)):
+            targets = list(note.targets)
+            info = MarkInfo(note.id, note.kind, note.reason, note.issue or None, source, targets, note.ttnn or None)
+            found.append(replace(info, text=commands.mark_line(info)))
+    return found
 
 
 def _notes(rules: Sequence[Rule]) -> list[Note]:
     return [rule.note(None)._replace(id=rule.mark_id) for rule in rules if rule.mark_id]
 
 
-def _of_suites(space: Workspace, machine: Machine) -> Iterator[tuple[Note, str]]:
+def _of_suites(root: Root, machine: Machine) -> Iterator[tuple[Note, str]]:
     """Yields the marks that suites declare. Those of a module that needs ttnn to load are read from the store."""
-    store = VectorStore(space.root.vectors)
-    for module in map(Module._make, known_modules(space.root, store).items()):
+    store = VectorStore(root.vectors)
+    for module in map(Module._make, known_modules(root, store).items()):
         is_shipped = module.path is not None and module.path.is_relative_to(shipped_folder())
         with suppress(ImportsTtnn):
             if module.is_native:
@@ -76,20 +68,20 @@ def _of_suites(space: Workspace, machine: Machine) -> Iterator[tuple[Note, str]]
             yield from ((note._replace(id=note.mark_id), stored.label) for note in notes)
 
 
-def check_marks(space: Workspace, modules: Sequence[str] = ()) -> None:
+def check_marks(root: Root, modules: Sequence[str] = ()) -> None:
     """Refuses an id, a name or a value in marks.toml that is nothing of this project's, and so would mark nothing."""
     team = team_marks()
     ids = [note.id for note in _notes(collective_rules())]
     if set(team.disabled) - set(ids):
-        ids += [note.id for note, _ in _of_suites(space, T3000)]
+        ids += [note.id for note, _ in _of_suites(root, T3000)]
         for name in (name for name in team.disabled if name not in ids):
             raise SweepError(f"{FILE}, key 'disable': {unknown('id', name, ids)}")
     if not team.entries:
         return
-    store = VectorStore(space.root.vectors)
-    known = known_modules(space.root, store)
+    store = VectorStore(root.vectors)
+    known = known_modules(root, store)
     # An axis of a module that has not been generated is known only from its text.
-    files = [*filter(None, known.values()), *space.root.sweeps.rglob("_*.py"), *(Path(each) for each in modules)]
+    files = [*filter(None, known.values()), *root.sweeps.rglob("_*.py"), *(Path(each) for each in modules)]
     texts = {
         file: set(re.findall(r"[\w.-]+|\w+", file.read_text(errors="replace"))) for file in files if file.is_file()
     }

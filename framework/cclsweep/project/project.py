@@ -1,31 +1,41 @@
-"""This is the Python API. Each method is the command of the same name, and its keywords are the command's options."""
+"""The Python API. Each method of `Project` is the command of the same name, and its keywords are the command's options.
 
-from __future__ import annotations
+A method checks its options, and hands the work to the file of its command in this package. What comes back is a record
+from `answers.py`.
+"""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
-from cclsweep.errors import Exit, NothingToRun, SweepError
-from cclsweep.project import answers, history, host, marks, suites
-from cclsweep.project import options as checked
-from cclsweep.project.options import Duration, HowOptions, MachineName, Names, PathLike, RunName, RunOptions
-from cclsweep.project.running import RunCommand, record_refusal
-from cclsweep.project.trying import try_one
-from cclsweep.project.tuning import TuneCommand
+from cclsweep import answers, options, statuses
+from cclsweep.errors import Exit, NothingToRun, SweepError, unknown
+from cclsweep.machines.machine import Machine
+from cclsweep.options import Settings
+from cclsweep.project import history, host, marks, suites, sweeping, trying, tuning
 from cclsweep.project.workspace import Workspace
+from cclsweep.statuses import Status
 from cclsweep.store.database import Root
 from cclsweep.store.records import Json
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+PathLike = str | os.PathLike[str]
+# One name, several joined by commas, or a list.
+Names = PathLike | Iterable[PathLike] | None
+Duration = str | float | timedelta
+# A run's number, a pin's name, or "latest".
+RunName = int | str | None
+# A name, the path of a cluster descriptor, or a Machine that the project knows.
+MachineName = PathLike | Machine | None
+SomeAnswer = TypeVar("SomeAnswer", bound=answers.Answer)
 
-_MOST_JOBS = 256
+_DEFAULT_BUDGET = "5m"
+_DEFAULT_KEPT = 30
 
 
 class Project:
-    """A project is a folder with `vectors/` and `results/`, and perhaps `sweeps/`, `sweepconf.py` and `marks.toml`.
+    """A folder with `vectors/` and `results/`, and perhaps `sweeps/`, `sweepconf.py` and `marks.toml`.
 
     Using one never imports ttnn, prints nothing, and leaves the program's signals, environment and import path alone.
     Notes and warnings go to the logger `cclsweep`. Bad input raises SweepError; failing vectors do not.
@@ -40,38 +50,32 @@ class Project:
         path = Path(root).absolute()
         if path.exists() and not path.is_dir():
             raise SweepError(f"{path} is not a folder. Give the folder that holds vectors/ and results/.")
-        self._space = Workspace(Root(path), shows_progress=progress)
+        self._workspace = Workspace(Root(path), shows_progress=progress)
 
     def __repr__(self) -> str:
         return f"Project({str(self.root)!r})"
 
     @property
     def root(self) -> Path:
-        """This is the project's folder."""
-        return self._space.root.path
+        """The project's folder."""
+        return self._workspace.root.path
 
-    def generate(
-        self,
-        *modules: Names,
-        suite: Names = None,
-        skip_modules: Names = None,
-        max_vectors: int | None = None,
-        machine: MachineName = None,
-        target: str | None = None,
-        force: bool = False,
-    ) -> list[answers.SuiteInfo]:
-        """Expands suites into the vector store. With no modules or suites named, it takes them all."""
-        how, limit = checked.how_from({"target": target, "machine": machine}), checked.whole("max-vectors", max_vectors)
-        chosen = checked.names(*modules), checked.names(suite), checked.names(skip_modules)
-        return suites.generate(self._space, *chosen, how, limit, force)
+    def generate(self, *modules: Names, force: bool = False, **given: object) -> list[answers.SuiteInfo]:
+        """Expands suites into the vector store. With no modules or suites named, it takes them all.
+
+        >>> [suite.suite for suite in Project("nightly").generate("broadcast", suite="smoke")]
+        ['smoke']
+        """
+        selection, settings = options.parse("generate", given, modules)
+        return suites.generate(self._workspace, selection, settings, force=force)
 
     def suites(self, *modules: Names, machine: MachineName = None) -> list[answers.SuiteInfo]:
         """Returns the suites that are in the store, as `sweep list` does."""
-        return suites.stored(self._space, checked.names(*modules), checked.how_from({"machine": machine}).machine)
+        return suites.stored(self._workspace, options.names("modules", modules), _name(machine))
 
     def show(self, vector_id: str) -> answers.VectorInfo:
         """Returns one vector, with its marks and its history. The first four or more digits of its id will do."""
-        return suites.show(self._space, checked.text("an id", vector_id))
+        return suites.show(self._workspace, options.text("an id", vector_id))
 
     def import_cases(
         self,
@@ -79,70 +83,54 @@ class Project:
         *,
         suite: str,
         op: str | None = None,
-        ignore_column: str | list[str] | tuple[str, ...] = (),
+        ignore_column: str | Iterable[str] = (),
         machine: MachineName = None,
         mesh: str | tuple[int, int] | None = None,
     ) -> answers.ImportResult:
-        """Makes a suite of the module `imported` from a file, as `sweep import` does."""
-        from cclsweep.project import importing
-
-        ignored = [ignore_column] if isinstance(ignore_column, str) else ignore_column
-        how = checked.how_from({"machine": machine})
-        return importing.import_cases(self._space, Path(file), suite, op, mesh, ignored, how)
+        """Makes a suite of the module `imported` from a table or a model's trace, as `sweep import` does."""
+        ignored = [ignore_column] if isinstance(ignore_column, str) else list(ignore_column)
+        settings = Settings(machine_name=_name(machine))
+        return suites.import_cases(self._workspace, Path(file), suite, op, mesh, ignored, settings)
 
     def marks(self, *, machine: MachineName = None) -> list[answers.MarkInfo]:
         """Returns the known failures and quarantines that are in force with the installed ttnn."""
-        return marks.in_force(self._space, checked.how_from({"machine": machine}).machine)
+        with self._workspace.working():
+            return marks.in_force(self._workspace.root, self._workspace.machine(_name(machine)))
 
-    def run(
-        self,
-        *modules: Names,
-        resume: bool = False,
-        dry_run: bool = False,
-        scheduler: str | None = None,
-        max_vectors: int | None = None,
-        jobs: int | None = None,
-        quick: bool = False,
-        **options: Unpack[RunOptions],
-    ) -> answers.RunResult:
+    def run(self, *modules: Names, resume: bool = False, dry_run: bool = False, **given: object) -> answers.RunResult:
         """Runs vectors, generating first where the store is missing or stale.
 
         On Ctrl-C the run is stored as interrupted, ready for `resume=True`, and KeyboardInterrupt is raised.
+
+        >>> Project("nightly").run("broadcast", suite="smoke", target="emulator", sample=3, dry_run=True).planned
+        3
         """
         try:
-            checked.check_keywords(
-                options, [*RunOptions.__annotations__, "resume", "dry_run", "scheduler", "max_vectors", "jobs", "quick"]
-            )
-            request, how = checked.request_from(modules, options), checked.how_from(options)
-            limit = checked.whole("max-vectors", max_vectors)
-            workers = checked.whole("jobs", jobs, most=_MOST_JOBS) or 1
-            command = RunCommand(self._space, request, how, resume, dry_run, scheduler, limit, workers, quick)
+            selection, settings = options.parse("run", given, modules)
         except SweepError as error:
             if not dry_run and not isinstance(error, NothingToRun):
-                record_refusal(self._space, checked.tag_name(options.get("tag")), error)
+                self._workspace.record_refusal(_name(given.get("tag")), error)
             raise
-        result = command.carry_out()
-        if result.exit_code is Exit.INTERRUPTED and not self._space.catches_signals:
-            raise KeyboardInterrupt
-        return result
+        return self._unless_interrupted(
+            sweeping.sweep(self._workspace, selection, settings, resume=resume, dry_run=dry_run)
+        )
 
-    def try_case(self, op: str, *, force: bool = False, bisect: bool = False, **fields: object) -> answers.CaseResult:
+    def try_case(self, op: str, *, force: bool = False, bisect: bool = False, **given: object) -> answers.CaseResult:
         """Runs one case. A keyword is one of `try`'s options, such as `target`, or else a field.
 
         >>> Project("nightly").try_case("all_gather", shape=(1, 1, 32, 64), mesh="1x2", target="emulator").status
         'pass'
         """
-        how: HowOptions = {name: fields.pop(name) for name in HowOptions.__annotations__ if name in fields}  # type: ignore[assignment]
-        return try_one(self._space, {"op": op, **fields}, checked.how_from(how), force=force, bisect=bisect)
+        fields, settings = _fields_and_settings("try", given)
+        return trying.try_one(self._workspace, {"op": op, **fields}, settings, force=force, bisect=bisect)
 
     def results(self, run: RunName = None, *, tag: str | None = None, status: Names = None) -> list[Json]:
         """Returns one dict for each result, as `results --format jsonl` gives them. By default they are the latest."""
-        only = checked.statuses_named(status)
-        return list(history.results(self._space, checked.run_name(run), checked.tag_name(tag), only))
+        return list(self._results(run, tag, status))
 
     def runs(self) -> list[answers.RunInfo]:
         """Returns the stored runs, in the order of their numbers."""
-        return history.runs(self._space)
+        return history.runs(self._workspace)
 
     def report(
         self,
@@ -159,49 +147,53 @@ class Project:
         """Judges a night, by default the latest, and writes any files. Its `exit_code` is that of `report --check`."""
         asked = {"html": html, "junit": junit, "markdown": markdown, "oprun": oprun}
         files = {kind: Path(path) for kind, path in asked.items() if path is not None}
-        which = checked.run_name(run), checked.tag_name(tag), checked.run_name(baseline)
-        return history.report(self._space, *which, _fraction(threshold), files)
+        return history.report(self._workspace, _name(run), _name(tag), _name(baseline), _fraction(threshold), files)
 
     def compare(
         self, base: RunName = None, run: RunName = None, *, tag: str | None = None, threshold: str | float | None = None
     ) -> answers.Changes:
         """Returns what is new, fixed, flaky, slower, faster and lost. `base` is a run, a pin or "previous"."""
-        which = checked.run_name(base), checked.run_name(run), checked.tag_name(tag)
-        return history.compare(self._space, *which, _fraction(threshold))
+        return history.compare(self._workspace, _name(base), _name(run), _name(tag), _fraction(threshold))
 
     def merge(self, *files: PathLike | Iterable[PathLike]) -> answers.MergeResult:
         """Adds the runs of other hosts' results.db files. Merging a file twice changes nothing."""
-        groups = ([each] if isinstance(each, (str, os.PathLike)) else each for each in files)
-        return history.merge(self._space, [Path(file) for group in groups for file in group])
+        paths: list[Path] = []
+        for given in files:
+            paths += [Path(given)] if isinstance(given, (str, os.PathLike)) else map(Path, given)
+        return history.merge(self._workspace, paths)
 
     def pin(
         self, run: RunName = None, *, tag: str | None = None, name: str = "baseline", remove: bool = False
     ) -> list[int]:
         """Pins a night, by default the latest, as the baseline. It returns the numbers of the night's runs."""
-        night = history.pin(self._space, checked.run_name(run), checked.tag_name(tag), None if remove else name)
-        return [each.id for each in night.runs]
+        night = history.pin(self._workspace, _name(run), _name(tag), None if remove else name)
+        return [pinned.id for pinned in night.runs]
 
-    def prune(self, *, keep: int = 30, dry_run: bool = False) -> list[int]:
+    def prune(self, *, keep: int | None = _DEFAULT_KEPT, dry_run: bool = False) -> list[int]:
         """Removes all but the latest nights of each target and machine, and returns the numbers of their runs."""
-        return history.prune(self._space, checked.whole("keep", keep) or 30, dry_run=dry_run)
+        kept = _DEFAULT_KEPT if keep is None else options.whole("--keep", keep)
+        return history.prune(self._workspace, kept, dry_run=dry_run)
 
-    def shrink(self, vector_id: str, *, budget: Duration = "5m", **options: Unpack[HowOptions]) -> answers.ShrinkResult:
+    def shrink(self, vector_id: str, *, budget: Duration = _DEFAULT_BUDGET, **given: object) -> answers.ShrinkResult:
         """Returns the simplest valid case that fails as a vector does."""
         from cclsweep.project import exploring
 
-        checked.check_keywords(options, [*HowOptions.__annotations__, "budget"])
-        how, seconds = checked.how_from(options), checked.seconds("budget", budget) or 0
-        return exploring.shrink(self._space, checked.text("an id", vector_id), how, options.get("target"), seconds)
+        _, settings = options.parse("shrink", given)
+        vector_id = options.text("an id", vector_id)
+        seconds = options.seconds("--budget", budget)
+        return exploring.shrink(self._workspace, vector_id, settings, seconds, names_target=bool(given.get("target")))
 
     def fuzz(
-        self, module: PathLike, *, budget: Duration = "5m", seed: int | None = None, **options: Unpack[HowOptions]
+        self, module: PathLike, *, budget: Duration = _DEFAULT_BUDGET, seed: int | None = None, **given: object
     ) -> answers.FuzzResult:
         """Runs valid cases from beyond a module's suites, and keeps each failure, shrunk, in its suite `fuzz`."""
         from cclsweep.project import exploring
 
-        checked.check_keywords(options, [*HowOptions.__annotations__, "budget", "seed"])
-        how, seconds = checked.how_from(options), checked.seconds("budget", budget) or 0
-        return exploring.fuzz(self._space, str(module), how, seconds, checked.whole("seed", seed, least=0))
+        _, settings = options.parse("fuzz", given)
+        seconds = options.seconds("--budget", budget)
+        if seed is not None:
+            seed = options.whole("--seed", seed, least=0)
+        return self._unless_interrupted(exploring.fuzz(self._workspace, str(module), settings, seconds, seed))
 
     def tune(
         self,
@@ -211,7 +203,7 @@ class Project:
         over: Mapping[str, Iterable[object] | str] | None = None,
         budget: Duration | None = None,
         resume: bool = False,
-        **fields: object,
+        **given: object,
     ) -> answers.TuneResult:
         """Ranks the ways to make one call, or each call of a suite. Other keywords are as for `try_case`.
 
@@ -220,26 +212,9 @@ class Project:
         >>> tuned.winner["params"]["num_links"]
         2
         """
-        how: HowOptions = {name: fields.pop(name) for name in HowOptions.__annotations__ if name in fields}  # type: ignore[assignment]
-        return self._tune(({"op": op} if op else {}) | fields, suite, over or {}, how, budget, resume=resume)
-
-    def _tune(
-        self,
-        cells: Mapping[str, object],
-        suite: str | None,
-        over: Mapping[str, Iterable[object] | str],
-        how: HowOptions,
-        budget: Duration | None,
-        *,
-        resume: bool,
-    ) -> answers.TuneResult:
-        for name in {"perf", "samples", "device_perf", "keep_cache"} & {name for name, value in how.items() if value}:
-            raise SweepError(f"tune times each candidate in its own way, and takes no {name}. Leave it out.")
-        seconds = checked.seconds("budget", budget)
-        result = TuneCommand(self._space, cells, suite, over, checked.how_from(how), seconds, resume).carry_out()
-        if result.exit_code is Exit.INTERRUPTED and not self._space.catches_signals:
-            raise KeyboardInterrupt
-        return result
+        fields, settings = _fields_and_settings("tune", given)
+        cells = {"op": op, **fields} if op else fields
+        return self._tune(cells, suite, over or {}, settings, budget, resume=resume)
 
     def repro(
         self, vector_id: str, *, target: str | None = None, machine: MachineName = None, run: bool = False
@@ -247,13 +222,13 @@ class Project:
         """Returns a script that repeats a case with ttnn and numpy alone, as the answer's `text`."""
         from cclsweep.project import exploring
 
-        return exploring.repro(
-            self._space, checked.text("an id", vector_id), checked.how_from({"machine": machine}), target, run=run
-        )
+        settings = Settings(target_name=target or "auto", machine_name=_name(machine))
+        vector_id = options.text("an id", vector_id)
+        return exploring.repro(self._workspace, vector_id, settings, names_target=bool(target), run=run)
 
     def doctor(self, *, machine: MachineName = None) -> answers.Diagnosis:
         """Returns what this host can run, and what is missing. With cards it opens them, and never resets them."""
-        return host.diagnose(self._space, checked.how_from({"machine": machine}).machine)
+        return host.diagnose(self._workspace, _name(machine))
 
     def setup(
         self, *, machine: MachineName = None, source: PathLike | None = None, compiler: bool = False
@@ -262,10 +237,57 @@ class Project:
 
         It is the only method that downloads. With `compiler`, it gets only the compiler that ttnn names.
         """
-        place = None if source is None else os.fspath(source)
-        name = checked.how_from({"machine": machine}).machine
-        return host.set_up(self._space, name, place, compiler_only=compiler)
+        return host.set_up(self._workspace, _name(machine), _name(source), compiler_only=compiler)
+
+    def _results(self, run: RunName, tag: str | None, status: Names) -> Iterator[Json]:
+        return history.results(self._workspace, _name(run), _name(tag), _statuses_named(status))
+
+    def _tune(
+        self,
+        cells: Mapping[str, object],
+        suite: str | None,
+        over: Mapping[str, Iterable[object] | str],
+        settings: Settings,
+        budget: Duration | None,
+        *,
+        resume: bool,
+    ) -> answers.TuneResult:
+        seconds = None if budget is None else options.seconds("--budget", budget)
+        return self._unless_interrupted(
+            tuning.tune(self._workspace, cells, suite, over, settings, seconds, resume=resume)
+        )
+
+    def _unless_interrupted(self, answer: SomeAnswer) -> SomeAnswer:
+        """Returns an answer, but passes Ctrl-C on to a program, now that the run has been stored."""
+        if answer.exit_code is Exit.INTERRUPTED and not self._workspace.catches_signals:
+            raise KeyboardInterrupt
+        return answer
+
+
+def _name(given: object) -> str | None:
+    return None if given is None else options.name("", given)
 
 
 def _fraction(percent: str | float | None) -> float | None:
-    return None if percent is None else checked.positive("threshold", percent) / 100
+    return None if percent is None else options.positive("--threshold", percent) / 100
+
+
+def _fields_and_settings(command: str, given: Mapping[str, object]) -> tuple[dict[str, object], Settings]:
+    """Splits keywords into the fields of a case and the options of a command."""
+    keywords = options.keywords_of(command)
+    fields = {name: value for name, value in given.items() if name not in keywords}
+    _, settings = options.parse(command, {name: value for name, value in given.items() if name in keywords})
+    return fields, settings
+
+
+def _statuses_named(wanted: Names) -> list[Status]:
+    """Returns the statuses with these names, where `failing` stands for all that fail a run."""
+    found: list[Status] = []
+    for name in options.names("--status", wanted):
+        if name == "failing":
+            found += statuses.FAILING
+        elif name in statuses.ALL:
+            found.append(Status(name))
+        else:
+            raise SweepError(unknown("status", name, (*statuses.ALL, "failing")))
+    return found

@@ -1,76 +1,145 @@
-"""These are the verbs about vectors and their marks."""
+"""The commands about vectors: generate, list, show and import."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from cclsweep.answers import ImportResult, SuiteInfo, VectorInfo
+from cclsweep.cases.registry import current, parse_field
+from cclsweep.errors import SweepError
 from cclsweep.loading.draws import Draws
-from cclsweep.loading.modules import find_modules
-from cclsweep.project.answers import SuiteInfo, VectorInfo
+from cclsweep.loading.modules import IMPORTED, find_modules
+from cclsweep.machines.machine import Machine
+from cclsweep.options import Selection, Settings
 from cclsweep.project.marks import check_marks
-from cclsweep.project.options import How
 from cclsweep.project.workspace import Workspace
-from cclsweep.render import terminal
+from cclsweep.render import commands, terminal
+from cclsweep.space.values import plain
 from cclsweep.store.lookup import details_of
 from cclsweep.store.vectors import StoredSuite, VectorStore
 from cclsweep.store.writer import Change
-from cclsweep.targets.catalog import choose_target
-from cclsweep.text import about, count, one_line
+from cclsweep.targets.catalog import EMULATOR, choose_target
+from cclsweep.text import count
+
+if TYPE_CHECKING:
+    from cclsweep.importers.folding import Model
 
 
-def suite_info(suite: StoredSuite, how: Change | Draws | None = None) -> SuiteInfo:
-    """Returns a stored suite's counts, with what has just changed."""
-    change = how if isinstance(how, Change) else None
-    news = f"{change.came:,} added, {change.went:,} removed" if change else "unchanged"
-    news = f"drawn from {about(suite.drawn_from)}" if suite.drawn_from else news
-    sizes = f"{count(suite.total, 'vector')}, {suite.runnable:,} runnable, {suite.count('invalid'):,} invalid"
-    reasons = (f"  {number:>9,}  {one_line(reason)}" for reason, number in list(suite.reasons().items())[:10])
-    return SuiteInfo(
-        *(suite.module, suite.name, suite.total, suite.runnable, suite.count("invalid"), suite.reasons()),
+def generate(workspace: Workspace, selection: Selection, settings: Settings, *, force: bool) -> list[SuiteInfo]:
+    """Brings the selected suites up to date in the vector store."""
+    with workspace.working():
+        check_marks(workspace.root, selection.modules)
+        target = choose_target(settings.target_name, workspace.machine(settings.machine_name))
+        expander = workspace.expander(workspace.testbed(settings, target), selection.max_vectors, force=force)
+        generated = expander.generate(selection.modules, selection.suites, selection.skip_modules)
+        found = [_suite_info(suite, change) for suite, change in generated]
+    for warning in expander.warnings:
+        workspace.warn(warning)
+    return found
+
+
+def stored(workspace: Workspace, modules: Sequence[str], machine_name: str | None) -> list[SuiteInfo]:
+    """Returns the suites that are in the store, and notes the modules that have none there."""
+    with workspace.working():
+        store = VectorStore(workspace.root.vectors)
+        machine = workspace.machine(machine_name)
+        names = [module.name for module in find_modules(workspace.root, store, modules)]
+        suites = store.suites(machine.name if machine else None)
+        found = [_suite_info(suite) for suite in suites if suite.module in names]
+    generated = {suite.module for suite in found}
+    if absent := [name for name in names if name not in generated]:
+        workspace.note(f"Not generated yet: {', '.join(absent)}. Use `sweep generate {absent[0]}`.")
+    return found
+
+
+def show(workspace: Workspace, vector_id: str) -> VectorInfo:
+    """Returns one vector, with its marks and its history."""
+    with workspace.working():
+        details = details_of(workspace.root, vector_id)
+    return VectorInfo(**details, text=terminal.details(details))
+
+
+def import_cases(
+    workspace: Workspace,
+    file: Path,
+    suite: str,
+    op: str | None,
+    mesh: object,
+    ignored: Sequence[str],
+    settings: Settings,
+) -> ImportResult:
+    """Makes a suite of the module `imported` from a file."""
+    # The readers are slow to import, and no other command needs them.
+    from cclsweep.importers.files import read_cases
+
+    with workspace.working():
+        check_marks(workspace.root)
+        testbed = workspace.testbed(settings, EMULATOR)
+        default_op = op and parse_field("op", op)
+        default_mesh = _parsed_mesh(mesh)
+        try:
+            cases = read_cases(file, ignored, default_op, default_mesh, testbed.machine)
+        except SweepError as error:
+            raise SweepError(f"{file}: {error}.\nNothing was imported.") from None
+        usage = cases.model.usage if cases.model else {}
+        info = _suite_info(*workspace.expander(testbed).save_cases(IMPORTED, suite, cases.distinct, usage))
+        answer = ImportResult(**vars(info), format=cases.format)
+        if cases.model:
+            return _with_calls(answer, cases.model, testbed.machine)
+    if cases.remarks:
+        names = ", ".join(repr(heading[:80]) for heading in cases.remarks)
+        workspace.warn(f"skipped {count(len(cases.remarks), 'column')} of remarks, like no field: {names}")
+    if cases.repeats:
+        workspace.warn(f"{count(cases.repeats, 'row')} repeated an earlier one")
+    return answer
+
+
+def _parsed_mesh(mesh: object) -> str | None:
+    try:
+        parsed = parse_field("mesh", mesh)
+    except SweepError as error:
+        raise SweepError(f"--mesh: {error}.") from None
+    return None if parsed is None else str(parsed)
+
+
+def _with_calls(answer: ImportResult, model: "Model", machine: Machine) -> ImportResult:
+    """Returns the answer for a model's trace, which says how often each vector was called."""
+    from cclsweep.importers.files import best_machine
+
+    best, runnable = best_machine(model, machine)
+    usages = model.usage.values()
+    answer = replace(
+        answer,
+        calls=sum(usage.calls for usage in usages),
+        recorded_ns=sum(usage.calls * (usage.recorded_ns or 0) for usage in usages) or None,
+        vectors=[
+            {"vector_id": vector_id, "params": plain(model.cases[vector_id]), **usage._asdict()}
+            for vector_id, usage in model.usage.items()
+        ],
+        skipped=model.skipped,
+        assumed=model.assumed,
+        better_machine=None if best == machine else best.name,
+    )
+    advice = commands.machine_advice(answer, best, runnable, model.arch)
+    return replace(answer, text=commands.imported_calls(answer, plain(current().defaults), advice))
+
+
+def _suite_info(suite: StoredSuite, change: Change | Draws | None = None) -> SuiteInfo:
+    info = SuiteInfo(
+        module=suite.module,
+        suite=suite.name,
+        total=suite.total,
+        runnable=suite.runnable,
+        invalid=suite.count("invalid"),
+        reasons=suite.reasons(),
         must_reject=suite.count("must_reject"),
         known_failure=suite.count("known_failure"),
         quarantine=suite.count("quarantine"),
         machine=suite.machine,
-        added=change.came if change else 0,
-        removed=change.went if change else 0,
         drawn_from=suite.drawn_from,
-        text="\n".join([f"{suite.label}: {sizes} ({news})", *reasons]),
     )
-
-
-def generate(
-    space: Workspace,
-    modules: Sequence[str],
-    suites: Sequence[str],
-    skip: Sequence[str],
-    how: How,
-    limit: int | None,
-    force: bool,
-) -> list[SuiteInfo]:
-    """Brings the named suites up to date in the vector store."""
-    with space.working():
-        check_marks(space, modules)
-        target = choose_target(how.target, space.machine(how.machine))
-        expander = space.expander(space.settings(how, target), limit, force=force)
-        found = [suite_info(*each) for each in expander.generate(modules, suites, skip)]
-    for warning in expander.warnings:
-        space.warn(warning)
-    return found
-
-
-def stored(space: Workspace, modules: Sequence[str], machine_name: str | None) -> list[SuiteInfo]:
-    """Returns the suites that are in the store, and notes the modules that have none there."""
-    with space.working():
-        store, machine = VectorStore(space.root.vectors), space.machine(machine_name)
-        names = [module.name for module in find_modules(space.root, store, modules)]
-        found = [
-            suite_info(suite) for suite in store.suites(machine.name if machine else None) if suite.module in names
-        ]
-    if absent := [name for name in names if all(suite.module != name for suite in found)]:
-        space.note(f"Not generated yet: {', '.join(absent)}. Use `sweep generate {absent[0]}`.")
-    return found
-
-
-def show(space: Workspace, vector_id: str) -> VectorInfo:
-    """Returns one vector, with its marks and its history."""
-    with space.working():
-        details = details_of(space.root, vector_id)
-    return VectorInfo(**details, text=terminal.details(details))
+    is_new = isinstance(change, Change)
+    if isinstance(change, Change):
+        info = replace(info, added=change.came, removed=change.went)
+    return replace(info, text=commands.suite(info, is_new=is_new))

@@ -1,136 +1,118 @@
-"""This module does `tune`, which ranks the ways to make one call, or each call of a suite."""
+"""`tune`: it ranks the ways to make one call, or each call of a suite."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from cclsweep.answers import TunedCall, TuneResult
 from cclsweep.cases.derived import values_of
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.explore.tune import Tuner, Tuning, candidates_for, read_over
 from cclsweep.importers.spellings import read_case
-from cclsweep.project import tuning_text
-from cclsweep.project.answers import TunedCall, TuneResult
-from cclsweep.project.options import How
-from cclsweep.project.trying import recording
+from cclsweep.options import Selection, Settings, fixed_in
 from cclsweep.project.workspace import Workspace
-from cclsweep.run.stopping import Stopped, Stopper
-from cclsweep.select.selection import Request
+from cclsweep.render.tuning import text_of
+from cclsweep.run.stopping import Stopped
 from cclsweep.space.values import Values, id_to_text, plain
-from cclsweep.statuses import Status, Stop
-from cclsweep.store.ledger import Ledger, gap_in
-from cclsweep.store.records import HOST, Json, Result, Run, RunKind
-from cclsweep.store.results import ResultStore
+from cclsweep.statuses import Status, Stop, of_barred
+from cclsweep.store.ledger import ledger_of_run
+from cclsweep.store.records import HOST, Json, Result, RunKind
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.targets.catalog import Target
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.text import count
 
 MOST_CALLS = 200
 
 
-@dataclass
-class TuneCommand:
-    """A tune command is one use of `tune`. Its cells are one call, or else fields to give every call of a suite."""
+def tune(
+    workspace: Workspace,
+    cells: Mapping[str, object],
+    suite: str | None,
+    over: Mapping[str, Iterable[object] | str],
+    settings: Settings,
+    budget_s: float | None,
+    *,
+    resume: bool,
+) -> TuneResult:
+    """Tunes the call that `cells` are the fields of, or else each call of a suite, with those fields given to it."""
+    is_one_call = bool(cells) and not suite
+    is_suite = bool(suite) and not {"op", "shape"} & cells.keys()
+    if not (is_one_call or is_suite):
+        raise SweepError("give one call, as in `tune all_gather shape=1,1,32,64`, or else --suite.")
+    if any(fixed_in(settings).values()):
+        raise SweepError("tune times each candidate in its own way, and takes no perf, samples or keep_cache.")
+    selection = Selection(suites=(suite,) if suite else (), budget_s=budget_s)
+    with workspace.running(RunKind.TUNE, selection, settings) as runner:
+        target = runner.testbed.target
+        varied = read_over(over)
+        calls = _calls_of_suite(workspace, suite, cells, runner.testbed) if suite else [(read_case(cells), 1)]
+        entries = [(candidates_for(values, varied, runner.testbed), times) for values, times in calls]
+        runnable = sum(len(candidates.runnable) for candidates, _ in entries)
+        if not runnable:
+            reasons = sum((candidates.left_out for candidates, _ in entries), Counter[str]())
+            raise NothingToRun(f"no candidate can run: {'; '.join(why for why, _ in reasons.most_common(3))}.")
+        # Where times mean nothing, one checked call tells all that there is to tell.
+        runner.run.settings = replace(runner.run.settings, samples=int(target.ranks_times))
+        runner.run.subject = {"tuning": plain([suite, calls if cells else None, dict(varied)]), "host": HOST}
+        if resume and (earlier := runner.recording.run_to_resume()):
+            runner.recording.resume(earlier)
+        workspace.note(f"Tuning {count(len(calls), 'call')} on {target.name}, with {count(runnable, 'candidate')}.")
+        with runner.session(workspace.display(runner)):
+            tuner = Tuner(runner)
+            tunings = [tuner.add(candidates, times) for candidates, times in entries]
+            _race(tuner, tunings, target)
+        ledger = ledger_of_run(runner.store, runner.run)
+        tuned = [_answer(tuning, tuner.results, runner.testbed) for tuning in tunings]
+    answer = TuneResult(runner.run.id, target.name, tuned, ledger.counts, ledger.verdict)
+    code = Exit.INTERRUPTED if runner.stopper.interrupted else ledger.verdict.exit_code
+    return replace(answer, exit_code=code, text=text_of(answer, target, workspace.program))
 
-    space: Workspace
-    cells: Mapping[str, object]
-    suite: str | None
-    over: Mapping[str, Iterable[object] | str]
-    how: How
-    budget_s: float | None
-    resume: bool
 
-    def carry_out(self) -> TuneResult:
-        if {"op", "shape"} & self.cells.keys() if self.suite else not self.cells:
-            raise SweepError("give one call, as in `tune all_gather shape=1,1,32,64`, or else --suite.")
-        space, stopper = self.space, Stopper.after(self.budget_s)
-        with space.working():
-            over, settings = read_over(self.over), space.settings(self.how)
-            calls = self._calls_of_suite(settings) if self.suite else [(read_case(self.cells), 1)]
-            entries = [(candidates_for(values, over, settings), times) for values, times in calls]
-            if not any(candidates.runnable for candidates, _ in entries):
-                reasons = sum((candidates.left_out for candidates, _ in entries), Counter[str]())
-                raise NothingToRun(f"no candidate can run: {'; '.join(why for why, _ in reasons.most_common(3))}.")
-            # Where times mean nothing, one checked call tells all that there is to tell.
-            how = replace(self.how, samples=int(settings.target.ranks_times))
-            request = Request(suites=(self.suite,) if self.suite else (), budget_s=self.budget_s)
-            subject = plain([self.suite, calls if self.cells else None, dict(over)])
-
-            def take(run: Run, store: ResultStore) -> Run:
-                run.request["tuning"] = subject
-                return self._resumed(run, store) if self.resume else run
-
-            with recording(space, how, RunKind.TUNE, request, stopper, take) as (devices, recorder):
-                run, stopped = recorder.run, ""
-                runnable = sum(len(candidates.runnable) for candidates, _ in entries)
-                space.note(f"Tuning {count(len(calls), 'call')} on {run.target}, with {count(runnable, 'candidate')}.")
-                with space.watching(stopper, None, {}) as show:
-                    tuner = Tuner(devices, stopper, recorder.results(), [recorder.add, show])
-                    tunings = [tuner.add(*entry) for entry in entries]
-                    try:
-                        stopped = _until_stopped(tuner, tunings, settings.target)
-                    except SweepError as error:
-                        recorder.finish(str(error))
-                        raise
-                recorder.finish(stopped)
-                counts = recorder.counts()
-            verdict = Ledger(counts, [gap] if (gap := gap_in(run, counts)) else []).verdict
-            tuned = [_answer(each, tuner.results, settings) for each in tunings]
-        result = TuneResult(run.id, run.target, tuned, counts, verdict)
-        code = Exit.INTERRUPTED if stopper.interrupted else verdict.exit_code
-        return replace(result, exit_code=code, text=tuning_text.text_of(result, settings.target, space.program))
-
-    def _calls_of_suite(self, settings: Settings) -> list[tuple[Values, int]]:
-        """Returns each call of the suite, with how often the model makes it."""
-        module, dot, name = str(self.suite).rpartition(".")
-        store = VectorStore(self.space.root.vectors)
-        saved = [each for each in store.modules_with_saved_cases() if self.suite in store.saved_cases(each)]
-        modules, name = (saved, str(self.suite)) if saved or not dot else ([module], name)
-        suites = [each.suite for each in self.space.expander(settings).generate(modules, [name], ())]
-        if (total := sum(suite.total for suite in suites)) > MOST_CALLS:
-            raise SweepError(
-                f"{self.suite} has {total:,} vectors, and `tune` takes at most {MOST_CALLS}. "
-                "Name one module's suite, as in all_gather.models, or import the calls of one model."
-            )
-        calls = []
-        for suite in suites:
-            if suite.kind != COLLECTIVE:
-                raise SweepError(f"{suite.label} is run by its module's own function, so it has no calls to tune.")
-            usage = VectorStore(self.space.root.vectors).usage(suite.module, suite.name)
-            vectors = (suite.find(id_to_text(int(each)))[0] for ids, _ in suite.ids_and_marks() for each in ids)
-            calls += [(values_of(each.values), usage[each.id].calls if each.id in usage else 1) for each in vectors]
-        given = [({name: value for name, value in values.items() if value is not None}, n) for values, n in calls]
-        return [(each | read_case({"op": each["op"], "shape": each["shape"], **self.cells}), n) for each, n in given]
-
-    @staticmethod
-    def _resumed(fresh: Run, store: ResultStore) -> Run:
-        """Returns the latest run that tuned the same, on this host and under the same ttnn, or else the fresh one."""
-        same = ("kind", "target", "machine", "environment_hash", "ttnn", "toolchain")
-        alike = (
-            run
-            for run in reversed(store.runs())
-            if all(getattr(run, name) == getattr(fresh, name) for name in same)
-            and (run.host, run.request.get("tuning")) == (HOST, fresh.request["tuning"])
+def _calls_of_suite(
+    workspace: Workspace, label: str, cells: Mapping[str, object], testbed: Testbed
+) -> list[tuple[Values, int]]:
+    """Returns each call of a suite, with how often the model makes it. `label` is its name, or `module.name`."""
+    store = VectorStore(workspace.root.vectors)
+    name = label
+    modules = [module for module in store.modules_with_saved_cases() if label in store.saved_cases(module)]
+    if not modules and "." in label:
+        module, _, name = label.rpartition(".")
+        modules = [module]
+    suites = [generated.suite for generated in workspace.expander(testbed).generate(modules, [name], ())]
+    total = sum(suite.total for suite in suites)
+    if total > MOST_CALLS:
+        raise SweepError(
+            f"{label} has {total:,} vectors, and `tune` takes at most {MOST_CALLS}. "
+            "Name one module's suite, as in all_gather.models, or import the calls of one model."
         )
-        return next(alike, fresh)
+    calls = []
+    for suite in suites:
+        if suite.kind != COLLECTIVE:
+            raise SweepError(f"{suite.label} is run by its module's own function, so it has no calls to tune.")
+        usage = VectorStore(workspace.root.vectors).usage(suite.module, suite.name)
+        for number in [int(number) for ids, _ in suite.ids_and_marks() for number in ids]:
+            (vector,) = suite.find(id_to_text(number))
+            values = {field: value for field, value in values_of(vector.values).items() if value is not None}
+            values |= read_case({"op": values["op"], "shape": values["shape"], **cells})
+            calls.append((values, usage[vector.id].calls if vector.id in usage else 1))
+    return calls
 
 
-def _until_stopped(tuner: Tuner, tunings: Sequence[Tuning], target: Target) -> str:
-    """Tunes the calls, and returns why that ended early, if it did."""
+def _race(tuner: Tuner, tunings: Sequence[Tuning], target: Target) -> None:
+    """Tunes the calls. It raises Stopped if that ends early, even where each call only ran out of its own share."""
     try:
-        try:
-            tuner.tune(tunings)
-        except Stopped as stop:
-            if str(stop) == Stop.BUDGET:
-                tuner.finish()
-            raise
-        tuner.finish()
+        tuner.tune(tunings)
     except Stopped as stop:
-        return str(stop)
-    return Stop.BUDGET if any(each.untried or (target.ranks_times and not each.is_narrowed) for each in tunings) else ""
+        if stop.is_budget:
+            tuner.finish()
+        raise
+    tuner.finish()
+    if any(tuning.untried or (target.ranks_times and not tuning.is_narrowed) for tuning in tunings):
+        raise Stopped(Stop.BUDGET)
 
 
-def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -> TunedCall:
+def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Testbed) -> TunedCall:
     machine, race, duel = settings.machine, tuning.race, tuning.duel
 
     def entry(candidate: str) -> Json:
@@ -141,13 +123,7 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Settings) -
     ranking = list(map(entry, race.ranking())) if settings.target.ranks_times else []
     params, own = tuning.candidates.default.params(machine), results.get(tuning.default)
     mark = tuning.candidates.default.mark_under(settings)
-    unrun = (
-        Status.INVALID
-        if mark.kind == "invalid"
-        else Status.QUARANTINED
-        if mark.kind == "quarantine"
-        else Status.NOT_RUN
-    )
+    unrun = Status.NOT_RUN if mark.may_run() else of_barred(mark.kind)
     default = {
         "vector_id": tuning.default,
         "params": params,

@@ -1,36 +1,41 @@
-"""A workspace is what every verb of a project starts from: its root, and whoever is watching."""
+"""What every command starts from: a project's root, whoever is watching, and the one way to open a run."""
 
 import logging
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 
 from cclsweep.cases import registry
 from cclsweep.errors import MachineError, SweepError
 from cclsweep.loading.extensions import extended
 from cclsweep.loading.generation import Expander
 from cclsweep.machines.machine import Machine, find_machine
-from cclsweep.project.options import How
+from cclsweep.options import Selection, Settings, without_secrets
+from cclsweep.project.marks import check_marks
+from cclsweep.run.devices import holding_cards
+from cclsweep.run.farm import Farm
 from cclsweep.run.progress import Progress
+from cclsweep.run.runner import Display, Listener, Runner
 from cclsweep.run.stopping import Stopper
-from cclsweep.select.selection import Request
 from cclsweep.space.expansion import DEFAULT_LIMIT
 from cclsweep.space.values import fingerprint
 from cclsweep.store.database import Root, explained
-from cclsweep.store.records import HOST, Counts, Result, Run, RunKind, wrong_compiler
+from cclsweep.store.recording import Recording
+from cclsweep.store.records import HOST, Counts, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
-from cclsweep.targets.catalog import TARGETS, TTSIM, Target, obstacle, ready_target, why_auto_skips
-from cclsweep.targets.environment import Provenance, provenance
+from cclsweep.targets.catalog import EMULATOR, TARGETS, TTSIM, Target, obstacle, ready_target, why_auto_skips
+from cclsweep.targets.environment import provenance
 from cclsweep.targets.identity import machine_for
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 _log = logging.getLogger("cclsweep")
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """A workspace is a root, and the ways to tell of progress in it.
+    """A root, and the ways to tell of progress in it.
 
     By default it only logs. The command line gives it a terminal, and the process's signals.
     """
@@ -43,93 +48,132 @@ class Workspace:
     # Whether a command that is printed needs --root to use the same stores.
     names_root: bool = True
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        """Makes the root's own ops and machines known, and turns any failure of its stores into a message."""
-        with explained(f"{self.root.results} or {self.root.vectors}"), extended(self.root.path):
-            yield
-
     @property
     def program(self) -> str:
-        """This is how a printed command begins."""
+        """How a printed command begins."""
         return shlex.join(["sweep", "--root", str(self.root.path)]) if self.names_root else "sweep"
 
     @property
     def origin(self) -> str:
-        """This tells the runs of this root on this host from those that were merged in."""
+        """What tells the runs of this root on this host from those that were merged in."""
         return fingerprint([HOST, str(self.root.path.resolve())])
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Makes the root's own ops and machines known, and turns any failure of its stores into a message."""
+        with self._explaining(), extended(self.root.path):
+            yield
+
+    @contextmanager
+    def running(
+        self, kind: RunKind, selection: Selection, settings: Settings, *, writes: bool = True
+    ) -> Iterator[Runner]:
+        """Opens a run, and gives its Runner. The target has been found, and its cards are held.
+
+        A dry run `writes` nothing, and holds no cards.
+        """
+        run = Run(kind=kind, selection=selection, settings=without_secrets(settings), origin=self.origin)
+        stopper = Stopper.after(selection.budget_s)
+        with ExitStack() as stack:
+            stack.enter_context(self._explaining())
+            store = stack.enter_context(ResultStore(self.root.results, write=writes))
+            recording = stack.enter_context(Recording(store, run))
+            stack.enter_context(self.working())
+            check_marks(self.root, selection.modules)
+            farm = stack.enter_context(closing(self._farm(settings))) if settings.scheduler else None
+            testbed = farm.testbed if farm else self.testbed(settings)
+            run.target = testbed.target.name
+            run.machine = testbed.machine.name
+            run.environment, run.environment_hash, run.versions = farm.provenance if farm else provenance(testbed)
+            if sentence := wrong_compiler(run.versions):
+                self.warn(f"{sentence}. `{self.program} doctor` says what to do.")
+            if writes and not farm:
+                stack.enter_context(holding_cards(testbed))
+            yield Runner(recording, testbed, stopper, farm)
+
+    @contextmanager
+    def private_run(self, kind: RunKind, testbed: Testbed) -> Iterator[Runner]:
+        """Gives a Runner whose results are stored nowhere. It can be held while other work goes on."""
+        check_marks(self.root)
+        with ResultStore(None, write=True) as store, holding_cards(testbed):
+            runner = Runner(Recording(store, Run(kind=kind)), testbed, Stopper())
+            with closing(runner):
+                yield runner
+
+    def record_refusal(self, tag: str | None, error: Exception) -> None:
+        """Records a `run` whose options were refused, so that no night is judged as if it had not been asked for."""
+        if not (tag or self.root.results.exists()):
+            return
+        run = Run(selection=Selection(tag=tag), settings=Settings(target_name="unknown"), origin=self.origin)
+        # The caller reports the error. So a store that cannot be written is passed over here.
+        with suppress(Exception), ResultStore(self.root.results, write=True) as store, Recording(store, run):
+            raise error
+
+    def display(self, runner: Runner) -> Display:
+        """Returns what shows a run's progress to whoever is watching, and lets signals stop it."""
+        return partial(self._watching, runner)
 
     def machine(self, name: str | None) -> Machine | None:
         """Returns the machine with a name, or in a descriptor file. With neither, the target decides."""
         return None if name is None else find_machine(name, registry.current().machines)
 
-    def target_to_run_on(self, name: str, machine: Machine | None) -> Target:
-        """Returns a target that this host can run. `auto` never moves off cards that were here the last time."""
+    def testbed(self, settings: Settings, target: Target | None = None) -> Testbed:
+        """Returns the testbed that some settings mean on this host, or else on the target that is given."""
+        asked = self.machine(settings.machine_name)
+        target = target or self._target_to_run_on(settings.target_name, asked)
+        if settings.dispatch == "fast" and target.uses_ttnn and not target.runs_kernels:
+            raise SweepError(f"the {target.name} runs only under slow dispatch. Leave out --dispatch, or use ttsim.")
+        if settings.jobs > 1 and target.uses_cards:
+            raise SweepError(
+                "--jobs cannot be used on cards: a worker opens all of a host's chips, and a reset ends all that "
+                "runs on them. To use more hosts, give --shard or --scheduler."
+            )
+        machine = machine_for(target, asked, registry.current().machines)
+        return Testbed(target, machine, self.root.path.absolute(), **vars(settings))
+
+    def expander(self, testbed: Testbed, limit: int | None = None, *, force: bool = False) -> Expander:
+        """Returns what keeps the vector store up to date."""
+        return Expander(self.root, testbed, limit or DEFAULT_LIMIT, force, quiet=not self.shows_progress)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        with explained(f"{self.root.results} or {self.root.vectors}"):
+            yield
+
+    @contextmanager
+    def _watching(self, runner: Runner, total: int | None, done: Counts) -> Iterator[Listener]:
+        with ExitStack() as stack:
+            # In process, Ctrl-C belongs to the debugger.
+            if self.catches_signals and not runner.testbed.in_process:
+                stack.enter_context(runner.stopper.catching_signals())
+            if self.shows_progress:
+                yield stack.enter_context(closing(Progress(total, done, runner.stopper.budget_ends))).add
+            else:
+                yield lambda _: None
+
+    def _farm(self, settings: Settings) -> Farm:
+        # A coordinator may have no cards. Each of the farm's machines says which target it has.
+        return Farm(self.testbed(settings, EMULATOR), self.machine(settings.machine_name), self.warn)
+
+    def _target_to_run_on(self, name: str, machine: Machine | None) -> Target:
         target = ready_target(name, machine)
-        if name == "auto" and not target.uses_cards:
-            with ResultStore(self.root.results) as store:
-                own = [run for run in store.runs() if run.host == HOST and run.origin in ("", self.origin)]
-            last = max((run for run in own if run.plan_key), key=lambda run: run.sequence, default=None)
-            if last and (then := TARGETS[last.target]).uses_cards and not last.request.get("scheduler"):
-                raise MachineError(
-                    f"run {last.id}, the last one here, was on {then.name}, and now {obstacle(then)}. "
-                    f"To go on without the cards, name the target: --target {target.name}."
-                )
-        if name == "auto" and target.uses_ttnn and not target.runs_kernels:
+        if name != "auto" or target.uses_cards:
+            return target
+        self._refuse_leaving_the_cards(target)
+        if target.uses_ttnn and not target.runs_kernels:
             self.note(
                 f"No data is checked on the {target.name}. The simulator would run ttnn's real kernels and check "
                 f"every output, but {why_auto_skips(TTSIM, machine)}."
             )
         return target
 
-    def settings(self, how: How, target: Target | None = None) -> Settings:
-        """Returns the settings for a target, by default the one that the options name."""
-        asked = self.machine(how.machine)
-        target = target or self.target_to_run_on(how.target, asked)
-        if how.dispatch == "fast" and target.uses_ttnn and not target.runs_kernels:
-            raise SweepError(f"the {target.name} runs only under slow dispatch. Leave out --dispatch, or use ttsim.")
-        machine = machine_for(target, asked, registry.current().machines)
-        same = {name: value for name, value in vars(how).items() if name not in ("target", "machine")}
-        return Settings(target, machine, self.root.path.absolute(), **same)
-
-    def placed_here(self, run: Run, settings: Settings) -> Run:
-        """Returns a run that says that it runs on this host."""
-        return self.placed(run, settings, provenance(settings))
-
-    def placed(self, run: Run, settings: Settings, found: Provenance) -> Run:
-        """Returns a run that says where it runs. It warns if the compiler there is not ttnn's."""
-        if sentence := wrong_compiler(found.versions):
-            self.warn(f"{sentence}. `{self.program} doctor` says what to do.")
-        return replace(run, target=settings.target.name, machine=settings.machine.name, **found._asdict())
-
-    def expander(self, settings: Settings, limit: int | None = None, *, force: bool = False) -> Expander:
-        """Returns what keeps the vector store up to date."""
-        return Expander(self.root, settings, limit or DEFAULT_LIMIT, force, quiet=not self.shows_progress)
-
-    def new_run(self, request: Request, how: How, kind: RunKind) -> Run:
-        """Returns the record of a run that is not stored yet, and does not know where it will run."""
-        recorded = ("samples", "device_perf", "watcher", "timeout", "dispatch", "keep_cache")
-        conditions = {name: getattr(how, name) for name in recorded}
-        return Run(
-            kind=kind,
-            request=request.to_json()
-            | conditions
-            | {"host_memory": how.host_memory_gib, "place": [how.target, how.machine]},
-            scope=request.scope,
-            shard=list(request.shard) if request.shard else None,
-            origin=self.origin,
-        )
-
-    @contextmanager
-    def watching(
-        self, stopper: Stopper | None, total: int | None, done: Counts
-    ) -> Iterator[Callable[[Result], object]]:
-        """Gives a function that shows each result to whoever is watching, and lets signals reach the stopper."""
-        with ExitStack() as stack:
-            if stopper and self.catches_signals:
-                stack.enter_context(stopper.catching_signals())
-            if self.shows_progress:
-                budget_ends = stopper.budget_ends if stopper else None
-                yield stack.enter_context(closing(Progress(total, done, budget_ends))).add
-            else:
-                yield lambda _: None
+    def _refuse_leaving_the_cards(self, fallback: Target) -> None:
+        """Stops `auto` from moving off cards that were here the last time."""
+        with ResultStore(self.root.results) as store:
+            own = [run for run in store.runs() if run.plan_key and run.host == HOST and run.origin in ("", self.origin)]
+        last = max(own, key=lambda run: run.sequence, default=None)
+        if last and TARGETS[last.target].uses_cards and not last.settings.scheduler:
+            raise MachineError(
+                f"run {last.id}, the last one here, was on {last.target}, and now {obstacle(TARGETS[last.target])}. "
+                f"To go on without the cards, name the target: --target {fallback.name}."
+            )

@@ -13,7 +13,7 @@ from cclsweep.errors import Exit
 from cclsweep.space.values import fingerprint
 from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Json, Result, Run
+from cclsweep.store.records import Json, Result, Run, Timing
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.text import printable
 
@@ -104,7 +104,7 @@ def _test(result: Result, run: Run, git_sha: str) -> Json:
     }
 
 
-def _metrics(perf: Json) -> list[Json]:
+def _metrics(perf: Timing) -> list[Json]:
     times = {"e2e_perf_ms": perf["median_ns"], "e2e_perf_uncached_ms": perf["cold_ns"]}
     times["e2e_perf_cached_ms"] = perf["cold_ns"] and perf["median_ns"]
     values = {name: time and time / 1e6 for name, time in times.items()}

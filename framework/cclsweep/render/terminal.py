@@ -18,7 +18,7 @@ from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.ledger import Verdict, gap_in
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, Json, Result, Run, RunKind
+from cclsweep.store.records import Counts, Json, Result, Run, RunKind, Timing
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.text import about, capitalised, clip, count, duration, one_line, when
 
@@ -37,7 +37,8 @@ def tables(summary: Summary) -> Iterator[str]:
         title = show_all({name: result.params_as_run[name] for name in _SERIES}) if is_collective else result.module
         series[f"{title} on {result.target}"].append(result)
     for title, members in series.items():
-        perf = members[0].perf or {}
+        perf = members[0].perf
+        assert perf is not None
         table = _collective_table(members) if "bytes" in perf else _plain_table(members)
         yield f"# {title}, timed by the {perf['timed_by']}\n{table}"
     if len(results) > _MOST_ROWS:
@@ -45,7 +46,7 @@ def tables(summary: Summary) -> Iterator[str]:
 
 
 def _collective_table(results: Iterable[Result]) -> str:
-    pairs = sorted(((result, result.perf or {}) for result in results), key=lambda pair: pair[1]["bytes"])
+    pairs = sorted(((result, result.perf) for result in results if result.perf), key=lambda pair: pair[1]["bytes"])
     has_bandwidth, has_device = ("busbw_gb_s" in pairs[0][1]), ("device_median_ns" in pairs[0][1])
     rows = []
     for result, perf in pairs:
@@ -53,7 +54,7 @@ def _collective_table(results: Iterable[Result]) -> str:
         row = [perf["bytes"], elements, result.params["dtype"], *_times(perf)]
         row += [_microseconds(perf.get("device_median_ns"), "missing")] if has_device else []
         row += (
-            [*(f"{perf[name]:.4g}" for name in ("algbw_gb_s", "busbw_gb_s")), f"{perf['link_share']:.1%}", 0]
+            [*(f"{rate:.4g}" for rate in (perf["algbw_gb_s"], perf["busbw_gb_s"])), f"{perf['link_share']:.1%}", 0]
             if has_bandwidth
             else []
         )
@@ -67,11 +68,11 @@ def _collective_table(results: Iterable[Result]) -> str:
 
 
 def _plain_table(results: Iterable[Result]) -> str:
-    rows = [[r.vector_id, *_times(r.perf or {}), one_line(show_all(r.params), 80)] for r in results]
+    rows = [[r.vector_id, *_times(r.perf), one_line(show_all(r.params), 80)] for r in results if r.perf]
     return tabulate(rows, ["vector", *_HEADERS[3:], "params"], tablefmt="plain", disable_numparse=True)
 
 
-def _times(perf: Json) -> list[str]:
+def _times(perf: Timing) -> list[str]:
     spread = "-" if perf["spread"] is None else f"{100 * perf['spread']:.1f}"
     return [_microseconds(perf["median_ns"]), spread, _microseconds(perf["p95_ns"]), _microseconds(perf["cold_ns"])]
 
@@ -80,7 +81,7 @@ def _microseconds(nanoseconds: float | None, absent: str = "-") -> str:
     return absent if nanoseconds is None else f"{nanoseconds / 1000:.2f}"
 
 
-def sentence(perf: Json) -> str:
+def sentence(perf: Timing) -> str:
     """Returns one vector's timing in words."""
     samples = len(perf["samples_ns"])
     parts = [duration(perf["median_ns"]) + f", timed by the {perf['timed_by']}"]
@@ -116,14 +117,14 @@ def tally(counts: Counts) -> str:
 
 def opening(run: Run) -> str:
     """Returns the first line of a run, which says how its vectors were chosen."""
-    request, runnable = run.request, sum(suite["runnable"] for suite in run.suites)
+    request, runnable = run.selection, sum(suite["runnable"] for suite in run.suites)
     how = ""
-    if request["sample"]:
-        how = f": a sample with seed {request['seed']}"
-    elif request["cover"]:
-        how = f": a {request['cover']}-wise cover"
-    elif request["budget_s"]:
-        how = f", the most useful first, for {request['budget_s']:g} s"
+    if request.sample:
+        how = f": a sample with seed {request.seed}"
+    elif request.cover:
+        how = f": a {request.cover}-wise cover"
+    elif request.budget_s:
+        how = f", the most useful first, for {request.budget_s:g} s"
     elif any(suite["selected"] < suite["runnable"] for suite in run.suites):
         how = ": a pairwise cover of each large suite (--all runs everything)"
     shard = ", shard {}/{}".format(*run.shard) if run.shard else ""
@@ -162,7 +163,7 @@ def overview(summary: Summary) -> str:
         ending.insert(
             2, "This is shard {}/{} alone. `report` judges all the shards.".format(*night.runs[0].shard or ())
         )
-    unfinished = [run for run in night.runs if gap_in(run, {}) and not run.parts and summary.verdict.exit_code]
+    unfinished = [run for run in night.runs if gap_in(run, {}) and summary.verdict.exit_code]
     if any(run.stopped and not run.plan_key and run.kind is RunKind.SWEEP for run in unfinished):
         ending.append("Mend the cause, and repeat the command. If the command was mistyped, use a new tag.")
     elif any(run.kind in (RunKind.SWEEP, RunKind.RERUN) for run in unfinished):
@@ -234,14 +235,14 @@ def comparison(compared: Comparison) -> str:
     return "\n".join(lines)
 
 
-def single(result: Result, output_shape: Sequence[int] | None, run: Run) -> str:
+def single(result: Result, run: Run) -> str:
     """Returns the result of one case."""
     facts = {
         "vector": result.vector_id,
         "case": show_all(result.params),
         "call": result.call,
         "ran as": show_all({name: value for name, value in (result.ran_as or {}).items() if value is not None}),
-        "output": show(output_shape) if output_shape else "",
+        "output": show(result.output_shape) if result.output_shape else "",
         "time": sentence(result.perf) if result.perf else "",
         "target": f"{result.target}: {TARGETS[result.target].meaning}",
         "ttnn": run.ttnn,
@@ -254,9 +255,9 @@ def single(result: Result, output_shape: Sequence[int] | None, run: Run) -> str:
 
 
 def fuzzed(run: Run, counts: Counts, found: Sequence[Result], verdict: Verdict) -> str:
-    ending = f"Run {run.id} on {_place(run)}, seed {run.request['seed']}: {tally(counts)}."
+    ending = f"Run {run.id} on {_place(run)}, seed {run.selection.seed}: {tally(counts)}."
     kept = f"\nKept {count(len(found), 'case')}: `sweep run {found[0].module} --suite fuzz` runs them." if found else ""
-    return "\n\n".join([*(single(result, None, run) for result in found), f"{ending}{kept}\n{verdict}."])
+    return "\n\n".join([*(single(result, run) for result in found), f"{ending}{kept}\n{verdict}."])
 
 
 def details(known: Json) -> str:

@@ -28,7 +28,7 @@ from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.vectors import COLLECTIVE
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line, printable
 from cclsweep.worker.child import Checkpoint, ChildWorker, Worker
 from cclsweep.worker.in_process import InProcessWorker
@@ -40,7 +40,7 @@ _CARDS_LOCK = "/tmp/cclsweep-cards.lock"
 
 
 @contextmanager
-def holding_cards(settings: Settings) -> Iterator[None]:
+def holding_cards(settings: Testbed) -> Iterator[None]:
     """Holds the cards' lock: on hardware, and on any target once SWEEP_LOCK names a lock file."""
     path = os.environ.get(LOCK_VARIABLE) or (_CARDS_LOCK if settings.target.uses_cards else None)
     if path is None:
@@ -72,7 +72,7 @@ def _holder(lock: Path) -> str:
     return f"another run, through {lock}"
 
 
-def reset_command(settings: Settings) -> str | None:
+def reset_command(settings: Testbed) -> str | None:
     """Returns the command that resets the cards, if this run may.
 
     Off hardware only the flag counts, since a mock run must not reset the cards under somebody else's run.
@@ -124,13 +124,18 @@ def probe_cases(machine: Machine) -> list[Values]:
     return [_PROBE | {"mesh": f"{rows}x{columns}", "cluster_axis": axis} for axis in (1, 0) if machine.shape[axis] > 1]
 
 
+def worker_group(settings: Testbed, task: Task) -> Hashable:
+    """Returns what is equal for the tasks that one worker can run."""
+    return task.worker_group(settings.machine), task.served_by(settings).dispatch
+
+
 class DeviceSession:
     """A device session is one machine and its current worker.
 
     It hands back no outcome that a broken machine caused, if it can tell.
     """
 
-    def __init__(self, settings: Settings, checkpoint: Checkpoint = lambda: None) -> None:
+    def __init__(self, settings: Testbed, checkpoint: Checkpoint = lambda: None) -> None:
         self.settings, self._checkpoint = settings, checkpoint
         self._reset_command = None if settings.in_process else reset_command(settings)
         self._worker: Worker | None = None
@@ -174,10 +179,6 @@ class DeviceSession:
         if self._faulted_vectors >= _FAULTED_VECTORS_TO_STOP:
             raise Stopped(reason)
         return replace(outcome, status=Status.NOT_RUN, message=reason)
-
-    def group_of(self, task: Task) -> Hashable:
-        """Returns what is equal for the tasks that one worker can run."""
-        return task.worker_group(self.settings.machine), task.served_by(self.settings).dispatch
 
     def make_ready(self) -> None:
         """Resets the cards, if the machine needs it. Raises Stopped if it cannot be mended."""
@@ -243,7 +244,7 @@ class DeviceSession:
         return outcome
 
     def _open_for(self, task: Task) -> Outcome | None:
-        if (group := self.group_of(task)) in self._unopenable:
+        if (group := worker_group(self.settings, task)) in self._unopenable:
             return self._unopenable[group]
         if self._worker and group == self._group and not self._worker.is_worn():
             return None

@@ -13,8 +13,8 @@ from cclsweep.run.devices import DeviceSession, holding_cards, reset_command
 from cclsweep.targets import catalog
 from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, missing_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
-from cclsweep.targets.settings import Settings
-from cclsweep.targets.simulator import Check, describe_own_simulator, simulator_for
+from cclsweep.targets.simulator import describe_own_simulator, own_simulator, simulator_for
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import ttnn_build
 
 
@@ -34,7 +34,7 @@ def examine(asked: Machine | None) -> Iterator[Finding]:
     except SweepError as error:
         yield Finding("descriptors", False, str(error))
     machine = asked or T3000
-    hardware = Settings(catalog.HARDWARE, machine)
+    hardware = Testbed(catalog.HARDWARE, machine)
     cards = len(catalog.cards())
     yield _ttnn()
     wanted = len(machine.pcie_chips)
@@ -45,7 +45,7 @@ def examine(asked: Machine | None) -> Iterator[Finding]:
     command = reset_command(hardware) or ""
     tool = shutil.which(shlex.split(command)[0])
     yield Finding("reset tool", bool(tool), f"`{command}`" + ("" if tool else " is not on PATH; install tt-smi"))
-    yield _probed("mock", Settings(catalog.MOCK, machine), f"a mock {machine.title} opened")
+    yield _probed("mock", Testbed(catalog.MOCK, machine), f"a mock {machine.title} opened")
     yield Finding("emulator", True, "needs nothing")
 
 
@@ -66,9 +66,9 @@ def check_compiler() -> Finding:
     if release is None:
         return Finding("compiler", False, f"{found}, but this ttnn does not say which version it needs")
     if compiler.version != release.version:
-        remedy = "`sweep setup --compiler` gets that"
-        if compiler.folder != SYSTEM_FOLDER:
-            remedy = f"Remove that one, and {remedy}"
+        remedy = "Run `sweep setup --compiler`"
+        if compiler.folder not in (SYSTEM_FOLDER, release.folder):
+            remedy = "Take it out of the runtime root, and then run `sweep setup --compiler`"
         return Finding("compiler", False, f"{found}, but ttnn needs {release.version}. {remedy}")
     return Finding("compiler", True, found)
 
@@ -80,17 +80,18 @@ def check_simulator(asked: Machine | None) -> Finding:
     simulator = simulator_for(asked)
     assert simulator is not None
     try:
-        machine = machine_for(catalog.TTSIM, asked, current().machines)
+        # The user's own simulator is checked as the machine that it is.
+        machine = machine_for(catalog.TTSIM, None if own_simulator() else asked, current().machines)
     except SweepError as error:
-        # The simulator may be sound, and only another machine than the one that was asked.
-        return Finding("simulator", False, str(error))
-    success = f"all-gathers gave the right data on all {len(machine.chips)} chips of a simulated {machine.title}"
-    finding = _probed("simulator", Settings(catalog.TTSIM, machine), success)
-    simulator.remember(Check(finding.ok, finding.detail))
+        finding = Finding("simulator", False, str(error))
+    else:
+        success = f"all-gathers gave the right data on all {len(machine.chips)} chips of a simulated {machine.title}"
+        finding = _probed("simulator", Testbed(catalog.TTSIM, machine), success)
+    simulator.remember(finding.ok, finding.detail)
     return finding
 
 
-def _probed(subject: str, settings: Settings, success: str) -> Finding:
+def _probed(subject: str, settings: Testbed, success: str) -> Finding:
     if obstacle := catalog.obstacle(settings.target, settings.machine):
         return Finding(subject, False, f"not tested: {obstacle}")
     try:

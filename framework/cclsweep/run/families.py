@@ -11,8 +11,7 @@ from random import Random
 from cclsweep import statuses
 from cclsweep.space.values import Values, show
 from cclsweep.statuses import Status
-from cclsweep.store.plans import Key
-from cclsweep.store.records import PutOff, Result
+from cclsweep.store.records import Key, PutOff, Result
 from cclsweep.worker.task import Task
 
 # A vector's values, each as its name and its text.

@@ -23,15 +23,15 @@ from cclsweep.errors import MachineError, SweepError
 from cclsweep.loading.extensions import extended
 from cclsweep.machines.machine import Machine
 from cclsweep.run.devices import holding_cards
-from cclsweep.run.session import Engine, local_engine
 from cclsweep.run.stopping import Stopped, Stopper
+from cclsweep.run.supervisor import Engine, supervised
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.records import HOST, Result, toolchain_label, ttnn_label
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.catalog import Target, ready_target
 from cclsweep.targets.environment import Provenance, provenance
 from cclsweep.targets.identity import machine_for
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
 from cclsweep.worker.task import Task
 
@@ -55,7 +55,7 @@ class _Batch:
     answered: set[tuple[str, str, str]] = field(default_factory=set)
 
 
-def _offer(settings: Settings, target_name: str, asked: Machine | None, ops: str) -> _Offer | str:
+def _offer(settings: Testbed, target_name: str, asked: Machine | None, ops: str) -> _Offer | str:
     """Runs on each Dask worker, and returns what it would run on, or why it cannot."""
     try:
         target = ready_target(target_name, asked)
@@ -85,7 +85,7 @@ class _RemoteStopper(Stopper):
 
 
 def _run_batch(
-    tasks: list[Task], settings: Settings, channel: str, name: str, coordinator: str, budget_s: float | None
+    tasks: list[Task], settings: Testbed, channel: str, name: str, coordinator: str, budget_s: float | None
 ) -> None:
     """Runs on a Dask worker. Streams (batch name, result), and last (batch name, why it stopped or "")."""
     distributed = importlib.import_module("distributed")
@@ -96,7 +96,7 @@ def _run_batch(
         for path in {task.path for task in tasks if task.kind != COLLECTIVE and not Path(task.path).is_file()}:
             raise MachineError(f"{path} is missing on {HOST}. Put the module at the same path on every machine")
         with extended(settings.root), holding_cards(settings):
-            for result in local_engine(settings, rerun=True)(tasks, stopper):
+            for result in supervised(settings, rerun=True)(tasks, stopper):
                 queue.put((name, json.dumps(vars(result))))
     except (Stopped, SweepError) as stop:
         stopped = str(stop)
@@ -110,9 +110,8 @@ def _is_connected(client_id: str, dask_scheduler: Any) -> bool:
 class Farm:
     """A farm is the Dask workers that take part in one run."""
 
-    def __init__(
-        self, address: str, settings: Settings, target_name: str, asked: Machine | None, warn: Callable[[str], object]
-    ) -> None:
+    def __init__(self, settings: Testbed, asked: Machine | None, warn: Callable[[str], object]) -> None:
+        address, target_name = settings.scheduler, settings.target_name
         try:
             self._distributed = importlib.import_module("distributed")
         except ImportError:
@@ -130,14 +129,14 @@ class Farm:
         except BaseException:
             self.close()
             raise
-        self.settings = replace(settings, target=offer.target, machine=offer.machine, ttnn=offer.ttnn)
-        self.origin = offer.origin
+        self.testbed = replace(settings, target=offer.target, machine=offer.machine, ttnn=offer.ttnn)
+        self.provenance = offer.origin
 
     def close(self) -> None:
         with suppress(OSError):
             self._client.close(timeout=_CONNECT_SECONDS)
 
-    def _enlist(self, settings: Settings, target_name: str, asked: Machine | None) -> tuple[list[str], _Offer]:
+    def _enlist(self, settings: Testbed, target_name: str, asked: Machine | None) -> tuple[list[str], _Offer]:
         """Returns the workers that agree with most others: one run has one target, one ttnn and one environment."""
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
@@ -165,8 +164,8 @@ class Farm:
     def _why_retired(self) -> str:
         return "; ".join(dict.fromkeys(self._retired.values()))
 
-    def engine(self, planned: int, settings: Settings) -> Engine:
-        self.settings = settings  # a resumed run keeps the timing that it began with
+    def engine(self, planned: int, settings: Testbed) -> Engine:
+        self.testbed = settings  # a resumed run keeps the timing that it began with
         size = max(1, min(_LARGEST_BATCH, planned // (_BATCHES_PER_MACHINE * len(self._machines))))
 
         def engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
@@ -220,7 +219,7 @@ class _Dispatch:
             tasks = [self._returned.popleft() for _ in range(min(self._size, len(self._returned)))]
             if tasks := tasks or list(islice(self._tasks, self._size)):
                 name = uuid.uuid4().hex
-                call = partial(_run_batch, tasks, self._farm.settings, self._channel, name, self._client.id, left)
+                call = partial(_run_batch, tasks, self._farm.testbed, self._channel, name, self._client.id, left)
                 future = self._client.submit(call, key=f"batch-{name}", workers=[address], allow_other_workers=False)
                 self._batches[address] = _Batch(future, tasks, name)
         return bool(self._batches)

@@ -16,14 +16,18 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from cclsweep.run.session import Engine
 from cclsweep.run.stopping import Stopped, Stopper
-from cclsweep.statuses import Stop
+from cclsweep.run.supervisor import Engine
 from cclsweep.store.records import Result
 from cclsweep.worker.task import Task
 
 # For each job. More would keep jobs apart for longer, but would blur the order of a budget's plan.
 _LOOK_AHEAD = 16
+
+# Tasks of one group can share a worker.
+GroupOf = Callable[[Task], Hashable]
+# It has the last word on the order of tasks.
+Ordering = Callable[[Iterable[Task]], Iterator[Task]]
 
 
 @dataclass
@@ -85,20 +89,31 @@ _Event = Result | _Idle | _Ended
 class _Dealer:
     """Chooses each job's next task, from the first few that are pending."""
 
-    def __init__(self, tasks: Iterable[Task], group_of: Callable[[Task], Hashable], jobs: list[_Job]) -> None:
+    def __init__(self, tasks: Iterable[Task], group_of: GroupOf, in_order: Ordering, jobs: list[_Job]) -> None:
         self._tasks = iter(tasks)
         self._group_of = group_of
         self._jobs = jobs
         self._ahead: list[tuple[Hashable, Task]] = []
+        self._asking = jobs[0]
+        # The ordering comes after the look ahead, so that it knows every result so far when it puts a task off.
+        self._dealt = in_order(self._best_first())
 
     def next_for(self, job: _Job) -> Task | None:
-        room = _LOOK_AHEAD * len(self._jobs) - len(self._ahead)
-        for task in islice(self._tasks, room):
-            self._ahead.append((self._group_of(task), task))
-        if not self._ahead:
-            return None
-        job.group, task = self._ahead.pop(self._best_place(job))
+        self._asking = job
+        task = next(self._dealt, None)
+        if task:
+            job.group = self._group_of(task)
         return task
+
+    def _best_first(self) -> Iterator[Task]:
+        while True:
+            room = _LOOK_AHEAD * len(self._jobs) - len(self._ahead)
+            for task in islice(self._tasks, room):
+                self._ahead.append((self._group_of(task), task))
+            if not self._ahead:
+                return
+            _, task = self._ahead.pop(self._best_place(self._asking))
+            yield task
 
     def _best_place(self, job: _Job) -> int:
         groups = [group for group, _ in self._ahead]
@@ -111,8 +126,8 @@ class _Dealer:
         return groups.index(max(groups, key=groups.count))
 
 
-def in_parallel(engine: Engine, count: int, group_of: Callable[[Task], Hashable]) -> Engine:
-    """Returns an engine that runs `count` of another at once. Tasks of one group can share a worker."""
+def in_parallel(engine: Engine, count: int, group_of: GroupOf, in_order: Ordering) -> Engine:
+    """Returns an engine that runs `count` of another at once."""
 
     def parallel_engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
         events: SimpleQueue[_Event] = SimpleQueue()
@@ -121,7 +136,7 @@ def in_parallel(engine: Engine, count: int, group_of: Callable[[Task], Hashable]
         try:
             for job in jobs:
                 job.thread.start()
-            yield from _gather(events, _Dealer(tasks, group_of, jobs), count, job_stopper)
+            yield from _gather(events, _Dealer(tasks, group_of, in_order, jobs), count, job_stopper)
         finally:
             job_stopper.interrupted = True
             for job in jobs:
@@ -153,4 +168,4 @@ def _gather(events: "SimpleQueue[_Event]", dealer: _Dealer, running: int, stoppe
 
 
 def _is_budget(error: BaseException) -> bool:
-    return isinstance(error, Stopped) and str(error) == Stop.BUDGET
+    return isinstance(error, Stopped) and error.is_budget

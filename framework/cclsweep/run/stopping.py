@@ -1,10 +1,11 @@
-"""This module ends a run early: at its budget, or on a signal."""
+"""Ending a run early: at its budget, or on a signal."""
 
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NoReturn
 
 from cclsweep.errors import MachineError
 from cclsweep.statuses import Stop
@@ -13,10 +14,22 @@ from cclsweep.statuses import Stop
 class Stopped(MachineError):
     """The run has ended early. The message is the reason given to every vector that did not run."""
 
+    @property
+    def is_budget(self) -> bool:
+        """Whether it only ran out of time, so that what is under way may be finished."""
+        return str(self) == Stop.BUDGET
+
+
+def raise_stop(reason: str) -> NoReturn:
+    """Raises what stopped a run, for a command that then has no answer to give."""
+    if reason == Stop.INTERRUPT:
+        raise KeyboardInterrupt
+    raise Stopped(reason)
+
 
 @dataclass
 class Stopper:
-    """A stopper is asked, as a run goes, whether it must stop. It says so by raising Stopped."""
+    """What a run asks, as it goes, whether it must stop. It says so by raising Stopped."""
 
     # On time.monotonic(). No vector starts after it.
     budget_ends: float | None = None
@@ -33,6 +46,7 @@ class Stopper:
             raise Stopped(Stop.INTERRUPT)
 
     def between_vectors(self) -> None:
+        """Stops if no further vector may start."""
         self.checkpoint()
         if self.budget_ends is not None and time.monotonic() >= self.budget_ends:
             raise Stopped(Stop.BUDGET)
@@ -45,7 +59,8 @@ class Stopper:
             self.interrupted = True
 
         numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        # Under nohup it is ignored, and must stay so.
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
         before = {number: signal.signal(number, note) for number in numbers}
         try:

@@ -8,17 +8,19 @@ This module finds the earlier vectors that a failure needs, when it shows only o
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from cclsweep import statuses
 from cclsweep.cases.derived import case_of
 from cclsweep.run.devices import DeviceSession
+from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.space.rules import ANY_REFUSAL, Mark, Note, Setup, SlowPattern, describes
 from cclsweep.statuses import Flag, Status, Stop
 from cclsweep.store.records import Attempt, KnownFailure, Predecessor, Result
 from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.targets.testbed import Testbed
 from cclsweep.text import count, one_line, printable
 from cclsweep.worker.task import Outcome, Task
 
@@ -161,8 +163,13 @@ def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
     """Returns an outcome as it is stored, with the task's mark applied."""
     settings = task.served_by(devices.settings)
     status, message, known = judge(outcome, task.vector.mark, settings.setup)
+    if task.keeps_real_status:
+        if status is Status.XPASS or not known:
+            message, known = printable(outcome.message), None
+        status = outcome.status
     params, target = task.params(settings.machine), settings.target.name
     result = Result(0, *task.key, params, status, message, target=target, call=outcome.call, ran_as=outcome.ran_as)
+    result.output_shape, result.defect, result.point = outcome.output_shape, outcome.defect, task.point
     if outcome.fatal and task.kind == COLLECTIVE:  # a dead worker reports nothing
         case = case_of(task.values, settings.machine)
         result.call = case.call_source(reusing=case.reuse_buffers)
@@ -178,7 +185,7 @@ def result_of(task: Task, outcome: Outcome, devices: DeviceSession) -> Result:
         result.message = f"{message}\nrun again after a {outcome.machine_fault}".strip()
     if known:
         result.known = KnownFailure(id=known.id, reason=known.reason, issue=known.issue)
-        result.flag = result.flag if status in (Status.XFAIL, Status.XPASS) else Flag.FIXED
+        result.flag = result.flag if result.failed or status is Status.XFAIL else Flag.FIXED
     return result
 
 
@@ -229,8 +236,9 @@ class Supervisor:
                 yield from self._clear_suspicion()
             yield from self._teardown_failures()
 
-    def settle(self, task: Task) -> Result:
+    def settle(self, task: Task, *, rerun: bool) -> Result:
         """Returns one task's final result, for a caller that cannot take a result back."""
+        self._rerun = rerun and not self._devices.settings.in_process
         results = [*self.run([task], lambda: None), *(self._clear_suspicion() if self._suspects else ())]
         self._unreported += [result for result in results if result.key != task.key]
         return [result for result in results if result.key == task.key][-1]
@@ -300,6 +308,27 @@ class Supervisor:
             yield replace(result, attempts=[*(before.attempts or []), _attempt(result, outcome)])
             if result.failed and not outcome.fatal:
                 devices.probe()  # it may be the one that breaks the machine, and the next must not pay for that
+
+
+# Runs tasks somewhere and yields their results. It raises Stopped if it ends early.
+Engine = Callable[[Iterable[Task], Stopper], Generator[Result, None, None]]
+
+
+def supervised(testbed: Testbed, *, rerun: bool) -> Engine:
+    """Returns an engine that runs tasks on this host, under a supervisor."""
+
+    def engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
+        with DeviceSession(testbed, stopper.checkpoint) as devices:
+            supervisor = Supervisor(devices, rerun=rerun)
+            try:
+                yield from supervisor.run(tasks, stopper.between_vectors)
+            except Stopped as stop:
+                if stop.is_budget:
+                    yield from supervisor.finish()
+                raise
+            yield from supervisor.finish()
+
+    return engine
 
 
 def _with_second_look(first: Result, second: Result, outcome: Outcome, had_company: bool) -> Result:

@@ -21,9 +21,9 @@ from cclsweep.space.block import Codes
 from cclsweep.space.cover import cover, shuffle_keys
 from cclsweep.space.spool import Spool
 from cclsweep.space.values import id_to_text
-from cclsweep.store.plans import Key, answered
+from cclsweep.store.plans import answered
 from cclsweep.store.queries import FAILURE, Turns
-from cclsweep.store.records import Run
+from cclsweep.store.records import Key, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Chunk
 
@@ -130,15 +130,6 @@ class BudgetPlan:
         self, store: ResultStore, chosen: Sequence[tuple[Candidates, Spool]], groups: Groups, budget_s: float
     ) -> None:
         self._store, self._chosen, self._groups, self._budget_s = store, chosen, groups, budget_s
-
-    def owed(self, run: Run) -> dict[tuple[str, str], int]:
-        """Returns how many vectors of each suite a resumed run answers for: those it has judged, and those pending."""
-        done = answered(self._store, run)
-        owed = {key: len(ids) for key, ids in done.items()}
-        for each, planned in self._chosen:
-            key = each.suite.module, each.suite.name
-            owed[key] = len(done[key]) + len(planned) - len(among(planned, done[key]))
-        return owed
 
     def pending(self, run: Run) -> Iterator[Key]:
         """Yields each vector with no verdict. The time until it is asked for the next is taken for that one's cost."""

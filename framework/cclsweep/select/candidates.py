@@ -15,7 +15,7 @@ from cclsweep.cases.derived import OFTEN_UNSUPPORTED, check_condition, condition
 from cclsweep.errors import SweepError, unknown
 from cclsweep.loading.draws import Draws
 from cclsweep.loading.generation import Generated
-from cclsweep.select.selection import Request
+from cclsweep.options import Selection
 from cclsweep.space import where
 from cclsweep.space.block import Block, Codes, Column, Mask
 from cclsweep.space.cover import Rows, alike_in_a_row, cover, rows_of, shuffle_keys
@@ -23,10 +23,10 @@ from cclsweep.space.formula import Namespace
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import id_to_text
 from cclsweep.store import inventories
-from cclsweep.store.records import RunKind, SuiteCounts
+from cclsweep.store.records import SuiteCounts
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 RUN_ALL_UP_TO = 2000
 # A larger suite is sampled from a stretch of its ids, which as hashes are in random order. The rest is never read.
@@ -46,8 +46,8 @@ class Candidates:
     """Candidates are the vectors of one suite that may run. Reading them counts those that may not."""
 
     suite: StoredSuite
-    request: Request
-    settings: Settings
+    request: Selection
+    settings: Testbed
     condition: where.Expression | None = None
     ids: Sequence[str] | None = None
     _by_mark: Counter[int] = field(default_factory=Counter)
@@ -113,6 +113,9 @@ class Candidates:
             reasons=dict(reasons),
             selected=selected,
             planned=planned,
+            estimated=False,
+            unsettled=0,
+            unsettled_tuples=[],
         )
 
     def keep_inventory(self, store: ResultStore) -> None:
@@ -192,7 +195,7 @@ class DrawnCandidates(Candidates):
         ).chunks()
 
     def _matching(self) -> list[tuple[Mark, int]]:
-        if self.request.kind is not RunKind.SWEEP:
+        if self.request.is_rerun:
             return super()._matching()
         return [(mark.on(self.settings.setup), number) for mark, number in self.draws.estimate if number]
 
@@ -210,7 +213,7 @@ class DrawnCandidates(Candidates):
         inventories.keep_some(store, self.draws.recalled.marks)
 
 
-def candidates_of(generated: Generated, request: Request, settings: Settings) -> Candidates:
+def candidates_of(generated: Generated, request: Selection, settings: Testbed) -> Candidates:
     """Returns one suite's candidates."""
     suite, draws = generated
     if isinstance(draws, Draws):
@@ -218,7 +221,7 @@ def candidates_of(generated: Generated, request: Request, settings: Settings) ->
     return Candidates(suite, request, settings)
 
 
-def checked(found: Sequence[Candidates], request: Request, ids: Mapping[str, list[str]] | None) -> list[Candidates]:
+def checked(found: Sequence[Candidates], request: Selection, ids: Mapping[str, list[str]] | None) -> list[Candidates]:
     """Returns the candidates that a request leaves, or refuses its --where.
 
     `ids` narrows each suite, by label, to some vectors. --where skips the suites that lack one of its names.
@@ -244,7 +247,7 @@ def _is_collective(each: Candidates) -> bool:
     return each.suite.kind == COLLECTIVE
 
 
-def narrowed(found: Sequence[Candidates], request: Request) -> list[Candidates]:
+def narrowed(found: Sequence[Candidates], request: Selection) -> list[Candidates]:
     """Returns the candidates of the suites that have all the names in --where, each with that as its condition."""
     if request.where is None:
         return list(found)
@@ -256,7 +259,7 @@ def narrowed(found: Sequence[Candidates], request: Request) -> list[Candidates]:
 
 
 def select(
-    found: Sequence[Candidates], request: Request, *, all_by_default: bool
+    found: Sequence[Candidates], request: Selection, *, all_by_default: bool
 ) -> Iterator[tuple[Candidates, Chunk]]:
     """Yields the vectors that a request takes from the candidates."""
     if request.sample:

@@ -8,7 +8,7 @@ import numpy as np
 from cclsweep.select.candidates import Candidates
 from cclsweep.space.formula import Formula
 from cclsweep.store.vectors import COLLECTIVE, Chunk
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 
 class Group(NamedTuple):
@@ -22,7 +22,7 @@ class Group(NamedTuple):
 class Groups:
     """This numbers the groups of one run, in the order that it meets them."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Testbed) -> None:
         self._settings = settings
         self._numbers: dict[Hashable, int] = {}
         self._free_links = settings.machine.links_among(settings.machine.chips)

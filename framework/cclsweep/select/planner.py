@@ -18,10 +18,10 @@ from cclsweep.errors import NothingToRun, SweepError
 from cclsweep.loading.draws import Recall, Wanted
 from cclsweep.loading.generation import Expander, Generated
 from cclsweep.loading.modules import known_modules
+from cclsweep.options import Selection
 from cclsweep.select.budget import BudgetPlan
 from cclsweep.select.candidates import Candidates, candidates_of, checked, select
 from cclsweep.select.groups import Groups
-from cclsweep.select.selection import Request
 from cclsweep.space.block import Codes
 from cclsweep.space.spool import Spool
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
@@ -31,19 +31,19 @@ from cclsweep.store.plans import Entry, ListedPlan, Plan
 from cclsweep.store.records import Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Chunk, StoredSuite, VectorStore
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 
 def to_repeat(run: Run, store: ResultStore) -> list[Result]:
     """Returns the results that --failed or --replay names. It notes their runs, since a resume must mean the same."""
-    request = Request.from_json(run.request)
+    request = run.selection
     if not (request.failed or request.replay):
         return []
     history = History(store)
-    if "repeats" not in run.request:
+    if "repeats" not in run.subject:
         named = history.to_list(request.failed).runs if request.failed else history.runs
-        run.request["repeats"] = [each.uid for each in named]
-    sources = Night([each for each in history.runs if each.uid in run.request["repeats"]])
+        run.subject["repeats"] = [each.uid for each in named]
+    sources = Night([each for each in history.runs if each.uid in run.subject["repeats"]])
     if request.replay:
         numbers = {each.id for each in sources.runs}
         failed = [
@@ -51,11 +51,10 @@ def to_repeat(run: Run, store: ResultStore) -> list[Result]:
         ]
         if not failed:
             raise SweepError(f"vector {request.replay} has no failure to replay. `sweep show` lists its results.")
-        run.request["repeats"] = [sources.run(failed[-1].run).uid]
+        run.subject["repeats"] = [sources.run(failed[-1].run).uid]
         # On an empty cache it would pass, and look mended.
-        run.request["keep_cache"] = run.request.get("keep_cache") or bool(
-            sources.run(failed[-1].run).request.get("keep_cache")
-        )
+        if sources.run(failed[-1].run).settings.keep_cache:
+            run.settings = replace(run.settings, keep_cache=True)
         return [*queries.run_before_in_worker(store, failed[-1]), failed[-1]]
     if not (failures := list(store.results(sources.runs, statuses.FAILING))):
         raise NothingToRun(f"{sources.label} has no failures to rerun.")
@@ -67,7 +66,7 @@ def to_repeat(run: Run, store: ResultStore) -> list[Result]:
     return failures
 
 
-def suites_for(request: Request, repeated: Sequence[Result], expander: Expander) -> list[Generated]:
+def suites_for(request: Selection, repeated: Sequence[Result], expander: Expander) -> list[Generated]:
     """Returns the suites, up to date. A request for single vectors touches only the suites that had them."""
     if request.modules or request.suites or not (homes := _homes(request, repeated, expander)):
         return expander.generate(request.modules, request.suites, request.skip_modules)
@@ -79,7 +78,7 @@ def suites_for(request: Request, repeated: Sequence[Result], expander: Expander)
     ]
 
 
-def _homes(request: Request, repeated: Sequence[Result], expander: Expander) -> set[tuple[str, str]]:
+def _homes(request: Selection, repeated: Sequence[Result], expander: Expander) -> set[tuple[str, str]]:
     if repeated:
         return {(result.module, result.suite) for result in repeated}
     stored = VectorStore(expander.root.vectors).suites(expander.settings.machine.name)
@@ -93,15 +92,15 @@ _POOL_FOR_EACH_SECOND, _SMALLEST_POOL, _LARGEST_POOL = 20, 2000, 50_000
 
 def recall_for(run: Run, repeated: Sequence[Result], results: Path | None) -> Recall:
     """Returns which earlier vectors a run must find again. `repeated` is what --failed or --replay names."""
-    request = Request.from_json(run.request)
+    request = run.selection
     named = [*map(id_prefix, request.vectors), *(result.vector_id for result in repeated)]
-    return Recall(results, run, None if request.kind is RunKind.SWEEP else named)
+    return Recall(results, run, None if not request.is_rerun else named)
 
 
-def wanted_by(request: Request, settings: Settings, recall: Recall | None = None) -> Wanted | None:
+def wanted_by(request: Selection, settings: Testbed, recall: Recall | None = None) -> Wanted | None:
     """Returns what to draw, or None if the request would take a whole suite."""
     wanted = Wanted(settings.setup, request.seed, include_quarantined=request.include_quarantined, recall=recall)
-    if request.kind is not RunKind.SWEEP:
+    if request.is_rerun:
         return wanted
     if request.sample or request.cover:
         return replace(wanted, sample=request.sample, cover=request.cover, where=request.where)
@@ -116,9 +115,9 @@ def wanted_by(request: Request, settings: Settings, recall: Recall | None = None
 class Planner:
     """A planner makes the plan of one run, from the run's own request. It generates the suites that are stale."""
 
-    def __init__(self, run: Run, settings: Settings, expander: Expander, history: ResultStore) -> None:
+    def __init__(self, run: Run, settings: Testbed, expander: Expander, history: ResultStore) -> None:
         self._run, self._settings, self._history = run, settings, history
-        self._request = request = Request.from_json(run.request)
+        self._request = request = run.selection
         self._repeated = to_repeat(run, history)
         self._replayed = self._repeated if request.replay else []
         drawing = replace(expander, wanted=wanted_by(request, settings, recall_for(run, self._repeated, history.path)))
@@ -183,7 +182,7 @@ class Planner:
 
     def _chosen_ids(self) -> list[tuple[Candidates, Spool]]:
         request = self._request
-        if request.sample or request.cover or request.where or request.kind is not RunKind.SWEEP:
+        if request.sample or request.cover or request.where or request.is_rerun:
             parts = ((each, rows.ids) for each, rows in select(self._candidates, request, all_by_default=True))
         else:
             parts = ((each, ids) for each in self._candidates for ids in each.ids_alone(self._history))
@@ -216,9 +215,10 @@ class Planner:
         if not self._selected.total():
             raise NothingToRun(_why_nothing(Night([run])))
         selection = [[each.suite.label for each in self._candidates], +self._selected, self._checksum]
-        setting = [run.target, run.machine, run.environment_hash, run.ttnn, run.request.get("samples")]
-        if run.toolchain:
-            setting.append(run.toolchain)
+        sources = [(suite["module"], suite["suite"], suite["source"]) for suite in run.suites]
+        software = {name: version for name, version in run.versions.items() if name not in ("python", "numpy")}
+        run.fingerprint = fingerprint([sources, software])
+        setting = [run.target, run.machine, run.environment_hash, run.fingerprint, run.settings.samples]
         run.plan_key = fingerprint([selection, setting, request.shard and request.shard[1], request.tag])
 
 

@@ -1,6 +1,7 @@
-"""The ledger sets what a night declared, selected and planned against where each vector ended, and gives the verdict.
+"""The ledger, from which every exit code and every report takes its verdict.
 
-Every exit code and every report takes its verdict from here. A night is green only if the books balance.
+It sets what a night declared, selected and planned against where each vector ended. Whatever is not accounted for is a
+gap, such as a run that was killed or a shard that is missing. A night is green only if it has no gap and no failure.
 """
 
 from collections import Counter, defaultdict
@@ -9,16 +10,19 @@ from dataclasses import dataclass
 
 from cclsweep import statuses
 from cclsweep.errors import Exit
+from cclsweep.options import fixed_in
 from cclsweep.statuses import Status, Stop
-from cclsweep.store.nights import Night
+from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Counts, Run, RunKind, total
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, one_line
 
+_MOST_GAPS_NAMED = 5
+
 
 @dataclass(frozen=True)
 class Verdict:
-    """A verdict is the one answer to whether a night, or a run, is good.
+    """The one answer to whether a night, or a run, is good.
 
     `word` is Passed, Accepted, Failed, Slower, Incomplete or Nothing ran. Only the first two have exit code 0.
     """
@@ -37,7 +41,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Ledger:
-    """A ledger is all that a verdict depends on."""
+    """All that a verdict depends on."""
 
     counts: Counts
     # What is not accounted for. Each is a sentence.
@@ -51,24 +55,30 @@ class Ledger:
 
     @property
     def verdict(self) -> Verdict:
-        """This is the verdict. A gap wins over a failure, since the failures that are known may not be all."""
-        failures, good = total(self.counts, statuses.FAILING), total(self.counts, statuses.GOOD)
+        """The verdict. A gap wins over a failure, since the failures that are known may not be all."""
+        failures = total(self.counts, statuses.FAILING)
+        good = total(self.counts, statuses.GOOD)
         failed = f"{failures:,} of {count(failures + good, 'vector')} failed"
         if self.gaps:
-            more = [f"and {len(self.gaps) - 5} more"] if self.gaps[5:] else []
-            return Verdict("Incomplete", "; ".join([*self.gaps[:5], *more, failed]), Exit.INCOMPLETE)
-        unreached = self.counts.get(Status.NOT_RUN, 0)
-        rest = f"; {unreached:,} of {sum(self.counts.values()):,} were not reached" if unreached else ""
+            return Verdict("Incomplete", "; ".join([*self._first_gaps(), failed]), Exit.INCOMPLETE)
+        rest = ""
+        if unreached := self.counts.get(Status.NOT_RUN):
+            rest = f"; {unreached:,} of {sum(self.counts.values()):,} were not reached"
         if failures:
             return Verdict("Failed", failed + rest, Exit.FAILED)
         if not good:
             return Verdict("Nothing ran", self.why_empty + rest, Exit.NOTHING_RAN)
         if self.slower:
-            return Verdict(
-                "Slower", f"nothing failed, but {count(self.slower, 'vector')} got slower{rest}", Exit.FAILED
-            )
-        unproven = Status.ACCEPTED in self.counts or not (self.checks_data or Status.PASS in self.counts)
-        return Verdict("Accepted" if unproven else "Passed", f"none of {count(good, 'vector')} failed{rest}", Exit.OK)
+            slower = count(self.slower, "vector")
+            return Verdict("Slower", f"nothing failed, but {slower} got slower{rest}", Exit.FAILED)
+        is_proven = Status.ACCEPTED not in self.counts and (self.checks_data or Status.PASS in self.counts)
+        return Verdict("Passed" if is_proven else "Accepted", f"none of {count(good, 'vector')} failed{rest}", Exit.OK)
+
+    def _first_gaps(self) -> list[str]:
+        named = list(self.gaps[:_MOST_GAPS_NAMED])
+        if len(self.gaps) > len(named):
+            named.append(f"and {len(self.gaps) - len(named)} more")
+        return named
 
 
 def gap_in(run: Run, counts: Counts) -> str:
@@ -77,13 +87,80 @@ def gap_in(run: Run, counts: Counts) -> str:
         return one_line(run.stopped, 600).rstrip(".")
     if run.finished is None:
         return "it is still running, or was killed"
-    return "some vectors did not run" if counts.get(Status.NOT_RUN) and not run.stopped else ""
+    if counts.get(Status.NOT_RUN) and not run.stopped:
+        return "some vectors did not run"
+    return ""
 
 
 def ledger_of_run(store: ResultStore, run: Run) -> Ledger:
     """Returns the ledger of one command, which answers for its own shard alone."""
     counts = store.counts(run)
-    return Ledger(counts, [gap] if (gap := gap_in(run, counts)) else [], why_empty=_why_empty([run]))
+    gap = gap_in(run, counts)
+    return Ledger(counts, [gap] if gap else [], why_empty=_why_empty([run]))
+
+
+def ledger_of(store: ResultStore, night: Night) -> Ledger:
+    """Returns the ledger of a night. Every failure in it counts, even if the vector passed in another of its runs."""
+    counts = {run.id: store.counts(run) for run in night.runs}
+    has_company = len(night.runs) > 1
+    own_gaps = {run.id: _gap_in_night(run, counts[run.id], has_company) for run in night.runs}
+    whole = [run for run in night.runs if not own_gaps[run.id]]
+    standing = [run for run in night.runs if not any(_makes_up_for(other, run, own_gaps[run.id]) for other in whole)]
+    gaps = list(_missing_shards(standing))
+    gaps += [own_gaps[run.id] for run in standing if own_gaps[run.id]]
+    if night.tag and night.runs:
+        gaps += _gaps_of_tag(store, night)
+    summed: Counter[Status] = Counter()
+    for of_run in counts.values():
+        summed.update(of_run)
+    in_order = {status: summed[status] for status in statuses.ALL if summed[status]}
+    why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
+    return Ledger(in_order, gaps, why_empty=why_empty)
+
+
+def red_suites_left_out(store: ResultStore, night: Night) -> Iterator[str]:
+    """Yields a gap for each earlier night that is red in a suite which has not run since.
+
+    A report that is given no tag and no run cannot know which commands belong together. So it answers for them all.
+    """
+    seen = _suites_of(night)
+    for earlier in reversed(History(store).nights):
+        left_out = _suites_of(earlier) - seen
+        seen |= left_out
+        if not left_out:
+            continue
+        how = "is incomplete"
+        if not ledger_of(store, earlier).gaps:
+            left_out &= store.counts_by_suite(earlier.runs, statuses.FAILING).keys()
+            how = "failed"
+        if left_out:
+            labels = one_line(", ".join(f"{module}.{suite}" for module, suite in sorted(left_out)))
+            yield f"{labels} last ran in {earlier.label}, which {how} (to judge one night alone, name its tag or run)"
+
+
+def asks_the_same(one: Run, other: Run) -> bool:
+    """Returns whether two runs are of the same command, in the same root."""
+
+    def command_of(run: Run) -> object:
+        settings = run.settings
+        return run.origin, run.selection, settings.target_name, settings.machine_name, fixed_in(settings)
+
+    return command_of(one) == command_of(other)
+
+
+def plan_difference(one: Run, other: Run) -> str:
+    """Returns, in words, how the plans of two shards differ."""
+    differences = []
+    for name in ("target", "machine", "ttnn", "toolchain", "environment_hash", "shard_count", "tag"):
+        if getattr(one, name) != getattr(other, name):
+            differences.append(f"{name.replace('_', ' ')} {getattr(one, name)} and {getattr(other, name)}")
+    if not differences and one.fingerprint != other.fingerprint:
+        return "their suites, the files that those read, their marks or their edits of ttnn differ"
+    return ", ".join(differences) or "other vectors or samples"
+
+
+def _suites_of(night: Night) -> set[tuple[str, str]]:
+    return {(suite["module"], suite["suite"]) for suite in night.suites}
 
 
 def _why_empty(runs: Sequence[Run]) -> str:
@@ -92,65 +169,53 @@ def _why_empty(runs: Sequence[Run]) -> str:
     return Ledger.why_empty
 
 
-def ledger_of(store: ResultStore, night: Night) -> Ledger:
-    """Returns the ledger of a night. Every failure in it counts, even if the vector passed in another of its runs."""
-    counts = {run.id: store.counts(run) for run in night.runs}
-    own_gaps = {run.id: _gap_in_night(run, counts[run.id], len(night.runs) > 1) for run in night.runs}
-    whole = [run for run in night.runs if not own_gaps[run.id]]
-    standing = [run for run in night.runs if not any(_makes_up_for(other, run, own_gaps[run.id]) for other in whole)]
-    gaps = [*_missing_shards(standing), *(own_gaps[run.id] for run in standing if own_gaps[run.id])]
-    if night.tag and night.runs and all(run.kind is not RunKind.SWEEP for run in night.runs):
-        gaps.append("the tag has only reruns")
-    if night.tag and (pruned := _pruned_runs(store, night)):
-        gaps.append(f"{count(pruned, 'run')} of this tag went with `prune`")
-    summed = sum(map(Counter, counts.values()), Counter[Status]())
-    why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
-    return Ledger({status: summed[status] for status in statuses.ALL if summed[status]}, gaps, why_empty=why_empty)
-
-
 def _gap_in_night(run: Run, counts: Counts, has_company: bool) -> str:
     gap = gap_in(run, counts)
     # Alone it would be "Nothing ran", which the passes of another run must not cover up.
     if not gap and has_company and run.planned and not total(counts, statuses.JUDGED):
         gap = "it judged none of its vectors"
-    shard = ", shard {}/{}".format(*run.shard) if run.shard else ""
-    return f"run {run.id}{shard}: {gap}" if gap and (has_company or shard) else gap
+    if gap and run.shard:
+        return f"run {run.id}, shard {run.shard_index}/{run.shard_count}: {gap}"
+    if gap and has_company:
+        return f"run {run.id}: {gap}"
+    return gap
+
+
+def _gaps_of_tag(store: ResultStore, night: Night) -> Iterator[str]:
+    if all(run.kind is not RunKind.SWEEP for run in night.runs):
+        yield "the tag has only reruns"
+    query = "SELECT count(*) FROM pruned_runs WHERE night = ? AND uid NOT IN (SELECT uid FROM runs)"
+    (pruned,) = store.db.execute(query, [night.runs[0].night]).fetchone()
+    if pruned:
+        yield f"{count(pruned, 'run')} of this tag went with `prune`"
 
 
 def _makes_up_for(whole: Run, run: Run, gap: str) -> bool:
     """Returns whether a whole run did what another set out to do. The other's failures still count."""
-    if whole is run or (whole.shard_indices, whole.shard_count) != (run.shard_indices, run.shard_count):
+    if whole is run or (whole.night, whole.shard) != (run.night, run.shard):
         return False
     if whole.plan_key == run.plan_key:
         # Under a budget a run may have reached little, and so makes up only for one that had a budget too.
-        return bool(gap) and (whole.stopped != Stop.BUDGET or bool(run.request.get("budget_s")))
-    # The same command again in the same root, after an edit or an error that changed the plan.
-    is_repeat = whole.id > run.id and whole.origin == run.origin and whole.request == run.request
+        return bool(gap) and (whole.stopped != Stop.BUDGET or bool(run.selection.budget_s))
+    # The same command again, after an edit or an error that changed the plan.
+    is_repeat = whole.id > run.id and asks_the_same(whole, run)
     return is_repeat and (not run.plan_key or (whole.target, whole.machine) == (run.target, run.machine))
 
 
 def _missing_shards(runs: Sequence[Run]) -> Iterator[str]:
-    plans: dict[str, list[Run]] = defaultdict(list)
-    for run in (run for run in runs if run.plan_key):
-        plans[run.plan_key].append(run)
+    plans: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.plan_key:
+            plans[run.night, run.plan_key].append(run)
     for shards in plans.values():
-        first, present = shards[0], {index for run in shards for index in run.shard_indices}
-        absent = [f"{index}/{first.shard_count}" for index in range(1, first.shard_count + 1) if index not in present]
+        first = shards[0]
+        absent = set(range(1, first.shard_count + 1)) - {run.shard_index for run in shards}
         if not absent:
             continue
-        which = f" of run {first.id}" if len(plans) > 1 else ""
-        rivals = [others[0] for others in plans.values() if others[0].scope == first.scope and others is not shards]
-        why = f" (run {rivals[0].id} has another plan: {plan_difference(first, rivals[0])})" if rivals else ""
-        yield f"missing shard {one_line(', '.join(absent))}{which}{why}"
-
-
-def plan_difference(one: Run, other: Run) -> str:
-    """Returns, in words, how the plans of two shards differ."""
-    names = ("target", "machine", "ttnn", "toolchain", "environment_hash", "shard_count", "tag")
-    pairs = {name.replace("_", " "): (getattr(one, name), getattr(other, name)) for name in names}
-    return ", ".join(f"{name} {a} and {b}" for name, (a, b) in pairs.items() if a != b) or "other vectors or samples"
-
-
-def _pruned_runs(store: ResultStore, night: Night) -> int:
-    query = "SELECT count(*) FROM pruned_runs WHERE night = ? AND uid NOT IN (SELECT uid FROM runs)"
-    return int(store.db.execute(query, [night.runs[0].night]).fetchone()[0]) if night.runs else 0
+        gap = "missing shard " + one_line(", ".join(f"{index}/{first.shard_count}" for index in sorted(absent)))
+        if len(plans) > 1:
+            gap += f" of run {first.id}"
+        rivals = [run for run in runs if run.scope == first.scope and run.plan_key not in ("", first.plan_key)]
+        if rivals:
+            gap += f" (run {rivals[0].id} has another plan: {plan_difference(first, rivals[0])})"
+        yield gap

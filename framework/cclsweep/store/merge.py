@@ -1,5 +1,10 @@
-"""This module adds other hosts' runs to a store. It copies every run, and no failure is ever dropped or replaced."""
+"""Merging: adding other hosts' runs to a store. Every run is copied, and no failure is ever dropped or replaced.
 
+A run is known by its uid, so merging a file twice changes nothing. A run with a tag joins its night by that tag. A
+shard with none joins the other shards of its plan. The last night of each file that brings news becomes the latest.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,14 +17,14 @@ from cclsweep.statuses import Status
 from cclsweep.store import inventories
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in, plan_difference
-from cclsweep.store.nights import History, Night, can_join
+from cclsweep.store.nights import History, Night, are_other_shards
 from cclsweep.store.records import Attempt, Result, Run
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore, claiming
 from cclsweep.store.retention import pruned_whole
 
 
 class Merged(NamedTuple):
-    """This is what a merge did."""
+    """What a merge did."""
 
     added: int
     # The latest night of each file, as it now stands here.
@@ -27,7 +32,7 @@ class Merged(NamedTuple):
 
 
 def merge(store: ResultStore, paths: Sequence[Path]) -> Merged:
-    """Merges all the files, or none. The nights that they bring news of become the latest here."""
+    """Merges all the files, or none."""
     with ExitStack() as stack:
         sources = [stack.enter_context(_opened(path)) for path in paths]
         with transaction(store.db):
@@ -36,15 +41,12 @@ def merge(store: ResultStore, paths: Sequence[Path]) -> Merged:
             _refuse_mixed_shards(files)
             for file in files:
                 file.copy()
-            _join_untagged(store, before, files)
-            news = {run.uid for file in files for run in file.current}
-            history = History(store)
-            nights = {run.night for run in history.runs if run.uid in news}
-            store.make_latest([run for run in history.runs if run.night in nights])
-        history = History(store)
-        latest = news or {run.uid for file in files for night in file.history.nights[-1:] for run in night.runs}
-        by_key = {run.night: history.night_of(run) for run in history.runs if run.uid in latest}
-        return Merged(len(history.runs) - len(before.runs), list(by_key.values()))
+            _join_untagged_shards(store, before, files)
+            news = {run.uid for file in files for run in file.tonight}
+            store.make_latest([run for night in _nights_with(History(store), news) for run in night.runs])
+    history = History(store)
+    latest = news or {run.uid for file in files for run in file.last_runs}
+    return Merged(len(history.runs) - len(before.runs), _nights_with(history, latest))
 
 
 def _opened(path: Path) -> ResultStore:
@@ -53,43 +55,44 @@ def _opened(path: Path) -> ResultStore:
     return ResultStore(path, copy=True)
 
 
+def _nights_with(history: History, uids: set[str]) -> list[Night]:
+    nights = {run.night: history.night_of(run) for run in history.runs if run.uid in uids}
+    return list(nights.values())
+
+
 class _File:
-    """This is one file of a merge, with what it has that the store lacks."""
+    """One file of a merge, with what it has that the store lacks."""
 
     def __init__(self, source: ResultStore, store: ResultStore) -> None:
-        self.source, self.history, self._store = source, History(source), store
-        here, pruned = {run.uid: run for run in store.runs()}, pruned_whole(store)
+        self.source = source
+        self._store = store
+        self._history = History(source)
+        here = {run.uid: run for run in store.runs()}
+        pruned = pruned_whole(store)
         self._news = [
-            run for run in self.history.runs if run.uid not in pruned and self._is_news(run, here.get(run.uid))
+            run for run in self._history.runs if run.uid not in pruned and self._is_news(run, here.get(run.uid))
         ]
-        self.current = [run for night in self._current_nights() for run in night.runs if run in self._news]
+        # What a report in the file's own root would judge, and the part of that which is news.
+        self.last_runs = self._history.to_judge().runs if self._history.nights else []
+        self.tonight = [run for run in self.last_runs if run in self._news]
+        # The copies that this file added, by the file's own nights, oldest first.
+        self.added: dict[str, list[Run]] = defaultdict(list)
 
     def _is_news(self, run: Run, here: Run | None) -> bool:
         if here is None:
             return True
-        was_unfinished = gap_in(here, self._store.counts(here))
+        was_unfinished = bool(gap_in(here, self._store.counts(here)))
         if (run.finished, run.stopped) == (here.finished, here.stopped) and not was_unfinished:
             return False
-        now_whole = was_unfinished and not gap_in(run, self.source.counts(run))
-        return bool(now_whole) or next(self._new_results(run, here), None) is not None
-
-    def _current_nights(self) -> Iterator[Night]:
-        """Yields the file's last night. If that has no tag, it yields too what the file has not run again since."""
-        seen: set[str] = set()
-        for night in reversed(self.history.nights):
-            scopes = {run.scope for run in night.runs}
-            if not seen or not (night.tag or scopes & seen):
-                yield night
-            if night.tag:
-                return
-            seen |= scopes
+        is_now_whole = was_unfinished and not gap_in(run, self.source.counts(run))
+        return is_now_whole or next(self._new_results(run, here), None) is not None
 
     def copy(self) -> None:
         """Copies the news, in the file's own order."""
         here = {run.uid: run for run in self._store.runs()}
         pins = {run.pin for run in here.values()}
         # The file's name for a night may not be ours, if an earlier merge joined it to another.
-        nights = {run.night: here[run.uid].night for run in self.history.runs if run.uid in here}
+        nights = {run.night: here[run.uid].night for run in self._history.runs if run.uid in here}
         copies = {}
         for run in self._news:
             for suite in run.suites:
@@ -97,22 +100,24 @@ class _File:
             if run.uid in here:
                 self._update(run, here[run.uid])
                 continue
-            pin, night = None if run.pin in pins else run.pin, nights.get(run.night, run.night)
-            copies[run.uid] = self._add(run, replace(run, id=0, pin=pin, night=night, sequence=0))
-        # Without a current night to follow them, older ones would be taken for the latest.
+            pin = None if run.pin in pins else run.pin
+            copies[run.uid] = replace(run, id=0, pin=pin, night=nights.get(run.night, run.night), sequence=0)
+            self._add(run, copies[run.uid])
+        of_nights = {run.uid for night in self._history.nights for run in night.runs}
         for run in sorted(self._news, key=lambda run: run.sequence):
-            is_night = any(run in night.runs for night in self.history.nights)
-            if run.uid in copies and (self.current or not is_night):
+            if run.uid not in copies:
+                continue
+            self.added[run.night].append(copies[run.uid])
+            # With no news of tonight to follow them, older nights would be taken for the latest.
+            if self.tonight or run.uid not in of_nights:
                 self._store.make_latest([copies[run.uid]])
 
-    def _add(self, run: Run, copy: Run) -> Run:
+    def _add(self, run: Run, copy: Run) -> None:
         self._store.save_run(copy)
-        columns = ", ".join(RESULT_COLUMNS[1:])
-        rows = self.source.db.execute(f"SELECT {columns} FROM results WHERE run = ? ORDER BY rowid", [run.id])
-        self._store.db.conn.executemany(
-            f"INSERT INTO results VALUES ({copy.id}{', ?' * len(RESULT_COLUMNS[1:])})", rows
-        )
-        return copy
+        columns = RESULT_COLUMNS[1:]
+        query = f"SELECT {', '.join(columns)} FROM results WHERE run = ? ORDER BY rowid"
+        insert = f"INSERT INTO results VALUES ({copy.id}{', ?' * len(columns)})"
+        self._store.db.conn.executemany(insert, self.source.db.execute(query, [run.id]))
 
     def _update(self, run: Run, here: Run) -> None:
         """Takes in a copy of a run that went on elsewhere, as after --resume."""
@@ -126,7 +131,8 @@ class _File:
     def _new_results(self, run: Run, here: Run) -> Iterator[Result]:
         for theirs in self.source.results([run]):
             ours = self._store.result(here, *theirs.key)
-            if (kept := _reconciled(ours, replace(theirs, run=here.id))) != ours:
+            kept = _reconciled(ours, replace(theirs, run=here.id))
+            if kept != ours:
                 yield kept
 
 
@@ -136,51 +142,59 @@ def _reconciled(ours: Result | None, theirs: Result) -> Result:
         return theirs
     if theirs.status is Status.NOT_RUN:
         return ours
-    if (ours.started, ours.status) == (theirs.started, theirs.status):  # one attempt, perhaps looked at again since
+    if (ours.started, ours.status) == (theirs.started, theirs.status):
+        # It is one attempt, which may have been looked at again since.
         return max(ours, theirs, key=lambda result: len(result.attempts or []))
-    kept, other = (theirs, ours) if theirs.failed and not ours.failed else (ours, theirs)
-    attempt = Attempt(status=other.status, message=other.message, traceback="", log="", worker=other.worker)
-    if any((each["status"], each["worker"]) == (other.status, other.worker) for each in kept.attempts or []):
+    kept, other = sorted([ours, theirs], key=lambda result: not result.failed)
+    attempts = kept.attempts or []
+    if any((attempt["status"], attempt["worker"]) == (other.status, other.worker) for attempt in attempts):
         return kept
-    return replace(kept, attempts=[*(kept.attempts or []), attempt])
+    added = Attempt(status=other.status, message=other.message, traceback="", log="", worker=other.worker)
+    return replace(kept, attempts=[*attempts, added])
 
 
 def _refuse_mixed_shards(files: Sequence[_File]) -> None:
     """Refuses shards that were meant to be one run, and are not. Under one tag they all count, so none is refused."""
-    sharded = [
-        (file, shards) for file in files if (shards := [run for run in file.current if run.shard and run.plan_key])
-    ]
-    for (file, ours), (other_file, theirs) in combinations(sharded, 2):
-        one, other, places = ours[0], theirs[0], f"{file.source.path} and {other_file.source.path}"
-        if one.tag and one.tag == other.tag:
+    for file, other_file in combinations(files, 2):
+        ours = [run for run in file.tonight if run.shard and run.plan_key]
+        theirs = [run for run in other_file.tonight if run.shard and run.plan_key]
+        if not (ours and theirs) or (ours[0].tag and ours[0].tag == theirs[0].tag):
             continue
+        places = f"{file.source.path} and {other_file.source.path}"
         if not {run.plan_key for run in ours} & {run.plan_key for run in theirs}:
             raise SweepError(
-                f"the shards in {places} come from different plans ({plan_difference(one, other)}). "
+                f"the shards in {places} come from different plans ({plan_difference(ours[0], theirs[0])}). "
                 "Nothing was merged. Run every shard with the same suites, options and environment."
             )
+        uids = {(run.plan_key, run.shard): run.uid for run in theirs}
         for run in ours:
-            if any((each.plan_key, each.shard) == (run.plan_key, run.shard) and each.uid != run.uid for each in theirs):
-                shard = "{}/{}".format(*run.shard or ())
+            if uids.get((run.plan_key, run.shard), run.uid) != run.uid:
                 raise SweepError(
-                    f"{places} are two different runs of shard {shard}. Nothing was merged. Leave one out."
+                    f"{places} are two different runs of shard {run.shard_index}/{run.shard_count}. "
+                    "Nothing was merged. Leave one out."
                 )
 
 
-def _join_untagged(store: ResultStore, before: History, files: Sequence[_File]) -> None:
-    """Makes one night of the untagged runs that arrive together, with the night here that they complete, if any."""
-    known = {run.night for run in before.runs}
-    uids = {run.uid for file in files for run in file.current if not run.tag}
-    arriving = [run for run in store.runs() if run.uid in uids and run.night not in known]
-    # A host that did not run tonight still has an earlier night's shard, which must not fill in.
-    together: list[Run] = []
-    for run in sorted(arriving, key=lambda run: -run.started):
-        if can_join([run], [other for other in together if run.shard and other.plan_key == run.plan_key]):
-            together.append(run)
-    if together:
-        night = before.night_to_join(together, or_the_latest=True)
-        # Our copy of a run may be from another host. A file's own copy shows whether an arrival only repeats it.
-        members = {run.uid for run in before.runs if run.night == night}
-        copies = [run for file in files for run in file.history.runs if run.uid in members]
-        for run in together:
-            store.move_to_night(run, night if night and can_join(together, copies) else together[0].night)
+def _join_untagged_shards(store: ResultStore, before: History, files: Sequence[_File]) -> None:
+    """Makes nights of the untagged shards that have arrived.
+
+    Each file's first new shards of a plan go with the other files' first, its second with their second, and so on.
+    So a host that did not run tonight cannot fill in with its shard of the night before.
+    """
+    rounds: dict[tuple[str, int], list[Run]] = defaultdict(list)
+    for file in files:
+        seen: dict[str, int] = defaultdict(int)
+        for shards in file.added.values():
+            first = shards[0]
+            if first.tag or not (first.shard and first.plan_key) or first.night in before.by_night:
+                continue
+            together = rounds[first.plan_key, seen[first.plan_key]]
+            seen[first.plan_key] += 1
+            if are_other_shards(shards, together):
+                together += shards
+    for (_, number), shards in rounds.items():
+        if shards:
+            incomplete = before.night_to_join(shards) if number == 0 else None
+            night = incomplete or shards[0].night
+            for run in shards:
+                store.move_to_night(run, night)

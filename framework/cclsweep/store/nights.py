@@ -1,4 +1,10 @@
-"""A night is the runs that are judged together. This module finds them, by name and in order, with no clock."""
+"""Nights: which runs are judged together, and in what order. No clock plays a part.
+
+A night is a tag: every run that was given it, whatever the command, the shard or the host. A run with no tag is a
+night by itself, with the other shards of its plan.
+
+Nights are ordered by `sequence`, which grows with each run, resume and merge in this file.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,31 +15,40 @@ from cclsweep.errors import NothingToRun, SweepError, unknown
 from cclsweep.store.records import Run, RunKind, SuiteCounts, invalid_reasons, night_of_tag
 from cclsweep.store.results import ResultStore
 
-# With no tag, nothing else tells another host's run of last night from its run of tonight.
-_UNTAGGED_WITHIN_SECONDS = 20 * 3600
+_MOST_NUMBERS_IN_LABEL = 8
+_OF_ONE_CALL = (RunKind.TRY, RunKind.SHRINK, RunKind.TUNE)
 
 
 @dataclass(frozen=True)
 class Night:
-    """A night is everything under one tag. Without a tag it is one run, with its other shards and what was merged in.
-
-    A report can also be asked for a single run, which is then treated as a night of its own.
-    """
+    """The runs that are judged together. A report on a single run treats that as a night of its own."""
 
     runs: Sequence[Run]
     tag: str | None = None
 
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "Night":
+        """Returns some runs as a night, under their tag if they all have the same."""
+        tags = {run.tag for run in runs}
+        return cls(runs, tags.pop() if len(tags) == 1 else None)
+
     @property
     def number(self) -> int | None:
-        """This is the number of its last run, or None if it has no run."""
+        """The number of its last run, or None if it has no run."""
         return self.runs[-1].id if self.runs else None
 
     @property
     def label(self) -> str:
-        """This is its name in a sentence, such as "run 4" or "tag monday (runs 4, 5)"."""
+        """Its name in a sentence, such as "run 4" or "tag monday (runs 4, 5)"."""
         numbers = [str(run.id) for run in self.runs]
-        listed = ", ".join(numbers if len(numbers) <= 8 else [*numbers[:6], "...", numbers[-1]])
-        runs = f"run{'s' * (len(numbers) > 1)} {listed}" if numbers else "no runs"
+        if len(numbers) > _MOST_NUMBERS_IN_LABEL:
+            numbers = [*numbers[: _MOST_NUMBERS_IN_LABEL - 2], "...", numbers[-1]]
+        if not numbers:
+            runs = "no runs"
+        elif len(numbers) == 1:
+            runs = f"run {numbers[0]}"
+        else:
+            runs = f"runs {', '.join(numbers)}"
         return f"tag {self.tag} ({runs})" if self.tag else runs
 
     @property
@@ -67,28 +82,29 @@ class Night:
 
     @property
     def started(self) -> float:
-        """This is for people to read. Nothing is decided by it."""
+        """For people to read. Nothing is decided by it."""
         return min((run.started for run in self.runs), default=0)
 
     @property
     def sequence(self) -> int:
-        """This is its place among the nights. A rerun does not move it."""
+        """Its place among the nights. A rerun does not move it."""
         sweeps = [run for run in self.runs if run.kind is RunKind.SWEEP]
         return max((run.sequence for run in sweeps or self.runs), default=0)
 
     @property
     def places(self) -> set[tuple[str, str]]:
-        """These are the targets and machines that it ran on, in pairs."""
+        """The targets and machines that it ran on, in pairs."""
         return {(run.target, run.machine) for run in self.runs if run.target}
 
     @cached_property
     def suites(self) -> list[SuiteCounts]:
-        """These are the counts of each suite. The shards of one plan declare the same, so that counts once."""
+        """The counts of each suite. The shards of one plan declare the same, so that counts once."""
         found: dict[tuple[str, str, str], SuiteCounts] = {}
         for run in self.runs:
             for suite in run.suites:
                 key = (run.plan_key, suite["module"], suite["suite"])
-                found[key] = {**suite, "planned": suite["planned"] + (found[key]["planned"] if key in found else 0)}
+                by_other_shards = found[key]["planned"] if key in found else 0
+                found[key] = {**suite, "planned": suite["planned"] + by_other_shards}
         return list(found.values())
 
     @property
@@ -101,8 +117,8 @@ class Night:
 
     @property
     def is_estimated(self) -> bool:
-        """This is whether a suite was only drawn from, so that the counts of what did not run are estimates."""
-        return any(suite.get("estimated") for suite in self.suites)
+        """Whether a suite was only drawn from, so that the counts of what did not run are estimates."""
+        return any(suite["estimated"] for suite in self.suites)
 
     def run(self, number: int) -> Run:
         """Returns the run of this night that has a number."""
@@ -113,73 +129,61 @@ def _listed(words: Iterable[str]) -> str:
     return ", ".join(sorted(set(words) - {""}))
 
 
-def _night(runs: Sequence[Run]) -> Night:
-    """Returns some runs as a night, less any shard that format 1 copied, as it stands, into another of them."""
-    copied = {(part["uid"], part["finished"]) for run in runs for part in run.parts.values()}
-    tags = {run.tag for run in runs}
-    own = [run for run in runs if run.pin or (run.uid, run.finished) not in copied]
-    return Night(own, tags.pop() if len(tags) == 1 else None)
-
-
-def can_join(arriving: Sequence[Run], present: Sequence[Run]) -> bool:
-    """Returns whether some untagged runs can be one night with others: none repeats one, or is another night's."""
-    for run in arriving:
-        for other in (other for other in present if other.scope == run.scope and other.uid != run.uid):
-            is_sibling = other.plan_key == run.plan_key and not other.shard_indices & run.shard_indices
-            is_elsewhere = other.origin != run.origin and not (other.shard or run.shard)
-            if not (is_sibling or is_elsewhere) or abs(other.started - run.started) >= _UNTAGGED_WITHIN_SECONDS:
-                return False
-    return True
+def are_other_shards(some: Sequence[Run], others: Sequence[Run]) -> bool:
+    """Returns whether two groups of runs are shards of one plan, with no shard in both."""
+    runs = [*some, *others]
+    is_one_plan = len({run.plan_key for run in runs}) == 1
+    return is_one_plan and len({run.shard_index for run in runs}) == len(runs)
 
 
 class History:
-    """A history is the runs of one store, as they stood when it was made, grouped into nights."""
+    """The runs of one store, as they stood when it was made, grouped into nights."""
 
     def __init__(self, store: ResultStore) -> None:
-        self.runs, self._path = store.runs(), store.path
+        self.runs = store.runs()
+        self._path = store.path
         self.by_night: dict[str, list[Run]] = defaultdict(list)
         for run in self.runs:
             self.by_night[run.night].append(run)
 
     @cached_property
     def nights(self) -> list[Night]:
-        """These are the nights, oldest first. Reruns, tries, shrinking and fuzzing make none."""
-        swept = (runs for runs in self.by_night.values() if any(run.kind is RunKind.SWEEP for run in runs))
-        return sorted(map(_night, swept), key=lambda night: night.sequence)
+        """The nights, oldest first. Reruns, tries, shrinking and fuzzing make none."""
+        swept = [runs for runs in self.by_night.values() if any(run.kind is RunKind.SWEEP for run in runs)]
+        return sorted(map(Night.of, swept), key=lambda night: night.sequence)
 
     def night_of(self, run: Run) -> Night:
         """Returns the night that a run is part of."""
-        return _night(self.by_night[run.night])
+        return Night.of(self.by_night[run.night])
 
     def to_judge(self, name: str | None = None, tag: str | None = None) -> Night:
         """Returns what a report is about: a tag, a pinned night, a run with its other shards, or the latest night."""
         if tag is not None:
             return self._tagged(name, tag)
-        if name not in (None, "latest"):
-            run = self.run(str(name))
-            shards = [other for other in self.night_of(run).runs if other.shard and other.plan_key == run.plan_key]
-            return self.night_of(run) if run.pin == name else Night(shards if run in shards else [run])
-        if not self.nights:
-            return self.to_list()
-        # One merge can bring several nights at once, and none of them may hide another.
-        latest = [night for night in self.nights if night.sequence == self.nights[-1].sequence]
-        return _night(sorted((run for night in latest for run in night.runs), key=lambda run: run.id))
+        if name is None or name == "latest":
+            return self._latest_night()
+        run = self.run(name)
+        if run.pin == name:
+            return self.night_of(run)
+        if not run.shard:
+            return Night([run])
+        return Night([other for other in self.by_night[run.night] if other.shard and other.plan_key == run.plan_key])
 
     def to_list(self, name: str | None = None, tag: str | None = None) -> Night:
         """Returns whose results to list: a tag, a pinned night, a run, or what the latest command ran or merged.
 
-        A shard that a merge has joined stands for all its plan. A single case is the latest only if nothing else is.
+        A shard that a merge has joined stands for all its plan.
         """
         if tag is not None:
             return self._tagged(name, tag)
-        if name not in (None, "latest"):
-            run = self.run(str(name))
-            joined = [other for other in self.runs if (other.sequence, other.plan_key) == (run.sequence, run.plan_key)]
-            return self.night_of(run) if run.pin == name else Night(joined if run.shard else [run])
-        of_one_call = (RunKind.TRY, RunKind.SHRINK, RunKind.TUNE)
-        many = [run for run in self._any_runs() if run.kind not in of_one_call] or self.runs
-        latest = max(run.sequence for run in many)
-        return Night([run for run in many if run.sequence == latest])
+        if name is None or name == "latest":
+            return self._latest_results()
+        run = self.run(name)
+        if run.pin == name:
+            return self.night_of(run)
+        if not run.shard:
+            return Night([run])
+        return Night([other for other in self.runs if (other.sequence, other.plan_key) == (run.sequence, run.plan_key)])
 
     def run(self, name: str) -> Run:
         """Returns the run that has a number or a pin."""
@@ -189,18 +193,33 @@ class History:
             raise SweepError(unknown("run", name, by_name))
         return by_name[name]
 
-    def night_to_join(self, arriving: Sequence[Run], *, or_the_latest: bool = False) -> str | None:
-        """Returns the untagged night that has the other shards of some runs, if it has room for them."""
-        untagged = [night for night in self.nights if not night.tag]
-        plans = {run.plan_key for run in arriving if run.shard}
-        alike = [night for night in untagged if any(run.plan_key in plans for run in night.runs)]
-        latest = [night for night in self.nights[-1:] if or_the_latest and not night.tag]
-        return next((night.runs[0].night for night in alike[-1:] or latest if can_join(arriving, night.runs)), None)
+    def night_to_join(self, shards: Sequence[Run]) -> str | None:
+        """Returns the night for some untagged shards: the latest of their plan, if it has none of their numbers."""
+        own = {run.uid for run in shards}
+        for night in reversed(self.nights):
+            if any(run.plan_key == shards[0].plan_key and run.uid not in own for run in night.runs):
+                return night.runs[0].night if are_other_shards(shards, night.runs) else None
+        return None
+
+    def _latest_night(self) -> Night:
+        if not self.nights:
+            return self._latest_results()
+        # One merge can bring several nights at once, and none of them may hide another.
+        latest = self.nights[-1].sequence
+        runs = [run for night in self.nights if night.sequence == latest for run in night.runs]
+        return Night.of(sorted(runs, key=lambda run: run.id))
+
+    def _latest_results(self) -> Night:
+        """Returns the latest runs that have many results. A single case is the latest only if nothing else is."""
+        started = [run for run in self._any_runs() if run.suites or run.kind is not RunKind.SWEEP] or self.runs
+        runs = [run for run in started if run.kind not in _OF_ONE_CALL] or started
+        latest = max(run.sequence for run in runs)
+        return Night([run for run in runs if run.sequence == latest])
 
     def _tagged(self, name: str | None, tag: str) -> Night:
         if name is not None:
             raise SweepError(f"run {name} and --tag cannot be used together. Keep one.")
-        return Night(_night(self.by_night.get(night_of_tag(tag), [])).runs, tag)
+        return Night(self.by_night.get(night_of_tag(tag), []), tag)
 
     def _any_runs(self) -> list[Run]:
         if not self.runs:

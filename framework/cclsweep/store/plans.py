@@ -1,6 +1,5 @@
-"""This module holds a run's plan while it is carried out, and records the run's start and end."""
+"""This module holds a run's plan while it is carried out."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
@@ -10,13 +9,8 @@ import numpy as np
 from cclsweep.space.block import Codes
 from cclsweep.space.values import id_to_number
 from cclsweep.statuses import Status
-from cclsweep.store.database import transaction
-from cclsweep.store.nights import History
-from cclsweep.store.records import Run
+from cclsweep.store.records import Key, Run
 from cclsweep.store.results import ResultStore
-
-# This is a vector's module, suite and id.
-Key = tuple[str, str, str]
 
 _ORDER = "is_last, worker_group, position"
 _PAGE = 1000
@@ -37,13 +31,10 @@ class Entry(NamedTuple):
 
 
 class Plan(Protocol):
-    """A plan does not outlive its process. A resumed run plans again, and so takes in what has been declared since."""
+    """A plan does not outlive its process. A resumed run plans again, and gets the same plan."""
 
     def pending(self, run: Run) -> Iterator[Key]:
         """Yields each planned vector that has no verdict, in the order of work."""
-
-    def owed(self, run: Run) -> dict[tuple[str, str], int]:
-        """Returns how many vectors of each suite a resumed run answers for."""
 
 
 class ListedPlan:
@@ -65,14 +56,6 @@ class ListedPlan:
             after = page[-1][:3]
             yield from ((module, suite, vector_id) for *_, module, suite, vector_id in page)
 
-    def owed(self, run: Run) -> dict[tuple[str, str], int]:
-        """Returns how many vectors of each suite a resumed run answers for: those it has judged, and those pending."""
-        query = f"""SELECT module, suite, count(*) FROM (
-                        SELECT module, suite FROM temp.plan p WHERE {_UNANSWERED} UNION ALL
-                        SELECT module, suite FROM results WHERE run = :run AND status != '{Status.NOT_RUN}'
-                    ) GROUP BY 1, 2"""
-        return {(module, suite): number for module, suite, number in self._store.db.execute(query, {"run": run.id})}
-
 
 def answered(store: ResultStore, run: Run) -> defaultdict[tuple[str, str], Codes]:
     """Returns, by module and suite, the ids of the vectors that have a verdict in a run."""
@@ -81,22 +64,3 @@ def answered(store: ResultStore, run: Run) -> defaultdict[tuple[str, str], Codes
     for module, suite, vector_id in store.db.execute(query, [run.id, Status.NOT_RUN]):
         found[module, suite].append(id_to_number(vector_id))
     return defaultdict(lambda: np.zeros(0, np.int64), {key: np.array(ids, np.int64) for key, ids in found.items()})
-
-
-def begin(store: ResultStore, run: Run) -> None:
-    """Stores a run as unfinished, and as the latest. What did not run before is about to be tried, so its rows go."""
-    run.finished, run.stopped = None, ""
-    with transaction(store.db):
-        if not run.id and run.shard and not run.tag:
-            run.night = History(store).night_to_join([run]) or run.night
-        store.save_run(run)
-        store.make_latest([run])
-        store.db.execute("DELETE FROM results WHERE run = ? AND status = ?", [run.id, Status.NOT_RUN])
-
-
-def finish(store: ResultStore, run: Run, stopped: str = "") -> None:
-    """Stores a run as ended, with the reason if that was early."""
-    run.finished, run.stopped = time.time(), stopped
-    with transaction(store.db):
-        store.save_run(run)
-        store.make_latest([run])

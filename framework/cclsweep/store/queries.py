@@ -18,7 +18,7 @@ from cclsweep import statuses
 from cclsweep.space.block import Codes
 from cclsweep.space.values import Values, id_to_number
 from cclsweep.statuses import Flag, Status
-from cclsweep.store.records import Json, KnownFailure, Result, Run, RunKind, as_run
+from cclsweep.store.records import KnownFailure, Result, Run, RunKind, Timing, as_run
 from cclsweep.store.results import ResultStore, among, one_of
 from cclsweep.store.schema import NOT_PLAINLY_GOOD
 
@@ -61,7 +61,7 @@ class Earlier(NamedTuple):
     suite: str
     status: Status
     signature: str
-    perf: Json | None
+    perf: Timing | None
     host: str
 
 
@@ -155,7 +155,7 @@ def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[tuple[str, 
 
 def timed(store: ResultStore, runs: Sequence[Run], or_suite: str) -> Iterator[Result]:
     """Yields the right answers that were timed with --perf, and those of one suite however they were timed."""
-    with_perf = among(run for run in runs if run.request.get("samples"))
+    with_perf = among(run for run in runs if run.settings.samples)
     return store.select(
         f"run IN {among(runs)} AND status IN {_CLEAN} AND perf IS NOT NULL AND (run IN {with_perf} OR suite = ?)",
         or_suite,

@@ -1,4 +1,8 @@
-"""These are the plain records that a run writes and every report reads."""
+"""The records that a run writes and every report reads: a `Run`, and a `Result` for each of its vectors.
+
+Their fields are the columns of `runs` and `results`, in order. A field that is no text or number is stored as JSON, and
+the typed dicts here are those parts. `results --format jsonl` and the Python API give them out as they are.
+"""
 
 import socket
 import time
@@ -10,16 +14,19 @@ from typing import Any, TypedDict
 
 from cclsweep import statuses
 from cclsweep.machines.placement import RanAs
+from cclsweep.options import Selection, Settings
 from cclsweep.space.values import Values
 from cclsweep.statuses import Flag, Status, Word
 
 Json = dict[str, Any]
 Counts = Mapping[Status, int]
+# A vector's module, suite and id.
+Key = tuple[str, str, str]
 HOST = socket.gethostname()
 
 
 class RunKind(Word):
-    """The kind of a run says which command made it. Only a SWEEP can start a night."""
+    """Which command made a run. Only a SWEEP can start a night."""
 
     SWEEP = "run"
     RERUN = "rerun"
@@ -29,8 +36,41 @@ class RunKind(Word):
     TUNE = "tune"
 
 
+class _Samples(TypedDict):
+    # "host", "trace" or "module".
+    timed_by: str
+    # The first call, which compiles.
+    cold_ns: float | None
+    samples_ns: list[float]
+    median_ns: float
+    # The interquartile range over the median.
+    spread: float | None
+    p95_ns: float
+
+
+class Timing(_Samples, total=False):
+    """The times of one vector. Any vector that was timed has its samples; docs/reports.md explains the rest."""
+
+    # A collective has these.
+    bytes: int
+    samples_checked: int
+    # Where data moves.
+    algbw_gb_s: float
+    busbw_gb_s: float
+    link_share: float
+    # Where the answer allows an error.
+    largest_error: float
+    error_share_of_bound: float
+    # With --perf.
+    calls_per_sample: int
+    sync_is_spread: bool
+    # With --device-perf. A time is None if a chip had no data.
+    device_samples_ns: list[int | None]
+    device_median_ns: float | None
+
+
 class KnownFailure(TypedDict):
-    """This is the known failure that a result matched, or that it shows to be fixed."""
+    """The known failure that a result matched, or that it shows to be fixed."""
 
     id: str
     reason: str
@@ -38,7 +78,7 @@ class KnownFailure(TypedDict):
 
 
 class Attempt(TypedDict):
-    """An attempt is one try at a vector that failed."""
+    """One try at a vector that failed."""
 
     status: str
     message: str
@@ -48,7 +88,7 @@ class Attempt(TypedDict):
 
 
 class Predecessor(TypedDict):
-    """A predecessor is a vector that must run on the same cache before another fails."""
+    """A vector that must run on the same cache before another fails."""
 
     module: str
     suite: str
@@ -57,20 +97,33 @@ class Predecessor(TypedDict):
 
 
 class PutOff(TypedDict):
-    """These are the vectors of one family that a run moved to its end, and the number that hung or crashed."""
+    """The vectors of one family that a run moved to its end, and the number of its members that hung or crashed."""
 
     like: str
     fatal: int
     vectors: int
 
 
-class _LaterCounts(TypedDict, total=False):
-    """Format 1 did not record these."""
+class SuiteCounts(TypedDict):
+    """One suite's way through a run: what it declared, what was selected and what was planned."""
 
-    # All the suite's vectors, whether or not they match the request.
+    module: str
+    suite: str
+    # A hash of all that decides its vectors, their marks and how they run. It is the same on every host.
+    source: str
+    # The key of its inventory, if one was kept.
+    inventory: str
+    # All its vectors, whether or not they match the selection.
     declared: int
-    # The quarantined ones that match, by reason.
+    # The vectors that match. Each is runnable, or is quarantined or invalid for one of the reasons.
+    total: int
+    runnable: int
+    quarantined: int
     quarantines: dict[str, int]
+    reasons: dict[str, int]
+    # What all the shards take together, and what this one takes.
+    selected: int
+    planned: int
     # The suite was too large to store, so all but `selected` and `planned` are estimates from what was drawn.
     estimated: bool
     # The tuples that its cover could not settle: how many, and the first of them, each with its values and a reason.
@@ -78,28 +131,30 @@ class _LaterCounts(TypedDict, total=False):
     unsettled_tuples: list[Json]
 
 
-class SuiteCounts(_LaterCounts):
-    """These counts follow one suite through a run: what it declared, what was selected and what was planned."""
-
-    module: str
-    suite: str
-    # A hash of its module's file.
-    source: str
-    # The key of its inventory, if one was kept.
-    inventory: str
-    # The vectors that match the request. Each is runnable, quarantined, or invalid for one of the reasons.
-    total: int
-    runnable: int
-    quarantined: int
-    reasons: dict[str, int]
-    # What all the shards take together, and what this one takes.
-    selected: int
-    planned: int
+def counts_of_all(module: str, suite: str, vectors: int) -> SuiteCounts:
+    """Returns the counts of a suite whose vectors are all runnable, and all planned."""
+    return SuiteCounts(
+        module=module,
+        suite=suite,
+        source="",
+        inventory="",
+        declared=vectors,
+        total=vectors,
+        runnable=vectors,
+        quarantined=0,
+        quarantines={},
+        reasons={},
+        selected=vectors,
+        planned=vectors,
+        estimated=False,
+        unsettled=0,
+        unsettled_tuples=[],
+    )
 
 
 @dataclass
 class Result:
-    """A result is what became of one vector in one run. The fields are the columns of `results`, in order."""
+    """What became of one vector in one run."""
 
     run: int
     module: str
@@ -108,11 +163,12 @@ class Result:
     params: Values
     status: Status
     message: str = ""
+    # Equal for failures with one cause.
     signature: str = ""
     target: str = ""
     host: str = HOST
     duration_s: float = 0.0
-    perf: Json | None = None
+    perf: Timing | None = None
     started: float = field(default_factory=time.time)
     call: str = ""
     flag: Flag = Flag.NONE
@@ -124,39 +180,45 @@ class Result:
     after: list[Predecessor] | None = None
     # Only a vector that was drawn has this. With it, any host can find the vector in its suite again.
     point: dict[str, str] | None = None
+    output_shape: list[int] | None = None
+    # The test itself is at fault, as with a NameError, so the failure says nothing about the op.
+    defect: bool = False
 
     def __post_init__(self) -> None:
-        self.status, self.flag = Status(self.status), Flag(self.flag)
+        self.status = Status(self.status)
+        self.flag = Flag(self.flag)
+        self.defect = bool(self.defect)
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        """The key tells the result from every other of its run."""
+    def key(self) -> Key:
+        """What tells it from every other result of its run."""
         return self.module, self.suite, self.vector_id
 
     @property
     def params_as_run(self) -> Values:
-        """These are the params with the topology and the links that really ran, by which a time is credited."""
+        """The params with the topology and the links that really ran, by which a time is credited."""
         return as_run(self.params, self.ran_as)
 
     @property
     def described(self) -> Json:
-        """This is what a list of changes says of it."""
+        """What a list of changes says of it."""
         return {name: getattr(self, name) for name in ("vector_id", "module", "suite", "status", "message", "params")}
 
     @property
     def failed(self) -> bool:
-        """Whether the status is one that fails a run."""
+        """Whether its status is one that fails a run."""
         return self.status in statuses.FAILING
 
 
 @dataclass
 class Run:
-    """A run is the work of one command. The fields are the columns of `runs`, in order."""
+    """The work of one command."""
 
     id: int = 0
     # The same on every host, where `id` is local to one file.
     uid: str = field(default_factory=lambda: uuid.uuid4().hex)
     kind: RunKind = RunKind.SWEEP
+    # Empty until the command has found where it will run.
     target: str = ""
     machine: str = ""
     host: str = HOST
@@ -164,14 +226,14 @@ class Run:
     finished: float | None = None
     # Why it ended before its plan did.
     stopped: str = ""
-    request: Json = field(default_factory=dict)
-    # Equal for runs that asked for the same vectors.
-    scope: str = ""
-    # Equal for the shards of one selection. It is empty until the run has a plan.
+    selection: Selection = field(default_factory=Selection)
+    settings: Settings = field(default_factory=Settings)
+    # What else it is about: the uids of the runs that it `repeats`, or the calls that it is `tuning`.
+    subject: Json = field(default_factory=dict)
+    # A hash of what it tests: its suites, all that they read, the marks, ttnn and the tools.
+    fingerprint: str = ""
+    # Equal for the shards of one selection with one fingerprint. It is empty until the run has a plan.
     plan_key: str = ""
-    shard: list[int] | None = None  # index from 1, and count
-    # Format 1 copied shards into one run. Such a run has, by shard index, each one's uid, count and ending.
-    parts: dict[str, Json] = field(default_factory=dict)
     suites: list[SuiteCounts] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     environment_hash: str = ""
@@ -187,31 +249,39 @@ class Run:
 
     def __post_init__(self) -> None:
         self.kind = RunKind(self.kind)
-        self.night = self.night or (night_of_tag(self.tag) if self.tag else self.uid)
+        if not self.night:
+            self.night = night_of_tag(self.tag) if self.tag else self.uid
 
     @property
     def tag(self) -> str | None:
-        """The tag is what --tag gave, if anything."""
-        return self.request.get("tag") or None
+        return self.selection.tag
 
     @property
-    def planned(self) -> int:
-        """This is the number of vectors that the run owes a result for."""
-        return sum(suite["planned"] for suite in self.suites)
+    def scope(self) -> str:
+        """Equal for runs that asked for the same vectors."""
+        return self.selection.scope
+
+    @property
+    def shard(self) -> tuple[int, int] | None:
+        return self.selection.shard
+
+    @property
+    def shard_index(self) -> int:
+        """Its number among the shards, from 1. A run that is not sharded is shard 1 of 1."""
+        return self.shard[0] if self.shard else 1
 
     @property
     def shard_count(self) -> int:
-        """This is the number of shards that its selection was split into."""
-        return self.shard[1] if self.shard else max((part["of"] for part in self.parts.values()), default=1)
+        return self.shard[1] if self.shard else 1
 
     @property
-    def shard_indices(self) -> set[int]:
-        """These are the shards that it stands for. A run that is not sharded is shard 1 of 1."""
-        return {self.shard[0]} if self.shard else set(map(int, self.parts)) or {1}
+    def planned(self) -> int:
+        """The number of vectors that it owes a result for."""
+        return sum(suite["planned"] for suite in self.suites)
 
     @property
     def ttnn(self) -> str:
-        """This is the version of ttnn, with the commit if it was a source tree."""
+        """The version of ttnn, with the commit if it was a source tree."""
         return ttnn_label(self.versions)
 
     @property
@@ -232,8 +302,13 @@ def night_of_tag(tag: str) -> str:
 
 def ttnn_label(versions: Mapping[str, str]) -> str:
     """Returns the ttnn of some recorded versions, as people read it."""
-    version, (commit, dirty, _) = versions.get("ttnn", "unknown"), versions.get("ttnn_commit", "").partition("-")
-    return f"{version} ({commit[:12]}{', edited' * bool(dirty)})" if commit else version
+    version = versions.get("ttnn", "unknown")
+    commit, is_dirty, _ = versions.get("ttnn_commit", "").partition("-")
+    if not commit:
+        return version
+    if is_dirty:
+        return f"{version} ({commit[:12]}, edited)"
+    return f"{version} ({commit[:12]})"
 
 
 def toolchain_label(versions: Mapping[str, str]) -> str:
@@ -255,7 +330,10 @@ def wrong_compiler(versions: Mapping[str, str]) -> str:
 
 def invalid_reasons(suites: Iterable[SuiteCounts]) -> dict[str, int]:
     """Returns how many vectors of these suites are invalid for each reason, the commonest first."""
-    return dict(sum((Counter(suite["reasons"]) for suite in suites), Counter()).most_common())
+    reasons: Counter[str] = Counter()
+    for suite in suites:
+        reasons += Counter(suite["reasons"])
+    return dict(reasons.most_common())
 
 
 def total(counts: Counts, wanted: Iterable[Status]) -> int:

@@ -1,51 +1,57 @@
-"""This module reads and writes the runs and results of results.db.
+"""results.db: its runs and their results, read and written as records.
 
-A claim shows that a process is working on a run. The kernel drops it when that process ends, however it does.
+Each result is committed as it comes. The file is in WAL mode, so a reader never blocks a run.
 """
 
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from cclsweep import statuses
 from cclsweep.errors import SweepError
+from cclsweep.options import Selection, Settings
 from cclsweep.statuses import Status
 from cclsweep.store.database import explained, open_copy, open_database, transaction, vouch_for
 from cclsweep.store.records import Result, Run
 from cclsweep.store.schema import RESULTS
 
+# The cells of a table's row, as sqlite3 gives them.
+Row = Sequence[Any]
+
 RESULT_COLUMNS = [field.name for field in fields(Result)]
 _RUN_COLUMNS = [field.name for field in fields(Run)]
-_JSON = {
-    *("params", "perf", "attempts", "known", "ran_as", "after", "point"),
-    *("request", "shard", "parts", "suites", "environment", "versions", "put_off"),
-}
-_RESULT_JSON = [index for index, name in enumerate(RESULT_COLUMNS) if name in _JSON]
-_RUN_JSON = [index for index, name in enumerate(_RUN_COLUMNS) if name in _JSON]
-_RUN_JSON_BUT_SUITES = [index for index in _RUN_JSON if _RUN_COLUMNS[index] != "suites"]
-_INTO = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
+_INTO_RESULTS = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
 # A pin or a merge may change these while the run is going, so saving the run leaves them alone.
 _SET_APART = ("id", "pin", "night", "sequence")
+# How long to wait for readers, who keep the log from being folded into the file.
+_FOLD_SECONDS = 30
 
 
-def _to_row(record: Result | Run, json_columns: Sequence[int]) -> list[Any]:
+def _is_json(annotation: object) -> bool:
+    """Returns whether a field of some type is stored as JSON: a list, a dict or a record, or else None."""
+    kind = get_origin(annotation) or annotation
+    if isinstance(kind, type) and (issubclass(kind, (list, dict)) or is_dataclass(kind)):
+        return True
+    return any(map(_is_json, get_args(annotation)))
+
+
+_RESULT_JSON = [place for place, field in enumerate(fields(Result)) if _is_json(field.type)]
+_RUN_JSON = [place for place, field in enumerate(fields(Run)) if _is_json(field.type)]
+
+
+def _to_row(record: Result | Run, json_columns: Sequence[int]) -> list[object]:
     row = list(vars(record).values())
-    for index in json_columns:
-        row[index] = None if row[index] is None else json.dumps(row[index])
-    return row
-
-
-def _from_row(stored: Sequence[Any], json_columns: Sequence[int]) -> list[Any]:
-    row = list(stored)
-    for index in json_columns:
-        row[index] = None if row[index] is None else json.loads(row[index])
+    for place in json_columns:
+        if row[place] is not None:
+            row[place] = json.dumps(row[place], default=vars)
     return row
 
 
@@ -56,21 +62,26 @@ def among(runs: Iterable[Run]) -> str:
 
 def one_of(wanted: Iterable[Status]) -> str:
     """Returns some statuses as an SQL list."""
-    return f"""({", ".join(f"'{Status(status)}'" for status in wanted)})"""
+    quoted = [f"'{Status(status)}'" for status in wanted]
+    return f"({', '.join(quoted)})"
 
 
 class ResultStore:
-    """A result store is one results.db. With no path it is private, and vanishes when it is closed."""
+    """One results.db. With no path it is private, and vanishes when it is closed."""
 
     def __init__(self, path: Path | None, *, write: bool = False, copy: bool = False) -> None:
-        self.path, self.is_writable = path, write
+        self.path = path
+        self.is_writable = write
         # A run's counts are most of its row, and one command reads all the runs several times.
-        self._parsed_suites = cache(json.loads)
-        self.db = open_copy(path, RESULTS) if path and copy else open_database(path, RESULTS, write=write)
+        self._parse = cache(json.loads)
+        if path and copy:
+            self.db = open_copy(path, RESULTS)
+        else:
+            self.db = open_database(path, RESULTS, write=write)
         if write:
             with explained(path):
-                # Readers never block a run, and a commit needs no fsync to survive the death of the process.
                 self.db.execute("PRAGMA journal_mode = WAL")
+                # A commit needs no fsync to survive the death of the process.
                 self.db.execute("PRAGMA synchronous = NORMAL")
 
     def __enter__(self) -> "ResultStore":
@@ -78,13 +89,19 @@ class ResultStore:
 
     def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
         if self.is_writable:
-            # Fold the log into the file, so that a copy of it alone is whole. A full disk has been reported already.
+            # A full disk has been reported already.
             with suppress(sqlite3.OperationalError):
-                self.db.execute("PRAGMA busy_timeout = 30000")
-                self.db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
+                self.fold_log()
         self.db.close()
         if self.is_writable and self.path and not isinstance(error, (sqlite3.Error, SweepError)):
             vouch_for(self.path)
+
+    def fold_log(self) -> None:
+        """Moves what has been committed from the log into the file and onto the disk, so that a copy of it is whole."""
+        (patience,) = self.db.execute("PRAGMA busy_timeout").fetchone()
+        self.db.execute(f"PRAGMA busy_timeout = {_FOLD_SECONDS * 1000}")
+        self.db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
+        self.db.execute(f"PRAGMA busy_timeout = {patience}")
 
     def freeze(self) -> None:
         """Makes later reads see one moment, so that a report of a live run agrees with itself."""
@@ -97,8 +114,13 @@ class ResultStore:
             assignments = ", ".join(f"{name} = :{name}" for name in _RUN_COLUMNS if name not in _SET_APART)
             self.db.execute(f"UPDATE runs SET {assignments} WHERE id = :id", row)
         else:
-            insert = f"INSERT INTO runs VALUES (NULL, {', '.join(f':{name}' for name in _RUN_COLUMNS[1:])})"
-            run.id = self.db.execute(insert, row).lastrowid or 0
+            values = ", ".join(f":{name}" for name in _RUN_COLUMNS[1:])
+            run.id = self.db.execute(f"INSERT INTO runs VALUES (NULL, {values})", row).lastrowid or 0
+
+    def forget_run(self, run: Run) -> None:
+        """Removes a run that has no results. If it was the last to be added, the next run gets its number."""
+        self.db.execute("DELETE FROM runs WHERE id = ?", [run.id])
+        self.db.execute("UPDATE sqlite_sequence SET seq = seq - 1 WHERE name = 'runs' AND seq = ?", [run.id])
 
     def make_latest(self, runs: Sequence[Run]) -> None:
         """Puts some runs after all the others, and level with each other."""
@@ -115,26 +137,37 @@ class ResultStore:
     def pin(self, runs: Sequence[Run], name: str | None) -> None:
         """Gives the name to the last of the runs, and takes it from any other. With None, it unpins them all."""
         with transaction(self.db):
-            self.db.execute(f"UPDATE runs SET pin = NULL WHERE pin = ? OR id IN {among(() if name else runs)}", [name])
-            self.db.execute("UPDATE runs SET pin = ? WHERE id = ?", [name, runs[-1].id])
+            if name is None:
+                self.db.execute(f"UPDATE runs SET pin = NULL WHERE id IN {among(runs)}")
+            else:
+                self.db.execute("UPDATE runs SET pin = NULL WHERE pin = ?", [name])
+                self.db.execute("UPDATE runs SET pin = ? WHERE id = ?", [name, runs[-1].id])
 
     def put(self, result: Result) -> None:
         """Commits one result, in place of any that its vector has in the run."""
         with self.db.conn:
-            self.db.conn.execute(f"INSERT OR REPLACE {_INTO}", _to_row(result, _RESULT_JSON))
+            self.db.conn.execute(f"INSERT OR REPLACE {_INTO_RESULTS}", _to_row(result, _RESULT_JSON))
 
     def put_all(self, results: Iterable[Result], *, replacing: bool = False) -> None:
         """Commits results together. One whose vector has a result in the run already is skipped, unless `replacing`."""
+        conflict = "REPLACE" if replacing else "IGNORE"
+        rows = (_to_row(result, _RESULT_JSON) for result in results)
         with self.db.atomic():
-            rows = (_to_row(result, _RESULT_JSON) for result in results)
-            self.db.conn.executemany(f"INSERT OR {'REPLACE' if replacing else 'IGNORE'} {_INTO}", rows)
+            self.db.conn.executemany(f"INSERT OR {conflict} {_INTO_RESULTS}", rows)
 
     def runs(self) -> list[Run]:
         """Returns every run, in the order of their numbers."""
-        runs = [Run(*_from_row(row, _RUN_JSON_BUT_SUITES)) for row in self.db.execute("SELECT * FROM runs ORDER BY id")]
-        for run in runs:
-            run.suites = list(self._parsed_suites(str(run.suites)))
-        return runs
+        return [self._as_run(row) for row in self.db.execute("SELECT * FROM runs ORDER BY id")]
+
+    def _as_run(self, row: Row) -> Run:
+        cells = dict(zip(_RUN_COLUMNS, row, strict=True))
+        for name in (_RUN_COLUMNS[place] for place in _RUN_JSON):
+            # Each run gets a container of its own, since the parsed one is shared.
+            cells[name] = self._parse(cells[name]).copy()
+        # An option that is newer than the run has its default.
+        cells["selection"] = msgspec.convert(cells["selection"], Selection)
+        cells["settings"] = msgspec.convert(cells["settings"], Settings)
+        return Run(**cells)
 
     def select(self, condition: str, *values: object, order: str = "run, rowid") -> Iterator[Result]:
         """Returns the results that meet a condition. It is SQL, so only this package may write one."""
@@ -142,29 +175,48 @@ class ResultStore:
         return map(self.as_result, rows)
 
     @staticmethod
-    def as_result(row: Sequence[Any]) -> Result:
+    def as_result(row: Row) -> Result:
         """Returns a whole row of `results` as a record."""
-        return Result(*_from_row(row, _RESULT_JSON))
+        cells = list(row)
+        for place in _RESULT_JSON:
+            if cells[place] is not None:
+                cells[place] = json.loads(cells[place])
+        return Result(*cells)
 
     def results(self, runs: Sequence[Run], only: Sequence[Status] = ()) -> Iterator[Result]:
         """Returns the results of some runs in the order they came: all of them, or those with certain statuses."""
-        return self.select(f"run IN {among(runs)}" + (f" AND status IN {one_of(only)}" if only else ""))
+        condition = f"run IN {among(runs)}"
+        if only:
+            condition += f" AND status IN {one_of(only)}"
+        return self.select(condition)
 
     def result(self, run: Run, module: str, suite: str, vector_id: str) -> Result | None:
         """Returns one vector's result in a run, if it has one."""
         key = "run = ? AND module = ? AND suite = ? AND vector_id = ?"
-        return next(iter(list(self.select(key, run.id, module, suite, vector_id))), None)
+        found = list(self.select(key, run.id, module, suite, vector_id))
+        return found[0] if found else None
 
     def counts(self, run: Run) -> dict[Status, int]:
         """Returns the number of vectors with each status. They add up to the plan: one with no row has not run."""
         found = dict(self.db.execute("SELECT status, count(*) FROM results WHERE run = ? GROUP BY 1", [run.id]))
-        found[Status.NOT_RUN] = found.get(Status.NOT_RUN, 0) + max(0, run.planned - sum(found.values()))
+        without_row = max(0, run.planned - sum(found.values()))
+        found[Status.NOT_RUN] = found.get(Status.NOT_RUN, 0) + without_row
         return {status: found[status] for status in statuses.ALL if found.get(status)}
 
-    def counts_by_suite(self, run: Run) -> dict[tuple[str, str], int]:
-        """Returns the number of results that a run has for each module and suite."""
-        rows = self.db.execute("SELECT module, suite, count(*) FROM results WHERE run = ? GROUP BY 1, 2", [run.id])
-        return {(module, suite): number for module, suite, number in rows}
+    def counts_by_suite(self, runs: Sequence[Run], only: Sequence[Status] = statuses.ALL) -> dict[tuple[str, str], int]:
+        """Returns the number of results that some runs have for each module and suite, with certain statuses."""
+        query = f"""SELECT module, suite, count(*) FROM results
+                    WHERE run IN {among(runs)} AND status IN {one_of(only)} GROUP BY 1, 2"""
+        return {(module, suite): number for module, suite, number in self.db.execute(query)}
+
+    def first_not_run(self, run: Run) -> Result | None:
+        """Returns the first of a run's results that is `not_run`, if it has one."""
+        found = list(self.select("run = ? AND status = ?", run.id, Status.NOT_RUN, order="rowid LIMIT 1"))
+        return found[0] if found else None
+
+    def forget_not_run(self, run: Run) -> None:
+        """Removes the rows of a run's vectors that did not run."""
+        self.db.execute("DELETE FROM results WHERE run = ? AND status = ?", [run.id, Status.NOT_RUN])
 
     def history(self, prefix: str) -> list[Result]:
         """Returns every result of the vectors whose id starts so, oldest first."""
@@ -174,8 +226,13 @@ class ResultStore:
 
 @contextmanager
 def claiming(store: ResultStore, run: Run) -> Iterator[bool]:
-    """Holds a run for the length of a block. It gives False, and holds nothing, if another process has the run."""
-    assert store.path is not None
+    """Shows for the length of a block that this process is working on a run. It gives False if another one is.
+
+    The kernel drops the claim when the process ends, however it does.
+    """
+    if store.path is None:
+        yield True
+        return
     path = store.path.with_name(f".{run.uid}.lock")
     lock = FileLock(path, timeout=0)
     try:

@@ -1,9 +1,13 @@
-"""These are the formats of both files. A released step is never edited or renamed: add another."""
+"""The formats of the two stores, as the steps that lead from an empty file to the latest one.
+
+A new file takes every step, and an older one those that it lacks. A released step is never edited or renamed, and uses
+nothing of the records, which go on changing. To change a format, add a step.
+"""
 
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cclsweep.store.database import Format
 
@@ -126,6 +130,76 @@ def _keep_every_turn(db: Database) -> None:
     db.execute(f"CREATE INDEX turns_that_may_have_failed ON turns (target, machine, module) WHERE {NOT_PLAINLY_GOOD}")
 
 
+def split_requests(db: Database) -> None:
+    """Format 3 keeps a run's selection and its settings apart, with its fingerprint. No run holds several shards."""
+    cursor = db.execute("SELECT * FROM runs ORDER BY id")
+    names = [column[0] for column in cursor.description]
+    runs = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+    (trigger,) = db.execute("SELECT sql FROM sqlite_master WHERE name = 'keep_turn'").fetchone()
+    last_number = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").fetchall()
+    _create(
+        db,
+        """
+        DROP TRIGGER keep_turn;
+        DROP TABLE runs;
+        CREATE TABLE runs (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT UNIQUE, kind TEXT, target TEXT, machine TEXT, host TEXT,
+            started REAL, finished REAL, stopped TEXT, selection TEXT, settings TEXT, subject TEXT, fingerprint TEXT,
+            plan_key TEXT, suites TEXT, environment TEXT, environment_hash TEXT, versions TEXT, pin TEXT, night TEXT,
+            sequence INTEGER, origin TEXT, put_off TEXT
+        );
+        ALTER TABLE results ADD COLUMN output_shape TEXT;
+        ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0
+        """,
+    )
+    db.execute(trigger)
+    # The number of a pruned run is never used again.
+    db.conn.executemany("INSERT INTO sqlite_sequence VALUES ('runs', ?)", last_number)
+    columns = [column.name for column in db["runs"].columns]
+    copied = {(part["uid"], part["finished"]) for run in runs for part in json.loads(run["parts"]).values()}
+    for run in runs:
+        run |= _options_of(run) | {"fingerprint": "", "suites": _with_every_count(run["suites"])}
+        if (run["uid"], run["finished"]) in copied:
+            # Format 1 copied this shard's results into a joined run, and one night must not count them twice.
+            run["night"] = run["uid"]
+        db.execute(f"INSERT INTO runs VALUES ({', '.join('?' * len(columns))})", [run[name] for name in columns])
+
+
+def _options_of(run: dict[str, Any]) -> dict[str, str]:
+    """Returns the cells of format 3 that a run's request, shard and parts become."""
+    request = json.loads(run["request"])
+    target, machine = request.get("place") or [run["target"], run["machine"]]
+    selected = "modules suites skip_modules vectors where everything cover sample seed budget_s failed replay tag"
+    selection = {name: request[name] for name in [*selected.split(), "include_quarantined"] if name in request}
+    selection["shard"] = json.loads(run["shard"] or "null")
+    kept = ("samples", "device_perf", "watcher", "timeout", "dispatch", "keep_cache")
+    settings = {name: request[name] for name in kept if name in request}
+    settings |= {"target_name": target, "machine_name": machine, "host_memory_gib": request.get("host_memory")}
+    if request.get("scheduler"):
+        settings["scheduler"] = "(set)"
+    subject = {name: request[name] for name in ("repeats", "tuning") if name in request}
+    stopped = run["stopped"]
+    if parts := json.loads(run["parts"]):
+        shards = max(part["of"] for part in parts.values())
+        absent = [f"{index}/{shards}" for index in range(1, shards + 1) if str(index) not in parts]
+        if absent and len(parts) == 1:
+            selection["shard"] = [int(next(iter(parts))), shards]
+        elif absent and stopped in ("", "budget"):
+            stopped = f"missing shard {', '.join(absent)}"
+    cells = {"selection": selection, "settings": settings, "subject": subject}
+    return {name: json.dumps(value) for name, value in cells.items()} | {"stopped": stopped}
+
+
+def _with_every_count(suites: str) -> str:
+    """Returns a run's counts of suites, with those that an earlier format did not always record."""
+    whole = []
+    for suite in json.loads(suites):
+        quarantines = {"the run recorded no reason": suite["quarantined"]} if suite["quarantined"] else {}
+        later = {"declared": suite["total"], "quarantines": quarantines}
+        whole.append(later | {"estimated": False, "unsettled": 0, "unsettled_tuples": []} | suite)
+    return json.dumps(whole)
+
+
 VECTORS = Format(
     "vector store",
     int.from_bytes(b"CCLv", "big"),
@@ -133,4 +207,9 @@ VECTORS = Format(
     (create_vector_store, add_usage_and_draws),
     readable_since=1,
 )
-RESULTS = Format("results file", int.from_bytes(b"CCLr", "big"), "cclsweep.results", (create_result_store, add_nights))
+RESULTS = Format(
+    "results file",
+    int.from_bytes(b"CCLr", "big"),
+    "cclsweep.results",
+    (create_result_store, add_nights, split_requests),
+)

@@ -7,7 +7,7 @@ from pathlib import Path
 from cclsweep.errors import MachineError, SweepError, unknown
 from cclsweep.machines.machine import Machine
 from cclsweep.targets.compiler import missing_compiler
-from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for, simulator_obstacle
+from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, own_simulator, simulator_for, simulator_obstacle
 from cclsweep.targets.ttnn_build import OLDEST_TTNN, ttnn_build
 
 CARD_DEVICES = Path("/dev/tenstorrent")
@@ -109,7 +109,7 @@ def _cards_obstacle() -> str | None:
 
 
 def why_auto_skips(target: Target, machine: Machine | None = None) -> str | None:
-    """Returns why `auto` does not take a target, or None. A simulator that failed its check runs only by name."""
+    """Returns why `auto` does not take a target, or None. It takes no simulator that failed its check."""
     if problem := obstacle(target, machine):
         return problem
     if not target.is_simulator:
@@ -119,6 +119,8 @@ def why_auto_skips(target: Target, machine: Machine | None = None) -> str | None
     check = simulator.last_check()
     if check and not check.ok:
         return f"the simulator failed its last check ({check.detail}). `sweep doctor` checks it again"
+    if check is None and not own_simulator():
+        return "the simulator has not been checked. Run `sweep setup`"
     return None
 
 

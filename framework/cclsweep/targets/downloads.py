@@ -8,6 +8,9 @@ import filecmp
 import logging
 import shutil
 import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,7 +98,7 @@ def install_compiler(release: Release, source: Source) -> str:
         if not (unpacked / "sfpi" / PROGRAM).exists():
             raise MachineError(f"{name} has no sfpi/{PROGRAM}. Install SFPI in {SYSTEM_FOLDER}.")
         (unpacked / "sfpi").rename(draft)
-        shutil.rmtree(release.folder, ignore_errors=True)  # what is left of one whose program was deleted
+        shutil.rmtree(release.folder, ignore_errors=True)  # a damaged one
     return name
 
 
@@ -110,6 +113,21 @@ def install_library(simulated: SimulatedMachine, source: Source) -> None:
                     f"that {library.name} is not a shared library. Nothing was installed. "
                     f"Get it again from {RELEASE_ADDRESS}/{library.name}"
                 )
+
+
+@contextmanager
+def restoring(path: Path | None) -> Iterator[None]:
+    """Puts a file back as it was if the block raises. With None it does nothing."""
+    if path is None:
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix=".part-", dir=path.parent) as folder:
+        backup = Path(shutil.copy2(path, folder))
+        try:
+            yield
+        except BaseException:
+            backup.replace(path)
+            raise
 
 
 def install_machine(simulated: SimulatedMachine) -> Simulator:

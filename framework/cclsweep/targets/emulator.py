@@ -30,7 +30,7 @@ from cclsweep.space.formula import located
 from cclsweep.space.values import Values, show_all
 from cclsweep.targets.faults import CALLS_BEFORE_WEAR, SMALL_CACHE, faults_for, ignoring, machine_is_broken, strike
 from cclsweep.targets.mesh import Enqueue
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 
 class Paging:
@@ -102,7 +102,7 @@ class _Carried:
 class EmulatedMesh:
     """An emulated mesh follows the `Mesh` protocol. A call does its work only when the mesh is synced."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Testbed) -> None:
         if machine_is_broken():
             chips = len(settings.machine.chips)
             raise MachineError(f"found {chips * 5 // 8} chips, and a {settings.machine.title} has {chips}")

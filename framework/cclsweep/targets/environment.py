@@ -14,8 +14,8 @@ from cclsweep.targets import kernel_cache, mock
 from cclsweep.targets.compiler import IN_RUNTIME_ROOT, find_compiler, wanted_release
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
 from cclsweep.targets.runtime_root import lasting_root
-from cclsweep.targets.settings import SLOW_DISPATCH, Settings
 from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for
+from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
 from cclsweep.targets.ttnn_build import (
     NOT_INSTALLED,
     RUNTIME_ROOT,
@@ -59,7 +59,7 @@ class Provenance(NamedTuple):
     versions: dict[str, str]
 
 
-def _switches(settings: Settings) -> dict[str, str]:
+def _switches(settings: Testbed) -> dict[str, str]:
     """The defaults that need no folder. The user's own value wins over each."""
     switches = {"TT_METAL_INSPECTOR_RPC": "0", "LOGURU_LEVEL": "WARNING"}
     if settings.target.uses_ttnn and not settings.target.uses_cards:
@@ -74,7 +74,7 @@ def _switches(settings: Settings) -> dict[str, str]:
     return switches
 
 
-def _variables(settings: Settings) -> dict[str, str]:
+def _variables(settings: Testbed) -> dict[str, str]:
     """Returns the user's variables over our defaults, with the dispatch that the settings have."""
     variables = _switches(settings) | dict(os.environ)
     if settings.has_fast_dispatch:
@@ -84,7 +84,7 @@ def _variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
+def worker_environment(settings: Testbed, scratch: Path) -> dict[str, str]:
     """The variables for a worker. What the target needs is built in `scratch`, which the caller removes."""
     environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(settings)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
@@ -98,7 +98,7 @@ def worker_environment(settings: Settings, scratch: Path) -> dict[str, str]:
     return _as_mock(environment, mock.prepare(scratch, runtime_root(folder), settings.machine))
 
 
-def _for_compiling(settings: Settings) -> dict[str, str]:
+def _for_compiling(settings: Testbed) -> dict[str, str]:
     """Returns the variables by which ttnn finds the compiler, the sources that it compiles and its kernel cache."""
     sources = kernel_sources()
     compiler = find_compiler()
@@ -120,7 +120,7 @@ def _for_compiling(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def _for_simulating(settings: Settings) -> dict[str, str]:
+def _for_simulating(settings: Testbed) -> dict[str, str]:
     simulator = simulator_for(settings.machine) if settings.target.is_simulator else None
     if simulator is None:
         return {}
@@ -135,7 +135,7 @@ def _as_mock(environment: dict[str, str], runtime: mock.Runtime) -> dict[str, st
     return {"TT_METAL_SLOW_DISPATCH_MODE": "1", "TT_METAL_INSPECTOR": "0"} | environment | private
 
 
-def provenance(settings: Settings) -> Provenance:
+def provenance(settings: Testbed) -> Provenance:
     """The record of what a worker started now, with these settings, would run under."""
     effective = _variables(settings)
     recorded = {name: effective[name] for name in _RECORDED if name in effective}
@@ -160,7 +160,7 @@ def versions() -> dict[str, str]:
     }
 
 
-def toolchain(settings: Settings) -> dict[str, str]:
+def toolchain(settings: Testbed) -> dict[str, str]:
     """Returns the versions of the compiler and of the simulator, on a target that uses them.
 
     `sfpi_wanted` is there only if the compiler is not the one that ttnn names.

@@ -36,6 +36,12 @@ class Check(NamedTuple):
 
     ok: bool
     detail: str
+    # A hash of the ttnn and the compiler that it was made with.
+    software: str
+
+    @property
+    def is_current(self) -> bool:
+        return self.software == _software()
 
 
 @dataclass(frozen=True)
@@ -70,20 +76,30 @@ class Simulator:
         return {self.cluster_descriptor: yaml.safe_dump(simulated.cluster_descriptor()), self.soc_descriptor: chip_text}
 
     def last_check(self) -> Check | None:
-        """Returns what its last check found, or None if it has had none with this ttnn and this compiler."""
+        """Returns what its last check found, or None if it has had none with these very files."""
         try:
             return Check(*json.loads(self._check_file().read_bytes()))
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):
             return None
 
-    def remember(self, check: Check) -> None:
+    @property
+    def has_passed(self) -> bool:
+        """Whether it passed its last check."""
+        check = self.last_check()
+        return check is not None and check.ok
+
+    def remember(self, ok: bool, detail: str) -> None:
+        """Keeps what a check has just found."""
         with staged(self._check_file()) as draft:
-            draft.write_text(json.dumps(check))
+            draft.write_text(json.dumps(Check(ok, detail, _software())))
 
     def _check_file(self) -> Path:
         files = [_checksum(path) for path in (self.library, self.soc_descriptor, self.cluster_descriptor)]
-        software = [ttnn_build(), kernel_sources(), find_compiler()]
-        return cache_folder() / "checks" / f"{fingerprint([*files, *map(str, software)])}.json"
+        return cache_folder() / "checks" / f"{fingerprint(files)}.json"
+
+
+def _software() -> str:
+    return fingerprint([str(ttnn_build()), str(kernel_sources()), str(find_compiler())])
 
 
 def own_simulator() -> Simulator | None:
@@ -109,7 +125,7 @@ def released_simulator(simulated: SimulatedMachine) -> Simulator:
 def simulator_for(machine: Machine | None) -> Simulator | None:
     """Returns the simulator to run a machine on, whose files may be missing. None if no release can be that machine.
 
-    With no machine named, it is the first that has been set up.
+    With no machine named, it is the first that has passed its check, or else the first that is there.
     """
     if own := own_simulator():
         return own
@@ -117,7 +133,9 @@ def simulator_for(machine: Machine | None) -> Simulator | None:
         simulated = simulated_as(machine)
         return released_simulator(simulated) if simulated else None
     released = [released_simulator(each) for each in SIMULATED_MACHINES]
-    return next((each for each in released if not each.missing_files), released[0])
+    present = [each for each in released if not each.missing_files]
+    passed = [each for each in present if each.has_passed]
+    return (passed or present or released)[0]
 
 
 def simulator_obstacle(machine: Machine | None) -> str | None:
@@ -140,7 +158,7 @@ def simulator_obstacle(machine: Machine | None) -> str | None:
 def not_simulated(machine: Machine) -> str:
     """Returns the message for a machine that no release of the simulator can be."""
     names = ", ".join(each.name for each in SIMULATED_MACHINES)
-    return f"no released simulator is known to run as a {machine.title}. Give --machine one of {names}"
+    return f"no released simulator is known to run as --machine {machine.name}. Choose from: {names}"
 
 
 def describe_own_simulator(asked: Machine | None) -> list[Path]:

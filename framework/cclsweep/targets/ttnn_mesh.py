@@ -25,7 +25,7 @@ from cclsweep.machines.placement import Placement, RanAs
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.identity import check_machine
 from cclsweep.targets.mesh import Enqueue
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 _TOPOLOGY = re.compile(r"Topology::(\w+)")
 _CLOSED = {"Ring", "Torus"}
@@ -78,7 +78,7 @@ KERNEL_DURATION = "DEVICE KERNEL DURATION [ns]"
 class TtnnMesh:
     """A ttnn mesh opens one placement, and follows the `Mesh` protocol."""
 
-    def __init__(self, settings: Settings, placement: Placement) -> None:
+    def __init__(self, settings: Testbed, placement: Placement) -> None:
         self._ttnn = ttnn = importlib.import_module("ttnn")
         self._settings = settings
         objects.set_fabric(ttnn, placement)

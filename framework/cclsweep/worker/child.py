@@ -29,7 +29,7 @@ from cclsweep.statuses import CLEAN, Status
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets import kernel_cache
 from cclsweep.targets.environment import worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.text import printable
 from cclsweep.worker import classify
 from cclsweep.worker.executors import in_teardown, unopened
@@ -115,7 +115,7 @@ class Worker(Protocol):
 class ChildWorker:
     """This worker is a process of its own, under a keeper, so that a crash or a hang costs one vector."""
 
-    def __init__(self, settings: Settings, checkpoint: Checkpoint) -> None:
+    def __init__(self, settings: Testbed, checkpoint: Checkpoint) -> None:
         self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
         self._settings, self._checkpoint = settings, checkpoint
         self._held = ExitStack()

@@ -13,10 +13,10 @@ from cclsweep.errors import SweepError, Unsupported
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.validity import call_takes_options
 from cclsweep.statuses import OUT_OF_MEMORY, Status
-from cclsweep.store.records import Json
+from cclsweep.store.records import Timing
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.mesh import Enqueue, Mesh
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_mesh import TtnnMesh
 from cclsweep.text import size
 from cclsweep.worker import classify, timing
@@ -35,7 +35,7 @@ def seed_of(vector_id: str) -> int:
 class CollectiveExecutor:
     """This executor holds one mesh open, and runs collective cases on it."""
 
-    def __init__(self, settings: Settings, placement: Placement) -> None:
+    def __init__(self, settings: Testbed, placement: Placement) -> None:
         self._settings = settings
         self._mesh: Mesh = TtnnMesh(settings, placement) if settings.target.uses_ttnn else EmulatedMesh(settings)
         self._is_cache_empty = True
@@ -82,7 +82,7 @@ class CollectiveExecutor:
 class _Trial:
     """A trial is all the calls of one vector: one that compiles, its iterations, and any samples for --perf."""
 
-    def __init__(self, case: Case, mesh: Mesh, settings: Settings, seed: int, renew: Renew, outcome: Outcome) -> None:
+    def __init__(self, case: Case, mesh: Mesh, settings: Testbed, seed: int, renew: Renew, outcome: Outcome) -> None:
         self._case, self._mesh, self._settings, self._outcome = case, mesh, settings, outcome
         self._target = settings.target
         self._tracing = False
@@ -146,9 +146,9 @@ class _Trial:
                 f"the largest error is {error.largest:.3g}; none is over {error.share_of_bound:.0%} of its bound"
             )
         perf |= {"bytes": case.message_bytes, "samples_checked": checked if moves_data else 0}
-        self._outcome.perf = (
-            perf | timing.bandwidth(case, perf["median_ns"], self._outcome.ran_as) if moves_data else perf
-        )
+        if moves_data:
+            timing.add_bandwidth(perf, case, self._outcome.ran_as)
+        self._outcome.perf = perf
 
     def _first_call(self) -> None:
         self._renew(self._target.compile_seconds)
@@ -191,7 +191,7 @@ class _Trial:
                 self._tracing = False
                 self._burst.drop_output()
 
-    def _measure(self, cold: int) -> Json:
+    def _measure(self, cold: int) -> Timing:
         """Returns the figures of --perf. Only its last sample is checked: a read-back costs far more than a call."""
         traced, calls = self._settings.has_trace, 1
         with ExitStack() as stack:
@@ -211,7 +211,9 @@ class _Trial:
         perf = timing.summary("trace" if traced else "host", cold, each_call)
         perf |= {"calls_per_sample": calls, "sync_is_spread": traced and not self._settings.device_perf}
         device = tuple(elapsed and elapsed // calls for elapsed in device)
-        return perf | timing.device_summary(device) if self._settings.device_perf else perf
+        if self._settings.device_perf:
+            timing.add_device_times(perf, device)
+        return perf
 
     def _long_enough_trace(self, stack: ExitStack) -> tuple[Enqueue, int]:
         """Returns the replay of a trace beside which a sync takes little time, and the number of calls in it."""

@@ -3,14 +3,14 @@
 from cclsweep.cases.registry import built_in
 from cclsweep.statuses import Status
 from cclsweep.store.vectors import COLLECTIVE
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker import classify
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.function import FunctionExecutor, UsersError
 from cclsweep.worker.task import Executor, Outcome, Renew, Task
 
 
-def open_executor(settings: Settings, task: Task) -> Executor | Outcome:
+def open_executor(settings: Testbed, task: Task) -> Executor | Outcome:
     """Returns the executor, or why there is none."""
     try:
         if task.kind == COLLECTIVE:

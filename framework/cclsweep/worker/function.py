@@ -31,7 +31,7 @@ from cclsweep.space.rules import SlowPattern, describes
 from cclsweep.space.values import Values, encode, holds_object
 from cclsweep.statuses import Status
 from cclsweep.store.vectors import TT_METAL
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line
 from cclsweep.worker import blame, classify, timing
 from cclsweep.worker.comparisons import is_only_data
@@ -169,7 +169,7 @@ def _users(call: Callable[[], Returned]) -> Returned:
 class FunctionExecutor:
     """This holds one module, loaded, and its fixture, open."""
 
-    def __init__(self, settings: Settings, task: Task) -> None:
+    def __init__(self, settings: Testbed, task: Task) -> None:
         self._settings, self._strays, self._watch = settings, Strays(), TtnnWatch(__file__)
         with ExitStack() as stack:
             stack.enter_context(self._strays.catching())
@@ -256,7 +256,7 @@ class FunctionExecutor:
             outcome.perf = timing.summary(timed_by, answers[0].nanoseconds if wanted else None, samples)
             if self._settings.device_perf:
                 # What the module does on its device, and when, is its own affair, so no program can be picked out.
-                outcome.perf |= timing.device_summary([])
+                timing.add_device_times(outcome.perf, [])
         return outcome
 
     def _call(self, task: Task) -> Answer:

@@ -11,7 +11,7 @@ from typing import ClassVar
 from cclsweep.errors import SweepError
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.environment import worker_environment
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.executors import close_executor, in_teardown, open_executor, run_task
 from cclsweep.worker.function import FunctionExecutor
 from cclsweep.worker.task import Executor, Outcome, Task
@@ -24,7 +24,7 @@ class InProcessWorker:
     _prepared: ClassVar[bool] = False
     _fabric_kind: ClassVar[str | None] = None
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Testbed) -> None:
         self.name, self.tasks_run = uuid.uuid4().hex[:12], 0
         self._settings = settings
         self._executor: Executor | None = None

@@ -17,9 +17,9 @@ from cclsweep.marks.collective import mark_of
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.statuses import Status
-from cclsweep.store.records import Json, Result
+from cclsweep.store.records import Result, Timing
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
-from cclsweep.targets.settings import Settings
+from cclsweep.targets.testbed import Testbed
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Outcome:
     log: str = ""
     call: str = ""
     output_shape: list[int] | None = None
-    perf: Json | None = None
+    perf: Timing | None = None
     ran_as: RanAs | None = None
     # The op returned, whatever went wrong afterwards.
     op_ran: bool = False
@@ -68,10 +68,15 @@ class Task:
     starts_afresh: bool = False
     # Under --perf, this many samples are taken in place of the run's.
     samples: int = 0
+    # Its status is what really happened. A known failure is only named in its message.
+    keeps_real_status: bool = False
+    # A vector that was drawn has its value on every axis here, by which it can be found in its suite again.
+    point: dict[str, str] | None = None
 
     @classmethod
     def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
-        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout)
+        point = suite.point_of(vector.id) if suite.drawn_from else None
+        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout, point=point)
 
     @classmethod
     def single(cls, values: Mapping[str, Any], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
@@ -94,12 +99,12 @@ class Task:
         """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
         return self.placement(machine) if self.kind == COLLECTIVE else self.path
 
-    def served_by(self, settings: Settings) -> Settings:
+    def served_by(self, settings: Testbed) -> Testbed:
         """Returns the settings of its worker in a run. It may need fast dispatch to be a real test."""
         is_wanted = self.kind == COLLECTIVE and Resolved(self.values, settings.machine)["_wants_fast_dispatch"]
         return settings.serving(is_wanted)
 
-    def mark_under(self, settings: Settings) -> Mark:
+    def mark_under(self, settings: Testbed) -> Mark:
         """Returns the part of its mark that is in force in a run."""
         return self.vector.mark.on(self.served_by(settings).setup)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cclsweep.cases.case import Case
 from cclsweep.machines.placement import RanAs
-from cclsweep.store.records import Json, as_run
+from cclsweep.store.records import Timing, as_run
 from cclsweep.targets.mesh import Mesh
 
 WARM_UP_CALLS = 3
@@ -38,7 +38,7 @@ def calls_to_hide(sync_ns: float, sample_ns: float, calls: int) -> int:
     return max(calls + 1, ceil(1.1 * sync_ns / SYNC_SHARE / one_call))
 
 
-def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> Json:
+def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> Timing:
     ordered = sorted(samples)
     median = statistics.median(ordered)
     low, _, high = statistics.quantiles(ordered) if len(ordered) > 1 else (median, median, median)
@@ -52,18 +52,18 @@ def summary(timed_by: str, cold_ns: float | None, samples: Sequence[float]) -> J
     }
 
 
-def bandwidth(case: Case, median_ns: float, ran_as: RanAs | None) -> Json:
-    """Returns the bandwidths as nccl-tests defines them. Bytes per nanosecond are GB/s."""
-    algbw = case.message_bytes / median_ns
+def add_bandwidth(perf: Timing, case: Case, ran_as: RanAs | None) -> None:
+    """Adds the bandwidths as nccl-tests defines them. Bytes per nanosecond are GB/s."""
+    algbw = case.message_bytes / perf["median_ns"]
     busbw = algbw * case.collective.bus_factor(case.num_devices)
     ran = as_run({"topology": "ring" if case.is_ring else "line", "num_links": case.links}, ran_as)
     # The worst-placed chip takes data in from both neighbours on a ring, and from one at the end of a line.
     peak = case.machine.arch.link_bytes_per_second * ran["num_links"] * (2 if ran["topology"] == "ring" else 1)
-    return {"algbw_gb_s": algbw, "busbw_gb_s": busbw, "link_share": busbw * 1e9 / peak}
+    perf |= {"algbw_gb_s": algbw, "busbw_gb_s": busbw, "link_share": busbw * 1e9 / peak}
 
 
-def device_summary(samples: Sequence[int | None]) -> Json:
-    """Returns the device times. There is no median if any is missing, since that of the rest could flatter."""
+def add_device_times(perf: Timing, samples: Sequence[int | None]) -> None:
+    """Adds the device times. There is no median if any is missing, since that of the rest could flatter."""
     found = [sample for sample in samples if sample is not None]
     whole = bool(found) and len(found) == len(samples)
-    return {"device_samples_ns": list(samples), "device_median_ns": statistics.median(found) if whole else None}
+    perf |= {"device_samples_ns": list(samples), "device_median_ns": statistics.median(found) if whole else None}

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tabulate import tabulate
 
 from cclsweep import statuses
-from cclsweep.explore.race import LEAST_GAIN
-from cclsweep.project.answers import TunedCall, TuneResult
+from cclsweep.analysis.race import LEAST_GAIN
+from cclsweep.answers import TunedCall, TuneResult
 from cclsweep.render.terminal import tally
 from cclsweep.space.values import show, show_all
 from cclsweep.store.records import Json, total

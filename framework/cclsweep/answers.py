@@ -3,6 +3,7 @@
 Each prints as the command's text, and `to_json()` gives what the command prints with --json.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from cclsweep.machines.placement import RanAs
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store.ledger import Verdict
-from cclsweep.store.records import Counts, Json, SuiteCounts
+from cclsweep.store.records import Counts, Json, SuiteCounts, Timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +28,18 @@ class Answer:
 
     def to_json(self) -> Json:
         """Returns the answer as plain data."""
-        values = {
-            each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("text", "exit_code")
-        }
-        return {name: value.to_json() if isinstance(value, Verdict) else value for name, value in values.items()}
+        names = [declared.name for declared in fields(self) if declared.name not in ("text", "exit_code")]
+        return {name: _plain(getattr(self, name)) for name in names}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, (Answer, Verdict)):
+        return value.to_json()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, Path) else value
 
 
 @dataclass(frozen=True)
@@ -135,7 +144,7 @@ class CaseResult(Answer):
     target: str
     call: str
     signature: str
-    perf: Json | None
+    perf: Timing | None
     output_shape: list[int] | None
     vector: str
     params: Values
@@ -156,9 +165,6 @@ class Report(Answer):
     counts: Counts
     lost: list[Json] = field(repr=False)
     files: list[Path]
-
-    def to_json(self) -> Json:
-        return super().to_json() | {"files": list(map(str, self.files))}
 
 
 @dataclass(frozen=True)
@@ -189,9 +195,6 @@ class MergeResult(Answer):
 
     added: int
     verdicts: dict[str, Verdict]
-
-    def to_json(self) -> Json:
-        return {"added": self.added, "verdicts": {name: each.to_json() for name, each in self.verdicts.items()}}
 
 
 @dataclass(frozen=True)
@@ -265,8 +268,9 @@ class TuneResult(Answer):
         timed = (each for each in self.calls if each.default["median_ns"])
         return float(sum(each.calls * (each.winner or each.default)["median_ns"] for each in timed))
 
-    def to_json(self) -> Json:
-        return super().to_json() | {"calls": [each.to_json() for each in self.calls]}
+    def to_json(self) -> list[Json]:  # type: ignore[override]
+        """Returns one item for each call, as `tune --json` prints them."""
+        return [call.to_json() for call in self.calls]
 
 
 @dataclass(frozen=True)

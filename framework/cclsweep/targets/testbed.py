@@ -1,4 +1,4 @@
-"""Settings say how vectors are to be run, where a request says which."""
+"""A testbed is where and how vectors really run: a run's settings, with the target and the machine that they mean."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -8,6 +8,7 @@ import psutil
 
 from cclsweep.machines.arch import BLACKHOLE
 from cclsweep.machines.machine import T3000, Machine
+from cclsweep.options import Settings
 from cclsweep.space.rules import Setup
 from cclsweep.targets.catalog import Target
 from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
@@ -15,29 +16,21 @@ from cclsweep.targets.ttnn_build import TtnnBuild, ttnn_build
 SLOW_DISPATCH = "TT_METAL_SLOW_DISPATCH_MODE"
 # Under slow dispatch, a ring of these chips stops the simulator, or hangs.
 _SIMULATED_UNDER_FAST_DISPATCH = (BLACKHOLE.name,)
+# The simulator's deadlines are for a machine of this many chips.
 _CHIPS_OF_SIMULATED_DEADLINES = 8
 
 
 @dataclass(frozen=True)
-class Settings:
-    """These settings are all that a worker is told about its run, so they must survive pickling."""
+class Testbed(Settings):
+    """All that a worker is told about its run. It must survive pickling."""
+
+    # pytest would take it for a class of tests, by its name.
+    __test__ = False
 
     target: Target
     machine: Machine = T3000
     # The project's folder, from which a worker loads sweepconf.py.
     root: Path | None = None
-    timeout: float | None = None
-    # Above zero with --perf.
-    samples: int = 0
-    device_perf: bool = False
-    watcher: bool = False
-    reset_command: str | None = None
-    reset_timeout: float = 600
-    host_memory_gib: float | None = None
-    in_process: bool = False
-    # "fast" or "slow". With None, the target and the vector decide.
-    dispatch: str | None = None
-    keep_cache: bool = False
     ttnn: TtnnBuild = field(default_factory=ttnn_build)
 
     @property
@@ -47,20 +40,21 @@ class Settings:
             return self.dispatch == "fast"
         if os.environ.get(SLOW_DISPATCH):
             return False
-        is_needed = bool(self.samples) or self.machine.arch.name in _SIMULATED_UNDER_FAST_DISPATCH
-        return self.target.uses_cards or (self.target.is_simulator and is_needed)
+        if self.target.is_simulator:
+            return bool(self.samples) or self.machine.arch.name in _SIMULATED_UNDER_FAST_DISPATCH
+        return self.target.uses_cards
 
     @property
     def has_trace(self) -> bool:
         """Whether calls can be captured and replayed, and be given a sub-device."""
         return self.has_fast_dispatch or not self.target.uses_ttnn
 
-    def serving(self, wants_fast_dispatch: bool) -> "Settings":
-        """Returns the settings for the worker of a vector, which may need fast dispatch."""
-        is_free = self.target.is_simulator and not (
-            self.dispatch or self.has_fast_dispatch or os.environ.get(SLOW_DISPATCH)
-        )
-        return replace(self, dispatch="fast") if wants_fast_dispatch and is_free else self
+    def serving(self, wants_fast_dispatch: bool) -> "Testbed":
+        """Returns the testbed for the worker of a vector, which may need fast dispatch."""
+        is_decided = self.dispatch or self.has_fast_dispatch or os.environ.get(SLOW_DISPATCH)
+        if wants_fast_dispatch and self.target.is_simulator and not is_decided:
+            return replace(self, dispatch="fast")
+        return self
 
     def allowance_for(self, host_bytes: int) -> float:
         """Returns the seconds that a vector of some size gets on top of its deadline."""
@@ -73,10 +67,12 @@ class Settings:
 
     @property
     def setup(self) -> Setup:
-        """This is what decides which marks are in force."""
+        """What decides which marks are in force."""
         return Setup(self.target.name, self.ttnn.version, self.ttnn.commit, self.has_fast_dispatch)
 
     @property
     def host_memory_bytes(self) -> int:
-        """This is the most that checking one vector may take."""
-        return int(self.host_memory_gib * 2**30) if self.host_memory_gib else psutil.virtual_memory().total // 4
+        """The most that checking one vector may take."""
+        if self.host_memory_gib:
+            return int(self.host_memory_gib * 2**30)
+        return psutil.virtual_memory().total // 4

@@ -1,0 +1,147 @@
+"""`run`: it plans a selection, starts or resumes its run, carries the plan out, and gives the verdict.
+
+A run is a fixed plan. It is resumed only if planning it again gives the same fingerprint, so its results are all of
+one version of its suites, its marks and ttnn.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from cclsweep.analysis.baselines import baseline_for
+from cclsweep.analysis.lost import losses
+from cclsweep.analysis.summary import Summary
+from cclsweep.answers import RunResult
+from cclsweep.errors import Exit
+from cclsweep.options import Selection, Settings, fixed_in
+from cclsweep.project.workspace import Workspace
+from cclsweep.render import terminal
+from cclsweep.run.runner import Runner
+from cclsweep.select.planner import Planner
+from cclsweep.statuses import Status, Stop
+from cclsweep.store.nights import History, Night
+from cclsweep.store.records import Counts, Json, Key, Run, RunKind
+from cclsweep.targets.catalog import EMULATOR
+from cclsweep.text import count
+from cclsweep.worker.task import Task
+
+# On the simulator, this many vectors take a few minutes.
+QUICK_SAMPLE = 16
+# Beyond this, vectors that did not run are counted and get no row: a budget can leave out millions every night.
+LISTED_NOT_RUN = 20_000
+_PREVIEWED = 100
+
+
+class _PlannedRun:
+    """A run with its plan, whose vectors it gives out as tasks."""
+
+    def __init__(self, workspace: Workspace, runner: Runner, run: Run, max_vectors: int | None) -> None:
+        self.run = run
+        testbed = replace(runner.testbed, **fixed_in(run.settings))  # type: ignore[arg-type]
+        # Modules load on a farm's coordinator as they do on the mock.
+        loads_on = replace(testbed, target=EMULATOR) if testbed.scheduler else testbed
+        expander = workspace.expander(loads_on, max_vectors)
+        try:
+            self.planner = Planner(run, testbed, expander, runner.store)
+            self._plan = self.planner.plan()
+        finally:
+            for warning in expander.warnings:
+                workspace.warn(warning)
+        self._suites = {(suite.module, suite.name): suite for suite in self.planner.suites}
+
+    def pending(self) -> Iterator[Task]:
+        """Yields the tasks that have no verdict, in the order of the plan."""
+        for key in self._plan.pending(self.run):
+            yield from self.fetch(key)
+
+    def fetch(self, key: Key) -> list[Task]:
+        module, name, vector_id = key
+        suite = self._suites[module, name]
+        return [Task.stored(suite, vector) for vector in suite.find(vector_id)]
+
+
+def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, resume: bool, dry_run: bool) -> RunResult:
+    """Returns how the run ended. What keeps it from starting is raised."""
+    kind = RunKind.RERUN if selection.is_rerun else RunKind.SWEEP
+    with workspace.running(kind, selection, settings, writes=not dry_run) as runner:
+        if selection.quick and runner.testbed.target.is_simulator and not selection.is_rerun:
+            runner.run.selection = replace(selection, sample=QUICK_SAMPLE)
+        planned = _resumed(workspace, runner) if resume else None
+        if planned is None:
+            planned = _PlannedRun(workspace, runner, runner.run, selection.max_vectors)
+            workspace.note(terminal.opening(runner.run))
+        if dry_run:
+            return _preview(runner, planned)
+        with runner.session(workspace.display(runner)):
+            planned.planner.keep_inventories()
+            runner.run_all(planned.pending(), planned.fetch)
+        if runner.run.stopped:
+            _list_what_did_not_run(runner, planned)
+        _warn_of_losses(workspace, runner)
+        summary = Summary(runner.store, Night([runner.run]), own_shard_only=True, program=workspace.program)
+        code = Exit.INTERRUPTED if runner.run.stopped == Stop.INTERRUPT else summary.verdict.exit_code
+        answer = _answer(runner.run, summary.counts)
+        return replace(answer, verdict=summary.verdict, exit_code=code, text=terminal.overview(summary))
+
+
+def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
+    """Goes on with the run that this command means, and returns its plan. None if there is none to go on with."""
+    earlier = runner.recording.run_to_resume()
+    if earlier is None:
+        return None
+    new = runner.run
+    again = replace(earlier, versions=new.versions)
+    planned = _PlannedRun(workspace, runner, again, new.selection.max_vectors or earlier.selection.max_vectors)
+    if again.fingerprint != earlier.fingerprint:
+        workspace.warn(f"what run {earlier.id} tested has changed since it began, so it is all run again, as a new run")
+        if new.selection == Selection():
+            runner.recording.ask_as(earlier)
+        return None
+    runner.recording.resume(earlier)
+    planned.run = earlier
+    workspace.note(terminal.resuming(earlier, runner.store.counts(earlier)))
+    return planned
+
+
+def _preview(runner: Runner, planned: _PlannedRun) -> RunResult:
+    machine = runner.testbed.machine
+    first: list[Json] = [
+        {"module": task.module, "suite": task.suite, "vector_id": task.vector.id, "params": task.params(machine)}
+        for task in islice(planned.pending(), _PREVIEWED)
+    ]
+    answer = _answer(runner.run, {Status.NOT_RUN: runner.run.planned})
+    return replace(answer, number=None, first=first, text=terminal.plan(runner.run, first))
+
+
+def _list_what_did_not_run(runner: Runner, planned: _PlannedRun) -> None:
+    run = runner.run
+    machine = runner.testbed.machine
+    rest = [task.not_run(run.stopped, run.target, machine) for task in islice(planned.pending(), LISTED_NOT_RUN)]
+    runner.store.put_all(replace(result, run=run.id) for result in rest)
+
+
+def _warn_of_losses(workspace: Workspace, runner: Runner) -> None:
+    if runner.run.kind is not RunKind.SWEEP:
+        return
+    night = Night([runner.run])
+    base = baseline_for(History(runner.store), night)
+    if base and (lost := sum(1 for _ in losses(runner.store, base, night))):
+        command = f"{workspace.program} report {runner.run.id}"
+        workspace.warn(f"coverage of {count(lost, 'vector')} was lost since {base.label}. `{command}` lists them")
+
+
+def _answer(run: Run, counts: Counts) -> RunResult:
+    night = Night([run])
+    return RunResult(
+        number=run.id,
+        target=run.target,
+        planned=run.planned,
+        counts=counts,
+        invalid=sum(night.invalid_reasons.values()),
+        quarantined=night.quarantined,
+        machine=run.machine,
+        ttnn=run.ttnn,
+        suites=run.suites,
+        stopped=run.stopped,
+        estimated=night.is_estimated,
+    )

@@ -1,0 +1,149 @@
+"""The life of one run in results.db: announced, begun or resumed, and finished.
+
+A sweep is announced before any of the user's code is loaded. So however the command then ends, even by `kill -9`, its
+night holds a run that did not finish, and cannot be judged without it.
+"""
+
+import sqlite3
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from cclsweep.errors import MachineError
+from cclsweep.options import Selection, Settings, fixed_in
+from cclsweep.statuses import Stop
+from cclsweep.store.database import transaction
+from cclsweep.store.ledger import asks_the_same, gap_in
+from cclsweep.store.nights import History
+from cclsweep.store.records import HOST, Result, Run, RunKind, counts_of_all
+from cclsweep.store.results import ResultStore, claiming
+
+_PLANNED_KINDS = (RunKind.SWEEP, RunKind.RERUN)
+# Results from two builds of ttnn, or two environments, must not be mixed in one run.
+_CONDITIONS = ("target", "machine", "environment_hash", "ttnn", "toolchain")
+
+
+class Recording:
+    """A run that this process is writing. As a context, it sees that a run which ends in an error says so."""
+
+    def __init__(self, store: ResultStore, run: Run) -> None:
+        self.store = store
+        self.run = run
+        self._claims = ExitStack()
+        self._has_begun = False
+
+    def __enter__(self) -> "Recording":
+        if self.store.is_writable:
+            self._claim(self.run)
+        self._announce()
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        with self._claims:
+            if isinstance(error, Exception) and self.run.id and self.run.finished is None:
+                reason = str(error) if self._has_begun else f"{Stop.NOT_STARTED}: {error}"
+                # If that cannot be written, the run stays unfinished, which is as red.
+                with suppress(sqlite3.Error):
+                    self.finish(reason)
+
+    def run_to_resume(self) -> Run | None:
+        """Returns the latest run that this command would have been, if there is more of it to do."""
+        alike = [other for other in self.store.runs() if other.uid != self.run.uid and _continues(self.run, other)]
+        latest = max(alike, key=lambda run: (run.sequence, run.id), default=None)
+        if latest is None:
+            return None
+        # Tuning has no end: more samples can always be taken.
+        if latest.kind is RunKind.TUNE or gap_in(latest, self.store.counts(latest)):
+            return replace(latest, origin=self.run.origin, host=HOST)
+        return None
+
+    def resume(self, earlier: Run) -> None:
+        """Goes on with an earlier run, in place of the new one."""
+        new = self.run
+        # Its times were taken under the most jobs that any go at it has had.
+        earlier.settings = replace(earlier.settings, jobs=max(earlier.settings.jobs, new.settings.jobs))
+        if self.store.is_writable:
+            self._withdraw(new)
+            self._claim(earlier)
+        self.run = earlier
+
+    def ask_as(self, earlier: Run) -> None:
+        """Makes the new run ask for what an earlier one did, under its tag."""
+        new = self.run
+        if self.store.is_writable:
+            self._withdraw(new)
+        self.run = replace(
+            new,
+            kind=earlier.kind,
+            selection=earlier.selection,
+            settings=earlier.settings,
+            subject=earlier.subject,
+            night="",
+        )
+        self._announce()
+
+    def _withdraw(self, new: Run) -> None:
+        """Takes back a command's record, and those like it that could not start. An unfinished run answers for them."""
+        with transaction(self.store.db):
+            for run in reversed(self.store.runs()):
+                is_failed_start = run.finished and not run.plan_key and asks_the_same(run, new)
+                if run.uid == new.uid or (is_failed_start and run.kind is RunKind.SWEEP):
+                    self.store.forget_run(run)
+        new.id = 0
+
+    def begin(self) -> None:
+        """Stores the run as unfinished. What did not run before is about to be tried, so its rows go."""
+        run = self.run
+        run.finished = None
+        run.stopped = ""
+        self._save()
+        with transaction(self.store.db):
+            self.store.forget_not_run(run)
+            if run.shard and not run.tag and run.night == run.uid:
+                self.store.move_to_night(run, History(self.store).night_to_join([run]) or run.night)
+        self._has_begun = True
+
+    def add(self, result: Result) -> None:
+        """Commits a result, in place of any that its vector has in the run."""
+        result.run = self.run.id
+        self.store.put(result)
+
+    def finish(self, stopped: str = "") -> None:
+        """Stores the run as ended, with the reason if that was early. For one with no plan, what it ran is its plan."""
+        run = self.run
+        if not run.plan_key:
+            ran = self.store.counts_by_suite([run])
+            run.suites = [counts_of_all(module, suite, vectors) for (module, suite), vectors in ran.items()]
+        run.finished = time.time()
+        run.stopped = stopped
+        self._save()
+
+    def _announce(self) -> None:
+        if self.store.is_writable and self.run.kind is RunKind.SWEEP:
+            self._save()
+            self.store.fold_log()
+
+    def _save(self) -> None:
+        with transaction(self.store.db):
+            self.store.save_run(self.run)
+            self.store.make_latest([self.run])
+
+    def _claim(self, run: Run) -> None:
+        if not self._claims.enter_context(claiming(self.store, run)):
+            raise MachineError(f"run {run.id} is busy: another process is running it. Wait for it, or end it.")
+
+
+def _continues(new: Run, earlier: Run) -> bool:
+    """Returns whether a command with --resume means an earlier run. With no selection, it means any sweep."""
+    if any(getattr(new, name) != getattr(earlier, name) for name in _CONDITIONS):
+        return False
+    if new.kind not in _PLANNED_KINDS:
+        return (new.kind, new.subject) == (earlier.kind, earlier.subject)
+    if not earlier.plan_key:
+        return False
+    if new.selection == Selection():
+        asked = fixed_in(new.settings).items() - fixed_in(Settings()).items()
+        return asked <= fixed_in(earlier.settings).items()
+    # Another go may have another budget.
+    selection = replace(earlier.selection, budget_s=new.selection.budget_s, max_vectors=new.selection.max_vectors)
+    return selection == new.selection and fixed_in(earlier.settings) == fixed_in(new.settings)
