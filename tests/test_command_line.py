@@ -150,4 +150,4 @@ def test_a_reader_that_goes_away_changes_no_result(project):
 @pytest.mark.parametrize("faults", ["drop_pgae", "zeros if layot=tile", "zeros if layout=tyle"])
 def test_a_mistyped_fault_is_refused_before_anything_runs(project, faults):
     project.error("run", "all_reduce", "--suite", "smoke", *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": faults})
-    project("runs", code=5)
+    assert project.sql("results", "SELECT count(*) FROM results") == [(0,)]

@@ -1,6 +1,6 @@
-"""These are the typed values that a project's verbs return.
+"""The records that the methods of `Project` return.
 
-Each prints as the command's text, and `to_json()` gives what the command prints with --json.
+Each prints as its command's text, which a renderer has made. `to_json()` gives what the command prints with --json.
 """
 
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from cclsweep.store.records import Counts, Json, SuiteCounts, Timing
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """An answer is the result of one verb."""
+    """What one command gives back."""
 
     text: str = field(default="", repr=False)
     # What the command would exit with.
@@ -44,7 +44,7 @@ def _plain(value: object) -> object:
 
 @dataclass(frozen=True)
 class SuiteInfo(Answer):
-    """This is one stored suite, with the number of its vectors that have each mark."""
+    """One stored suite, with the number of its vectors that have each mark."""
 
     module: str
     suite: str
@@ -65,7 +65,7 @@ class SuiteInfo(Answer):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportResult(SuiteInfo):
-    """This is a suite that was just imported. Only a model's trace has calls, so a table leaves the rest empty."""
+    """A suite that was just imported. Only a model's trace has calls, so a table leaves the rest empty."""
 
     # table, tracy, model_tracer or mlir
     format: str
@@ -74,7 +74,7 @@ class ImportResult(SuiteInfo):
     recorded_ns: float | None = None
     # Each is {vector_id, params, calls, recorded_ns}, with the time of one call. The costliest is first.
     vectors: list[Json] = field(default_factory=list, repr=False)
-    # These are numbers of calls, by reason.
+    # Numbers of calls, by reason.
     skipped: dict[str, int] = field(default_factory=dict)
     assumed: dict[str, int] = field(default_factory=dict)
     # A machine that can run more of the vectors, or as many on the chips that the file is from.
@@ -83,7 +83,7 @@ class ImportResult(SuiteInfo):
 
 @dataclass(frozen=True)
 class MarkInfo(Answer):
-    """This is one known failure or quarantine. Its source is `shipped`, `marks.toml`, or the name of a suite."""
+    """One known failure or quarantine. Its source is `shipped`, `marks.toml`, or the name of a suite."""
 
     id: str
     kind: str
@@ -96,7 +96,7 @@ class MarkInfo(Answer):
 
 @dataclass(frozen=True)
 class RunResult(Answer):
-    """This is how a run ended. A dry run has no number and no verdict, and lists its `first` vectors."""
+    """How a run ended. A dry run has no number and no verdict, and lists its `first` vectors."""
 
     number: int | None
     target: str
@@ -120,7 +120,7 @@ class RunResult(Answer):
 
 @dataclass(frozen=True)
 class RunInfo(Answer):
-    """This is one stored run. `incomplete` says why it does not account for its plan, if it does not."""
+    """One stored run. `incomplete` says why it does not account for its plan, if it does not."""
 
     number: int
     started: float
@@ -137,7 +137,7 @@ class RunInfo(Answer):
 
 @dataclass(frozen=True)
 class CaseResult(Answer):
-    """This is what became of one case. A known failure has its real status, and its message names the mark."""
+    """What became of one case. A known failure has its real status, and its message names the mark."""
 
     status: Status
     message: str
@@ -157,7 +157,7 @@ class CaseResult(Answer):
 
 @dataclass(frozen=True)
 class Report(Answer):
-    """This is the verdict on a night, with the files that were written and the coverage that was lost."""
+    """The verdict on a night, with the files that were written and the coverage that was lost."""
 
     runs: list[int]
     tag: str | None
@@ -169,7 +169,7 @@ class Report(Answer):
 
 @dataclass(frozen=True)
 class Changes(Answer):
-    """This is what changed since a baseline. Each list holds dicts with at least `vector_id` and `params`."""
+    """What changed since a baseline. Each list holds dicts with at least `vector_id` and `params`."""
 
     new_failures: list[Json]
     fixed: list[Json]
@@ -191,7 +191,7 @@ class Changes(Answer):
 
 @dataclass(frozen=True)
 class MergeResult(Answer):
-    """This is what a merge added, and the verdict on each night that it touched, by the night's name."""
+    """What a merge added, and the verdict on each night that it touched, by the night's name."""
 
     added: int
     verdicts: dict[str, Verdict]
@@ -199,7 +199,7 @@ class MergeResult(Answer):
 
 @dataclass(frozen=True)
 class ShrinkResult(Answer):
-    """This is the simplest case that fails as a given one does, and the evidence for each field that matters."""
+    """The simplest case that fails as a given one does, and the evidence for each field that matters."""
 
     params: Values
     status: Status
@@ -215,7 +215,7 @@ class ShrinkResult(Answer):
 
 @dataclass(frozen=True)
 class FuzzResult(Answer):
-    """This is how fuzzing ended, with the simplest case of each kind of failure that it `found`."""
+    """How fuzzing ended, with the simplest case of each kind of failure that it `found`."""
 
     run: int
     target: str
@@ -227,7 +227,7 @@ class FuzzResult(Answer):
 
 @dataclass(frozen=True)
 class TunedCall(Answer):
-    """This is the ranking of the ways to make one call. Each way is a dict with at least `params` and `median_ns`.
+    """The ranking of the ways to make one call. Each way is a dict with at least `params` and `median_ns`.
 
     The `ranking`, fastest first, is empty on a target whose times say nothing of a card. There is a `winner`, with its
     `call` and its `gain`, only if it beat the default when both were measured again.
@@ -237,11 +237,11 @@ class TunedCall(Answer):
     default: Json
     ranking: list[Json] = field(repr=False)
     winner: Json | None
-    # This is how often the model makes the call.
+    # How often the model makes the call.
     calls: int
     counts: Counts
     untried: int
-    # These candidates are invalid or quarantined, by reason.
+    # The candidates that are invalid or quarantined, by reason.
     left_out: dict[str, int]
     # Whether all the candidates were raced, and the leader and the default told apart or found alike.
     is_settled: bool
@@ -249,7 +249,7 @@ class TunedCall(Answer):
 
 @dataclass(frozen=True)
 class TuneResult(Answer):
-    """This is how tuning ended, with one item in `calls` for each distinct call."""
+    """How tuning ended, with one item in `calls` for each distinct call."""
 
     run: int
     target: str
@@ -259,14 +259,14 @@ class TuneResult(Answer):
 
     @property
     def before_ns(self) -> float:
-        """This is the time of all the calls as they are, each as often as the model makes it."""
-        return float(sum(each.calls * (each.default["median_ns"] or 0) for each in self.calls))
+        """The time of all the calls as they are, each as often as the model makes it."""
+        return float(sum(call.calls * (call.default["median_ns"] or 0) for call in self.calls))
 
     @property
     def after_ns(self) -> float:
-        """This is the time of the same calls, with each winner in place of its default."""
-        timed = (each for each in self.calls if each.default["median_ns"])
-        return float(sum(each.calls * (each.winner or each.default)["median_ns"] for each in timed))
+        """The time of the same calls, with each winner in place of its default."""
+        timed = (call for call in self.calls if call.default["median_ns"])
+        return float(sum(call.calls * (call.winner or call.default)["median_ns"] for call in timed))
 
     def to_json(self) -> list[Json]:  # type: ignore[override]
         """Returns one item for each call, as `tune --json` prints them."""
@@ -275,7 +275,7 @@ class TuneResult(Answer):
 
 @dataclass(frozen=True)
 class VectorInfo(Answer):
-    """This is all that the stores know of one vector: the suites that have it, and its results, oldest first."""
+    """All that the stores know of one vector: the suites that have it, and its results, oldest first."""
 
     vector_id: str
     params: Values
@@ -285,7 +285,7 @@ class VectorInfo(Answer):
 
 @dataclass(frozen=True)
 class Diagnosis(Answer):
-    """This is what a host can run: the target that `auto` means, and each check as `{subject, ok, detail}`."""
+    """What a host can run: the target that `auto` means, and each check as `{subject, ok, detail}`."""
 
     auto: str
     checks: list[Json]

@@ -284,8 +284,10 @@ class Settings:
             commands=("run", "try", "fuzz", "tune", "generate", "import", "marks", "doctor", "pytest"),
         ),
     )
-    # It is only a way to ask for the default number of samples. Read `samples`.
-    perf: bool = option(False, Option("perf", "Warm up, then keep many synced samples.", commands=_TIMING))
+    # Once parsed, it is true just if there are `samples`.
+    perf: bool = option(
+        False, Option("perf", "Warm up, then keep many synced samples.", commands=_TIMING, is_repeated=True)
+    )
     samples: int = option(
         0,
         Option(
@@ -397,8 +399,8 @@ def parse(command: str, given: Mapping[str, object], modules: Sequence[object] =
     module_names = names("modules", [chosen_names("module", module) for module in modules])
     selection = _read(Selection(modules=module_names), given)
     settings = _read(Settings(), given)
-    if settings.perf or settings.device_perf:
-        settings = replace(settings, perf=False, samples=settings.samples or DEFAULT_SAMPLES)
+    if settings.perf or settings.samples or settings.device_perf:
+        settings = replace(settings, perf=True, samples=settings.samples or DEFAULT_SAMPLES)
     _at_most_one(all=selection.everything, cover=selection.cover, sample=selection.sample, quick=selection.quick)
     _at_most_one(vector=selection.vectors, failed=selection.failed and not selection.replay, replay=selection.replay)
     _at_most_one(scheduler=settings.scheduler, in_process=settings.in_process, jobs=settings.jobs > 1)

@@ -1,10 +1,10 @@
-"""These are the words for what can become of a vector, and for why a run can end early."""
+"""The words for what can become of a vector, and for why a run can end early."""
 
 from enum import Enum
 
 
 class Word(str, Enum):
-    """A word is an enum member that is stored, printed and compared as its text."""
+    """An enum member that is stored, printed and compared as its text."""
 
     __str__ = str.__str__
     __repr__ = str.__repr__
@@ -14,7 +14,7 @@ class Word(str, Enum):
 
 
 class Status(Word):
-    """A status says what became of one vector. It equals its text, so `result.status == "pass"` works."""
+    """What became of one vector. It equals its text, so `result.status == "pass"` works."""
 
     PASS = "pass"
     ACCEPTED = "accepted"
@@ -54,7 +54,7 @@ def of_barred(mark_kind: str) -> Status:
 
 
 class Flag(Word):
-    """A flag is a remark on a result. Most say what a second attempt, in a fresh worker, showed."""
+    """A remark on a result. Most say what a second attempt, in a fresh worker, showed."""
 
     NONE = ""
     REPEATS = "repeats"
@@ -73,7 +73,7 @@ PASSED_ON_RERUN = (Flag.FLAKY, Flag.ORDER_DEPENDENT, Flag.LEAK)
 
 
 class Stop(Word):
-    """A stop is why a run ended before its plan did. The stored reason may add detail after a colon."""
+    """Why a run ended before its plan did. The stored reason may add detail after a colon."""
 
     BUDGET = "budget"
     INTERRUPT = "interrupt"

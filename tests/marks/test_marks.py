@@ -4,7 +4,7 @@ import os
 import pytest
 
 from cclsweep import Project, SweepError, known_failure
-from cclsweep.run.supervisor import judge
+from cclsweep.run.judge import judge
 from cclsweep.space.rules import Mark, Setup
 from cclsweep.statuses import Status
 from cclsweep.targets.ttnn_build import ttnn_folder

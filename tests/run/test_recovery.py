@@ -2,7 +2,7 @@
 
 import pytest
 
-from cclsweep.run.devices import reset_command
+from cclsweep.run.cards import reset_command
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.testbed import Testbed
 from support import EMULATOR, is_gone, wait_until

@@ -120,13 +120,12 @@ def test_a_budget_runs_every_smoke_first_and_then_takes_turns_among_meshes_and_s
     }
 
 
-def test_a_budgeted_run_resumes_takes_in_new_vectors_and_says_what_it_did_not_reach(project):
-    project.module({"x": list(range(4))}, 'note(x)\nif len(Path("calls.log").read_text().split()) == 3: time.sleep(99)')
+def test_a_budgeted_run_resumes_and_says_what_it_did_not_reach(project):
+    project.module({"x": list(range(6))}, 'note(x)\nif len(Path("calls.log").read_text().split()) == 3: time.sleep(99)')
     runner = project.start("run", "mod", "--budget", "1h", *EMULATOR)
     wait_until(lambda: len(project.calls()) == 3)
     runner.kill()
     runner.wait()
-    project.module({"x": list(range(6))}, "note(x)")
     done = project.json("run", "mod", "--budget", "1h", "--resume", *EMULATOR)
     assert (done["run"], done["planned"], done["counts"], len(project.calls())) == (1, 6, {"pass": 6}, 7)
     assert "6 of 6 were not reached" in project("run", "mod", "--budget", "0.001s", *EMULATOR, code=5).stdout

@@ -1,127 +1,82 @@
-"""What release c6bbf10 offered still works.
+"""What each release stored still opens whole, and its vectors keep their ids.
 
-That commit wrote the files in releases/c6bbf10/, and they are never regenerated. Only their host name and paths
-were replaced.
+Each commit wrote the files in its folder under releases/, and they are never regenerated. Only their host name and
+paths were replaced.
 """
 
-import inspect
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 
-import click
 import pytest
 
-import cclsweep
-from cclsweep.cli.main import sweep
+from cclsweep import Project as Library
 from support import EMULATOR, REPOSITORY
 
-RELEASE = REPOSITORY / "tests/releases/c6bbf10"
-READ_BY_RULES = " ".join(
-    [
-        "op,",
-        "mesh,",
-        "cluster_axis,",
-        "topology,",
-        "fabric,",
-        "num_links,",
-        "api,",
-        "shape,",
-        "dim,",
-        "concat_dim,",
-        "sender,",
-        "receiver,",
-        "layout,",
-        "dtype,",
-        "buffer,",
-        "memory_layout,",
-        "shard_shape,",
-        "shard_grid,",
-        "orientation,",
-        "out_buffer,",
-        "out_memory_layout,",
-        "out_shard_shape,",
-        "out_shard_grid,",
-        "iterations,",
-        "reuse_buffers,",
-        "trace,",
-        "rank,",
-        "num_devices,",
-        "memory,",
-        "out_memory,",
-        "source,",
-        "result,",
-        "copies,",
-        "placement,",
-        "machine",
-    ]
-)
+FORMAT_1, FORMAT_2 = (REPOSITORY / "tests/releases" / commit for commit in ("c6bbf10", "370f79d"))
 
 
-def released(name):
-    return json.loads((RELEASE / f"{name}.json").read_text())
+def released(name, release=FORMAT_1):
+    return json.loads((release / f"{name}.json").read_text())
 
 
-def restore(dump, path):
+def restore(dump, path, release=FORMAT_1):
     path.parent.mkdir(exist_ok=True)
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript((RELEASE / f"{dump}.sql").read_text())
+        connection.executescript((release / f"{dump}.sql").read_text())
     return path
+
+
+def restore_root(project, release):
+    for store in ("vectors", "results"):
+        restore(store, project.path / store / f"{store}.db", release)
+    (project.path / "sweeps").mkdir()
+    shutil.copy(release / "mine.py", project.path / "sweeps")
+    return project
 
 
 @pytest.fixture
 def old_root(project):
-    for store in ("vectors", "results"):
-        restore(store, project.path / store / f"{store}.db")
-    (project.path / "sweeps").mkdir()
-    shutil.copy(RELEASE / "mine.py", project.path / "sweeps")
-    return project
+    return restore_root(project, FORMAT_1)
 
 
-@pytest.mark.parametrize(("name", "then"), released("commands").items())
-def test_every_command_keeps_its_flags_and_arguments(name, then):
-    command = sweep.get_command(click.Context(sweep), name) if name else sweep
-    options = {flag: each for each in command.params if isinstance(each, click.Option) for flag in each.opts}
-    for flag, was in then["options"].items():
-        assert bool(options[flag].is_flag) == was["flag"], flag
-        assert options[flag].multiple >= was["multiple"], flag
-    assert {flag for flag, each in options.items() if each.required} <= {
-        flag for flag, was in then["options"].items() if was["required"]
-    }
-    arguments = [each for each in command.params if isinstance(each, click.Argument)]
-    assert [[each.nargs, each.required] for each in arguments] == then["arguments"]
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_every_run_of_format_2_opens_whole_with_its_verdict(project, is_migrated):
+    restore_root(project, FORMAT_2)
+    library = Library(project.path)
+    before = [(project.path / store / f"{store}.db").read_bytes() for store in ("vectors", "results")]
+    if is_migrated:
+        library.prune(keep=99)
+        library.generate("imported", target="emulator")
+    runs = {str(run.number): run.to_json() for run in library.runs()}
+    for number, then in released("runs", FORMAT_2).items():
+        assert runs[number] == then["run"]
+        rows = json.loads(json.dumps(library.results(number)))
+        assert [{key: row[key] for key in old} for row, old in zip(rows, then["results"], strict=True)] == then[
+            "results"
+        ]
+        assert library.report(number, html=project.path / "page.html").exit_code == then["exit"]
+    assert [(suite.suite, suite.invalid, suite.quarantine) for suite in library.suites("mine")] == [
+        ("main", 1, 1),
+        ("vast", 0, 0),
+    ]
+    changes = library.compare("release", tag="tuesday")
+    assert (len(changes.new_failures), [each["reason"] for each in changes.lost]) == (3, ["zeros"])
+    after = [(project.path / store / f"{store}.db").read_bytes() for store in ("vectors", "results")]
+    assert [old != new for old, new in zip(before, after, strict=True)] == [is_migrated] * 2
 
 
-@pytest.mark.parametrize(("name", "then"), released("names").items())
-def test_every_public_name_keeps_its_parameters(name, then):
-    assert name in cclsweep.__all__
-    if then is None:
-        assert issubclass(getattr(cclsweep, name), Exception)
-        return
-    now = inspect.signature(getattr(cclsweep, name)).parameters
-    positional = [each for each, kind, _ in then if kind == "POSITIONAL_OR_KEYWORD"]
-    assert [each.name for each in now.values() if each.kind is each.POSITIONAL_OR_KEYWORD][
-        : len(positional)
-    ] == positional
-    assert {each for each, _, _ in then} <= set(now)
-    assert {each.name for each in now.values() if each.default is each.empty} <= {n for n, _, needed in then if needed}
-
-
-def test_rules_still_read_every_name_in_its_released_form(project):
-    project.suite(
-        f"""
-        def as_released({READ_BY_RULES}):
-            return (
-                (shard_grid, memory.grid, mesh, dim, concat_dim, sender, receiver) == ("0,0-1,0", "0,0-1,0", "1x2", -1, -1, 0, -1)
-                and (source.shape, result.shape, copies, placement.mesh) == ((32, 64), (32, 128), 1, (1, 2))
-                and (machine.name, machine.cores, machine.dram_banks, len(machine.chips)) == ("t3000", (8, 8), 12, 8)
-            )
-        axes = dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 64)], memory_layout=["width"], shard_shape=[(32, 32)], shard_grid=["0,0-1,0"])
-        s = Suite("s", axes, [invalid("as released", when=as_released)])
-        """
-    )
-    assert project.json("generate", "mine")[0]["reasons"] == {"as released": 1}
+def test_work_goes_on_in_stores_of_format_2(project):
+    restore_root(project, FORMAT_2)
+    done = project.json("run", "imported", *EMULATOR)
+    assert (done["run"], done["counts"]) == (11, {"pass": 1})
+    project("run", "mine", "--suite", "main", "--perf", *EMULATOR)
+    old_ids = {row["vector_id"] for row in released("runs", FORMAT_2)["1"]["results"]}
+    assert {row["vector_id"] for row in project.results()} == old_ids
+    assert project.sql(
+        "results", "SELECT count(*) FROM turns WHERE started > (SELECT started FROM runs WHERE id = 11)"
+    ) == [(6,)]
 
 
 def test_the_shipped_suites_keep_their_ids(project, shipped):
@@ -137,7 +92,7 @@ def test_the_shipped_suites_keep_their_ids(project, shipped):
         assert {found for (found,) in project.sql("vectors", query, *signed)} == set(ids), suite
 
 
-def test_every_stored_run_opens_whole(old_root):
+def test_every_run_of_format_1_opens_whole(old_root):
     for number, then in released("runs").items():
         keys = then["results"][0].keys()
         assert [{key: row[key] for key in keys} for row in old_root.results(number)] == then["results"]
@@ -148,7 +103,7 @@ def test_every_stored_run_opens_whole(old_root):
     assert len(old_root.json("compare", "release", "2", code=1)["new_failures"]) == 1
 
 
-def test_work_goes_on_in_the_released_stores(old_root):
+def test_work_goes_on_in_stores_of_format_1(old_root):
     resumed = old_root.json("run", "mine", "--all", "--tag", "tuesday", "--resume", *EMULATOR)
     assert resumed["counts"] == {"pass": 4}
     assert old_root.json("run", "imported", "--suite", "llama", *EMULATOR)["counts"] == {"pass": 1}

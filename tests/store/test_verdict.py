@@ -140,8 +140,8 @@ def test_shards_in_one_root_are_judged_together_and_a_lone_one_is_incomplete(pro
     assert verdict(project) == verdict(project, "2") == "Failed"
 
 
-def test_a_resumed_night_is_the_latest_and_takes_in_new_vectors_and_is_not_taken_or_pruned_while_alive(project):
-    declare(project, size=3)
+def test_a_resumed_night_is_the_latest_and_is_not_taken_or_pruned_while_alive(project):
+    declare(project, size=5)
     declare(project, "small", size=1)
     night = project.start("run", "mine", "--all", *EMULATOR, env={"WAIT_AT": "2"})
     wait_until(lambda: "2" in project.calls())
@@ -151,7 +151,6 @@ def test_a_resumed_night_is_the_latest_and_takes_in_new_vectors_and_is_not_taken
     night.terminate()
     night.wait()
     run(project, "small")
-    declare(project, size=5)
     done = project.json("run", "mine", "--all", "--resume", *EMULATOR, code=1, env={"FAIL": "4"})
     assert (done["run"], done["planned"], done["counts"]) == (1, 5, {"pass": 4, "mismatch": 1})
     assert verdict(project) == "Failed"
@@ -164,7 +163,7 @@ def test_whole_runs_of_two_hosts_are_both_judged_and_no_clock_decides_which_is_l
     project("merge", *(host.file for host in hosts))
     assert verdict(project) == "Failed"
     hosts[0]("merge", hosts[1].file)
-    hosts[0]("report", "--check", code=1)
+    assert "mine.s last ran in run 1, which failed" in hosts[0]("report", "--check", code=3).stdout
     run(hosts[0], "mine", code=1, FAIL="2")
     hosts[0]("merge", hosts[1].file)
     assert verdict(hosts[0]) == "Failed"

@@ -106,7 +106,7 @@ def sources(tmp_path, release, project, monkeypatch):
 def probes(monkeypatch):
     """Every check passes, in this process. The list holds the machine of each."""
     machines = []
-    monkeypatch.setattr(DeviceSession, "probe", lambda self: machines.append(self.settings.machine.name))
+    monkeypatch.setattr(DeviceSession, "probe", lambda self: machines.append(self.testbed.machine.name))
     return machines
 
 

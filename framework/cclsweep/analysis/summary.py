@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from cclsweep.options import as_arguments
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Flag, Status
 from cclsweep.store import queries
-from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run, red_suites_left_out
+from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind, SuiteCounts, wrong_compiler
 from cclsweep.store.results import ResultStore
@@ -44,8 +44,8 @@ class Summary:
     program: str = "sweep"
     # False if a baseline was named, since then that is what times are to be set against.
     by_history: bool = True
-    # No tag or run was named, so it answers too for the suites that the latest night leaves out.
-    is_unnamed: bool = False
+    # What is not accounted for beyond the night itself.
+    more_gaps: Sequence[str] = ()
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -71,8 +71,7 @@ class Summary:
         ledger, compared = self._ledger, self.comparison
         if self.gates_timing and (why := self._why_no_gate()):
             ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"])
-        if self.is_unnamed:
-            ledger = replace(ledger, gaps=[*ledger.gaps, *red_suites_left_out(self.store, self.night)])
+        ledger = replace(ledger, gaps=[*ledger.gaps, *self.more_gaps])
         slower = len(compared.newly_slower) if compared else 0
         verdict = replace(ledger, slower=slower, checks_data=all(each.moves_data for each in self.targets)).verdict
         # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.

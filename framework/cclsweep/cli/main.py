@@ -1,9 +1,8 @@
-"""This is the entry point. Every error that a user can cause ends here, as a message and an exit code."""
+"""The entry point. Every error that a user can cause ends here, as a message and an exit code."""
 
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -14,7 +13,9 @@ from cclsweep.text import printable
 
 
 class _Commands(click.Group):
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in self.commands and not args[0].startswith("-"):
             ctx.fail(unknown("command", args[0], sorted(self.commands)))
         return super().resolve_command(ctx, args)
@@ -49,12 +50,15 @@ for _home in (vectors, running, reporting):
 
 def main() -> None:
     """Runs the command that the process was started with, and exits."""
-    sys.stdout, sys.stderr = out, _ = Forgiving(sys.stdout), Forgiving(sys.stderr)
+    out = Forgiving(sys.stdout)
+    sys.stdout = out
+    sys.stderr = Forgiving(sys.stderr)
     code, was_error = _exit_code()
     out.flush()
     if out.error:
         click.echo(f"Error: cannot write standard output: {out.error.strerror}. Send it somewhere else.", err=True)
-        code, was_error = Exit.INCOMPLETE, True
+        code = Exit.INCOMPLETE
+        was_error = True
     # git takes any other code below 128 for a bad commit, and an error says nothing about the commit.
     is_bisecting = "try" in sys.argv and "--bisect" in sys.argv
     sys.exit(Exit.CANNOT_TELL if was_error and is_bisecting else code)

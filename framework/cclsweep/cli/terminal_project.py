@@ -1,4 +1,4 @@
-"""A Project as the command line uses it."""
+"""The Project as the command line uses it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path

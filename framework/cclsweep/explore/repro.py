@@ -23,7 +23,7 @@ from cclsweep.cases.tensors import Memory, TensorSpec
 from cclsweep.errors import Exit, SweepError
 from cclsweep.explore.definitions import Definitions, is_literal
 from cclsweep.explore.subject import Subject
-from cclsweep.run.devices import holding_cards
+from cclsweep.run.cards import holding_cards
 from cclsweep.space.formula import located
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status

@@ -16,7 +16,7 @@ from cclsweep.render.rows import rows_of
 from cclsweep.statuses import Status
 from cclsweep.store import merge as merging
 from cclsweep.store import retention
-from cclsweep.store.ledger import gap_in
+from cclsweep.store.ledger import gap_in, red_suites_left_out
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Counts, Json, Run
 from cclsweep.store.results import ResultStore
@@ -65,6 +65,7 @@ def report(
     """Judges a night, and writes the files. Naming a baseline or a threshold asks for times to be compared."""
     with _reading(workspace) as (store, history):
         night = history.to_judge(run, tag)
+        is_unnamed = run in (None, "latest") and tag is None
         summary = Summary(
             store,
             night,
@@ -73,7 +74,7 @@ def report(
             gates_timing=baseline is not None or threshold is not None,
             program=workspace.program,
             by_history=baseline in _USUAL_BASELINES,
-            is_unnamed=run in (None, "latest") and tag is None,
+            more_gaps=list(red_suites_left_out(store, night, workspace.origin)) if is_unnamed else [],
         )
         written = []
         if files:

@@ -1,7 +1,10 @@
-"""This module lists the marks that are in force, and checks marks.toml against what the project declares."""
+"""`marks`, which lists the marks that are in force; and the check of marks.toml against what the project declares.
+
+A mistyped name in marks.toml would mark nothing, in silence. So every command that uses marks checks it first.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -53,68 +56,85 @@ def _notes(rules: Sequence[Rule]) -> list[Note]:
 
 
 def _of_suites(root: Root, machine: Machine) -> Iterator[tuple[Note, str]]:
-    """Yields the marks that suites declare. Those of a module that needs ttnn to load are read from the store."""
+    """Yields the marks that suites declare, each with its source."""
     store = VectorStore(root.vectors)
     for module in map(Module._make, known_modules(root, store).items()):
+        declared = None
+        if module.is_native:
+            with suppress(ImportsTtnn):
+                declared = own_rules(module)
+        if declared is None:
+            # It needs ttnn to load, so only the store knows its marks.
+            yield from _stored_notes(store, machine, module)
+            continue
         is_shipped = module.path is not None and module.path.is_relative_to(shipped_folder())
-        with suppress(ImportsTtnn):
-            if module.is_native:
-                for suite, rules in own_rules(module).items():
-                    yield from ((note, _SHIPPED if is_shipped else f"{module.name}.{suite}") for note in _notes(rules))
-                continue
-        listed = {rule.id for rule in (*current().findings.values(), *(entry.rule for entry in team_marks().entries))}
-        for stored in store.suites(machine.name, module.name):
-            notes = (note for mark, _ in stored.marks for note in mark.notes if note.mark_id and note.id not in listed)
-            yield from ((note._replace(id=note.mark_id), stored.label) for note in notes)
+        for suite, rules in declared.items():
+            for note in _notes(rules):
+                yield note, _SHIPPED if is_shipped else f"{module.name}.{suite}"
+
+
+def _stored_notes(store: VectorStore, machine: Machine, module: Module) -> Iterator[tuple[Note, str]]:
+    listed_elsewhere = {*current().findings, *(entry.rule.id for entry in team_marks().entries)}
+    for suite in store.suites(machine.name, module.name):
+        for mark, _ in suite.marks:
+            for note in mark.notes:
+                if note.mark_id and note.id not in listed_elsewhere:
+                    yield note._replace(id=note.mark_id), suite.label
 
 
 def check_marks(root: Root, modules: Sequence[str] = ()) -> None:
     """Refuses an id, a name or a value in marks.toml that is nothing of this project's, and so would mark nothing."""
     team = team_marks()
-    ids = [note.id for note in _notes(collective_rules())]
-    if set(team.disabled) - set(ids):
-        ids += [note.id for note, _ in _of_suites(root, T3000)]
-        for name in (name for name in team.disabled if name not in ids):
-            raise SweepError(f"{FILE}, key 'disable': {unknown('id', name, ids)}")
+    _check_disabled(root, team.disabled)
     if not team.entries:
         return
     store = VectorStore(root.vectors)
     known = known_modules(root, store)
-    # An axis of a module that has not been generated is known only from its text.
-    files = [*filter(None, known.values()), *root.sweeps.rglob("_*.py"), *(Path(each) for each in modules)]
-    texts = {
-        file: set(re.findall(r"[\w.-]+|\w+", file.read_text(errors="replace"))) for file in files if file.is_file()
-    }
-    stored = store.suites()
-    own_words = {word for file, words in texts.items() if not file.is_relative_to(shipped_folder()) for word in words}
-    axes = {*own_words, *(axis for suite in stored for axis in suite.axes)}
-    places = {
-        "module": {*known, *(Path(each).stem for each in modules)},
-        "suite": {*(suite.name for suite in stored), *(word for words in texts.values() for word in words)},
-    }
+    axes = {axis for suite in store.suites() for axis in suite.axes}
+    suites = {suite.name for suite in store.suites()}
+    # An axis or a suite of a module that has not been generated is known only from its text.
+    for file in [*filter(None, known.values()), *root.sweeps.rglob("_*.py"), *map(Path, modules)]:
+        if file.is_file():
+            words = set(re.findall(r"[\w.-]+|\w+", file.read_text(errors="replace")))
+            suites |= words
+            if not file.is_relative_to(shipped_folder()):
+                axes |= words
+    places = {"module": {*known, *(Path(module).stem for module in modules)}, "suite": suites}
     for entry in team.entries:
-        _check_entry(entry, axes, places)
+        try:
+            _check_entry(entry, axes, places)
+        except SweepError as error:
+            raise SweepError(f"{entry.label}, key 'where': {str(error).removeprefix('--where: ')}") from None
+
+
+def _check_disabled(root: Root, disabled: Collection[str]) -> None:
+    ids = [note.id for note in _notes(collective_rules())]
+    if set(disabled) <= set(ids):
+        return
+    # Loading every module is slow, so it is done only for an id that is no finding's.
+    ids += [note.id for note, _ in _of_suites(root, T3000)]
+    for name in disabled:
+        if name not in ids:
+            raise SweepError(f"{FILE}, key 'disable': {unknown('id', name, ids)}")
 
 
 def _check_entry(entry: Entry, axes: set[str], places: dict[str, set[str]]) -> None:
-    fields, start = field_names(), f"{entry.label}, key 'where':"
-    for each in where.comparisons(entry.condition):
-        for operand in each.operands if each.name in PLACE_NAMES else ():
+    named: dict[str, set[str]] = {place: set() for place in PLACE_NAMES}
+    for comparison in where.comparisons(entry.condition):
+        if comparison.name in PLACE_NAMES:
+            named[comparison.name].update(comparison.operands)
+    for place, names in named.items():
+        for name in sorted(names - places[place]):
             # A module that is given by its path is unknown until it has run, so only a near miss is refused.
-            if operand not in places[each.name] and (match := nearest(operand, places[each.name], cutoff=0.8)):
-                raise SweepError(f"{start} there is no {each.name} {operand!r}. Did you mean '{match}'?")
-    modules = {
-        operand for each in where.comparisons(entry.condition) if each.name == "module" for operand in each.operands
-    }
-    if modules - places["module"]:
-        return  # nothing is known of its axes yet
-    for name in sorted(entry.reads - {*fields, *PLACE_NAMES, *axes}):
-        raise SweepError(f"{start} {unknown('field', name, [*fields, *PLACE_NAMES])}")
+            if match := nearest(name, places[place], cutoff=0.8):
+                raise SweepError(f"there is no {place} {name!r}. Did you mean '{match}'?")
+    if named["module"] - places["module"]:
+        # Nothing is known of its axes yet.
+        return
+    fields = field_names()
+    if strange := sorted(entry.reads - {*fields, *PLACE_NAMES, *axes}):
+        raise SweepError(unknown("field", strange[0], [*fields, *PLACE_NAMES]))
     # A module with a function of its own may have other values for a field's name. It is checked as it is generated.
-    if not modules and entry.reads <= {*fields, "suite"}:
-        parts = (each for each in where.comparisons(entry.spelled_as_stored()) if each.name != "suite")
-        condition = where.Junction("and", tuple(parts))
-        try:
-            check_condition(condition, [Block.of(_ANY_CASE, namespace(T3000))])
-        except SweepError as error:
-            raise SweepError(f"{start} {str(error).removeprefix('--where: ')}") from None
+    if not named["module"] and entry.reads <= {*fields, "suite"}:
+        of_fields = [part for part in where.comparisons(entry.spelled_as_stored()) if part.name != "suite"]
+        check_condition(where.Junction("and", tuple(of_fields)), [Block.of(_ANY_CASE, namespace(T3000))])

@@ -88,14 +88,14 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
     """Goes on with the run that this command means, and returns its plan. None if there is none to go on with."""
     earlier = runner.recording.run_to_resume()
     if earlier is None:
+        runner.recording.start_again(None)
         return None
     new = runner.run
     again = replace(earlier, versions=new.versions)
     planned = _PlannedRun(workspace, runner, again, new.selection.max_vectors or earlier.selection.max_vectors)
     if again.fingerprint != earlier.fingerprint:
         workspace.warn(f"what run {earlier.id} tested has changed since it began, so it is all run again, as a new run")
-        if new.selection == Selection():
-            runner.recording.ask_as(earlier)
+        runner.recording.start_again(earlier if new.selection == Selection() else None)
         return None
     runner.recording.resume(earlier)
     planned.run = earlier

@@ -112,43 +112,66 @@ def _race(tuner: Tuner, tunings: Sequence[Tuning], target: Target) -> None:
         raise Stopped(Stop.BUDGET)
 
 
-def _answer(tuning: Tuning, results: Mapping[str, Result], settings: Testbed) -> TunedCall:
-    machine, race, duel = settings.machine, tuning.race, tuning.duel
-
-    def entry(candidate: str) -> Json:
-        result = results[candidate]
-        figures = {"median_ns": tuning.median_ns(candidate), "samples": len(race.samples[candidate])}
-        return {"vector_id": candidate, "params": result.params, **figures, "ran_as": result.ran_as}
-
-    ranking = list(map(entry, race.ranking())) if settings.target.ranks_times else []
-    params, own = tuning.candidates.default.params(machine), results.get(tuning.default)
-    mark = tuning.candidates.default.mark_under(settings)
-    unrun = Status.NOT_RUN if mark.may_run() else of_barred(mark.kind)
-    default = {
-        "vector_id": tuning.default,
-        "params": params,
-        "median_ns": (duel.default_ns if duel else tuning.median_ns(tuning.default)) if ranking else None,
-        "status": own.status if own else unrun,
-        "message": own.message if own else mark.reason,
-    }
-    winner, leader = None, tuning.leader
-    # With no default to meet, a leader must at least have outlasted the others.
-    has_no_default = tuning.default in race.out or unrun != Status.NOT_RUN
-    if ranking and leader and (duel.is_real if duel else has_no_default and tuning.is_narrowed):
-        task = next(each for each in tuning.candidates.runnable if each.vector.id == leader)
-        doubts = [note.reason for note in task.mark_under(settings).known_failures]
-        winner = ranking[0] | {"call": results[leader].call, "fabric": results[leader].params["fabric"]}
-        winner |= {"gain": None, "known_failures": doubts}
-        winner |= {"median_ns": duel.leader_ns, "gain": 1 - duel.leader_ns / duel.default_ns} if duel else {}
+def _answer(tuning: Tuning, results: Mapping[str, Result], testbed: Testbed) -> TunedCall:
+    ranked = tuning.race.ranking() if testbed.target.ranks_times else []
+    ranking = [_ranked(tuning, results[candidate]) for candidate in ranked]
+    winner = _winner(tuning, ranking[0], results, testbed) if ranking else None
     tried = [results[task.vector.id] for task in tuning.candidates.runnable if task.vector.id in results]
+    is_decided = bool(tuning.duel or winner or tuning.leader == tuning.default)
     return TunedCall(
-        params,
-        default,
-        ranking,
-        winner,
+        params=tuning.candidates.default.params(testbed.machine),
+        default=_default(tuning, results, testbed, is_ranked=bool(ranking)),
+        ranking=ranking,
+        winner=winner,
         calls=tuning.calls,
         counts=dict(Counter(result.status for result in tried)),
         untried=tuning.untried,
         left_out=dict(tuning.candidates.left_out.most_common()),
-        is_settled=tuning.is_narrowed and not tuning.untried and bool(duel or winner or leader == tuning.default),
+        is_settled=tuning.is_narrowed and not tuning.untried and is_decided,
     )
+
+
+def _ranked(tuning: Tuning, result: Result) -> Json:
+    return {
+        "vector_id": result.vector_id,
+        "params": result.params,
+        "median_ns": tuning.median_ns(result.vector_id),
+        "samples": len(tuning.race.samples[result.vector_id]),
+        "ran_as": result.ran_as,
+    }
+
+
+def _default(tuning: Tuning, results: Mapping[str, Result], testbed: Testbed, *, is_ranked: bool) -> Json:
+    """Returns how the call fared as it was given."""
+    task = tuning.candidates.default
+    described: Json = {"vector_id": tuning.default, "params": task.params(testbed.machine), "median_ns": None}
+    if is_ranked:
+        described["median_ns"] = tuning.duel.default_ns if tuning.duel else tuning.median_ns(tuning.default)
+    if result := results.get(tuning.default):
+        return described | {"status": result.status, "message": result.message}
+    mark = task.mark_under(testbed)
+    return described | {"status": Status.NOT_RUN if mark.may_run() else of_barred(mark.kind), "message": mark.reason}
+
+
+def _winner(tuning: Tuning, leader: Json, results: Mapping[str, Result], testbed: Testbed) -> Json | None:
+    """Returns the leader with its call and its gain, if it has really won."""
+    duel = tuning.duel
+    if duel:
+        has_won = duel.is_real
+    else:
+        # With no default to meet, a leader must at least have outlasted the others.
+        has_default = tuning.default not in tuning.race.out and tuning.candidates.default.mark_under(testbed).may_run()
+        has_won = tuning.is_narrowed and not has_default
+    if not has_won:
+        return None
+    result = results[leader["vector_id"]]
+    task = next(task for task in tuning.candidates.runnable if task.vector.id == result.vector_id)
+    winner = leader | {
+        "call": result.call,
+        "fabric": result.params["fabric"],
+        "gain": None,
+        "known_failures": [note.reason for note in task.mark_under(testbed).known_failures],
+    }
+    if duel:
+        winner |= {"median_ns": duel.leader_ns, "gain": 1 - duel.leader_ns / duel.default_ns}
+    return winner

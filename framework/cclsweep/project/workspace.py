@@ -14,7 +14,7 @@ from cclsweep.loading.generation import Expander
 from cclsweep.machines.machine import Machine, find_machine
 from cclsweep.options import Selection, Settings, without_secrets
 from cclsweep.project.marks import check_marks
-from cclsweep.run.devices import holding_cards
+from cclsweep.run.cards import holding_cards
 from cclsweep.run.farm import Farm
 from cclsweep.run.progress import Progress
 from cclsweep.run.runner import Display, Listener, Runner

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import T3000, Machine
-from cclsweep.run.devices import DeviceSession, holding_cards, reset_command
+from cclsweep.run.cards import holding_cards, reset_command
+from cclsweep.run.devices import DeviceSession
 from cclsweep.targets import catalog
 from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, missing_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
@@ -19,7 +20,7 @@ from cclsweep.targets.ttnn_build import ttnn_build
 
 
 class Finding(NamedTuple):
-    """A finding is one line of `sweep doctor`."""
+    """One line of `sweep doctor`."""
 
     subject: str
     ok: bool
@@ -51,9 +52,13 @@ def examine(asked: Machine | None) -> Iterator[Finding]:
 
 def _ttnn() -> Finding:
     build = ttnn_build()
-    source = f" at {build.commit} in {build.folder}" if build.commit else ""
-    detail = f"{build.version}{source}, under Python {platform.python_version()}"
-    return Finding("ttnn", bool(build.folder) and not build.is_too_old, detail + ": too old" * build.is_too_old)
+    detail = build.version
+    if build.commit:
+        detail += f" at {build.commit} in {build.folder}"
+    detail += f", under Python {platform.python_version()}"
+    if build.is_too_old:
+        detail += ": too old"
+    return Finding("ttnn", bool(build.folder) and not build.is_too_old, detail)
 
 
 def check_compiler() -> Finding:
@@ -91,11 +96,11 @@ def check_simulator(asked: Machine | None) -> Finding:
     return finding
 
 
-def _probed(subject: str, settings: Testbed, success: str) -> Finding:
-    if obstacle := catalog.obstacle(settings.target, settings.machine):
+def _probed(subject: str, testbed: Testbed, success: str) -> Finding:
+    if obstacle := catalog.obstacle(testbed.target, testbed.machine):
         return Finding(subject, False, f"not tested: {obstacle}")
     try:
-        with holding_cards(settings), DeviceSession(settings) as devices:
+        with holding_cards(testbed), DeviceSession(testbed) as devices:
             problem = devices.probe()
     except SweepError as error:
         problem = f"not tested: {error}"

@@ -1,24 +1,23 @@
-"""This is the progress bar, with live counts."""
+"""The progress bar of a run, with live counts and the time that is left."""
 
 import sys
 import time
 from collections import Counter
-from typing import Any
 
 from cclsweep.bar import Bar
-from cclsweep.store.records import Counts, Result
+from cclsweep.store.records import Counts, Key, Result
 
 _REMEMBERED = 4096
 _FORMAT = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{time_left}, {rate_fmt}{postfix}]"
 
 
 class Progress:
-    """A progress bar counts results by status, starting from those that a resumed run has."""
+    """Counts results by status, starting from those that a resumed run has."""
 
     def __init__(self, total: int | None, done: Counts, budget_ends: float | None = None) -> None:
         self._counts = Counter[str]({str(status): number for status, number in done.items()})
         # A second look replaces a result, and it comes soon after the first.
-        self._latest: dict[tuple[str, str, str], str] = {}
+        self._latest: dict[Key, str] = {}
         seconds = 0.2 if sys.stderr.isatty() else 30  # in a CI log, every redraw is kept
         self._bar = _CountingBar(
             total=total,
@@ -48,14 +47,14 @@ class Progress:
 
 
 class _CountingBar(Bar):
-    """This bar formats the counts only when it draws."""
+    """A bar that formats the counts only when it draws."""
 
     counts: Counter[str] | None = None
     # On time.monotonic().
     budget_ends: float | None = None
 
     @property
-    def format_dict(self) -> dict[str, Any]:
+    def format_dict(self) -> dict[str, object]:
         facts = dict(super().format_dict)
         return facts | {"time_left": self._time_left(facts["elapsed"])}
 
@@ -69,5 +68,6 @@ class _CountingBar(Bar):
         return self.format_interval(max(0, min(ends))) if ends else "?"
 
     def __str__(self) -> str:
-        self.postfix = ", ".join(f"{status} {number}" for status, number in (self.counts or {}).items() if number)
+        counts = self.counts or Counter()
+        self.postfix = ", ".join(f"{status} {number}" for status, number in counts.items() if number)
         return super().__str__()

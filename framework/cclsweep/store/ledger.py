@@ -7,6 +7,7 @@ gap, such as a run that was killed or a shard that is missing. A night is green 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from cclsweep import statuses
 from cclsweep.errors import Exit
@@ -118,15 +119,22 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
     return Ledger(in_order, gaps, why_empty=why_empty)
 
 
-def red_suites_left_out(store: ResultStore, night: Night) -> Iterator[str]:
-    """Yields a gap for each earlier night that is red in a suite which has not run since.
+def red_suites_left_out(store: ResultStore, night: Night, origin: str) -> Iterator[str]:
+    """Yields a gap for each earlier night that is red in a suite which has not run since. `origin` is this root's.
 
     A report that is given no tag and no run cannot know which commands belong together. So it answers for them all.
+    What was merged in with no tag may be another host's part of the same night, and replaces only its own root's runs.
     """
-    seen = _suites_of(night)
+    # Each suite that has run since, with the origin of that run, or with "" if it replaces those of every origin.
+    since: set[tuple[tuple[str, str], str]] = set()
+    judged = {run.uid for run in night.runs}
     for earlier in reversed(History(store).nights):
-        left_out = _suites_of(earlier) - seen
-        seen |= left_out
+        suites = _suites_of(earlier)
+        origins = {run.origin for run in earlier.runs}
+        left_out = {suite for suite in suites if since.isdisjoint(product([suite], ["", *origins]))}
+        since.update(product(suites, [""] if earlier.tag or origin in origins else origins))
+        if earlier.runs[0].uid in judged:
+            continue
         if not left_out:
             continue
         how = "is incomplete"

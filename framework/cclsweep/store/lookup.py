@@ -1,7 +1,4 @@
-"""This module finds a vector by its id, or the start of it, in both stores.
-
-This module gathers all that the stores know about one vector.
-"""
+"""Finding a vector by its id, or the start of it, with all that the two stores know of it."""
 
 from cclsweep.errors import SweepError
 from cclsweep.space.values import id_prefix, plain
@@ -28,15 +25,21 @@ def look_up(root: Root, text: str) -> tuple[list[tuple[StoredSuite, Vector]], li
 def details_of(root: Root, text: str) -> Json:
     """Returns a vector's params, marks and history, as `show --json` gives them."""
     stored, history = look_up(root, text)
-    declared = {name: value for name, value in stored[0][1].values.items() if value is not None} if stored else {}
+    if stored:
+        _, vector = stored[0]
+        vector_id = vector.id
+        params = plain({name: value for name, value in vector.values.items() if value is not None})
+    if history:
+        vector_id = history[-1].vector_id
+        params = history[-1].params
     marks = [
-        {"module": suite.module, "suite": suite.name, "machine": suite.machine}
-        | {"mark": vector.mark.kind, "reason": vector.mark.reason}
+        {
+            "module": suite.module,
+            "suite": suite.name,
+            "machine": suite.machine,
+            "mark": vector.mark.kind,
+            "reason": vector.mark.reason,
+        }
         for suite, vector in stored
     ]
-    return {
-        "vector_id": stored[0][1].id if stored else history[0].vector_id,
-        "params": history[-1].params if history else plain(declared),
-        "suites": marks,
-        "history": [vars(result) for result in history],
-    }
+    return {"vector_id": vector_id, "params": params, "suites": marks, "history": [vars(result) for result in history]}

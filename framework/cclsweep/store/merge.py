@@ -1,7 +1,7 @@
 """Merging: adding other hosts' runs to a store. Every run is copied, and no failure is ever dropped or replaced.
 
 A run is known by its uid, so merging a file twice changes nothing. A run with a tag joins its night by that tag. A
-shard with none joins the other shards of its plan. The last night of each file that brings news becomes the latest.
+shard with none joins the other shards of its plan. The last nights of each file that brings news become the latest.
 """
 
 from collections import defaultdict
@@ -72,11 +72,21 @@ class _File:
         self._news = [
             run for run in self._history.runs if run.uid not in pruned and self._is_news(run, here.get(run.uid))
         ]
-        # What a report in the file's own root would judge, and the part of that which is news.
-        self.last_runs = self._history.to_judge().runs if self._history.nights else []
+        self.last_runs = [run for night in self._last_nights() for run in night.runs]
         self.tonight = [run for run in self.last_runs if run in self._news]
         # The copies that this file added, by the file's own nights, oldest first.
         self.added: dict[str, list[Run]] = defaultdict(list)
+
+    def _last_nights(self) -> Iterator[Night]:
+        """Yields the file's last night. If that has no tag, it yields too what has not been run again since one had."""
+        seen: set[str] = set()
+        for night in reversed(self._history.nights):
+            scopes = {run.scope for run in night.runs}
+            if not seen or not (night.tag or scopes & seen):
+                yield night
+            if night.tag:
+                return
+            seen |= scopes
 
     def _is_news(self, run: Run, here: Run | None) -> bool:
         if here is None:

@@ -35,7 +35,9 @@ class Recording:
     def __enter__(self) -> "Recording":
         if self.store.is_writable:
             self._claim(self.run)
-        self._announce()
+            if self.run.kind is RunKind.SWEEP:
+                self._save()
+                self.store.fold_log()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -59,37 +61,42 @@ class Recording:
 
     def resume(self, earlier: Run) -> None:
         """Goes on with an earlier run, in place of the new one."""
-        new = self.run
         # Its times were taken under the most jobs that any go at it has had.
-        earlier.settings = replace(earlier.settings, jobs=max(earlier.settings.jobs, new.settings.jobs))
+        earlier.settings = replace(earlier.settings, jobs=max(earlier.settings.jobs, self.run.settings.jobs))
         if self.store.is_writable:
-            self._withdraw(new)
+            # The earlier run is unfinished, and so answers for this command, even if another process has it.
+            with transaction(self.store.db):
+                self._withdraw()
             self._claim(earlier)
         self.run = earlier
 
-    def ask_as(self, earlier: Run) -> None:
-        """Makes the new run ask for what an earlier one did, under its tag."""
-        new = self.run
-        if self.store.is_writable:
-            self._withdraw(new)
-        self.run = replace(
-            new,
-            kind=earlier.kind,
-            selection=earlier.selection,
-            settings=earlier.settings,
-            subject=earlier.subject,
-            night="",
-        )
-        self._announce()
-
-    def _withdraw(self, new: Run) -> None:
-        """Takes back a command's record, and those like it that could not start. An unfinished run answers for them."""
+    def start_again(self, like: Run | None) -> None:
+        """Starts a new run, for a --resume that has none to go on with. `like` is one whose options it takes."""
+        if not self.store.is_writable:
+            self._ask_as(like)
+            return
         with transaction(self.store.db):
-            for run in reversed(self.store.runs()):
-                is_failed_start = run.finished and not run.plan_key and asks_the_same(run, new)
-                if run.uid == new.uid or (is_failed_start and run.kind is RunKind.SWEEP):
-                    self.store.forget_run(run)
-        new.id = 0
+            self._withdraw()
+            self._ask_as(like)
+            if self.run.kind is RunKind.SWEEP:
+                self.store.save_run(self.run)
+                self.store.make_latest([self.run])
+
+    def _ask_as(self, like: Run | None) -> None:
+        if like:
+            asked = {name: getattr(like, name) for name in ("kind", "selection", "settings", "subject")}
+            self.run = replace(self.run, night="", **asked)
+
+    def _withdraw(self) -> None:
+        """Takes back this command's record, and those of earlier tries of it that never got as far as a plan."""
+        for run in reversed(self.store.runs()):
+            if run.uid == self.run.uid:
+                self.store.forget_run(run)
+            elif run.kind is RunKind.SWEEP and not run.plan_key and asks_the_same(run, self.run):
+                with claiming(self.store, run) as is_idle:
+                    if is_idle:
+                        self.store.forget_run(run)
+        self.run.id = 0
 
     def begin(self) -> None:
         """Stores the run as unfinished. What did not run before is about to be tried, so its rows go."""
@@ -117,11 +124,6 @@ class Recording:
         run.finished = time.time()
         run.stopped = stopped
         self._save()
-
-    def _announce(self) -> None:
-        if self.store.is_writable and self.run.kind is RunKind.SWEEP:
-            self._save()
-            self.store.fold_log()
 
     def _save(self) -> None:
         with transaction(self.store.db):

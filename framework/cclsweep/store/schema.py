@@ -175,6 +175,7 @@ def _options_of(run: dict[str, Any]) -> dict[str, str]:
     kept = ("samples", "device_perf", "watcher", "timeout", "dispatch", "keep_cache")
     settings = {name: request[name] for name in kept if name in request}
     settings |= {"target_name": target, "machine_name": machine, "host_memory_gib": request.get("host_memory")}
+    settings["perf"] = bool(request.get("samples"))
     if request.get("scheduler"):
         settings["scheduler"] = "(set)"
     subject = {name: request[name] for name in ("repeats", "tuning") if name in request}

@@ -59,46 +59,46 @@ class Provenance(NamedTuple):
     versions: dict[str, str]
 
 
-def _switches(settings: Testbed) -> dict[str, str]:
+def _switches(testbed: Testbed) -> dict[str, str]:
     """The defaults that need no folder. The user's own value wins over each."""
     switches = {"TT_METAL_INSPECTOR_RPC": "0", "LOGURU_LEVEL": "WARNING"}
-    if settings.target.uses_ttnn and not settings.target.uses_cards:
+    if testbed.target.uses_ttnn and not testbed.target.uses_cards:
         switches |= {"TT_METAL_INSPECTOR": "0", "TT_LOGGER_LEVEL": "Error"}
-    if settings.target.is_simulator:
+    if testbed.target.is_simulator:
         switches |= {"TT_METAL_DISABLE_SFPLOADMACRO": "1", "TT_METAL_FABRIC_ROUTER_SYNC_TIMEOUT_MS": "3600000"}
-    if settings.watcher:
+    if testbed.watcher:
         # With fabric on, the watcher's code can overflow a router's L1, so it is kept off the Ethernet cores.
         switches |= {"TT_METAL_WATCHER": "1", "TT_METAL_WATCHER_DISABLE_ETH": "1"}
-    if settings.device_perf and settings.target.uses_cards:
+    if testbed.device_perf and testbed.target.uses_cards:
         switches |= dict.fromkeys(_PROFILER, "1")
     return switches
 
 
-def _variables(settings: Testbed) -> dict[str, str]:
+def _variables(testbed: Testbed) -> dict[str, str]:
     """Returns the user's variables over our defaults, with the dispatch that the settings have."""
-    variables = _switches(settings) | dict(os.environ)
-    if settings.has_fast_dispatch:
+    variables = _switches(testbed) | dict(os.environ)
+    if testbed.has_fast_dispatch:
         variables.pop(SLOW_DISPATCH, None)
-    elif settings.target.uses_ttnn:
+    elif testbed.target.uses_ttnn:
         variables[SLOW_DISPATCH] = variables.get(SLOW_DISPATCH) or "1"
     return variables
 
 
-def worker_environment(settings: Testbed, scratch: Path) -> dict[str, str]:
+def worker_environment(testbed: Testbed, scratch: Path) -> dict[str, str]:
     """The variables for a worker. What the target needs is built in `scratch`, which the caller removes."""
-    environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(settings)
+    environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(testbed)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
     environment["TMPDIR"] = str(scratch)
-    if settings.target.runs_kernels:
-        return environment | _for_compiling(settings) | _for_simulating(settings)
+    if testbed.target.runs_kernels:
+        return environment | _for_compiling(testbed) | _for_simulating(testbed)
     folder = ttnn_folder()
     if not folder:
         return environment
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
-    return _as_mock(environment, mock.prepare(scratch, runtime_root(folder), settings.machine))
+    return _as_mock(environment, mock.prepare(scratch, runtime_root(folder), testbed.machine))
 
 
-def _for_compiling(settings: Testbed) -> dict[str, str]:
+def _for_compiling(testbed: Testbed) -> dict[str, str]:
     """Returns the variables by which ttnn finds the compiler, the sources that it compiles and its kernel cache."""
     sources = kernel_sources()
     compiler = find_compiler()
@@ -107,21 +107,21 @@ def _for_compiling(settings: Testbed) -> dict[str, str]:
     replacements: dict[str, Path | str] = {}
     if not compiler.is_found_by_ttnn(sources):
         replacements[IN_RUNTIME_ROOT] = compiler.folder
-    if settings.target.is_simulator and settings.machine.arch.name == BLACKHOLE.name:
+    if testbed.target.is_simulator and testbed.machine.arch.name == BLACKHOLE.name:
         replacements[_ETHERNET_FIRMWARE] = _PADDED_FIRMWARE.format(original=sources / _ETHERNET_FIRMWARE)
     variables = {}
     root = sources
     if replacements:
         root = lasting_root(sources, replacements)
         variables[RUNTIME_ROOT] = str(root)
-    if cache := kernel_cache.folder_for(settings.target):
+    if cache := kernel_cache.folder_for(testbed.target):
         # ttnn's key for a kernel holds neither of these, so it would take one that another had built for its own.
         variables["TT_METAL_CACHE"] = f"{cache / fingerprint([str(root), compiler.version])}/"
     return variables
 
 
-def _for_simulating(settings: Testbed) -> dict[str, str]:
-    simulator = simulator_for(settings.machine) if settings.target.is_simulator else None
+def _for_simulating(testbed: Testbed) -> dict[str, str]:
+    simulator = simulator_for(testbed.machine) if testbed.target.is_simulator else None
     if simulator is None:
         return {}
     return {SIMULATOR: str(simulator.library), MOCK_DESCRIPTOR: str(simulator.cluster_descriptor)}
@@ -135,17 +135,17 @@ def _as_mock(environment: dict[str, str], runtime: mock.Runtime) -> dict[str, st
     return {"TT_METAL_SLOW_DISPATCH_MODE": "1", "TT_METAL_INSPECTOR": "0"} | environment | private
 
 
-def provenance(settings: Testbed) -> Provenance:
-    """The record of what a worker started now, with these settings, would run under."""
-    effective = _variables(settings)
+def provenance(testbed: Testbed) -> Provenance:
+    """The record of what a worker started now, on this testbed, would run under."""
+    effective = _variables(testbed)
     recorded = {name: effective[name] for name in _RECORDED if name in effective}
     recorded |= {name: "(set)" for name in _RECORDED_AS_SET if effective.get(name)}
-    if settings.target.is_simulator:
+    if testbed.target.is_simulator:
         recorded[SIMULATOR] = "(set)"
     # Kept out of the hash: an injected fault stands for a change in ttnn, which runs are compared across.
-    is_faulted = not settings.target.uses_ttnn and declared_faults()
+    is_faulted = not testbed.target.uses_ttnn and declared_faults()
     faults = {FAULTS_VARIABLE: effective[FAULTS_VARIABLE]} if is_faulted else {}
-    return Provenance(recorded | faults, fingerprint(recorded), versions() | toolchain(settings))
+    return Provenance(recorded | faults, fingerprint(recorded), versions() | toolchain(testbed))
 
 
 def versions() -> dict[str, str]:
@@ -160,19 +160,19 @@ def versions() -> dict[str, str]:
     }
 
 
-def toolchain(settings: Testbed) -> dict[str, str]:
+def toolchain(testbed: Testbed) -> dict[str, str]:
     """Returns the versions of the compiler and of the simulator, on a target that uses them.
 
     `sfpi_wanted` is there only if the compiler is not the one that ttnn names.
     """
     found = {}
-    compiler = find_compiler() if settings.target.runs_kernels else None
+    compiler = find_compiler() if testbed.target.runs_kernels else None
     if compiler:
         found["sfpi"] = compiler.version
         release = wanted_release()
         if release and release.version != compiler.version:
             found["sfpi_wanted"] = release.version
-    simulator = simulator_for(settings.machine) if settings.target.is_simulator else None
+    simulator = simulator_for(testbed.machine) if testbed.target.is_simulator else None
     if simulator:
         found["ttsim"] = simulator.version
         found["ttsim_sha256"] = simulator.checksum

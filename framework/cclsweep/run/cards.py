@@ -1,0 +1,102 @@
+"""A host's cards: the lock that keeps two runs off them, and the command that resets them."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from cclsweep.errors import MachineError
+from cclsweep.targets.testbed import Testbed
+from cclsweep.text import one_line, printable
+from cclsweep.worker.child import Checkpoint
+
+LOCK_VARIABLE = "SWEEP_LOCK"
+# Not under TMPDIR: every user and every CI job on the machine must agree on it.
+_CARDS_LOCK = "/tmp/cclsweep-cards.lock"
+_POLL_SECONDS = 0.02
+_QUOTED_BYTES = 200
+
+
+@contextmanager
+def holding_cards(testbed: Testbed) -> Iterator[None]:
+    """Holds the cards' lock: on hardware, and on any target once SWEEP_LOCK names a lock file."""
+    if not (testbed.target.uses_cards or os.environ.get(LOCK_VARIABLE)):
+        yield
+        return
+    path = os.environ.get(LOCK_VARIABLE) or _CARDS_LOCK
+    lock = FileLock(path, mode=0o666)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise MachineError(f"the cards are held by {_holder(Path(path))}. Wait for it, or end it.") from None
+    except OSError as error:
+        raise MachineError(
+            f"cannot take the lock {path}: {error.strerror}. Set {LOCK_VARIABLE} to another file."
+        ) from None
+    # One note for each user, since /tmp lets nobody replace another's file.
+    note = Path(f"{path}.holder-{os.getuid()}")
+    try:
+        who = f"process {os.getpid()} of user {psutil.Process().username()}"
+        note.write_text(f"{who}, since {time.strftime('%F %T')}: {shlex.join(sys.argv)}")
+        yield
+    finally:
+        note.unlink(missing_ok=True)
+        lock.release()
+
+
+def _holder(lock: Path) -> str:
+    with suppress(OSError, ValueError):
+        notes = lock.parent.glob(f"{lock.name}.holder-*")
+        return max(notes, key=lambda note: note.stat().st_mtime).read_text()
+    return f"another run, through {lock}"
+
+
+def reset_command(testbed: Testbed) -> str | None:
+    """Returns the command that resets the cards, if this run may.
+
+    Off hardware only the flag counts, since a mock run must not reset the cards under somebody else's run.
+    """
+    if testbed.reset_command or not testbed.target.uses_cards:
+        return testbed.reset_command
+    return os.environ.get("TT_SMI_RESET_COMMAND") or "tt-smi -r"
+
+
+def reset(command: str, seconds: float, checkpoint: Checkpoint) -> str | None:
+    """Runs the command, and returns what went wrong, if anything. Exit status 0 proves nothing: only a probe does."""
+    with tempfile.TemporaryFile() as output:
+        # The user's own command line, with nothing put into it, so a shell is what they expect.
+        process = subprocess.Popen(
+            command, shell=True, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+        if not _ends_in_time(process, seconds, checkpoint):
+            return f"the reset command `{command}` did not end within {seconds:g} s"
+        if not process.returncode:
+            return None
+        output.seek(max(0, output.tell() - _QUOTED_BYTES))
+        said = one_line(printable(output.read().decode(errors="replace")))
+    return f"the reset command `{command}` exited with status {process.returncode} {said}".strip()
+
+
+def _ends_in_time(process: "subprocess.Popen[bytes]", seconds: float, checkpoint: Checkpoint) -> bool:
+    """Waits for a process. If it outlasts its time, or the run is stopped, it is killed with all that it started."""
+    deadline = time.monotonic() + seconds
+    try:
+        while process.poll() is None and time.monotonic() < deadline:
+            checkpoint()
+            time.sleep(_POLL_SECONDS)
+        return process.poll() is not None
+    finally:
+        if process.poll() is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)

@@ -1,0 +1,163 @@
+"""Judging: what an outcome means once its vector's mark is applied, and the result that is stored for it.
+
+    must_reject     A refusal that the mark describes is `rejected`. If the op ran, that is `not_rejected`.
+    known_failure   A failure that the mark describes is `xfail`. If a strict one did not fail, that is `xpass`.
+
+No mark excuses a defect in the test itself, or any failure that it does not describe.
+"""
+
+import re
+import time
+from typing import NamedTuple
+
+from cclsweep import statuses
+from cclsweep.cases.derived import case_of
+from cclsweep.space.rules import ANY_REFUSAL, Mark, Note, Setup, SlowPattern, describes
+from cclsweep.statuses import Flag, Status
+from cclsweep.store.records import Attempt, KnownFailure, Result
+from cclsweep.store.vectors import COLLECTIVE
+from cclsweep.targets.testbed import Testbed
+from cclsweep.text import one_line, printable
+from cclsweep.worker.task import Outcome, Task
+
+_PATH = r"(?<![\w)])(?:\.{0,2}/[\w.+@~-]+){2,}(?::\d+)*"
+_SOURCE_FILE = r"(?:[\w.+-]+/)*[\w.+-]+\.(?:[ch]pp|cc|h|py)\b(?::\d+)*"
+# What differs between two failures of one cause, and what a signature has in its place. The order matters.
+_INCIDENTAL = [
+    (re.compile(f"{_PATH}|{_SOURCE_FILE}"), "<path>"),
+    # Addresses and hashes.
+    (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-f]*\d)[0-9a-f]{8,}\b"), "N"),
+    # The ids of a fabric's meshes and devices.
+    (re.compile(r"\b([MD])\d+\b"), r"\1N"),
+    (re.compile(r"(?<![\w])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?:x\d+)*"), "N"),
+    # A shape, of whatever rank.
+    (re.compile(r"N(?:[,-] ?N)+"), "N"),
+    # A shard spec.
+    (re.compile(r" \(N on N, \w+ order\)"), ""),
+]
+
+
+class Judgement(NamedTuple):
+    """An outcome with the vector's mark applied."""
+
+    status: Status
+    message: str
+    # The known failure that it matched, or that it was expected to match and did not.
+    known: Note | None = None
+
+
+def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
+    """Returns an outcome as it is stored."""
+    testbed = task.served_by(testbed)
+    judged = judge(outcome, task.vector.mark, testbed.setup)
+    if task.keeps_real_status:
+        judged = _with_real_status(judged, outcome)
+    result = Result(
+        0,
+        *task.key,
+        task.params(testbed.machine),
+        judged.status,
+        judged.message,
+        target=testbed.target.name,
+        duration_s=outcome.duration_s,
+        perf=outcome.perf if judged.status in statuses.CLEAN else None,
+        started=time.time() - outcome.duration_s,
+        call=outcome.call,
+        worker=outcome.worker,
+        ran_as=outcome.ran_as,
+        point=task.point,
+        output_shape=outcome.output_shape,
+        defect=outcome.defect,
+    )
+    if outcome.fatal and task.kind == COLLECTIVE:
+        # A dead worker reports nothing.
+        case = case_of(task.values, testbed.machine)
+        result.call = case.call_source(reusing=case.reuse_buffers)
+    if result.failed:
+        result.signature = signature(result.status, result.message)
+        result.attempts = [attempt_of(result, outcome)]
+    elif result.status is Status.XFAIL:
+        result.signature = signature(outcome.status, result.message)
+    if outcome.machine_fault:
+        # The vector is not blamed, but one that does this every night is worth a look.
+        result.flag = Flag.AFTER_MACHINE_FAULT
+        result.message = f"{result.message}\nrun again after a {outcome.machine_fault}".strip()
+    if judged.known:
+        result.known = KnownFailure(id=judged.known.id, reason=judged.known.reason, issue=judged.known.issue)
+        if not result.signature:
+            result.flag = Flag.FIXED
+    return result
+
+
+def attempt_of(result: Result, outcome: Outcome) -> Attempt:
+    return Attempt(
+        status=result.status,
+        message=result.message,
+        traceback=outcome.traceback,
+        log=outcome.log,
+        worker=outcome.worker,
+    )
+
+
+def judge(outcome: Outcome, mark: Mark, setup: Setup) -> Judgement:
+    """Returns what an outcome means for a vector with this mark."""
+    plain = Judgement(outcome.status, printable(outcome.message))
+    if outcome.defect or outcome.status in statuses.NOT_JUDGED or not mark.notes:
+        return plain
+    in_force = mark.on(setup)
+    try:
+        judged = _against_must_reject(plain, outcome, in_force)
+        if judged.status in statuses.FAILING:
+            return _failure(judged, in_force)
+    except SlowPattern as slow:
+        return Judgement(plain.status, f"{plain.message}\n{slow}")
+    return _no_failure(judged, in_force, setup)
+
+
+def signature(status: str, message: str) -> str:
+    """Returns text that is equal for failures with one cause: the first line, less its paths, addresses and figures."""
+    lines = [line.strip() for line in message.strip().split("\n", 2)]
+    # "failed:" alone names no cause.
+    telling = lines[:2] if lines[0].endswith(":") else lines[:1]
+    text = " ".join(telling)[:1000]
+    for pattern, replacement in _INCIDENTAL:
+        text = pattern.sub(replacement, text)
+    return one_line(f"{status}: {text}", 400)
+
+
+def _against_must_reject(judged: Judgement, outcome: Outcome, mark: Mark) -> Judgement:
+    status, message, _ = judged
+    for note in mark.of_kind("must_reject"):
+        if outcome.op_ran or status in (*statuses.CLEAN, Status.MISMATCH):
+            status = Status.NOT_REJECTED
+            message = f"it ran, and must be rejected: {note.reason}"
+        elif outcome.raised_by_test and note.matching == ANY_REFUSAL:
+            message += "\nthe test raised this, and not the code under test, so it is no rejection"
+        elif status not in statuses.FATAL and describes(note, status, message):
+            status = Status.REJECTED
+    return Judgement(status, message)
+
+
+def _failure(judged: Judgement, mark: Mark) -> Judgement:
+    for note in mark.known_failures:
+        if describes(note, judged.status, judged.message):
+            return Judgement(Status.XFAIL, f"{judged.message}\nknown failure: {note.reason}", note)
+    return judged
+
+
+def _no_failure(judged: Judgement, mark: Mark, setup: Setup) -> Judgement:
+    expected = [note for note in mark.known_failures if note.strict]
+    if not expected:
+        return judged
+    for note in expected:
+        if not note.may_be_fixed_in(setup):
+            return Judgement(Status.XPASS, f"a known failure did not fail: {note.reason}", note)
+    message = f"{judged.message}\nfixed in this ttnn: {expected[0].reason}".strip()
+    return Judgement(judged.status, message, expected[0])
+
+
+def _with_real_status(judged: Judgement, outcome: Outcome) -> Judgement:
+    """Returns what really happened. A known failure that it matched is still named."""
+    if judged.known and judged.status is not Status.XPASS:
+        return judged._replace(status=outcome.status)
+    return Judgement(outcome.status, printable(outcome.message))
