@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from cclsweep import Project, SweepError
 from cclsweep.cases.registry import built_in
 from cclsweep.importers.files import START_BYTES, read_trace
-from cclsweep.importers.folding import folded
+from cclsweep.importers.folding import fold
 from cclsweep.machines.machine import T3000
 from cclsweep.marks.collective import mark_of
 from cclsweep.store.vectors import Usage, VectorStore
@@ -24,7 +24,7 @@ from trace_files import cells, config, enum, gather, layout, memory, module, op,
 def read(data, mesh=None):
     file = io.BytesIO(data.encode() if isinstance(data, str) else data)
     found = read_trace(file.read(START_BYTES), file)
-    return found and folded(found[1], mesh, T3000)
+    return found and fold(found[1], mesh, T3000)
 
 
 def only(data, mesh=None):

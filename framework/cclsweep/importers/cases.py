@@ -1,7 +1,13 @@
-"""This module turns one recorded call, on one mesh, into a case, and checks the case's tensors against the record."""
+"""Turning one recorded call, on one mesh, into a case.
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+The op, the input and the op's own fields come first. From those we work out the tensors that our op would take and
+make, and hold their shapes against the record: if they differ, the case is not that call, and the call is skipped.
+Then come the routing, the memory configs, and what the other tensors show.
+
+Wherever the record says too little, or more than a case can, the assumption is noted for the user.
+"""
+
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -11,226 +17,324 @@ from cclsweep.cases.op import TUNING_NUMBERS, Op
 from cclsweep.cases.registry import current
 from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
-from cclsweep.importers.calls import LEFT_OUT, Call, evenly_sharded, numbers_in, parsed
+from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, numbers_in, parse_recorded
+from cclsweep.importers.memory_configs import evenly_sharded
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import group_size, mesh_shape
 from cclsweep.space.values import Values, show
 
-DIMS = ("dim", "concat_dim")
+DIM_FIELDS = ("dim", "concat_dim")
 
 
-class Reading(NamedTuple):
-    """A reading is a case, with what had to be assumed to make it."""
+class ImportedCase(NamedTuple):
+    """A case's fields, with what had to be assumed to make it."""
 
     values: Values
     assumed: list[str]
 
 
-def axis_of(call: Call) -> int | str:
-    axis: int | str = parsed("cluster_axis", call.get("cluster_axis") or "none")
-    return axis
-
-
-def group_of(call: Call) -> int | None:
-    """Returns how many devices work together, if the call records it."""
-    return next(iter(numbers_in(call.get("group"))), None) or None
-
-
-def read_call(call: Call, mesh: str, machine: Machine) -> Reading:
+def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     """Returns the case of a call on a mesh, or raises SweepError with the reason that it has none."""
-    axis, group, reduction = axis_of(call), group_of(call), call.get("reduction") or "sum"
+    axis = call.cluster_axis()
+    reduction = call.argument("reduction") or "sum"
     if not reduction.endswith(("sum", "add")):
         raise SweepError(f"it reduces by {reduction}, and cclsweep only sums")
+    group = call.group_size()
     if group and group != group_size(mesh, axis):
         raise SweepError(f"it has groups of {group}, and cluster_axis={axis} of {mesh} has {group_size(mesh, axis)}")
-    reading, tensors = _of_right_rank(call, mesh, machine)
-    _add_routing(reading, call)
-    _add_memories(reading, call, tensors)
-    _add_other_tensors(reading, call, tensors)
-    reading.assumed.extend(f"{name} is left out, as no field says it" for name, _ in call.arguments if name in LEFT_OUT)
-    return Reading({name: reading.values[name] for name in current().fields if name in reading.values}, reading.assumed)
+
+    case, tensors = _start_at_right_rank(call, mesh, machine)
+    _add_api_and_links(case, call)
+    _add_topology(case, call)
+    _add_memory_configs(case, call, tensors)
+    _add_reuse_buffers(case, call, tensors)
+    _add_out_dtype(case, call, tensors)
+    _note_what_is_left_out(case, call, tensors)
+    in_order = {name: case.values[name] for name in current().fields if name in case.values}
+    return ImportedCase(in_order, case.assumed)
 
 
-def _of_right_rank(call: Call, mesh: str, machine: Machine) -> tuple[Reading, Tensors]:
-    """Returns the case's op, mesh and shapes. Where the rank is hidden, only the right one gives the output."""
+# Shapes
+
+
+def _start_at_right_rank(call: Call, mesh: str, machine: Machine) -> tuple[ImportedCase, Tensors]:
+    """Starts the case. Where the rank is hidden, only the right one gives the recorded output."""
     shape = call.inputs[0].shape
     try:
-        return _shaped(call, mesh, shape, machine)
+        return _start_case(call, mesh, shape, machine)
     except SweepError:
-        for dropped in range(1, len(shape) - len(_bare(shape)) + 1) if call.hides_rank and call.outputs else ():
-            with suppress(SweepError):
-                reading, tensors = _shaped(call, mesh, shape[dropped:], machine)
-                reading.assumed.append("the rank is below 4, as the dim and the output's shape show")
-                return reading, tensors
+        if not call.hides_rank or not call.outputs:
+            raise
+        while len(shape) > 1 and shape[0] == 1:
+            shape = shape[1:]
+            try:
+                case, tensors = _start_case(call, mesh, shape, machine)
+            except SweepError:
+                continue
+            case.assumed.append("the rank is below 4, as the dim and the output's shape show")
+            return case, tensors
         raise
 
 
-def _shaped(call: Call, mesh: str, shape: Shape, machine: Machine) -> tuple[Reading, Tensors]:
-    source, op = call.inputs[0], call.entry.op
-    values = {"op": op.name, "mesh": mesh, "cluster_axis": axis_of(call), "shape": shape}
-    reading = Reading(values | {"layout": source.layout, "dtype": source.dtype}, list(call.assumed))
-    for name in op.own_fields:
-        _OWN_FIELDS.get(name, _add_argument)(reading, call, name)
-    tensors = case_of(reading.values, machine).tensors
+def _start_case(call: Call, mesh: str, shape: Shape, machine: Machine) -> tuple[ImportedCase, Tensors]:
+    """Returns a case with the fields that decide its shapes, and its tensors, which agree with the record."""
+    values = {
+        "op": call.op.name,
+        "mesh": mesh,
+        "cluster_axis": call.cluster_axis(),
+        "shape": shape,
+        "layout": call.inputs[0].layout,
+        "dtype": call.inputs[0].dtype,
+    }
+    case = ImportedCase(values, list(call.assumed))
+    for name in call.op.own_fields:
+        add_field = _OWN_FIELDS.get(name, _add_argument)
+        add_field(case, call, name)
+
+    tensors = case_of(case.values, machine).tensors
     if tensors.errors:
-        raise SweepError(f"{op.name} cannot take the shape {show(shape)}")
+        raise SweepError(f"{call.op.name} cannot take the shape {show(shape)}")
     if call.outputs:
         _check_shapes("output", tensors.outputs, call.outputs)
     _check_shapes("other input", tensors.inputs[1:], call.inputs[1:])
-    return reading, tensors
+    return case, tensors
 
 
-def _bare(shape: Shape) -> Shape:
-    """Returns a shape without its leading ones."""
-    return shape[next((dim for dim, size in enumerate(shape) if size > 1), len(shape) - 1) :]
-
-
-def _like(ours: TensorSpec, theirs: Iterable[TensorSpec]) -> TensorSpec | None:
-    """Returns the last recorded tensor of our one's shape. Buffers of partial results come before the result."""
-    return next((each for each in reversed(list(theirs)) if _bare(each.shape) == _bare(ours.shape)), None)
-
-
-def _check_shapes(what: str, ours: Sequence[TensorSpec], theirs: Sequence[TensorSpec]) -> None:
+def _check_shapes(what: str, ours: Sequence[TensorSpec], recorded: Sequence[TensorSpec]) -> None:
     # A call may be given a buffer for only one of its outputs, so the shorter list is sought in the longer.
-    fewer, more = (theirs, ours) if 0 < len(theirs) < len(ours) else (ours, theirs)
-    if not all(_like(each, more) for each in fewer):
-        recorded, made = (" and ".join(dict.fromkeys(show(each.shape) for each in side)) for side in (theirs, ours))
-        raise SweepError(f"the file's {what} is {recorded or 'missing'}, and ours would be {made}")
-
-
-def _add_argument(reading: Reading, call: Call, name: str) -> None:
-    if call.get(name) is None:
-        reading.assumed.append(f"{name} is not recorded, and takes its default")
+    if 0 < len(recorded) < len(ours):
+        agree = all(_same_shape(tensor, ours) for tensor in recorded)
     else:
-        reading.values[name] = parsed(name, call.get(name))
+        agree = all(_same_shape(tensor, recorded) for tensor in ours)
+    if not agree:
+        raise SweepError(f"the file's {what} is {_shapes(recorded) or 'missing'}, and ours would be {_shapes(ours)}")
 
 
-def _add_dim(reading: Reading, call: Call, name: str) -> None:
-    if call.get(name) is None and not call.outputs:
+def _shapes(tensors: Sequence[TensorSpec]) -> str:
+    return " and ".join(dict.fromkeys(show(tensor.shape) for tensor in tensors))
+
+
+def _same_shape(tensor: TensorSpec, others: Sequence[TensorSpec]) -> TensorSpec | None:
+    """Returns the last of the others that has the tensor's shape. Buffers of partial results come before the result."""
+    for other in reversed(others):
+        if _without_leading_ones(other.shape) == _without_leading_ones(tensor.shape):
+            return other
+    return None
+
+
+def _without_leading_ones(shape: Shape) -> Shape:
+    while len(shape) > 1 and shape[0] == 1:
+        shape = shape[1:]
+    return shape
+
+
+# The fields that only some ops have
+
+
+def _add_argument(case: ImportedCase, call: Call, name: str) -> None:
+    value = call.argument(name)
+    if value is None:
+        case.assumed.append(f"{name} is not recorded, and takes its default")
+    else:
+        case.values[name] = parse_recorded(name, value)
+
+
+def _add_dim(case: ImportedCase, call: Call, name: str) -> None:
+    # The default may stand in only where an output's shape can show it to be wrong.
+    if call.argument(name) is None and not call.outputs:
         raise SweepError(f"it records no {name}")
-    _add_argument(reading, call, name)
-    rank = len(reading.values["shape"])
-    if not -rank <= reading.values.get(name, -1) < rank:
-        raise SweepError(f"its {name} is {reading.values[name]}, and the file gives only {rank} of its sizes")
+    _add_argument(case, call, name)
+    dim = case.values.get(name, -1)
+    rank = len(case.values["shape"])
+    if not -rank <= dim < rank:
+        raise SweepError(f"its {name} is {dim}, and the file gives only {rank} of its sizes")
 
 
-def _add_end(reading: Reading, call: Call, name: str) -> None:
-    """Adds a position in the group, from a coordinate in the mesh."""
-    values, sides = reading.values, mesh_shape(reading.values["mesh"])
-    if name in values:
+def _add_ends(case: ImportedCase, call: Call, name: str) -> None:
+    """Adds the sender and the receiver together, as positions in the group. A record has coordinates in the mesh."""
+    if name in case.values:
         return
-    ends = {each: numbers_in(call.get(each)) for each in ("sender", "receiver") if each in call.entry.op.own_fields}
-    for each, end in ends.items():
-        if len(end) != 2 or end[0] >= sides[0] or end[1] >= sides[1]:
-            raise SweepError(f"it records no {each} within a {values['mesh']} mesh")
-    if len(ends) > 1 and 1 not in sides:
-        moves = [axis for axis in (0, 1) if ends["sender"][axis] != ends["receiver"][axis]]
-        if len(moves) != 1:
-            raise SweepError("its ends are not two chips of one row or one column")
+    mesh = case.values["mesh"]
+    rows, columns = mesh_shape(mesh)
+    coordinates: dict[str, list[int]] = {}
+    for end in ("sender", "receiver"):
+        if end in call.op.own_fields:
+            coordinate = numbers_in(call.argument(end))
+            if len(coordinate) != 2 or coordinate[0] >= rows or coordinate[1] >= columns:
+                raise SweepError(f"it records no {end} within a {mesh} mesh")
+            coordinates[end] = coordinate
+
+    axis = case.values["cluster_axis"]
+    if len(coordinates) == 2 and rows > 1 and columns > 1:
         # On the whole mesh, a vector would make the transfer in every row or column at once.
-        values |= {"mesh": f"1x{sides[1]}" if moves[0] else f"{sides[0]}x1", "cluster_axis": "none"}
-        values |= {each: end[moves[0]] for each, end in ends.items()}
-        reading.assumed.append("a transfer runs on a mesh of only its own row or column")
-    else:
-        axis = values["cluster_axis"]
-        values |= {each: end[0] * sides[1] + end[1] if axis == "none" else end[axis] for each, end in ends.items()}
+        axis = _axis_between(coordinates["sender"], coordinates["receiver"])
+        case.values["mesh"] = f"{rows}x1" if axis == 0 else f"1x{columns}"
+        case.values["cluster_axis"] = "none"
+        case.assumed.append("a transfer runs on a mesh of only its own row or column")
+    for end, coordinate in coordinates.items():
+        row, column = coordinate
+        case.values[end] = row * columns + column if axis == "none" else coordinate[axis]
 
 
-def _add_out_features(reading: Reading, call: Call, name: str) -> None:
+def _axis_between(sender: Sequence[int], receiver: Sequence[int]) -> int:
+    axes = [axis for axis in (0, 1) if sender[axis] != receiver[axis]]
+    if len(axes) != 1:
+        raise SweepError("its ends are not two chips of one row or one column")
+    return axes[0]
+
+
+def _add_out_features(case: ImportedCase, call: Call, name: str) -> None:
     if len(call.inputs) < 2:
         raise SweepError("it records no weight")
-    reading.values[name] = parsed(name, call.inputs[1].shape[-1])
+    case.values[name] = parse_recorded(name, call.inputs[1].shape[-1])
 
 
-def _add_experts(reading: Reading, call: Call, name: str) -> None:
-    """Adds a count from the tokens' picks, or from the table of experts by device. They come in either order."""
+def _add_expert_count(case: ImportedCase, call: Call, name: str) -> None:
+    """Adds `top_k` from the tokens' picks of experts, or `experts_per_device` from the table of experts by device."""
     if len(call.inputs) < 3:
         raise SweepError("it records no picks of experts, or no table of them")
-    tokens, devices = call.inputs[0].shape, prod(mesh_shape(reading.values["mesh"]))
-    picks, table = sorted(
-        ((1, *each.shape) for each in call.inputs[1:3]),
-        key=lambda shape: (shape[-1] == devices and prod(shape[:-2]) == 1, shape[-2:-1] != tokens[-2:-1]),
-    )
-    reading.values[name] = parsed(name, picks[-1] if name == "top_k" else max(1, table[-2] // devices))
+    tokens = call.inputs[0].shape
+    devices = prod(mesh_shape(case.values["mesh"]))
+
+    def likeness_to_table(shape: Shape) -> tuple[bool, bool]:
+        has_column_per_device = shape[-1] == devices and prod(shape[:-2]) == 1
+        has_row_per_token = shape[-2:-1] == tokens[-2:-1]
+        return has_column_per_device, not has_row_per_token
+
+    # They come in either order. A leading one gives even a shape of rank 1 its rows.
+    shapes = [(1, *tensor.shape) for tensor in call.inputs[1:3]]
+    picks, table = sorted(shapes, key=likeness_to_table)
+    number = picks[-1] if name == "top_k" else max(1, table[-2] // devices)
+    case.values[name] = parse_recorded(name, number)
 
 
-_OWN_FIELDS: dict[str, Callable[[Reading, Call, str], None]] = {
-    **dict.fromkeys(DIMS, _add_dim),
-    **dict.fromkeys(("sender", "receiver"), _add_end),
-    **dict.fromkeys(("experts_per_device", "top_k"), _add_experts),
+# Any other field is read from the argument of its name.
+_OWN_FIELDS: dict[str, Callable[[ImportedCase, Call, str], None]] = {
+    "dim": _add_dim,
+    "concat_dim": _add_dim,
+    "sender": _add_ends,
+    "receiver": _add_ends,
     "out_features": _add_out_features,
+    "experts_per_device": _add_expert_count,
+    "top_k": _add_expert_count,
 }
 
 
-def _obeys(op: Op, api: str, name: str) -> bool:
-    return api in op.honours_links if name == "num_links" else name in op.honours[api]
+# Routing
 
 
-def _add_routing(reading: Reading, call: Call) -> None:
-    """Adds the api, the links, the tuning numbers and the topology."""
-    (op, recorded), (values, assumed) = call.entry, reading
-    asked = {name: parsed(name, call.get(name)) for name in ("num_links", *TUNING_NUMBERS) if call.get(name)}
-    api = max([recorded, *op.calls], key=lambda api: sum(_obeys(op, api, name) for name in asked))
-    values["api"] = api
-    if api != recorded:
-        assumed.append(f"the {api} call stands in, as the {recorded} call of {op.name} ignores {' and '.join(asked)}")
+def _add_api_and_links(case: ImportedCase, call: Call) -> None:
+    """Adds the links and the tuning numbers, and the api that obeys most of them: in a tie, the recorded one."""
+    op, recorded_api = call.entry_point
+    asked: Values = {}
+    for name in ("num_links", *TUNING_NUMBERS):
+        if call.argument(name):
+            asked[name] = parse_recorded(name, call.argument(name))
+
+    def number_obeyed(api: str) -> int:
+        return sum(_obeys(op, api, name) for name in asked)
+
+    api = max([recorded_api, *op.calls], key=number_obeyed)
+    case.values["api"] = api
+    if api != recorded_api:
+        ignored = " and ".join(asked)
+        case.assumed.append(f"the {api} call stands in, as the {recorded_api} call of {op.name} ignores {ignored}")
     for name, value in asked.items():
         if _obeys(op, api, name):
-            values[name] = value
+            case.values[name] = value
         else:
-            assumed.append(f"{name} is left out, as {op.name} cannot be given it")
-    if call.get("topology"):
-        values["topology"] = parsed("topology", call.get("topology"))
+            case.assumed.append(f"{name} is left out, as {op.name} cannot be given it")
+
+
+def _obeys(op: Op, api: str, name: str) -> bool:
+    if name == "num_links":
+        return api in op.honours_links
+    return name in op.honours[api]
+
+
+def _add_topology(case: ImportedCase, call: Call) -> None:
+    op, recorded_api = call.entry_point
+    if call.argument("topology"):
+        case.values["topology"] = parse_recorded("topology", call.argument("topology"))
     elif op.topology != "line":
         # Given none, a call that stands in would take a ring, whether or not a cable closes one.
-        values["topology"] = "auto" if api == recorded else "line"
-        assumed.append(f"no topology is recorded, so it is {values['topology']}")
-    twins = (each for each in current().ops.values() if each.calls == op.calls and each.topology)
-    values["op"] = next((each.name for each in twins if each.topology == values.get("topology")), op.name)
+        topology = "auto" if case.values["api"] == recorded_api else "line"
+        case.values["topology"] = topology
+        case.assumed.append(f"no topology is recorded, so it is {topology}")
+
+    # One ttnn function may be an op of ours for each topology, as all_gather and line_all_gather are.
+    for twin in current().ops.values():
+        if twin.calls == op.calls and twin.topology and twin.topology == case.values.get("topology"):
+            case.values["op"] = twin.name
+            break
 
 
-def _add_memories(reading: Reading, call: Call, tensors: Tensors) -> None:
-    values, result = reading.values, _like(tensors.outputs[0], call.outputs)
-    memory = _described(reading, call.inputs[0], "input")
-    out_memory = call.out_memory or (result.memory if result else None)
-    values |= _fields(memory, "")
+# Memory, and the tensors after the first
+
+
+def _add_memory_configs(case: ImportedCase, call: Call, tensors: Tensors) -> None:
+    memory = _memory_with_shards(case, call.inputs[0], "input")
+    _set_memory_fields(case, memory, prefix="")
+
+    out_memory = call.out_memory
+    result = _same_shape(tensors.outputs[0], call.outputs)
+    if result and not out_memory:
+        out_memory = result.memory
+    out_orientation = None
     # Left unsaid, the output is like the input, with its shards scaled on the same grid.
     if out_memory and out_memory != Memory(memory.buffer, memory.layout):
-        out_memory = _described(reading, tensors.outputs[0]._replace(memory=out_memory), "output")
-        values |= _fields(out_memory, "out_")
-    orientations = [each.orientation for each in (memory, out_memory) if each and each.orientation]
-    if orientations:
-        values["orientation"] = orientations[0]
-    if len(set(orientations)) > 1:
-        reading.assumed.append("the output's shards take the input's orientation, as a vector has only one")
+        out_memory = _memory_with_shards(case, tensors.outputs[0]._replace(memory=out_memory), "output")
+        _set_memory_fields(case, out_memory, prefix="out_")
+        out_orientation = out_memory.orientation
+
+    orientation = memory.orientation or out_orientation
+    if orientation:
+        case.values["orientation"] = orientation
+    if out_orientation and out_orientation != orientation:
+        case.assumed.append("the output's shards take the input's orientation, as a vector has only one")
 
 
-def _described(reading: Reading, spec: TensorSpec, which: str) -> Memory:
-    if spec.memory.layout not in SHARDED or spec.memory.grid:
-        return spec.memory
-    reading.assumed.append(f"the {which}'s shards are not recorded, so it is split evenly over up to 8x8 cores")
-    return evenly_sharded(spec)
+def _memory_with_shards(case: ImportedCase, tensor: TensorSpec, which: str) -> Memory:
+    if tensor.memory.layout not in SHARDED or tensor.memory.grid:
+        return tensor.memory
+    case.assumed.append(f"the {which}'s shards are not recorded, so it is split evenly over up to 8x8 cores")
+    return evenly_sharded(tensor)
 
 
-def _fields(memory: Memory, prefix: str) -> Values:
-    named = zip(("buffer", "memory_layout", "shard_shape", "shard_grid"), memory, strict=False)
-    return {prefix + name: value for name, value in named if value}
+def _set_memory_fields(case: ImportedCase, memory: Memory, prefix: str) -> None:
+    case.values[f"{prefix}buffer"] = memory.buffer
+    case.values[f"{prefix}memory_layout"] = memory.layout
+    if memory.grid:
+        case.values[f"{prefix}shard_shape"] = memory.shard_shape
+        case.values[f"{prefix}shard_grid"] = memory.grid
 
 
-def _add_other_tensors(reading: Reading, call: Call, tensors: Tensors) -> None:
-    """Adds what the tensors after the first say, and notes how ours differ from them."""
-    values, taken = reading.values, len(tensors.inputs)
-    extra = [] if tensors.buffers else call.inputs[taken:]
-    if call.get("reuse_buffers") in ("true", "1") or any(_like(each, extra) for each in tensors.outputs):
-        values["reuse_buffers"] = True
-    elif extra:
-        reading.assumed.append("a further tensor that it was given is left out, as no field says it")
-    if "out_dtype" in call.entry.op.honours[values["api"]]:
-        result = _like(tensors.outputs[-1], call.outputs)
-        dtype = parsed("out_dtype", call.get("out_dtype") or (result.dtype if result else values["dtype"]))
-        values |= {"out_dtype": dtype} if dtype != values["dtype"] else {}
+def _add_reuse_buffers(case: ImportedCase, call: Call, tensors: Tensors) -> None:
+    # If our op has buffers of its own, those are what the recorded call's further inputs are.
+    extra_inputs = () if tensors.buffers else call.inputs[len(tensors.inputs) :]
+    was_given_output = any(_same_shape(output, extra_inputs) for output in tensors.outputs)
+    if was_given_output or call.argument("reuse_buffers") in ("true", "1"):
+        case.values["reuse_buffers"] = True
+    elif extra_inputs:
+        case.assumed.append("a further tensor that it was given is left out, as no field says it")
+
+
+def _add_out_dtype(case: ImportedCase, call: Call, tensors: Tensors) -> None:
+    if not _obeys(call.op, case.values["api"], "out_dtype"):
+        return
+    result = _same_shape(tensors.outputs[-1], call.outputs)
+    result_dtype = result.dtype if result else case.values["dtype"]
+    out_dtype = parse_recorded("out_dtype", call.argument("out_dtype") or result_dtype)
+    if out_dtype != case.values["dtype"]:
+        case.values["out_dtype"] = out_dtype
+
+
+def _note_what_is_left_out(case: ImportedCase, call: Call, tensors: Tensors) -> None:
     for ours in tensors.inputs[1:]:
-        theirs = _like(ours, call.inputs[1:taken])
-        if theirs and (theirs.dtype, theirs.memory) != (ours.dtype, ours.memory):
-            reading.assumed.append(f"a weight or a table is {ours.dtype} in {ours.memory}, unlike the file's")
+        recorded = _same_shape(ours, call.inputs[1 : len(tensors.inputs)])
+        if recorded and (recorded.dtype != ours.dtype or recorded.memory != ours.memory):
+            case.assumed.append(f"a weight or a table is {ours.dtype} in {ours.memory}, unlike the file's")
             break
+    for name, _ in call.arguments:
+        if name in ARGUMENTS_WITHOUT_FIELDS:
+            case.assumed.append(f"{name} is left out, as no field says it")

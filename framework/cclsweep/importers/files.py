@@ -14,7 +14,7 @@ from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.importers import mlir, tracer, tracy
 from cclsweep.importers.calls import Trace
-from cclsweep.importers.folding import Model, folded
+from cclsweep.importers.folding import Model, fold
 from cclsweep.importers.remarks import is_remarks
 from cclsweep.importers.spellings import BadCell, field_named, read_case, unknown_field
 from cclsweep.importers.streams import Rewound
@@ -40,8 +40,8 @@ def read_trace(start: bytes, rest: BinaryIO) -> tuple[str, Trace] | None:
 
 
 def _reader(start: str) -> tuple[str, Callable[[TextIO], Trace]] | None:
-    if tracer.is_traced(start):
-        return "model_tracer", tracer.read_traced
+    if tracer.is_tracer_json(start):
+        return "model_tracer", tracer.read_tracer_json
     if mlir.is_mlir(start):
         return "mlir", mlir.read_mlir
     header = None if is_json(start) else tracy.find_header(start)
@@ -74,7 +74,7 @@ def read_cases(path: Path, ignored: Sequence[str], op: str | None, mesh: str | N
         raise SweepError(f"it cannot be read: {error.strerror}. Check the path") from None
     if op:
         raise SweepError("a trace names the op of every call. Leave out --op, and choose ops with `run --where`")
-    model = folded(found[1], mesh, machine)
+    model = fold(found[1], mesh, machine)
     return Cases(list(model.cases.values()), format=found[0], model=model)
 
 

@@ -1,11 +1,14 @@
-"""This module reads one case from named cells, under our names or tt-metal's, for both `try` and `import`."""
+"""Reading one case from named cells, under our names or tt-metal's.
+
+The cells are a row of a table, or the `name=value` arguments of `try` and `tune`. A heading is matched by its letters
+and digits alone, so `Input Shape` is `input_shape`. Most headings name one field, whose own parser reads the cell.
+The rest are tt-metal's: a memory config sets several fields, `num_devices` gives a mesh, and bookkeeping sets none.
+"""
 
 import json
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
 
 from cclsweep.cases.common_fields import BOOKKEEPING_HEADINGS, COMPOUND_HEADINGS, REQUIRED
 from cclsweep.cases.parsers import whole_number
@@ -15,8 +18,11 @@ from cclsweep.machines.placement import group_size, mesh_shape
 from cclsweep.space.values import Values, show
 
 _parse_device_count = whole_number(1, 4096)
+_GRID_FIELDS = ("shard_grid", "out_shard_grid", "sub_device")
+# The start of an object, or of a list of them.
+_LOOKS_LIKE_JSON = re.compile(r"\s*\[?\s*\{\s*['\"]")
 # ttnn writes these enums as numbers in a MemoryConfig's JSON.
-_NUMBERED = {
+_ENUMS_BY_NUMBER = {
     "buffer": {0: "dram", 1: "l1"},
     "memory_layout": {0: "interleaved", 1: "single_bank", 2: "height", 3: "width", 4: "block"},
     "orientation": {0: "row", 1: "col"},
@@ -28,14 +34,47 @@ class BadCell(SweepError):
 
     def __init__(self, column: str, problem: str) -> None:
         super().__init__(f"{column}: {problem}")
-        self.column, self.problem = column, problem
+        self.column = column
+        self.problem = problem
 
 
-@per_registry
-def _names_by_letters() -> dict[str, str]:
-    aliases = {name: field.aliases for name, field in current().fields.items()} | COMPOUND_HEADINGS
-    aliases |= dict.fromkeys(BOOKKEEPING_HEADINGS, ())
-    return {each.replace("_", ""): name for name, others in aliases.items() for each in (name, *others)}
+def read_case(cells: Mapping[str, object], default_op: str | None = None, default_mesh: str | None = None) -> Values:
+    """Returns the case that some cells give. An empty cell takes its default.
+
+    >>> read_case({"Operation": "all_gather", "input_shape": "[32, 64]", "num_devices": "4", "dim": ""})
+    {'op': 'all_gather', 'mesh': '1x4', 'shape': (32, 64)}
+
+    Raises BadCell for a cell that is wrong or missing, and SweepError for a heading that `field_named` does not know.
+    """
+    values: Values = {}
+    for heading, cell in cells.items():
+        name = field_named(heading)
+        if name is None:
+            raise SweepError(unknown_field(heading, "field"))
+        if name in BOOKKEEPING_HEADINGS:
+            continue
+        try:
+            for field, value in _fields_set_by(name, _unwrap(cell)):
+                if values.setdefault(field, value) != value:
+                    raise SweepError(f"it says {field}={show(value)}, and another says {show(values[field])}")
+        except SweepError as error:
+            raise BadCell(heading, str(error)) from None
+
+    # tt-metal's vectors name their op only by their module, such as ccl.generality.all_gather.
+    module = str(cells.get("sweep_name", "")).rpartition(".")[2]
+    _fill_in_op(values, default_op or module)
+    if default_mesh and "block" not in values:
+        values.setdefault("mesh", default_mesh)
+    _replace_num_devices(values)
+    _drop_blank_topology(values, cells)
+    for name in REQUIRED:
+        if name not in values:
+            example = "an op, or pass --op" if name == "op" else "one, such as shape=1,1,32,64"
+            raise BadCell(name, f"it is missing. Give {example}")
+    return {name: values[name] for name in current().fields if name in values}
+
+
+# Headings
 
 
 def letters_of(heading: str) -> str:
@@ -44,110 +83,150 @@ def letters_of(heading: str) -> str:
 
 
 def field_named(heading: str) -> str | None:
-    """Returns our name for a heading, which is matched by its letters alone, or None."""
+    """Returns our name for a heading, or None if it is unknown."""
     return _names_by_letters().get(letters_of(heading))
 
 
 def unknown_field(heading: str, what: str) -> str:
+    """Returns the message for an unknown heading. `what` is the user's word for it: "field" or "column"."""
     return unknown(what, heading, [*current().fields, "num_devices"])
 
 
-def read_case(cells: Mapping[str, Any], default_op: str | None = None, default_mesh: str | None = None) -> Values:
-    """Returns the case. An empty cell takes its default. Every heading must be one that `field_named` knows."""
-    values: Values = {}
-    for heading, cell in cells.items():
-        name = field_named(heading)
-        if name is None:
-            raise SweepError(unknown_field(heading, "field"))
-        try:
-            for field, value in () if name in BOOKKEEPING_HEADINGS else _fields(name, _unwrapped(cell)):
-                if values.setdefault(field, value) != value:
-                    raise SweepError(f"it says {field}={show(value)}, and another says {show(values[field])}")
-        except SweepError as error:
-            raise BadCell(heading, str(error)) from None
-    _settle_op(values, default_op or str(cells.get("sweep_name", "")).rpartition(".")[2])
-    if default_mesh and "block" not in values:
-        values.setdefault("mesh", default_mesh)
-    _settle_mesh(values)
-    if values.get("topology") == "auto" and "op" in values and current().op(values["op"]).topology == "line":
-        # An op that is always a line has no topology to leave out, so for it `none` is an empty cell.
-        said = next(_unwrapped(cell) for heading, cell in cells.items() if field_named(heading) == "topology")
-        values = {name: value for name, value in values.items() if name != "topology" or str(said).lower() == "auto"}
-    for name in REQUIRED:
-        if name not in values:
-            example = "an op, or pass --op" if name == "op" else "one, such as shape=1,1,32,64"
-            raise BadCell(name, f"it is missing. Give {example}")
-    return {name: values[name] for name in current().fields if name in values}
+@per_registry
+def _names_by_letters() -> dict[str, str]:
+    aliases = {name: field.aliases for name, field in current().fields.items()}
+    aliases.update(COMPOUND_HEADINGS)
+    aliases.update(dict.fromkeys(BOOKKEEPING_HEADINGS, ()))
+    names = {}
+    for name in aliases:
+        for spelling in (name, *aliases[name]):
+            names[spelling.replace("_", "")] = name
+    return names
 
 
-def _unwrapped(cell: Any) -> Any:
+# Cells
+
+
+def _unwrap(cell: object) -> object:
     """Returns the data of a ttnn object that tt-metal saved as {type, data}. Either level may be JSON in a string."""
     for _ in range(3):
-        if isinstance(cell, str) and re.match(r"\s*\[?\s*\{\s*['\"]", cell):
-            try:
-                cell = json.loads(cell.replace("'", '"'))
-            except (ValueError, RecursionError):
-                raise SweepError(f"{cell[:60]!r} is not JSON") from None
+        if isinstance(cell, str) and _LOOKS_LIKE_JSON.match(cell):
+            cell = _parse_json(cell)
         if isinstance(cell, dict) and cell.keys() == {"type", "data"}:
             cell = cell["data"]
     return cell
 
 
-def _fields(name: str, cell: Any) -> Iterator[tuple[str, Any]]:
-    word = "null" if cell is None else cell.strip().lower() if isinstance(cell, str) else cell
-    if isinstance(word, str) and word in ("", "none", "null"):
-        # Most fields have no value that means none, and then take their default.
-        with suppress(SweepError):
-            if word and name in current().fields and (value := parse_field(name, word)) != current().defaults[name]:
-                yield name, value
+def _parse_json(text: str) -> object:
+    try:
+        # Python prints a dict with single quotes.
+        return json.loads(text.replace("'", '"'))
+    except (ValueError, RecursionError):
+        raise SweepError(f"{text[:60]!r} is not JSON") from None
+
+
+def _fields_set_by(name: str, cell: object) -> Iterator[tuple[str, object]]:
+    """Yields each field that a cell sets, with its parsed value."""
+    if cell is None:
+        cell = "null"
+    word = cell.strip().lower() if isinstance(cell, str) else None
+    if word == "":
+        return
+    if word in ("none", "null"):
+        yield from _field_set_to_none(name, word)
     elif name == "num_devices":
         yield name, _parse_device_count(cell)
     elif name in COMPOUND_HEADINGS:
         prefix = name.removesuffix("memory_config")
-        for part, value in memory_fields(cell):
-            yield (part if part == "orientation" else prefix + part), parse_field(part, value)
+        for part, value in memory_fields(cell).items():
+            # A case has one orientation, for its input and its output.
+            field = part if part == "orientation" else prefix + part
+            yield field, parse_field(part, value)
+    elif name in _GRID_FIELDS:
+        yield name, parse_field(name, _grid_text(cell))
     else:
-        yield (
-            name,
-            parse_field(name, _corners(cell) if name in ("shard_grid", "out_shard_grid", "sub_device") else cell),
-        )
+        yield name, parse_field(name, cell)
 
 
-def memory_fields(cell: Any) -> Iterator[tuple[str, Any]]:
-    """Yields the fields that a MemoryConfig's JSON sets, not parsed yet."""
-    if not isinstance(cell, dict):
-        yield "buffer", cell
+def _field_set_to_none(name: str, word: str) -> Iterator[tuple[str, object]]:
+    """Yields the field if it has a value that means none. Most have not, and then take their default."""
+    if name not in current().fields:
         return
-    shards = cell.get("shard_spec") or {}
-    if not isinstance(shards, dict) or not cell.keys() >= {"buffer_type", "memory_layout"}:
+    try:
+        value = parse_field(name, word)
+    except SweepError:
+        return
+    if value != current().defaults[name]:
+        yield name, value
+
+
+def memory_fields(config: object) -> dict[str, object]:
+    """Returns the fields that a MemoryConfig's JSON sets, not parsed yet. Anything but JSON names a buffer."""
+    if not isinstance(config, dict):
+        return {"buffer": config}
+    shards = config.get("shard_spec") or {}
+    if not isinstance(shards, dict) or "buffer_type" not in config or "memory_layout" not in config:
         raise SweepError("a memory config needs a buffer_type, a memory_layout and, if it is sharded, a shard_spec")
-    parts = {"buffer": cell["buffer_type"], "memory_layout": cell["memory_layout"], "shard_shape": shards.get("shape")}
-    parts |= {"shard_grid": _corners(shards.get("grid")), "orientation": shards.get("orientation")}
-    for field, value in parts.items():
-        if value is not None:
-            yield field, _NUMBERED.get(field, {}).get(value, value) if type(value) is int else value
+    parts = {
+        "buffer": config["buffer_type"],
+        "memory_layout": config["memory_layout"],
+        "shard_shape": shards.get("shape"),
+        "shard_grid": _grid_text(shards.get("grid")),
+        "orientation": shards.get("orientation"),
+    }
+    for name, enum in _ENUMS_BY_NUMBER.items():
+        value = parts[name]
+        if type(value) is int and value in enum:
+            parts[name] = enum[value]
+    return {name: value for name, value in parts.items() if value is not None}
 
 
-def _corners(cell: Any) -> Any:
+def _grid_text(cell: object) -> object:
+    """Returns a CoreRangeSet's JSON as our text for a grid. Any other cell is returned as it is."""
     if not (isinstance(cell, list) and cell and isinstance(cell[0], dict)):
         return cell
+    rectangles = []
     try:
-        return "+".join("-".join(f"{each[end]['x']},{each[end]['y']}" for end in ("start", "end")) for each in cell)
+        for core_range in cell:
+            start = core_range["start"]
+            end = core_range["end"]
+            rectangles.append(f"{start['x']},{start['y']}-{end['x']},{end['y']}")
     except (KeyError, TypeError):
         raise SweepError("a core range needs a start and an end, each with an x and a y") from None
+    return "+".join(rectangles)
 
 
-def _settle_op(values: Values, implied: str) -> None:
-    if "op" not in values and implied in current().ops:
-        # tt-metal has one all_gather module for both topologies.
-        values["op"] = "line_all_gather" if (implied, values.get("topology")) == ("all_gather", "line") else implied
+# What follows from several cells
 
 
-def _settle_mesh(values: Values) -> None:
+def _fill_in_op(values: Values, op: str) -> None:
+    if "op" in values or op not in current().ops:
+        return
+    # tt-metal has one all_gather module for both topologies.
+    if op == "all_gather" and values.get("topology") == "line":
+        op = "line_all_gather"
+    values["op"] = op
+
+
+def _replace_num_devices(values: Values) -> None:
+    """Turns `num_devices` into a mesh of one row, or checks it against the mesh that is given."""
     devices = values.pop("num_devices", None)
     if devices is None:
         return
     mesh = values.setdefault("mesh", f"1x{devices}")
     rows, columns = mesh_shape(mesh)
-    if devices not in (group_size(mesh, values.get("cluster_axis", "none")), rows * columns):
+    in_group = group_size(mesh, values.get("cluster_axis", "none"))
+    if devices not in (in_group, rows * columns):
         raise BadCell("num_devices", f"{devices} does not agree with mesh={mesh}. Give only the mesh")
+
+
+def _drop_blank_topology(values: Values, cells: Mapping[str, object]) -> None:
+    """Takes topology `none` as an empty cell for an op that is always a line, which has no topology to leave out.
+
+    For any other op it means `auto`.
+    """
+    if values.get("topology") != "auto" or "op" not in values or current().op(values["op"]).topology != "line":
+        return
+    heading = next(heading for heading in cells if field_named(heading) == "topology")
+    if str(_unwrap(cells[heading])).lower() != "auto":
+        del values["topology"]

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, TextIO
 from cclsweep.errors import SweepError
 
 # No record of a call comes near this many characters. A constant in MLIR may pass it.
-LONGEST_RECORD = 2**23
+MAX_RECORD_CHARACTERS = 2**23
 _CHUNK = 2**16
 _NOT_SPACE = re.compile(r"[^\s\ufeff\x1a]")
 
@@ -31,10 +31,10 @@ class Rewound(io.RawIOBase):
 
 def lines_of(file: TextIO) -> Iterator[str]:
     """Yields each line, cut to the longest that a record may be."""
-    while line := file.readline(LONGEST_RECORD):
+    while line := file.readline(MAX_RECORD_CHARACTERS):
         yield line.lstrip("\ufeff")
-        while len(line) == LONGEST_RECORD and not line.endswith("\n"):
-            line = file.readline(LONGEST_RECORD)
+        while len(line) == MAX_RECORD_CHARACTERS and not line.endswith("\n"):
+            line = file.readline(MAX_RECORD_CHARACTERS)
 
 
 class JsonCursor:
@@ -74,7 +74,7 @@ class JsonCursor:
                 return value
             except json.JSONDecodeError as error:
                 offset = error.pos - self._at
-                if len(self._text) - self._at > LONGEST_RECORD or not self._read_more():
+                if len(self._text) - self._at > MAX_RECORD_CHARACTERS or not self._read_more():
                     self._at += offset
                     raise self._bad(error.msg) from None
             except (RecursionError, ValueError):

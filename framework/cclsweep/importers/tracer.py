@@ -1,9 +1,18 @@
-"""This module reads the JSON of tt-metal's model tracer, which has a record for each way that an op was called."""
+"""Reading the JSON of tt-metal's model tracer, which has a record for each way that an op was called.
+
+    {"operations": {"ttnn.all_gather": {"configurations": [
+        {"arguments": {"arg0": {"original_shape": [1, 1, 8, 32], ...}, "dim": 3, ...},
+         "executions": [{"source": "demo.py", "machine_info": {...}, "count": 640}]},
+        ...
+
+One configuration is in memory at a time. Its keys have changed from release to release, so any of them may be missing
+or of another type, and a value is reached through `_lookup`.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TextIO
+from typing import TextIO
 
 from cclsweep.cases.op import Op
 from cclsweep.cases.tensors import Memory, TensorSpec
@@ -12,56 +21,60 @@ from cclsweep.importers.calls import (
     Call,
     Trace,
     arguments_of,
-    entry_named,
+    entry_point_named,
     is_collective,
     is_unset,
-    memory_in,
-    memory_of,
     numbers_in,
-    parsed,
-    shards_in,
-    tensor,
+    parse_recorded,
+    parse_tensor,
 )
+from cclsweep.importers.memory_configs import ShardSpec, memory_in, parse_memory, shard_spec_in
 from cclsweep.importers.spellings import memory_fields
 from cclsweep.importers.streams import JsonCursor
 
+Record = dict[str, object]
+
+# A long `metadata` may come before `operations`, and has a summary of them.
+_LOOKS_LIKE_TRACER = re.compile(
+    r'"operations"\s*:\s*\{\s*(\}|"[^"]*"\s*:\s*\{[^{]*"configurations"\s*:)|"operations_summary"\s*:'
+)
 _OLD_FORM = "the model tracer's old form, whose arguments are a list by position, with no topology and no mesh"
-_OUTPUT = re.compile(r"(optional_|persistent_)?(output|intermediate)_(tensor|buffer)s?")
-_OUTPUT_MEMORY = ("memory_config", "memory_config_ag", "memory_config_rs")
-
-Record = dict[str, Any]
-
-
-def is_traced(start: str) -> bool:
-    """Returns whether the start of a file is the tracer's. Its `metadata` may come before its `operations`."""
-    marks = r'"operations"\s*:\s*\{\s*(\}|"[^"]*"\s*:\s*\{[^{]*"configurations"\s*:)|"operations_summary"\s*:'
-    return bool(re.search(marks, start))
+_POSITIONAL_ARGUMENT = re.compile(r"arg([0-9]{1,3})")
+_BUFFER_ARGUMENT = re.compile(r"(optional_|persistent_)?(output|intermediate)_(tensor|buffer)s?")
+_OUTPUT_MEMORY_ARGUMENTS = ("memory_config", "memory_config_ag", "memory_config_rs")
 
 
-def read_traced(file: TextIO) -> Trace:
+def is_tracer_json(start: str) -> bool:
+    return bool(_LOOKS_LIKE_TRACER.search(start))
+
+
+def read_tracer_json(file: TextIO) -> Trace:
     """Returns the collectives in a tracer's file."""
     trace = Trace()
-    forms: set[type] = set()
+    argument_types: set[type] = set()
     sources: set[str] = set()
-    for name, line, record in _records(JsonCursor(file)):
-        arguments = record.get("arguments") if isinstance(record, dict) else record
-        forms.add(type(arguments))
-        if not (is_collective(name) or (isinstance(arguments, dict) and "num_links" in arguments)):
+    for name, line, configuration in _configurations(file):
+        arguments = configuration.get("arguments") if isinstance(configuration, dict) else configuration
+        argument_types.add(type(arguments))
+        takes_links = isinstance(arguments, dict) and "num_links" in arguments
+        if not takes_links and not is_collective(name):
             continue
-        for execution in _executions(record):
-            _add(trace, name, arguments, execution, f"line {line}")
+        for execution in _executions(configuration):
+            _add_execution(trace, name, arguments, execution, f"line {line}")
             if len(sources) < 2:
                 sources.add(str(execution.get("source")))
-    if list in forms and dict not in forms:
+
+    if list in argument_types and dict not in argument_types:
         raise SweepError(f"it is in {_OLD_FORM}. Trace the model again with a newer tt-metal")
     if len(sources) > 1:
         note = "the file traces several models or tests, whose calls are added together"
-        trace.tallies = {replace(call, assumed=(*call.assumed, note)): each for call, each in trace.tallies.items()}
+        trace.tallies = {_assuming(call, note): tally for call, tally in trace.tallies.items()}
     return trace
 
 
-def _records(cursor: JsonCursor) -> Iterator[tuple[str, int, Any]]:
+def _configurations(file: TextIO) -> Iterator[tuple[str, int, object]]:
     """Yields each configuration, after its op's name and its line."""
+    cursor = JsonCursor(file)
     for _ in _key_named(cursor, "operations"):
         for name in cursor.keys():  # noqa: SIM118
             for _ in _key_named(cursor, "configurations"):
@@ -78,101 +91,182 @@ def _key_named(cursor: JsonCursor, wanted: str) -> Iterator[None]:
             cursor.value()
 
 
-def _executions(record: object) -> list[Record]:
-    listed = _part(record, "executions")
-    found = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    return found or [record if isinstance(record, dict) else {}]
+def _executions(configuration: object) -> list[Record]:
+    """Returns where and how often a configuration ran. One that lists no executions may say so itself."""
+    if not isinstance(configuration, dict):
+        return [{}]
+    listed = configuration.get("executions")
+    if not isinstance(listed, list):
+        return [configuration]
+    return [execution for execution in listed if isinstance(execution, dict)] or [configuration]
 
 
-def _add(trace: Trace, name: str, arguments: object, execution: Record, place: str) -> None:
-    machine = execution.get("machine_info")
-    machine = machine[0] if isinstance(machine, list) and len(machine) == 1 else machine
+def _add_execution(trace: Trace, name: str, arguments: object, execution: Record, place: str) -> None:
+    machine_info = execution.get("machine_info")
+    if isinstance(machine_info, list) and len(machine_info) == 1:
+        machine_info = machine_info[0]
     calls = _count(execution.get("count"))
     try:
-        call = _call(name, arguments, machine)
+        call = _call(name, arguments, machine_info)
     except SweepError as error:
-        trace.skipped[trace.reason(name, error, place)] += calls or 1
+        trace.skip(name, error, place, calls or 1)
         return
-    tally = trace.tally(call if calls else replace(call, assumed=("a record with no count is one call",)), place)
+    if not calls:
+        call = _assuming(call, "a record with no count is one call")
+    tally = trace.tally(call, place)
     tally.calls += calls or 1
-    tally.devices = _count(_part(machine, "device_count"))
-    trace.arch = trace.arch or str(_part(machine, "board_type") or "")
+    tally.devices = _count(_lookup(machine_info, "device_count"))
+    if not trace.arch:
+        trace.arch = str(_lookup(machine_info, "board_type") or "")
+
+
+def _assuming(call: Call, note: str) -> Call:
+    return replace(call, assumed=(*call.assumed, note))
 
 
 def _count(value: object) -> int:
+    """Returns a count, which may be written as text or with a point, or 0 if it is none."""
     digits = re.fullmatch(r"\s*([0-9]{1,12})(\.0*)?\s*", str(value))
     return int(digits[1]) if digits else 0
 
 
-def _part(value: object, *keys: str) -> Any:
+def _lookup(value: object, *keys: str) -> object:
+    """Returns what lies under some nested keys, or None."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
-def _call(name: str, arguments: object, machine: object) -> Call:
-    entry = entry_named(name)
-    if isinstance(arguments, list) or _part(arguments, "arg0", "Tensor"):
+# One configuration's arguments
+
+
+def _call(name: str, arguments: object, machine_info: object) -> Call:
+    entry_point = entry_point_named(name)
+    if isinstance(arguments, list) or _lookup(arguments, "arg0", "Tensor"):
         raise SweepError(f"it is in {_OLD_FORM}")
-    named = _by_name(arguments, entry.op) if isinstance(arguments, dict) else {}
-    tensors = [(key, each) for key, value in named.items() for each in _tensors_in(value) if key != "bias"]
-    inputs = [each for key, each in sorted(tensors, key=lambda pair: _order(pair[0])) if not _OUTPUT.fullmatch(key)]
-    outputs = [each for key, each in tensors if _OUTPUT.fullmatch(key) and "output" in key]
+    named = _name_positional_arguments(arguments, entry_point.op) if isinstance(arguments, dict) else {}
+    inputs = _input_tensors(named)
+    outputs = _output_tensors(named)
     if not inputs:
         raise SweepError("it records no input tensor")
-    meshes = (_part(named, "mesh_device", "shape"), _part(inputs[0], "tensor_placement", "mesh_device_shape"))
-    sides = next(filter(None, map(numbers_in, (*meshes, _part(machine, "mesh_device_shape")))), None)
-    plain = {key: _part(value, "repr") or _part(value, "value") or value for key, value in named.items()}
+
+    # An enum, or any other ttnn object, is recorded as its type with its repr or its value.
+    plain = {key: _lookup(value, "repr") or _lookup(value, "value") or value for key, value in named.items()}
+    plain["using_persistent_buffers"] = True if outputs else None
     return Call(
-        *(name, entry, tuple(map(_tensor, inputs)), tuple(map(_tensor, outputs))),
-        arguments=arguments_of(plain | {"using_persistent_buffers": bool(outputs) or None}, entry.op),
-        out_memory=next((_memory(named[key]) for key in _OUTPUT_MEMORY if not is_unset(named.get(key))), None),
-        mesh=parsed("mesh", tuple([1, *sides] if len(sides) == 1 else sides)) if sides else None,
+        name,
+        entry_point,
+        inputs=tuple(map(_tensor, inputs)),
+        outputs=tuple(map(_tensor, outputs)),
+        arguments=arguments_of(plain, entry_point.op),
+        out_memory=_output_memory(named),
+        mesh=_mesh(named, inputs[0], machine_info),
     )
 
 
-def _order(key: str) -> tuple[int, int]:
-    """Returns where an argument comes in its call, since a file's keys may be sorted by name."""
-    position = re.fullmatch(r"arg([0-9]{1,3})", key)
-    return (0, int(position[1])) if position else (1, not key.startswith("input"))
-
-
-def _by_name(arguments: Record, op: Op) -> Record:
+def _name_positional_arguments(arguments: Record, op: Op) -> Record:
     """Returns the arguments, with those given by position named by their type. Overloads put them in several orders."""
-    dims = ["in_dim", "out_dim"] if "concat_dim" in op.own_fields else ["dim"] * op.uses_dim
-    names = {
+    if "concat_dim" in op.own_fields:
+        dims = ["in_dim", "out_dim"]
+    elif "dim" in op.own_fields:
+        dims = ["dim"]
+    else:
+        dims = []
+    names_by_type = {
         "int": [*dims, "cluster_axis"],
         "Topology": ["topology"],
         "MeshDevice": ["mesh_device"],
         "MeshCoordinate": ["sender_coord", "receiver_coord"],
     }
     named = dict(arguments)
-    for key in sorted((key for key in arguments if _order(key)[0] == 0), key=_order):
+    for key in sorted(filter(_POSITIONAL_ARGUMENT.fullmatch, arguments), key=_order_in_call):
         value = arguments[key]
-        kind = str(_part(value, "type") or type(value).__name__).rpartition(".")[2]
-        if name := next((name for name in names.get(kind, ()) if name not in named), None):
-            named[name] = named.pop(key)
+        type_name = str(_lookup(value, "type") or type(value).__name__).rpartition(".")[2]
+        free_names = [name for name in names_by_type.get(type_name, ()) if name not in named]
+        if free_names:
+            named[free_names[0]] = named.pop(key)
     return named
 
 
-def _tensors_in(value: Any) -> list[Record]:
-    items = value if isinstance(value, list) else [value]
-    return [each for each in items if _part(each, "type") == "ttnn.Tensor" or _part(each, "original_shape")]
+def _order_in_call(key: str) -> tuple[int, int]:
+    """Returns where an argument comes in its call, since a file's keys may be sorted by name."""
+    if position := _POSITIONAL_ARGUMENT.fullmatch(key):
+        return 0, int(position[1])
+    if key.startswith("input"):
+        return 1, 0
+    return 2, 0
+
+
+def _input_tensors(arguments: Record) -> list[Record]:
+    tensors = []
+    for key in sorted(arguments, key=_order_in_call):
+        if key != "bias" and not _BUFFER_ARGUMENT.fullmatch(key):
+            tensors += _tensors_in(arguments[key])
+    return tensors
+
+
+def _output_tensors(arguments: Record) -> list[Record]:
+    """Returns the tensors that a call was given to write into. The tracer does not record what it returned."""
+    tensors = []
+    for key, value in arguments.items():
+        if "output" in key and _BUFFER_ARGUMENT.fullmatch(key):
+            tensors += _tensors_in(value)
+    return tensors
+
+
+def _tensors_in(value: object) -> list[Record]:
+    items: Sequence[object] = value if isinstance(value, list) else [value]
+    records = [item for item in items if isinstance(item, dict)]
+    return [record for record in records if record.get("type") == "ttnn.Tensor" or record.get("original_shape")]
+
+
+def _mesh(arguments: Record, first_input: Record, machine_info: object) -> str | None:
+    places = (
+        _lookup(arguments, "mesh_device", "shape"),
+        _lookup(first_input, "tensor_placement", "mesh_device_shape"),
+        _lookup(machine_info, "mesh_device_shape"),
+    )
+    for recorded in places:
+        sides = numbers_in(recorded)
+        if len(sides) == 1:
+            sides.insert(0, 1)
+        if sides:
+            mesh: str = parse_recorded("mesh", tuple(sides))
+            return mesh
+    return None
 
 
 def _tensor(record: Record) -> TensorSpec:
-    shape, dtype = (record.get(f"original_{name}", record.get(name)) for name in ("shape", "dtype"))
-    sizes = ",".join(map(str, shape)) if isinstance(shape, list) else shape
-    return tensor(sizes, dtype, record.get("layout"), _memory(record.get("memory_config")))
+    shape = record.get("original_shape", record.get("shape"))
+    if isinstance(shape, list):
+        shape = ",".join(map(str, shape))
+    dtype = record.get("original_dtype", record.get("dtype"))
+    return parse_tensor(shape, dtype, record.get("layout"), _memory(record.get("memory_config")))
+
+
+def _output_memory(arguments: Record) -> Memory | None:
+    for key in _OUTPUT_MEMORY_ARGUMENTS:
+        if not is_unset(arguments.get(key)):
+            return _memory(arguments[key])
+    return None
 
 
 def _memory(config: object) -> Memory:
+    """Returns a memory config. The whole of it, or only its shard spec, may be recorded as ttnn prints it."""
     if not isinstance(config, dict) or "buffer_type" not in config:
-        if memory := memory_in(str(config)):
-            return memory
-        raise SweepError("it records no memory config")
+        memory = memory_in(str(config))
+        if memory is None:
+            raise SweepError("it records no memory config")
+        return memory
+
     spec = config.get("shard_spec")
-    parts = dict(memory_fields(config if isinstance(spec, dict) else config | {"shard_spec": None}))
-    shards = shards_in(f"shard_spec={spec}") if isinstance(spec, str) else None
-    shards = shards or tuple(map(parts.get, ("shard_shape", "shard_grid", "orientation")))
-    return memory_of(parts.get("buffer"), parts.get("memory_layout"), *shards)
+    shards: ShardSpec | None
+    if isinstance(spec, dict):
+        fields = memory_fields(config)
+        shards = ShardSpec(fields.get("shard_shape"), fields.get("shard_grid"), fields.get("orientation"))
+    else:
+        fields = memory_fields(config | {"shard_spec": None})
+        shards = shard_spec_in(f"shard_spec={spec}") if isinstance(spec, str) else None
+    return parse_memory(fields.get("buffer"), fields.get("memory_layout"), shards)
