@@ -1,4 +1,7 @@
+"""Importing cases from tables: CSV and TSV as people save them, JSON, and tt-metal's vector files."""
+
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -7,7 +10,8 @@ from hypothesis import strategies as st
 from cclsweep.cases.registry import built_in, parse_field
 from cclsweep.errors import SweepError
 from cclsweep.importers import tables
-from cclsweep.importers.files import cases_in
+from cclsweep.importers.files import cases_in, read_cases
+from cclsweep.machines.machine import T3000
 from cclsweep.space.values import show
 from support import EMULATOR
 
@@ -29,6 +33,8 @@ def read(data, **options):
         CLEAN,
         *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
         ("Caf\xe9 shapes\n" + CLEAN).encode("cp1252"),
+        UNQUOTED.replace("x", "\u00d7").encode("cp1252"),
+        CLEAN.replace("-1", "\u22121"),
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",,\n,,,,\n")),
         *(UNQUOTED.replace(",", delimiter) for delimiter in (";", "\t", " , ", "|")),
         "sep=;\nShapes, by model\n\n" + UNQUOTED.replace(",", ";"),
@@ -101,10 +107,15 @@ def test_both_forms_of_tt_metals_vector_files(vector):
         ("shape\n32x32", "row 2, column 'op'.*--op"),
         ("op,shape\n", "no cases"),
         ("just some words", "header"),
-        ('{"op": "all_gather", "shape": [32, 32]}\n{"op": oops}', "row 2, column 8: bad JSON"),
+        ('{"op": "all_gather", "shape": [32, 32]}\n{"op": oops}', "line 2: bad JSON.*near.*oops"),
+        ('{"op": "all_gather", "shape": [32, 32], "dim": NaN}', "row 1, column 'dim': 'nan' is not"),
+        ('{"dim": ' + "9" * 5000 + "}", "line 1: bad JSON: a number has more than 2,000 digits"),
+        ('{"dim": 1e99999999999999999999}', "line 1: bad JSON.*out of range"),
+        ('{"notes": "\\udc00"}', "line 1: bad JSON.*out of range"),
         ('{"dim": 1, "dim": 2}', "'dim' is given twice"),
         ("[" * 100_000, "nested more than 16 deep"),
-        (b"PK\x03\x04", "Save the sheet as CSV"),
+        (b"op,shape\n\x81", "as UTF-8"),
+        (b"op,shape\n\x81\n", "not text.*Save it as UTF-8"),
         ("op,shape\n" + "all_gather,32x32\n" * 100_001, "more than 100,000 rows"),
     ],
     ids=lambda each: str(each)[-30:],
@@ -114,9 +125,13 @@ def test_a_bad_or_ambiguous_file_is_refused_with_its_place(data, message):
         read(data)
 
 
-@pytest.mark.parametrize(
-    "heading", ["notes", "Comment", "model", "Model name", "owner", "layer", "description", "JIRA"]
-)
+def test_a_workbook_is_refused_by_name(tmp_path):
+    (tmp_path / "book").write_bytes(b"PK\x03\x04")
+    with pytest.raises(SweepError, match="Save the sheet as CSV"):
+        read_cases(tmp_path / "book", (), None, None, T3000)
+
+
+@pytest.mark.parametrize("heading", ["notes", "Comment", "model", "owner", "layer", "description", "REMARKS:"])
 def test_a_column_of_remarks_is_skipped(heading):
     cases = cases_in(tables.read_bytes(f"op,{heading},shape\nall_gather,yes,32x32\nall_gather,,32x64".encode()))
     assert (cases.remarks, len(cases.distinct)) == ([heading], 2)
@@ -126,17 +141,25 @@ def test_a_column_of_remarks_is_skipped(heading):
     ("heading", "cell"),
     [
         *((heading, "1") for heading in ("dmi", "lnks", "gather_dim", "Num Chips", "outputShape", "topolgy", "")),
-        *(("format", "bfloat8_b"), ("where", "L1"), ("system", "2x4")),
+        ("format", "bfloat8_b"),
+        ("where", "L1"),
+        ("system", "2x4"),
+        ("JIRA", "CCL-12"),
+        ("Model name", "llama"),
     ],
 )
-def test_a_column_that_may_be_a_field_is_refused(heading, cell):
-    with pytest.raises(SweepError, match="unknown column"):
-        read(f"op,{heading},shape\nall_gather,{cell},32x32")
+def test_any_other_column_is_refused_until_it_is_ignored(heading, cell):
+    table = f"op,{heading},shape\nall_gather,{cell},32x32"
+    name = heading or "column 2"
+    with pytest.raises(SweepError, match=f"unknown column.*--ignore-column '{name}'"):
+        read(table)
+    assert read(table, ignored=[name]) == [{"op": "all_gather", "shape": (32, 32)}]
 
 
-def test_a_parameter_of_tt_metals_is_never_a_remark():
-    with pytest.raises(SweepError, match="unknown column 'math_fidelity'"):
-        read(json.dumps({"suite": {"abc": TT_METAL | {"math_fidelity": "LoFi"}}}))
+@pytest.mark.parametrize("name", ["math_fidelity", "layer"])
+def test_a_parameter_of_tt_metals_is_never_a_remark(name):
+    with pytest.raises(SweepError, match=f"unknown column '{name}'"):
+        read(json.dumps({"suite": {"abc": TT_METAL | {name: "LoFi"}}}))
 
 
 def test_the_mesh_option_is_for_rows_that_name_none():
@@ -149,7 +172,7 @@ def test_an_imported_suite_is_marked_and_run_like_any_other_and_survives(project
     assert "Nothing was imported" in project.error(*options)
     assert not (project.path / "vectors").exists()
     done = project(*options, "--ignore-column", "dtpye", "--json")
-    assert "Warning: skipped 1 column of remarks, like no field: 'notes'" in done.stderr
+    assert re.search("Warning: skipped 1 column .*: 'notes'", done.stderr)
     (made,) = json.loads(done.stdout)
     assert (made["total"], made["reasons"]) == (2, {"8 devices with 2 links are not supported on T3000 devices": 1})
     project.write("a.csv", "shape\nnonsense")

@@ -111,6 +111,20 @@ def test_json_and_mlir_read_the_same_from_windows(text):
     assert read(text.replace("\n", "\r\n").encode("utf-16")) == read(text.encode("utf-8-sig")) == read(text)
 
 
+@pytest.mark.parametrize("shift", range(4))
+def test_a_character_across_the_end_of_the_start_does_not_hide_the_encoding(shift):
+    long_remark = " " * shift + "\u2713" * (START_BYTES // 3)
+    text = PROFILE.replace("'dim'", "\u2018dim\u2019") + f"{long_remark},signpost\n"
+    assert read(text.encode("utf-8-sig"))[:2] == read(PROFILE)[:2]
+
+
+def test_the_tracer_may_write_numbers_that_json_lacks_even_on_one_long_line():
+    # The list is long enough to be parsed in many pieces, some of which would end within a word.
+    fills = [float("nan"), float("-inf"), float("inf"), 2**64 - 1] * 8000
+    text = traced(("ttnn.full", {"fills": fills}), ("ttnn.experimental.all_gather_async", GATHER))
+    assert only(json.dumps(json.loads(text))) == only(TRACED)
+
+
 def test_the_tracers_numbers_may_be_text_or_have_a_point():
     arguments = GATHER | {"arg0": tensor("1", 1.0, 8, 32, mesh=[1.0, 8.0]), "dim": "3"}
     assert only(traced(("ttnn.experimental.all_gather_async", arguments))) == only(TRACED)
@@ -365,6 +379,7 @@ def test_mlir_gives_layouts_shards_and_counts():
         (profile(rows("Matmul", [SMALL], [SMALL])), "no collectives"),
         (TRACED[:-200], r"line \d\d: bad JSON.*cut short"),
         ("// notes\n" + TRACED, "line 1: bad JSON"),
+        (TRACED.replace("demo.py", "x" * 2**23, 2).replace('"metadata"', '"operations_summary"'), "a value is longer"),
         (TRACED * 2, "more follows"),
         (b"\x1f\x8b\x08", "compressed"),
     ],
@@ -405,6 +420,7 @@ def test_memory_does_not_grow_with_the_file():
     makers = (
         lambda n: profile(*(gather(semaphore=f"{filler}{each}", devices=[each % 8]) for each in range(n))),
         lambda n: traced(*[("ttnn.all_gather", GATHER | {"note": filler})] * n),
+        lambda n: traced(*[("ttnn.all_gather", GATHER | {"note": filler})] * n).replace("\n", ""),
         lambda n: module(*[f"{GATHER_OP} // {filler}"] * n),
     )
     for make in makers:

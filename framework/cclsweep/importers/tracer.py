@@ -28,9 +28,10 @@ from cclsweep.importers.calls import (
     parse_recorded,
     parse_tensor,
 )
+from cclsweep.importers.json_stream import JsonStream
 from cclsweep.importers.memory_configs import ShardSpec, memory_in, parse_memory, shard_spec_in
 from cclsweep.importers.spellings import memory_fields
-from cclsweep.importers.streams import JsonCursor
+from cclsweep.importers.streams import MAX_RECORD_CHARACTERS
 
 Record = dict[str, object]
 
@@ -42,6 +43,8 @@ _OLD_FORM = "the model tracer's old form, whose arguments are a list by position
 _POSITIONAL_ARGUMENT = re.compile(r"arg([0-9]{1,3})")
 _BUFFER_ARGUMENT = re.compile(r"(optional_|persistent_)?(output|intermediate)_(tensor|buffer)s?")
 _OUTPUT_MEMORY_ARGUMENTS = ("memory_config", "memory_config_ag", "memory_config_rs")
+# Far deeper than any record, and well within Python's limit on recursion.
+_MAX_DEPTH = 200
 
 
 def is_tracer_json(start: str) -> bool:
@@ -74,21 +77,14 @@ def read_tracer_json(file: TextIO) -> Trace:
 
 def _configurations(file: TextIO) -> Iterator[tuple[str, int, object]]:
     """Yields each configuration, after its op's name and its line."""
-    cursor = JsonCursor(file)
-    for _ in _key_named(cursor, "operations"):
-        for name in cursor.keys():  # noqa: SIM118
-            for _ in _key_named(cursor, "configurations"):
-                yield from ((name, line, record) for line, record in cursor.items())
-    if cursor.peek():
-        raise SweepError(f"line {cursor.line}: more follows the end of the trace. Import each trace by itself")
-
-
-def _key_named(cursor: JsonCursor, wanted: str) -> Iterator[None]:
-    for key in cursor.keys():  # noqa: SIM118
-        if key == wanted:
-            yield
-        else:
-            cursor.value()
+    stream = JsonStream(file, _MAX_DEPTH, MAX_RECORD_CHARACTERS)
+    for _ in stream.members_named("operations"):
+        for name in stream.members():
+            for _ in stream.members_named("configurations"):
+                for _ in stream.items():
+                    yield name, stream.line, stream.value()
+    if not stream.at_end():
+        raise SweepError(f"line {stream.line}: more follows the end of the trace. Import each trace by itself")
 
 
 def _executions(configuration: object) -> list[Record]:
