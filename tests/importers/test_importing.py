@@ -125,6 +125,38 @@ def test_a_bad_or_ambiguous_file_is_refused_with_its_place(data, message):
         read(data)
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        'op,shape,notes\nall_gather,32x32,"from llama\nall_gather,32x64,\nall_gather,32x96,\n',
+        'op,shape,notes\nall_gather,32x32,"from llama\nall_gather,"32,64",\nall_gather,"32,96",\n',
+        'op,shape\nall_gather,"1,1,32,6',
+    ],
+    ids=["never closed", "closed by the next cell", "cut short"],
+)
+def test_an_unclosed_quote_is_refused_with_its_row(table):
+    with pytest.raises(SweepError, match=r"row 2 has a quote .* not closed"):
+        read(table)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'op,shape,notes\nall_gather,32x32,llama\nall_gather,32x64,"\nall_gather,32x96,"\n',
+        'op;shape;notes;owner\nall_gather;32x32;llama\nall_gather;[32, 64];"\nall_gather;"32,96";"\n',
+        'notes,op,shape\nllama,all_gather,32x32\n",all_gather,32x64\n",all_gather,32x96\n',
+    ],
+)
+def test_ditto_marks_are_refused_with_their_row(table):
+    with pytest.raises(SweepError, match=r"row 3 has a quote .* ditto mark"):
+        read(table)
+
+
+def test_a_note_may_span_lines_and_hold_quotes():
+    table = 'op,shape,notes\nall_gather,32x32,"slow, ""big""\nsee llama, mixtral, qwen"\nall_gather,32x64,a 19" rack'
+    assert [case["shape"] for case in read(table)] == [(32, 32), (32, 64)]
+
+
 def test_a_workbook_is_refused_by_name(tmp_path):
     (tmp_path / "book").write_bytes(b"PK\x03\x04")
     with pytest.raises(SweepError, match="Save the sheet as CSV"):

@@ -6,6 +6,9 @@ In CSV, the header and the delimiter are found together: they are the row near t
 most field names. So a title above the header does no harm. Rows below it are passed over if they are empty, start with
 `# `, or repeat the header.
 
+A quoted cell may span lines, so a stray quote, such as a ditto mark, would take the rows after it into one cell. A row
+of several lines is therefore refused unless its quotes are in order and at most one of its lines has a shape.
+
 A table is held in memory, so it has limits, which benchmarks/limits.py measures.
 """
 
@@ -14,9 +17,10 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeGuard
 
+from cclsweep.cases.registry import parse_field
 from cclsweep.errors import SweepError
 from cclsweep.importers.json_stream import JsonStream
 from cclsweep.importers.spellings import field_named
@@ -140,6 +144,11 @@ def _csv_rows(text: str) -> Iterator[Row]:
     # The first row names every column, so that an unknown one is refused even if it is empty throughout.
     blanks: dict[str, object] = {heading: "" for heading in headings if heading}
     for number, record in enumerate(records, start=header_row + 1):
+        if len(record.lines) > 1 and _has_stray_quote(record.lines, delimiter, header):
+            raise SweepError(
+                f'row {number} has a quote (") that is not closed on its line, so the rows after it would be read as '
+                "part of one cell. Close it or remove it, and write out what a ditto mark stands for"
+            )
         filled = list(filter(None, record.cells))
         if not filled or filled[0].startswith("# ") or _is_header_again(filled, header):
             continue
@@ -186,10 +195,13 @@ class _Record(NamedTuple):
     """What a spreadsheet shows as one row."""
 
     cells: list[str]
+    # Its lines in the file: one, unless a quoted cell spans several.
+    lines: list[str]
 
 
 def _records(text: str, delimiter: str) -> Iterator[_Record]:
-    return _split(_lines_within_width(text, delimiter), delimiter)
+    # With a line added, even a quote that opens on the last line makes a record of several.
+    return _split(chain(_lines_within_width(text, delimiter), ["\n"]), delimiter)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -205,12 +217,48 @@ def _lines_within_width(text: str, delimiter: str) -> Iterator[str]:
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    lines_of_record: list[str] = []
+
+    def remember(line: str) -> str:
+        lines_of_record.append(line)
+        return line
+
+    reader = csv.reader(map(remember, lines), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            yield _Record(_tidy(cells, delimiter))
+            yield _Record(_tidy(cells, delimiter), lines_of_record)
+            lines_of_record = []
     except csv.Error as error:
-        raise SweepError(f"row {reader.line_num} is not CSV: {error}. Check its quotes") from None
+        first_line = reader.line_num - len(lines_of_record) + 1
+        raise SweepError(f"row {first_line} is not CSV: {error}. Check its quotes") from None
+
+
+def _has_stray_quote(lines: list[str], delimiter: str, header: list[str]) -> bool:
+    """Returns whether a quote has joined some lines into one record by accident."""
+    try:
+        next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True  # It is never closed, or is closed by the quote that was meant to open another cell.
+    # Two ditto marks are well-formed CSV, and only the content tells them from a note of two lines.
+    shape_columns = [column for column, heading in enumerate(header) if field_named(heading) == "shape"]
+    return sum(_has_shape(line, delimiter, shape_columns) for line in lines) > 1
+
+
+def _has_shape(line: str, delimiter: str, columns: list[int]) -> bool:
+    """Returns whether a line, read by itself and without its unpaired quote, has a shape in one of some columns."""
+    if line.count('"') % 2:
+        before, _, after = line.rpartition('"')
+        line = before + after
+    cells = next(_split([line], delimiter)).cells
+    return any(_is_shape(cells[column]) for column in columns if column < len(cells))
+
+
+def _is_shape(cell: str) -> bool:
+    try:
+        parse_field("shape", cell)
+    except SweepError:
+        return False
+    return True
 
 
 def _tidy(cells: list[str], delimiter: str) -> list[str]:
