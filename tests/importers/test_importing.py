@@ -157,6 +157,19 @@ def test_a_note_may_span_lines_and_hold_quotes():
     assert [case["shape"] for case in read(table)] == [(32, 32), (32, 64)]
 
 
+@pytest.mark.parametrize(
+    "shape", ['"[1, 1, 32, 7,168]"', "[1, 1, 32, 7,168]", "torch.Size([7,168, 32])", '"32 7,168"', '"32*7,168"']
+)
+def test_a_comma_that_may_group_thousands_is_refused(shape):
+    with pytest.raises(SweepError, match=r"row 2, column 'shape'.*7,168 may be one size.*thousands"):
+        read(f"op,shape\nall_gather,{shape}")
+
+
+@pytest.mark.parametrize("shape", ['"32,7,168"', "[32,7,168]", "[32, 7, 168]", '"[ 32,7,168 ]"', "[32 , 7 , 168]"])
+def test_commas_that_are_all_alike_do_not_group_thousands(shape):
+    assert read(f"op,shape\nall_gather,{shape}")[0]["shape"] == (32, 7, 168)
+
+
 def test_a_workbook_is_refused_by_name(tmp_path):
     (tmp_path / "book").write_bytes(b"PK\x03\x04")
     with pytest.raises(SweepError, match="Save the sheet as CSV"):

@@ -19,6 +19,10 @@ from cclsweep.space.values import Values, show
 
 _parse_device_count = whole_number(1, 4096)
 _GRID_FIELDS = ("shard_grid", "out_shard_grid", "sub_device")
+_SHAPE_FIELDS = ("shape", "shard_shape", "out_shard_shape")
+_THOUSANDS = re.compile(r"(?<!\d)\d{1,3}(,\d{3})+(?!\d)")
+# Between two sizes, anything but a comma by itself.
+_OTHER_SEPARATOR = re.compile(r"\d,?[\s*;]+\d")
 # The start of an object, or of a list of them.
 _LOOKS_LIKE_JSON = re.compile(r"\s*\[?\s*\{\s*['\"]")
 # ttnn writes these enums as numbers in a MemoryConfig's JSON.
@@ -145,7 +149,20 @@ def _fields_set_by(name: str, cell: object) -> Iterator[tuple[str, object]]:
     elif name in _GRID_FIELDS:
         yield name, parse_field(name, _grid_text(cell))
     else:
-        yield name, parse_field(name, cell)
+        value = parse_field(name, cell)
+        if name in _SHAPE_FIELDS and isinstance(cell, str):
+            _check_no_thousands(cell)
+        yield name, value
+
+
+def _check_no_thousands(shape: str) -> None:
+    """Refuses a shape such as [32, 7,168], whose sizes are set apart in two ways. In 32,7,168 there is only one."""
+    number = _THOUSANDS.search(shape)
+    if number and _OTHER_SEPARATOR.search(shape):
+        raise SweepError(
+            f"{shape[:60]!r} is not clear: {number[0]} may be one size or several. "
+            "Write each size with no thousands separator, and set them all apart in the same way"
+        )
 
 
 def _field_set_to_none(name: str, word: str) -> Iterator[tuple[str, object]]:

@@ -42,6 +42,7 @@ MAX_JSON_VALUES = 10_000_000
 
 _SPLIT_IT = "Split it, or declare its axes in a suite"
 _LINE = re.compile(r"[^\n]+\n?|\n")
+_LIST_OF_NUMBERS = re.compile(r"[\[(][\d\s,;]+[\])]")
 # With the no-break and zero-width spaces that come with pasted text.
 _SPACES = " \t\n\xa0\u200b"
 
@@ -226,7 +227,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
     reader = csv.reader(map(remember, lines), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            yield _Record(_tidy(cells, delimiter), lines_of_record)
+            yield _Record(_tidy(cells, delimiter, lines_of_record), lines_of_record)
             lines_of_record = []
     except csv.Error as error:
         first_line = reader.line_num - len(lines_of_record) + 1
@@ -261,14 +262,23 @@ def _is_shape(cell: str) -> bool:
     return True
 
 
-def _tidy(cells: list[str], delimiter: str) -> list[str]:
+def _tidy(cells: list[str], delimiter: str, lines: list[str]) -> list[str]:
     content = "".join(cells)
     if not content:
         return []
     stripped = [cell.strip(_SPACES) for cell in cells]
-    if "[" in content or "(" in content:
-        return _rejoin_lists(stripped, delimiter)
-    return stripped
+    if "[" not in content and "(" not in content:
+        return stripped
+    rejoined = _rejoin_lists(stripped, delimiter)
+    if len(rejoined) == len(stripped):
+        return stripped
+    return _restore_spaces(rejoined, "".join(lines))
+
+
+def _restore_spaces(cells: list[str], source: str) -> list[str]:
+    """Returns the cells with each list of numbers spaced as it was typed. Only that shows [32, 7,168] to be unclear."""
+    typed = {"".join(numbers.split()): numbers for numbers in _LIST_OF_NUMBERS.findall(source)}
+    return [_LIST_OF_NUMBERS.sub(lambda numbers: typed.get(numbers[0], numbers[0]), cell) for cell in cells]
 
 
 def _rejoin_lists(cells: list[str], delimiter: str) -> list[str]:
