@@ -138,6 +138,22 @@ def test_a_profile_that_is_cut_within_a_call_keeps_its_mesh():
         assert {case["mesh"] for case in read(text).cases.values()} == {"2x4"}
 
 
+@pytest.mark.parametrize("kept", [5, 50, 200])
+def test_a_profile_that_ends_inside_a_row_is_refused(kept):
+    last_row = rows("Matmul", [(1, 1, 32, 64)], [(1, 1, 32, 64)], config="c" * 99)[0]
+    with pytest.raises(SweepError, match="the file ends inside row 10"):
+        read(profile(gather()) + last_row[:kept])
+
+
+def test_a_profile_that_ends_inside_a_quote_is_refused():
+    with pytest.raises(SweepError, match="the file ends inside row 10, whose quote"):
+        read(profile(gather(), ['"decode,signpost'], SCATTER))
+
+
+def test_a_whole_profile_needs_no_last_line_ending():
+    assert read(PROFILE.rstrip("\n")) == read(PROFILE + "\x1a") == read(PROFILE + " ") == read(PROFILE)
+
+
 def test_no_device_takes_a_calls_own_output_for_its_input():
     def shards(last, width):
         spec = f"ShardSpec(grid={{[(x=0;y=0) - (x={last};y=0)]}};shape={{32; {width}}};orientation=ShardOrientation::ROW_MAJOR)"

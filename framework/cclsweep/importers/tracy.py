@@ -46,6 +46,8 @@ _ENDS_OF_ATTRIBUTES = ("'}", '"}', "\u2019}", "{}")
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _OUTPUT_MEMORY_ATTRIBUTES = ("output_mem_config", "output_memory_config", "memory_config", "output_spec")
 
+_IF_CUT = "Copy or record it again, or delete that row to import the others"
+
 # These keep memory from growing with the file, even with a damaged one.
 _MAX_DEVICES = 1024
 _MAX_SHARDED_OUTPUTS = 8192
@@ -161,7 +163,8 @@ class _Row:
         self.number = number
         self._columns = columns
         cells = _rejoin_attributes(cells, columns.places["attributes"])
-        # A spreadsheet drops the empty cells at the end.
+        # A spreadsheet drops the empty cells at the end, so a short row is not always a damaged one.
+        self.is_short = len(cells) < columns.width
         self._cells = cells + [""] * (columns.width - len(cells))
 
     def cell(self, name: str) -> str:
@@ -196,18 +199,42 @@ def _rejoin_attributes(cells: list[str], first: int) -> list[str]:
 
 
 def _rows(file: TextIO, header: Header) -> Iterator[_Row]:
-    lines = islice(lines_of(file), header.line, None)
+    lines = _Lines(islice(lines_of(file), header.line, None))
     records = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     try:
         columns = _Columns(next(records))
         for number, cells in enumerate(records, start=header.line + 2):
+            if lines.are_exhausted:
+                raise SweepError(f'the file ends inside row {number}, whose quote (") is never closed. {_IF_CUT}')
             if "OP CODE" in cells[:3]:
                 # Profiles were joined end to end, and this one may have other columns.
                 columns = _Columns(cells)
             elif cells:
-                yield _Row(number, cells, columns)
+                row = _Row(number, cells, columns)
+                if row.is_short and lines.last_is_unfinished():
+                    raise SweepError(f"the file ends inside row {number}, so later calls may be missing. {_IF_CUT}")
+                yield row
     except csv.Error as error:
         raise SweepError(f"row {header.line + records.line_num} is not CSV: {error}. Check its quotes") from None
+
+
+class _Lines:
+    """The lines that csv.reader takes, watched for the end of the file, which it passes over in silence."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+        self._last = ""
+        # The reader looks beyond a row's last line only from within a quote.
+        self.are_exhausted = False
+
+    def __iter__(self) -> Iterator[str]:
+        for line in self._lines:
+            self._last = line
+            yield line
+        self.are_exhausted = True
+
+    def last_is_unfinished(self) -> bool:
+        return not self._last.endswith(("\n", "\x1a")) and not self._last.isspace()
 
 
 class _Reader:
