@@ -207,6 +207,25 @@ def test_a_parameter_of_tt_metals_is_never_a_remark(name):
         read(json.dumps({"suite": {"abc": TT_METAL | {name: "LoFi"}}}))
 
 
+@pytest.mark.parametrize(
+    ("table", "skipped"),
+    [
+        (",op,shape\n0,all_gather,32x32\n1,all_gather,32x64", ["column 1"]),
+        (",Unnamed: 0,op,shape\n0,7,all_gather,32x32\n1,2,all_gather,32x64", ["column 1", "Unnamed: 0"]),
+    ],
+)
+def test_pandas_index_is_skipped(table, skipped):
+    cases = cases_in(tables.read_bytes(table.encode()))
+    assert cases.distinct == [{"op": "all_gather", "shape": (32, 32)}, {"op": "all_gather", "shape": (32, 64)}]
+    assert sorted(cases.remarks) == sorted(skipped)
+
+
+@pytest.mark.parametrize("cells", [("3", "3"), ("ring", "line"), ("0", "")])
+def test_a_first_column_that_is_unlike_pandas_index_is_refused(cells):
+    with pytest.raises(SweepError, match="unknown column 'column 1'"):
+        read(",op,shape\n{},all_gather,32x32\n{},all_gather,32x64".format(*cells))
+
+
 def test_the_mesh_option_is_for_rows_that_name_none():
     assert [case["mesh"] for case in read(CLEAN, default_mesh="2x4")] == ["1x8", "2x4"]
 

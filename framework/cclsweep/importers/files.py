@@ -2,10 +2,11 @@
 
 The format is told from how the file starts, and never from its name, so it may be a pipe.
 
-A table's column must be a field, or have one of the few headings in `REMARK_HEADINGS`. Any other is refused until the
-user renames or ignores it: if it was meant as a field, skipping it would quietly change every case.
+A table's column must be a field, have one of the few headings in `REMARK_HEADINGS`, or be pandas' index. Any other is
+refused until the user renames or ignores it: if it was meant as a field, skipping it would quietly change every case.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -41,6 +42,8 @@ REMARK_HEADINGS = (
     "owner",
 )
 
+# pandas writes its index first and with no heading, which tables.py calls "column 1". It reads that as "Unnamed: 0".
+_INDEX_HEADING = re.compile(r"column 1|Unnamed: 0(\.\d+)?")
 # How files begin: .xlsx and .zip, and .xls; gzip, xz and zstd.
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMPRESSED_SIGNATURES = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -171,13 +174,21 @@ def _sort_columns(rows: Sequence[Row], ignored: Sequence[str]) -> tuple[set[str]
             continue
         if field_named(heading):
             fields.add(heading)
-        elif may_have_remarks and letters_of(heading) in REMARK_HEADINGS:
+        elif may_have_remarks and (letters_of(heading) in REMARK_HEADINGS or _is_pandas_index(heading, rows)):
             remarks.append(heading)
         else:
             unknown.append(heading)
     if unknown:
         raise _unknown_columns(unknown)
     return fields, remarks
+
+
+def _is_pandas_index(heading: str, rows: Sequence[Row]) -> bool:
+    """Returns whether a column has no name and numbers the rows. After a filter or a sort, it is in no order."""
+    if not _INDEX_HEADING.fullmatch(heading):
+        return False
+    cells = [str(row.cells.get(heading, "")) for row in rows]
+    return all(cell.isdecimal() for cell in cells) and len(set(cells)) == len(cells)
 
 
 def _unknown_columns(headings: Sequence[str]) -> SweepError:
