@@ -162,7 +162,7 @@ def test_no_device_takes_a_calls_own_output_for_its_input():
     held = cells((1, 1, 32, 1024), "L1_WIDTH_SHARDED")
     matmul = rows("Matmul", [(1, 1, 32, 1024)], [held], output_mem_config=shards(7, 128))
     asked = {"cluster_axis": 1, "ring_size": 4, "num_links": 1, "output_mem_config": shards(3, 256)}
-    model = read(profile(*[matmul, rows("AllReduceAsync", [held], [held], **asked)] * 3))
+    model = read(profile(*[matmul, rows("AllBroadcastDeviceOperation", [held], [held], **asked)] * 3))
     assert [each.calls for each in model.usage.values()] == [3]
     assert [(case["shard_grid"], case["out_shard_grid"]) for case in model.cases.values()] == [("0,0-7,0", "0,0-3,0")]
 
@@ -258,7 +258,6 @@ EVERY_OP = [
         rows("ReduceScatterDeviceOperation", [WIDE], [WIDE, SMALL], dim=3, memory_config=config("L1"), **ALONG_ROWS),
         {"op": "reduce_scatter", "api": "public", "out_buffer": "l1"},
     ),
-    (rows("AllReduceAsync", [SMALL], [SMALL], **ALONG_ROWS), {"op": "all_reduce", "api": "async"}),
     (rows("AllBroadcastDeviceOperation", [SMALL], [SMALL] * 3, **ALONG_ROWS), {"op": "all_broadcast"}),
     (
         rows("AllToAllAsyncGenericDeviceOperation", [WIDE], [(1, 1, 128, 64)], in_dim=2, out_dim=3, **ALONG_ROWS),
@@ -318,7 +317,8 @@ EVERY_OP = [
 
 
 def test_every_op_is_imported_from_a_profile_as_a_valid_case():
-    assert {wanted["op"] for _, wanted in EVERY_OP} == set(built_in().ops)
+    # all_reduce is made of other ops, and a profile lists those.
+    assert {wanted["op"] for _, wanted in EVERY_OP} == set(built_in().ops) - {"all_reduce"}
     meshes = {"point_to_point": "2x4"} | dict.fromkeys(
         ("all_gather", "all_gather_matmul", "matmul_reduce_scatter"), "1x8"
     )
@@ -326,6 +326,22 @@ def test_every_op_is_imported_from_a_profile_as_a_valid_case():
         case = only(profile(call), meshes.get(wanted["op"]))
         has(case, **wanted)
         assert mark_of(case, T3000).kind != "invalid", (case, mark_of(case, T3000))
+
+
+@pytest.mark.parametrize("name", ["AllReduceAsyncDeviceOperation", "AllReduceAsync"])
+def test_the_all_reduce_device_op_is_skipped_by_name(name):
+    model = read(profile(gather(), rows(name, [SMALL], [SMALL], **ALONG_ROWS)))
+    has(*model.cases.values(), op="line_all_gather")
+    ((reason, calls),) = model.skipped.items()
+    assert re.match(f"{name}: .*buffer tensor.*row 10", reason)
+    assert calls == 1
+
+
+def test_the_tracers_all_reduce_is_imported_unless_it_has_a_buffer_tensor():
+    name, composite = "ttnn.experimental.all_reduce_async", {"arg0": tensor(*SMALL), "cluster_axis": 1}
+    model = read(traced((name, composite), (name, composite | {"buffer_tensor": tensor(*WIDE)})))
+    has(*model.cases.values(), op="all_reduce", api="async")
+    assert [calls for reason, calls in model.skipped.items() if "buffer tensor" in reason] == [3]
 
 
 def test_the_tracer_gives_sharding_tuning_and_arguments_by_position():

@@ -167,6 +167,16 @@ def entry_point_named(name: str) -> EntryPoint:
     return entry_point
 
 
+def check_not_buffered_all_reduce(entry_point: EntryPoint, inputs: int, *, is_device_op: bool = False) -> None:
+    """Skips the overload of all_reduce_async that takes a buffer tensor, which has kernels of its own.
+
+    The overloads that our op calls are composites of other collectives. They take one tensor, and a profile lists
+    their parts, so it is only this one that has a second input or is a device op.
+    """
+    if entry_point.op.name == "all_reduce" and (inputs > 1 or is_device_op):
+        raise SweepError("it is all_reduce_async with a buffer tensor, whose kernels cclsweep's all_reduce never runs")
+
+
 def _find_entry_point(name: str) -> EntryPoint | None:
     parts = _NAME_PARTS.fullmatch(_bare_name(name))
     if parts is None:

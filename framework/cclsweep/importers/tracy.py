@@ -22,7 +22,15 @@ from typing import NamedTuple, TextIO
 
 from cclsweep.cases.tensors import SHARDED, Memory, TensorSpec
 from cclsweep.errors import SweepError
-from cclsweep.importers.calls import Call, Trace, arguments_of, entry_point_named, is_collective, parse_tensor
+from cclsweep.importers.calls import (
+    Call,
+    Trace,
+    arguments_of,
+    check_not_buffered_all_reduce,
+    entry_point_named,
+    is_collective,
+    parse_tensor,
+)
 from cclsweep.importers.memory_configs import memory_in, parse_memory
 from cclsweep.importers.spellings import field_named, letters_of
 from cclsweep.importers.streams import MAX_RECORD_CHARACTERS, lines_of
@@ -339,6 +347,7 @@ def _parse_call(
 ) -> Call:
     """Returns the call in a row. `made_in` is the memory in which an op last made a tensor like its first input."""
     entry_point = entry_point_named(name)
+    check_not_buffered_all_reduce(entry_point, len(inputs), is_device_op=True)
     attributes = _parse_attributes(attributes_cell)
     if not inputs:
         raise SweepError("it records no shape")
