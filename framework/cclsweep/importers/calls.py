@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from cclsweep.cases.op import TUNING_NUMBERS, Op
-from cclsweep.cases.registry import current, parse_field
+from cclsweep.cases.registry import current, parse_field, per_registry
 from cclsweep.cases.tensors import Memory, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.tables import MAX_ROWS
@@ -181,7 +181,7 @@ def _find_entry_point(name: str) -> EntryPoint | None:
     parts = _NAME_PARTS.fullmatch(_bare_name(name))
     if parts is None:
         return None
-    ops = {_bare_name(op.name): op for op in current().ops.values()}
+    ops = _ops_by_bare_name()
     op = ops.get(parts[0]) or ops.get(parts["stem"])
     if op is None:
         return None
@@ -189,6 +189,11 @@ def _find_entry_point(name: str) -> EntryPoint | None:
     if api not in op.calls:
         api = next(iter(op.calls))
     return EntryPoint(op, api)
+
+
+@per_registry
+def _ops_by_bare_name() -> dict[str, Op]:
+    return {_bare_name(op.name): op for op in current().ops.values()}
 
 
 def _bare_name(name: str) -> str:
