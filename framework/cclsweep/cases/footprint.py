@@ -1,6 +1,7 @@
-"""This module works out whether a case's tensors can exist, and how much of a chip they take.
+"""A footprint says whether a case's tensors can exist, and how much of a chip they take.
 
-It is most of the work of marking a large suite. So it reads folded shapes, of which a suite has far fewer.
+Working it out is most of the cost of marking a large suite. So it reads folded shapes (see `tensors.folded`), which lie
+in memory as the real ones do, and of which a suite has far fewer.
 """
 
 from functools import lru_cache
@@ -22,24 +23,15 @@ from cclsweep.machines.machine import Machine
 
 
 class Footprint(NamedTuple):
-    """A footprint is the bytes that a call's tensors take from each L1 core and each DRAM bank."""
+    """What a call's tensors take of a chip."""
 
-    # This is why one of them, other than the first input, cannot exist.
+    # Why one of them, other than the first input, cannot exist.
     problem: str | None
+    # The bytes that they take from each L1 core, and from each DRAM bank.
     l1: int
     dram: int
-    # They may leave ttnn too little room.
+    # Whether they may leave ttnn too little room.
     is_crowded: bool
-
-
-def folded_slots(_listing: Listing) -> tuple[Slots, ...]:
-    """Returns a listing's slots, each with its shape folded."""
-    inputs, buffers, outputs = _listing.slots
-    return inputs and _folded(inputs), buffers and _folded(buffers), _folded(outputs)
-
-
-def _folded(slots: Slots) -> Slots:
-    return tuple([(shape and folded(shape), dtype, layout, place) for shape, dtype, layout, place in slots])
 
 
 def footprint_of(
@@ -50,23 +42,40 @@ def footprint_of(
     out_dtype: str,
     machine: Machine,
 ) -> Footprint:
-    """Returns the footprint of a case."""
+    """Returns the footprint of a case. Its parameters are derived names."""
     inputs, buffers, outputs = _folded_slots
-    source, spec = _folded_source, spec_of(outputs[0], _folded_source, out_memory, out_dtype)
-    problem, size = problem_with(spec, machine, "output"), bytes_per_bank(spec, machine)
     used = {"l1": 0, "dram": 0}
-    used[source.memory.buffer] = _source_bytes
-    # An op may have one output for each device, all alike.
-    used[spec.memory.buffer] += size * len(outputs)
-    crowded = _crowds(machine, used)
+    used[_folded_source.memory.buffer] = _source_bytes
+
+    # An op may have one output for each device, all alike. So each is first counted as if it were like the first.
+    result = spec_of(outputs[0], _folded_source, out_memory, out_dtype)
+    problem = problem_with(result, machine, "output")
+    result_bytes = bytes_per_bank(result, machine)
+    used[result.memory.buffer] += result_bytes * len(outputs)
+    crowded = _is_over_a_quarter(used, machine)
+
     if inputs or buffers or len(outputs) > 1:
-        others = [slot for slot in outputs if slot != outputs[0]]
-        used[spec.memory.buffer] -= size * len(others)
-        for kind, slots, dtype in (("output", others, out_dtype), ("input", inputs, None), ("buffer", buffers, None)):
-            for spec in (spec_of(slot, source, out_memory, dtype) for slot in slots):
-                problem = problem or problem_with(spec, machine, kind)
+        other_outputs = [slot for slot in outputs if slot != outputs[0]]
+        used[result.memory.buffer] -= result_bytes * len(other_outputs)
+        others = (("output", other_outputs, out_dtype), ("input", inputs, None), ("buffer", buffers, None))
+        for role, slots, dtype in others:
+            for slot in slots:
+                spec = spec_of(slot, _folded_source, out_memory, dtype)
+                problem = problem or problem_with(spec, machine, role)
                 used[spec.memory.buffer] += bytes_per_bank(spec, machine)
     return Footprint(problem, used["l1"], used["dram"], crowded)
+
+
+def folded_slots(_listing: Listing) -> tuple[Slots, ...]:
+    """Returns a listing's slots, each with its shape folded."""
+    inputs, buffers, outputs = _listing.slots
+    return _folded(inputs), _folded(buffers), _folded(outputs)
+
+
+def _folded(slots: Slots) -> Slots:
+    if not slots:
+        return slots
+    return tuple([(shape and folded(shape), dtype, layout, place) for shape, dtype, layout, place in slots])
 
 
 def is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Machine) -> bool:
@@ -74,37 +83,47 @@ def is_crowded(source: TensorSpec, result: TensorSpec, copies: int, machine: Mac
     used = {"l1": 0, "dram": 0}
     used[source.memory.buffer] = bytes_per_bank(source, machine)
     used[result.memory.buffer] += bytes_per_bank(result, machine) * copies
-    return _crowds(machine, used)
+    return _is_over_a_quarter(used, machine)
 
 
-def _crowds(machine: Machine, used: dict[str, int]) -> bool:
+def _is_over_a_quarter(used: dict[str, int], machine: Machine) -> bool:
     return 4 * used["l1"] > machine.arch.l1_bytes_per_core or 4 * used["dram"] > machine.arch.dram_bytes_per_bank
 
 
-def problem_with(spec: TensorSpec, machine: Machine, which: str) -> str | None:
-    """Returns why a tensor cannot exist, whatever else the chip holds."""
-    shape, dtype, page_layout, (buffer, layout, shard, grid, orientation) = spec
-    if dtype in BLOCK_FLOATS and page_layout != "tile":
+def problem_with(spec: TensorSpec, machine: Machine, role: str) -> str | None:
+    """Returns why a tensor cannot exist, whatever else the chip holds. `role` is what the message calls it."""
+    shape, dtype, layout, memory = spec
+    buffer, sharding, shard, grid, orientation = memory
+    if dtype in BLOCK_FLOATS and layout != "tile":
         return "block floats exist only in tile layout"
     if not (shard and grid):
         return None
-    if problem := _grid_problem(grid, buffer, layout, machine.cores if buffer == "l1" else (machine.dram_banks, 1)):
-        return f"the {which}'s {problem}"
-    if page_layout == "tile" and (shard[0] % TILE or shard[1] % TILE):
-        return f"the {which}'s shards must be whole tiles"
-    rows, columns = flat_shape(shape, page_layout)
-    if (layout == "width" and shard[0] != rows) or (layout == "height" and shard[1] != columns):
-        return f"the {which}'s {layout} shards must span its {'height' if layout == 'width' else 'width'}"
-    down, across = shard_slots(layout, grid, orientation)
-    if rows > shard[0] * down or columns > shard[1] * across:
-        return f"the {which} needs more shards than its grid has cores"
+
+    room = machine.cores if buffer == "l1" else (machine.dram_banks, 1)
+    if problem := _problem_with_grid(grid, buffer, sharding, room):
+        return f"the {role}'s {problem}"
+
+    shard_rows, shard_columns = shard
+    if layout == "tile" and (shard_rows % TILE or shard_columns % TILE):
+        return f"the {role}'s shards must be whole tiles"
+    rows, columns = flat_shape(shape, layout)
+    if sharding == "width" and shard_rows != rows:
+        return f"the {role}'s width shards must span its height"
+    if sharding == "height" and shard_columns != columns:
+        return f"the {role}'s height shards must span its width"
+    down, across = shard_slots(sharding, grid, orientation)
+    if rows > shard_rows * down or columns > shard_columns * across:
+        return f"the {role} needs more shards than its grid has cores"
     return None
 
 
 @lru_cache(maxsize=1024)
-def _grid_problem(grid: str, buffer: str, layout: str, room: tuple[int, int]) -> str | None:
-    cores, (wide, high) = CoreSet.parse(grid), room
-    *_, last_x, last_y = cores.bounds
-    if last_x >= wide or last_y >= high:
-        return f"shard grid is off the chip's {wide}x{high} {'cores' if buffer == 'l1' else 'DRAM banks'}"
-    return "block shards need a grid that is one rectangle" if layout == "block" and not cores.is_rectangle else None
+def _problem_with_grid(grid: str, buffer: str, sharding: str, room: tuple[int, int]) -> str | None:
+    cores = CoreSet.parse(grid)
+    wide, high = room
+    if cores.bounds.x1 >= wide or cores.bounds.y1 >= high:
+        banks = "cores" if buffer == "l1" else "DRAM banks"
+        return f"shard grid is off the chip's {wide}x{high} {banks}"
+    if sharding == "block" and not cores.is_rectangle:
+        return "block shards need a grid that is one rectangle"
+    return None

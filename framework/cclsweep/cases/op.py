@@ -1,30 +1,172 @@
 """An op defines one collective: how ttnn is called, on what, and what the right answer is.
 
-An op declares each of its tensors with a `Tensor`, and its call gets the real ones as `Operands`.
+An `Op` declares each of its tensors with a `Tensor`. The runner allocates them, and hands them to the op's call as
+`Operands`. The checker then compares what the call returns with the op's reference.
+
+An op's arguments are checked here. What its functions read is checked in registry.py, which knows the other fields.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from cclsweep.cases.field import Callback, Field, Function, checked_name, listed
+from cclsweep.cases.field import Callback, Field, checked_name, listed
 from cclsweep.cases.tensors import ELEMENT_BYTES, Shape
 from cclsweep.errors import SweepError, unknown
-from cclsweep.space.formula import Formula
+from cclsweep.space.formula import Formula, Function
 from cclsweep.space.rules import Rule, Stage
 
-SAME, DIFFERENT = "same", "different"
-_CHOICES = {
+Item = TypeVar("Item")
+
+APIS = ("public", "async")
+TUNING_NUMBERS = ("chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel")
+# Every op has these fields, and a call obeys only those that its op lists in `honours`.
+OPTIONAL = (*TUNING_NUMBERS, "sub_device", "out_dtype")
+
+# The spreads of an output that are not a dim.
+SAME = "same"
+DIFFERENT = "different"
+
+_TENSOR_CHOICES = {
     "dtype": tuple(ELEMENT_BYTES),
     "layout": ("tile", "row_major"),
     "memory": ("input", "output", "dram", "l1"),
 }
 
 
+def _each_sends_its_share(devices: int) -> float:
+    return (devices - 1) / devices
+
+
+class Op:
+    """The definition of a collective. Pass it to `register`, and suites and commands can name it.
+
+    >>> first = Op(
+    ...     "from_first",
+    ...     calls={"public": lambda ttnn, operands: ttnn.broadcast(operands.tensor, ttnn.MeshCoordinate(0, 0))},
+    ...     reference=lambda inputs, position: inputs[0],
+    ...     honours_links=[],
+    ... )
+
+    After the parameters that are shown here, each function names the fields that it reads, as a rule does.
+
+    calls: By api, "public" or "async", with the default first: `call(ttnn, operands)` returns the output, or a list.
+    reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
+        array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
+        which is a list of arrays by position.
+    model: A second reference, written another way, from which the emulator takes its outputs.
+    fields: Its own fields. Each is a `Field`, or the name of one that is known already, such as "dim".
+    inputs, buffers, outputs: Each returns a list of `Tensor`. By default there is one input, one output like it,
+        and no buffer.
+    semaphores: By api, how many global semaphores the call needs.
+    persistent: By api: `make(ttnn, operands)` allocates what the call keeps under `reuse_buffers`, besides its output.
+    rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
+    reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
+    in_place: Whether it may change its inputs.
+    topology: "ring" or "line", if it is always one.
+    honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
+    honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device` and
+        `out_dtype` the call obeys. A vector that sets any other is invalid.
+    bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
+    strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
+
+    A mistake in the definition raises SweepError.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        calls: Mapping[str, Function],
+        reference: Function,
+        model: Function | None = None,
+        fields: Iterable[Field | str] = (),
+        inputs: Function | None = None,
+        buffers: Function | None = None,
+        outputs: Function | None = None,
+        semaphores: Mapping[str, int] | None = None,
+        persistent: Mapping[str, Function] | None = None,
+        rules: Iterable[Rule] = (),
+        reduces: bool = False,
+        in_place: bool = False,
+        topology: str | None = None,
+        honours_links: Iterable[str] = APIS,
+        honours: Mapping[str, Iterable[str]] | None = None,
+        bus_factor: Callable[[int], float] = _each_sends_its_share,
+        strategies: Mapping[str, Function] | None = None,
+    ) -> None:
+        self.name = checked_name(name, "an op")
+        self.reference = reference
+        self.reduces = reduces
+        self.in_place = in_place
+        self.topology = topology
+        self.bus_factor = bus_factor
+        try:
+            self.calls = _by_api(calls, "calls", APIS)
+            self.semaphores = _by_api(semaphores or {}, "semaphores", self.calls)
+            self.honours_links: tuple[str, ...] = listed(honours_links, str, "honours_links")
+            self.honours = _checked_honours(_by_api(honours or {}, "honours", self.calls))
+            self.rules = tuple(overrulable(rule) for rule in listed(rules, Rule, "rules"))
+
+            self._fields: tuple[Field | str, ...] = listed(fields, (Field, str), "fields")
+            self.own_fields = tuple(own if isinstance(own, str) else own.name for own in self._fields)
+
+            self._calls = {api: Callback.of(call, f"the {api} call", "ttnn", "operands") for api, call in calls.items()}
+            self._persistent = {
+                api: Callback.of(make, f"what makes the {api} call's persistent buffers", "ttnn", "operands")
+                for api, make in _by_api(persistent or {}, "persistent", self.calls).items()
+            }
+            self._reference = _reference_callback(reference, "the reference")
+            self._model = _reference_callback(model, "the model") if model else self._reference
+            self._declarations = Declarations(
+                inputs=_declaration(inputs, "inputs"),
+                buffers=_declaration(buffers, "buffers"),
+                outputs=_declaration(outputs, "outputs"),
+            )
+            self._strategies = _strategy_callbacks(strategies or {})
+            self._check()
+        except SweepError as error:
+            raise SweepError(f"op '{name}': {error}") from None
+
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
+    @property
+    def uses_dim(self) -> bool:
+        return "dim" in self.own_fields
+
+    def _check(self) -> None:
+        if not self.calls:
+            raise SweepError("calls is empty. Give one, such as calls={'public': call}")
+        if self.topology not in (None, "ring", "line"):
+            raise SweepError(unknown("topology", str(self.topology), ["ring", "line"]))
+        if not all(type(count) is int and count >= 0 for count in self.semaphores.values()):
+            raise SweepError("semaphores must be counts by api, such as {'async': 3}")
+        if not callable(self.bus_factor):
+            raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
+        _check_apis(self.honours_links, "honours_links", APIS)
+
+    def _callbacks(self) -> Iterator[Callback]:
+        """Yields the functions that decide what a case does, and what it must give."""
+        yield from self._calls.values()
+        yield from self._persistent.values()
+        yield self._reference
+        yield self._model
+        yield from filter(None, self._declarations)
+
+
+class Declarations(NamedTuple):
+    """An op's functions that each return a list of Tensor. Ops that share them share the work of calling them."""
+
+    inputs: Callback | None
+    buffers: Callback | None
+    outputs: Callback | None
+
+
 @dataclass(frozen=True, init=False)
 class Tensor:
-    """A tensor declares what each device holds of one input, buffer or output. What is left out is the case's.
+    """What each device holds of one input, buffer or output. What is left out is the case's.
 
     >>> Tensor([1, 1, 8, 2], dtype="uint32", layout="row_major").shape
     (1, 1, 8, 2)
@@ -63,12 +205,16 @@ class Tensor:
 
     def __post_init__(self) -> None:
         if self.shape is not None:
-            self.__dict__["shape"] = shape = tuple(map(operator.index, self.shape))
+            shape = tuple(map(operator.index, self.shape))
             if not shape or min(shape) < 1:
                 raise SweepError(f"a Tensor needs one or more positive sizes, not {shape}")
-        for name, choices in () if self.dtype is self.layout is self.memory is None else _CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise SweepError(unknown(name, str(getattr(self, name)), choices))
+            self.__dict__["shape"] = shape
+        # Most give only a shape, and are spared the loop.
+        if self.dtype is not None or self.layout is not None or self.memory is not None:
+            for name, choices in _TENSOR_CHOICES.items():
+                value = getattr(self, name)
+                if value is not None and value not in choices:
+                    raise SweepError(unknown(name, str(value), choices))
         if self.spread not in (None, SAME, DIFFERENT) and type(self.spread) is not int:
             raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {self.spread!r:.60}")
 
@@ -86,7 +232,7 @@ def scaled(shape: Sequence[int], dim: int, times: int = 1, over: int = 1) -> Sha
 
 @dataclass(frozen=True)
 class Operands:
-    """Operands are the ttnn objects that a call works on, all made before the timer starts.
+    """The ttnn objects that a call works on, all made before the timer starts.
 
     >>> def call(ttnn, operands, dim):
     ...     return ttnn.reduce_scatter(operands.tensor, dim=dim, **operands.options(output_tensor=operands.reused))
@@ -116,156 +262,60 @@ class Operands:
         They are `cluster_axis`, `num_links`, `topology`, `memory_config`, `subdevice_id`, `dtype`, and the three
         tuning numbers. Any that is unset, or None, is left out, so that ttnn's own default serves.
         """
-        shared = {**self._routing, "subdevice_id": self._sub_device, "memory_config": self.memory_config}
-        for name in set(names) - set(shared):
-            raise SweepError(unknown("option", name, shared))
-        chosen = {name: shared[name] for name in names or shared} | others
+        offered = {**self._routing, "subdevice_id": self._sub_device, "memory_config": self.memory_config}
+        for name in names:
+            if name not in offered:
+                raise SweepError(unknown("option", name, offered))
+        chosen = {name: offered[name] for name in names or offered}
+        chosen.update(others)
         return {name: value for name, value in chosen.items() if value is not None}
 
 
-APIS = ("public", "async")
-TUNING_NUMBERS = ("chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel")
-# Every op has these fields, and a call obeys only those that its op lists in `honours`.
-OPTIONAL = (*TUNING_NUMBERS, "sub_device", "out_dtype")
-Value = TypeVar("Value")
-
-
-class Declarations(NamedTuple):
-    """These functions each return a list of Tensor. Ops that share them share the work of calling them."""
-
-    inputs: Callback | None
-    buffers: Callback | None
-    outputs: Callback | None
-
-
-def _each_sends_its_share(devices: int) -> float:
-    return (devices - 1) / devices
-
-
-class Op:
-    """An op defines a collective. Pass it to `register`, and suites and commands can name it.
-
-    >>> first = Op(
-    ...     "from_first",
-    ...     calls={"public": lambda ttnn, operands: ttnn.broadcast(operands.tensor, ttnn.MeshCoordinate(0, 0))},
-    ...     reference=lambda inputs, position: inputs[0],
-    ...     honours_links=[],
-    ... )
-
-    After the parameters that are shown here, each function names the fields that it reads, as a rule does.
-
-    calls: By api, "public" or "async", with the default first: `call(ttnn, operands)` returns the output, or a list.
-    reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
-        array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
-        which is a list of arrays by position.
-    model: A second reference, written another way, from which the emulator takes its outputs.
-    fields: Its own fields. Each is a `Field`, or the name of one that is known already, such as "dim".
-    inputs, buffers, outputs: Each returns a list of `Tensor`. By default there is one input, one output like it,
-        and no buffer.
-    semaphores: By api, how many global semaphores the call needs.
-    persistent: By api: `make(ttnn, operands)` allocates what the call keeps under `reuse_buffers`, besides its output.
-    rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
-    reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
-    in_place: Whether it may change its inputs.
-    topology: "ring" or "line", if it is always one.
-    honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
-    honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device` and
-        `out_dtype` the call obeys. A vector that sets any other is invalid.
-    bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
-    strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        *,
-        calls: Mapping[str, Function],
-        reference: Function,
-        model: Function | None = None,
-        fields: Iterable[Field | str] = (),
-        inputs: Function | None = None,
-        buffers: Function | None = None,
-        outputs: Function | None = None,
-        semaphores: Mapping[str, int] | None = None,
-        persistent: Mapping[str, Function] | None = None,
-        rules: Iterable[Rule] = (),
-        reduces: bool = False,
-        in_place: bool = False,
-        topology: str | None = None,
-        honours_links: Iterable[str] = APIS,
-        honours: Mapping[str, Iterable[str]] | None = None,
-        bus_factor: Callable[[int], float] = _each_sends_its_share,
-        strategies: Mapping[str, Function] | None = None,
-    ) -> None:
-        self.name = checked_name(name, "an op")
-        try:
-            self.calls = dict(_checked_keys(calls, "calls", APIS))
-            self.reference, self.reduces, self.topology, self.bus_factor = reference, reduces, topology, bus_factor
-            self.semaphores = dict(_checked_keys(semaphores or {}, "semaphores", self.calls))
-            self.honours_links = listed(honours_links, str, "honours_links")
-            self.in_place, obeyed = in_place, _checked_keys(honours or {}, "honours", self.calls)
-            self.honours = {api: listed(obeyed.get(api, ()), str, "honours") for api in APIS}
-            self._persistent = {
-                api: Callback.of(make, f"what makes the {api} call's persistent buffers", "ttnn", "operands")
-                for api, make in _checked_keys(persistent or {}, "persistent", self.calls).items()
-            }
-            self.rules = tuple(map(overrulable, listed(rules, Rule, "rules")))
-            self._fields: tuple[Field | str, ...] = listed(fields, (Field, str), "fields")
-            self.own_fields = tuple(each if isinstance(each, str) else each.name for each in self._fields)
-            self._calls = {api: Callback.of(call, f"the {api} call", "ttnn", "operands") for api, call in calls.items()}
-            self._reference = _answering(reference, "the reference")
-            self._model = _answering(model, "the model") if model else self._reference
-            declared = zip(Declarations._fields, (inputs, buffers, outputs), strict=True)
-            self._declarations = Declarations(*(None if each is None else Callback.of(each, n) for n, each in declared))
-            self._strategies = {
-                field: Callback.of(strategy, f"the strategy for {field}", "st")
-                for field, strategy in _checked_keys(strategies or {}, "strategies", None).items()
-            }
-            self._check()
-        except SweepError as error:
-            raise SweepError(f"op '{name}': {error}") from None
-
-    def __repr__(self) -> str:
-        return f"Op({self.name!r})"
-
-    @property
-    def uses_dim(self) -> bool:
-        return "dim" in self.own_fields
-
-    def _check(self) -> None:
-        if not self.calls:
-            raise SweepError("calls is empty. Give one, such as calls={'public': call}")
-        if self.topology not in (None, "ring", "line"):
-            raise SweepError(unknown("topology", str(self.topology), ["ring", "line"]))
-        if not all(type(count) is int and count >= 0 for count in self.semaphores.values()):
-            raise SweepError("semaphores must be counts by api, such as {'async': 3}")
-        if not callable(self.bus_factor):
-            raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
-        _checked_keys(dict.fromkeys(self.honours_links), "honours_links", APIS)
-        for name in {name for names in self.honours.values() for name in names} - set(OPTIONAL):
-            raise SweepError(f"honours: {unknown('field', name, OPTIONAL)}")
-
-    def _callbacks(self) -> Iterator[Callback]:
-        yield from (*self._calls.values(), *self._persistent.values(), self._reference, self._model)
-        yield from filter(None, self._declarations)
-
-
 def overrulable(rule: Rule) -> Rule:
-    """Returns a rule of an op or a field. What it calls invalid is a bad argument, which ttnn may refuse."""
+    """Returns a rule of an op or a field, which a suite's must_reject can overrule.
+
+    What such a rule calls invalid is a bad argument, and a suite may want to see ttnn refuse it.
+    """
     return replace(rule, stage=Stage.MALFORMED) if rule.stage is Stage.INVALID else rule
 
 
-def _checked_keys(given: Mapping[str, Value], what: str, keys: Iterable[str] | None) -> Mapping[str, Value]:
+def _by_api(given: Mapping[str, Item], what: str, apis: Collection[str]) -> dict[str, Item]:
     if not isinstance(given, Mapping):
-        raise SweepError(f"{what} must be a dict by {'field' if keys is None else 'api'}, not {given!r:.60}")
-    for key in given:
-        if keys is not None and key not in keys:
-            raise SweepError(f"{what}: {unknown('api', str(key), keys)}")
-    return given
+        raise SweepError(f"{what} must be a dict by api, not {given!r:.60}")
+    _check_apis(given, what, apis)
+    return dict(given)
 
 
-def _answering(function: Function, label: str) -> Callback:
+def _check_apis(names: Iterable[str], what: str, apis: Collection[str]) -> None:
+    for name in names:
+        if name not in apis:
+            raise SweepError(f"{what}: {unknown('api', str(name), apis)}")
+
+
+def _checked_honours(given: Mapping[str, Iterable[str]]) -> dict[str, tuple[str, ...]]:
+    """Returns the OPTIONAL fields that each api obeys, with every api listed."""
+    honours = {api: listed(given.get(api, ()), str, "honours") for api in APIS}
+    for names in honours.values():
+        for name in names:
+            if name not in OPTIONAL:
+                raise SweepError(f"honours: {unknown('field', name, OPTIONAL)}")
+    return honours
+
+
+def _reference_callback(function: Function, label: str) -> Callback:
+    """Returns a reference or a model. Its parameters before `position` take the inputs."""
     parameters = Formula.of(function, label).reads
     if "position" not in parameters[1:]:
         raise SweepError(f"{label} must take each input, then `position`, and then any fields that it reads")
-    return Callback.of(function, label, *parameters[: parameters.index("position")])
+    inputs = parameters[: parameters.index("position")]
+    return Callback.of(function, label, *inputs)
+
+
+def _declaration(function: Function | None, label: str) -> Callback | None:
+    return None if function is None else Callback.of(function, label)
+
+
+def _strategy_callbacks(strategies: Mapping[str, Function]) -> dict[str, Callback]:
+    if not isinstance(strategies, Mapping):
+        raise SweepError(f"strategies must be a dict by field, not {strategies!r:.60}")
+    return {name: Callback.of(strategy, f"the strategy for {name}", "st") for name, strategy in strategies.items()}
