@@ -5,14 +5,16 @@ import json
 import pytest
 from hypothesis import Phase, find, settings
 
-from cclsweep import Project
+from cclsweep import Field, Project, Suite, SweepError, invalid
+from cclsweep.cases import common_fields
 from cclsweep.cases.derived import case_of
+from cclsweep.cases.registry import built_in, using
 from cclsweep.explore.fuzz import cases
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES, T3000
 from cclsweep.marks.collective import mark_of
 from cclsweep.space.values import vector_id
-from support import EMULATOR
+from support import EMULATOR, expand
 
 BASE = {"op": "all_gather", "mesh": "1x2", "shape": "32,128"}
 SHARDS = {"memory_layout": "width", "shard_shape": "32,32"}
@@ -141,19 +143,36 @@ def test_blocks_and_tori_on_a_galaxy(case, placement):
     assert mark_of(values(case), MACHINES["galaxy"]).kind == "none"
 
 
-def test_a_helper_axis_that_now_has_a_fields_name_keeps_its_ids(project):
+def test_an_axis_that_is_named_like_a_field_sets_it_even_if_another_axis_reads_it(project):
     project.suite(
-        """
-        axes = dict(op=["all_gather"], block=[32, 64], burst=[2], data=["mine"], top_k=[7])
-        shape = lambda block, burst, data, top_k: (block, 32 * burst)
-        s = Suite("s", axes | dict(shape=shape), [invalid("no", when=lambda block, data: (block, data) == (64, "mine"))])
-        """
+        's = Suite("s", dict(op=["all_gather"], mesh=["1x2"], burst=[1, 2], shape=lambda burst: (32, 32 * burst)))'
     )
-    done = project("run", "mine", "--where", "block=32", *EMULATOR)
-    assert "axis 'burst' feeds a dependent axis, so it is a helper" in done.stderr
+    project("run", "mine", "--where", "burst=2", *EMULATOR)
     (row,) = project.results()
-    assert (row["vector_id"], row["status"]) == (vector_id({"op": "all_gather", "shape": (32, 64)}, {}), "pass")
-    assert project.json("list", "mine")[0]["reasons"] == {"no": 1}
+    assert (row["params"]["burst"], row["params"]["shape"], row["status"]) == (2, [32, 64], "pass")
+    assert row["vector_id"] == vector_id({"op": "all_gather", "mesh": "1x2", "burst": 2, "shape": (32, 64)}, {})
+
+
+def test_a_helper_that_has_a_fields_name_is_told_to_take_another_which_keeps_it_out_of_the_id():
+    with pytest.raises(SweepError, match=r"axis 'block': .* sets that field.* rename it"):
+        Suite("s", {"op": ["all_gather"], "block": [32], "shape": lambda block: (block, 64)})
+    ((made, _, _),) = expand(Suite("s", {"op": ["all_gather"], "rows": [32], "shape": lambda rows: (rows, 64)}))
+    assert made == vector_id({"op": "all_gather", "shape": (32, 64)}, {})
+
+
+def test_one_entry_adds_a_field_of_every_op_whose_default_may_be_worked_out(monkeypatch):
+    packets = Field(
+        "packets",
+        default=lambda num_devices: 2 * num_devices,
+        choices=range(1, 65),
+        rules=[invalid("too few packets", when=lambda packets: packets < 4)],
+    )
+    registry = built_in().copy()
+    monkeypatch.setattr(common_fields, "AFTER_OWN", (*common_fields.AFTER_OWN, packets))
+    with using(registry):
+        assert case_of(values("op=all_gather mesh=1x2"), T3000).names["packets"] == 4
+        assert mark_of(values("op=all_reduce mesh=1x2"), T3000).kind == "none"
+        assert mark_of(values("op=all_reduce mesh=1x2 packets=3"), T3000).reason == "too few packets"
 
 
 def test_no_topology_for_a_line_is_the_case_that_the_first_release_ran(project):

@@ -213,7 +213,9 @@ def test_a_script_holds_several_outputs_and_several_cases_or_says_why_it_cannot(
         script_for(subject, SETTINGS)
 
 
-@pytest.mark.parametrize("module", ["field", "op", "operands", "reference"])
+@pytest.mark.parametrize(
+    "module", ["cases.field", "cases.op", "cases.parsers", "cases.reference", "space.rules", "space.where", "suite"]
+)
 def test_the_examples_in_public_docstrings(module):
-    failed, tried = doctest.testmod(import_module(f"cclsweep.ccl.{module}"))
+    failed, tried = doctest.testmod(import_module(f"cclsweep.{module}"))
     assert (failed, tried > 0) == (0, True)

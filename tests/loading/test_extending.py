@@ -16,12 +16,11 @@ from cclsweep.explore.fuzz import cases
 from cclsweep.importers.spellings import read_case
 from cclsweep.loading.extensions import extended
 from cclsweep.machines.machine import T3000
-from cclsweep.space.expansion import Expansion
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Task
-from support import EMULATOR, MOCK, REPOSITORY
+from support import EMULATOR, MOCK, REPOSITORY, expand
 
 PAGE = (REPOSITORY / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"(?ms)^```python\n# (\S+)\n(.*?)^```", PAGE))
@@ -143,14 +142,13 @@ def test_each_root_has_its_own_registry_and_an_edit_is_seen(tmp_path):
     assert ("copy_to_row" in current().ops, "origin" in current().fields, "lab" in current().machines) == (False,) * 3
 
 
-def test_a_new_field_changes_no_other_id_even_where_a_helper_axis_has_its_name(tmp_path):
-    def vectors():
-        axes = {"op": ["all_gather"], "origin": [32, 64], "shape": lambda origin: (32, origin)}
-        return [(batch.ids.tolist(), batch.marks.tolist()) for batch in Expansion(Suite("s", axes)._space(T3000))]
-
-    before = vectors()
+def test_a_new_field_changes_no_other_id_but_takes_over_a_helper_axis_that_has_its_name(tmp_path):
+    axes = {"op": ["all_gather"], "width": [32, 64], "shape": lambda width: (32, width)}
+    clashing = {"op": ["all_gather"], "origin": [1], "shape": lambda origin: (32, 32 * origin)}
+    before = expand(Suite("s", axes))
     with configured(tmp_path, CONF):
-        assert vectors() == before
+        assert expand(Suite("s", axes)) == before
+        assert [mark.reason for _, _, mark in expand(Suite("s", clashing))] == ["all_gather has no origin"]
 
 
 def test_a_field_of_another_op_is_invalid_and_is_not_reported_at_its_default(tmp_path):
@@ -225,21 +223,20 @@ def test_an_entry_point_reaches_the_workers_and_its_mistakes_are_bad_input(proje
     assert re.search(r"entry point 'fused = .*fused\.py:2: ZeroDivisionError", project.error(*case))
 
 
-def test_rules_still_read_the_names_that_described_the_op():
-    def described(collective, uses_dim, reshape, site):
-        return (collective.name, uses_dim, reshape((32, 64), 4, 1, 0), site.links) == ("all_to_all", True, (128, 16), 2)
+def test_rules_read_the_op_and_its_site():
+    def described(collective, site):
+        return (collective.name, site.links) == ("all_to_all", 2)
 
     axes = {"op": ["all_to_all"], "mesh": ["1x2"], "shape": [(32, 64)]}
-    expansion = Expansion(Suite("s", axes, [cclsweep.invalid("described", when=described)])._space(T3000))
-    (batch,) = expansion
-    assert expansion.marker.marks[batch.marks[0]].reason == "described"
+    ((_, _, mark),) = expand(Suite("s", axes, [cclsweep.invalid("described", when=described)]))
+    assert mark.reason == "described"
 
 
 def test_the_shipped_ops_use_only_public_names():
     for path in (REPOSITORY / "framework/cclsweep/ops").glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text())))
         # One op may build on another, as a team's own can.
-        ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and re.match(r"cclsweep(?!\.ccl\.ops)", n.module)]
+        ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and re.match(r"cclsweep(?!\.ops)", n.module)]
         assert {alias.name for node in ours for alias in node.names} <= {*cclsweep.__all__, "Array"}, path.name
         assert not [
             node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_(?!ttnn$)", node.attr)

@@ -4,8 +4,9 @@ import os
 import pytest
 
 from cclsweep import Project, SweepError, known_failure
+from cclsweep.marks import team
 from cclsweep.run.judge import judge
-from cclsweep.space.rules import Mark, Setup
+from cclsweep.space.rules import Mark, Note, Setup
 from cclsweep.statuses import Status
 from cclsweep.targets.ttnn_build import ttnn_folder
 from cclsweep.worker.task import Outcome
@@ -99,6 +100,12 @@ def test_marks_lists_what_is_in_force(project):
         ("op=all_reduce", "module=all_reduse", "key 'where': .* Did you mean 'all_reduce'"),
         ('id = "float32-sums"', "", "known_failure number 1, key 'id'"),
         ("float32-sums", "composite-gather-returns-dram", "key 'id': another mark has that id"),
+        ('"float32-sums"', "7", "known_failure number 1, key 'id': 7 is not text in quotes"),
+        ('"float32 sums lose their low bits"', '" "', "key 'reason': it is missing or empty"),
+        ('"wrong data"', '"x"\ntargets = []', r"key 'targets': \[\] is not a list of names"),
+        ('"wrong data"', '"x"\nmachines = ["t3000", 1]', "key 'machines': .* is not a list of names"),
+        ("[[known_failure]]", "[[known_failures]]", "key 'known_failures': .* Did you mean 'known_failure'"),
+        ("[[known_failure]]", 'disable = "a"\n[[known_failure]]', "key 'disable': write a list of ids"),
         ("[[known_failure]]", "[known_failure]", "double brackets"),
         ("[[known_failure]]", "[[quarantine]]", "key 'matching': a quarantine has none"),
         (
@@ -112,6 +119,26 @@ def test_a_mistake_is_refused_with_its_entry_and_key(project, old, new, said):
     project.write("marks.toml", ENTRY.replace(old, new))
     with pytest.raises(SweepError, match=said):
         Project(project.path).generate("all_reduce", suite="smoke", target="emulator")
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_the_file_is_read_as_any_editor_saves_it(tmp_path, encoding, newline):
+    path = tmp_path / "marks.toml"
+    path.write_text(ENTRY, encoding=encoding, newline=newline)
+    (entry,) = team.read(path).entries
+    assert entry.rule.note() == Note(
+        "known_failure",
+        "float32 sums lose their low bits",
+        matching="wrong data",
+        id="float32-sums",
+        issue="tenstorrent/tt-metal#12345",
+    )
+
+
+def test_a_note_that_was_stored_as_a_list_is_read_with_the_fields_that_it_lacks_at_their_defaults():
+    stored = [["known_failure", "it is cut", "wrong data", ["mock"], False]]
+    expected = Note("known_failure", "it is cut", matching="wrong data", targets=("mock",), strict=False)
+    assert Mark.from_json(stored) == Mark((expected,))
 
 
 def test_a_range_of_versions_bounds_a_known_failure():
@@ -148,7 +175,7 @@ def test_a_finding_can_be_switched_off_and_on_another_build_its_fix_fails_nothin
     project.write(
         "sweepconf.py",
         """
-        import cclsweep.execute.call as call
+        import cclsweep.worker.call as call
         check = call.check
         call.check = lambda case, found, inputs: check(case, found._replace(specs=[[each._replace(memory=case.result.memory) for each in found.specs[0]]]), inputs)
         """,

@@ -1,20 +1,34 @@
-"""These are the fields that every op has, and `dim`, which an op may list by its name.
+"""The fields that every op has, and `dim`, which an op may list by its name.
 
-A default is part of every id, and so can never change. A field with none is worked out in derived.py.
+To add a field:
 
-These are the values that `fuzz` draws for the common fields, and the simpler ones that `shrink` tries.
+1. Add a `Field` to one of the three tables below: `_PLACING`, `_TENSORS` or `_CALLING`. For example:
 
-Strategies draw from far beyond the declared values, and read one another so that most cases are valid as drawn.
+       Field("packet_size", default=4096, choices=[2048, 4096, 8192])
+
+2. Name it as a parameter of each function that uses it, such as an op's call in ops/:
+
+       def call_async(ttnn, operands, dim, packet_size): ...
+
+Suites, ids, `try`, `import`, --where, rules, results, `fuzz` and `shrink` all take it from here. Give it a row in
+docs/fields.md. A field that only one op needs belongs in that op's file instead.
+
+A value at its default is left out of a vector's id. So a new field changes no id, and a default can never change.
+A default may be a function of other fields. Where a field below has none, derived.py works one out, if there is any.
+
+Before each table are the strategies that `fuzz` draws its fields from. They reach far beyond what the shipped suites
+declare, and they read one another, so that most cases are valid as drawn. A value that is listed twice is drawn twice
+as often.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from math import prod
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
 from cclsweep.cases.cores import CoreSet, Rectangle
 from cclsweep.cases.field import Field
-from cclsweep.cases.op import APIS, TUNING_NUMBERS, Op
+from cclsweep.cases.op import APIS, Op
 from cclsweep.cases.parsers import (
     one_of,
     parse_block,
@@ -25,7 +39,7 @@ from cclsweep.cases.parsers import (
     parse_shard_shape,
     whole_number,
 )
-from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, Shape
+from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, Shape
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import find_site, mesh_shape
@@ -36,183 +50,228 @@ if TYPE_CHECKING:
 
 Strategy: TypeAlias = "SearchStrategy[object]"
 
-_MOST_ELEMENTS = 2**20
+REQUIRED = ("op", "shape")
+# As a simpler shard shape, this stands for the smallest with which the grid holds the tensor.
+FITTED = "fitted"
+
+# `try` and `import` read these headings too, each with its aliases. They are no fields, and set one or several.
+COMPOUND_HEADINGS = {
+    "num_devices": ("devices",),
+    "memory_config": ("mem_config", "input_memory_config", "input_mem_config"),
+    "out_memory_config": ("output_memory_config", "output_mem_config"),
+}
+# They skip these, which are tt-metal's own records about a vector. Its validity too: our rules mark the case afresh.
+BOOKKEEPING_HEADINGS = (
+    "suite_name",
+    "validity",
+    "invalid_reason",
+    "status",
+    "sweep_name",
+    "timestamp",
+    "input_hash",
+    "tag",
+    "traced_source",
+)
+
+_TORUS_FABRICS = ("2d_torus_x", "2d_torus_y", "2d_torus_xy")
+_FABRICS = ("1d", "1d_ring", "2d", *_TORUS_FABRICS)
 _SMALL_MESHES = ("1x2", "1x3", "1x4", "2x2", "1x8", "2x4")
 _SMALL_GRIDS = (Rectangle(0, 0, 0, 0), Rectangle(0, 0, 1, 0), Rectangle(0, 0, 0, 1), Rectangle(0, 0, 1, 1))
-_TUNING_DRAWS = dict(zip(TUNING_NUMBERS, ((1, 2, 3, 10, 160), (1, 2, 3, 4), (1, 2, 4)), strict=True))
+_MOST_ELEMENTS_DRAWN = 2**20
+
+_parse_flag = one_of(False, True, yes=True, no=False, y=True, n=False, **{"1": True, "0": False})
+_parse_dtype = one_of(*ELEMENT_BYTES, bf16="bfloat16", bfp8="bfloat8_b", bfp4="bfloat4_b", fp32="float32")
+_parse_buffer = one_of("dram", "l1", dram_memory_config="dram", l1_memory_config="l1")
+_parse_memory_layout = one_of("interleaved", "single_bank", *SHARDED, **{f"{name}_sharded": name for name in SHARDED})
 
 
-def _among(st: ModuleType, *values: object) -> Strategy:
-    drawn: Strategy = st.sampled_from(values)
-    return drawn
+def _among(st: ModuleType, values: Sequence[object]) -> Strategy:
+    strategy: Strategy = st.sampled_from(values)
+    return strategy
 
 
-def rarely(st: ModuleType, usual: object, *others: object) -> Strategy:
-    """Returns a strategy that mostly draws the usual value. The others need a mesh of their own, which is costly."""
-    return _among(st, *[usual] * (1 + 15 * len(others)), *others)
+def _mostly(st: ModuleType, usual: object, others: Sequence[object]) -> Strategy:
+    """Returns a strategy that seldom draws one of the others. Each needs a mesh of its own, which is costly."""
+    usuals = [usual] * (1 + 15 * len(others))
+    return _among(st, [*usuals, *others])
 
 
-def if_honoured(st: ModuleType, op: Op, api: str, field: str, unset: object, *others: object) -> Strategy:
+def _if_honoured(st: ModuleType, op: Op, api: str, name: str, unset: object, values: Sequence[object]) -> Strategy:
     """Returns a strategy that sets a field half of the time, if the call obeys it."""
-    return _among(st, *[unset] * len(others), *(others if field in op.honours[api] else ()))
+    choices = [unset] * len(values)
+    if name in op.honours[api]:
+        choices += values
+    return _among(st, choices)
 
 
-def tuning_numbers(name: str) -> Callable[[ModuleType, Op, str], Strategy]:
-    """Returns the strategy of one tuning number."""
-    return lambda st, collective, api: if_honoured(st, collective, api, name, "auto", *_TUNING_DRAWS[name])
+# Where the call runs, and on what shape.
 
 
-def sub_devices(st: ModuleType, collective: Op, api: str) -> Strategy:
-    return rarely(st, "none", *(["0,0-7,5"] if "sub_device" in collective.honours[api] else []))
-
-
-def kinds_of_data(st: ModuleType) -> Strategy:
-    return _among(st, "exact", "exact", "normal", "extreme")
-
-
-def topologies(st: ModuleType, collective: Op, api: str) -> Strategy:
-    if collective.topology:
-        return _among(st, collective.topology)
-    # With none, an async call takes a ring, whether or not a cable closes it.
-    return _among(st, "line", "ring", *(["auto"] if api == "public" else []))
-
-
-def meshes(st: ModuleType, machine: Machine) -> Strategy:
+def _meshes(st: ModuleType, machine: Machine) -> Strategy:
     rows, columns = machine.shape
-    lines = [f"1x{size}" for size in (2, 3, 4, 6, 8, 32) if size <= rows * columns]
-    # A block counts three times, once for each cluster axis that it can have.
-    return _among(st, *(lines + (3 * ["2x2", f"{rows}x{columns}"] if rows > 1 else []) or ["1x2"]))
+    meshes = [f"1x{size}" for size in (2, 3, 4, 6, 8, 32) if size <= rows * columns]
+    if rows > 1:
+        # A 2D mesh counts three times, once for each cluster axis that it can have.
+        meshes += 3 * ["2x2", f"{rows}x{columns}"]
+    return _among(st, meshes or ["1x2"])
 
 
-def smaller_meshes(mesh: str | None) -> list[str]:
-    return [each for each in _SMALL_MESHES if mesh is None or prod(mesh_shape(each)) < prod(mesh_shape(mesh))]
+def _smaller_meshes(mesh: str | None) -> list[str]:
+    if mesh is None:
+        return list(_SMALL_MESHES)
+    devices = prod(mesh_shape(mesh))
+    return [smaller for smaller in _SMALL_MESHES if prod(mesh_shape(smaller)) < devices]
 
 
-def blocks(st: ModuleType, machine: Machine, mesh: str) -> Strategy:
+def _cluster_axes(st: ModuleType, mesh: str) -> Strategy:
+    return _among(st, ["none"] if 1 in mesh_shape(mesh) else [1, 0, "none"])
+
+
+def _topologies(st: ModuleType, collective: Op, api: str) -> Strategy:
+    if collective.topology:
+        return _among(st, [collective.topology])
+    if api == "public":
+        return _among(st, ["line", "ring", "auto"])
+    # With none, an async call takes a ring, whether or not a cable closes it.
+    return _among(st, ["line", "ring"])
+
+
+def _blocks(st: ModuleType, machine: Machine, mesh: str) -> Strategy:
     """Returns a strategy that now and then cuts the mesh from the machine's far corner."""
-    top, left = (whole - size for whole, size in zip(machine.shape, mesh_shape(mesh), strict=True))
-    return rarely(st, None, *([f"{mesh}@{top},{left}"] if min(top, left) >= 0 < top + left else []))
+    rows, columns = mesh_shape(mesh)
+    top = machine.shape[0] - rows
+    left = machine.shape[1] - columns
+    has_room_to_move = top >= 0 and left >= 0 and top + left > 0
+    return _mostly(st, None, [f"{mesh}@{top},{left}"] if has_room_to_move else [])
 
 
-def links(
+def _link_counts(
     st: ModuleType, collective: Op, machine: Machine, mesh: str, cluster_axis: int | str, topology: str, api: str
 ) -> Strategy:
     site = find_site(machine, mesh, cluster_axis, topology, "auto")
-    return _among(st, "auto", *(range(1, site.links + 1) if site and api in collective.honours_links else ()))
+    if site and api in collective.honours_links:
+        return _among(st, ["auto", *range(1, site.links + 1)])
+    return _among(st, ["auto"])
 
 
-def shapes(st: ModuleType) -> Strategy:
-    inner = st.one_of(st.integers(1, 12).map(lambda tiles: 32 * tiles), st.integers(1, 300))
-    ranks = _among(st, *(2, 3, 4, 4, 4, 5) * 3, 1, 6, 8)
-    sizes = st.tuples(ranks, *[st.integers(1, 5)] * 6, inner, inner)
-    drawn: Strategy = sizes.map(lambda each: bounded(each[-each[0] :]))
-    return drawn
+def _shapes(st: ModuleType) -> Strategy:
+    """Returns a strategy that draws eight sizes and a rank, and keeps the last sizes. Odd ranks are the rarest."""
+    rank = _among(st, 3 * [2, 3, 4, 4, 4, 5] + [1, 6, 8])
+    outer_sizes = [st.integers(1, 5)] * 6
+    whole_tiles = st.integers(1, 12).map(lambda tiles: TILE * tiles)
+    inner_size = st.one_of(whole_tiles, st.integers(1, 300))
+
+    def shape_of(drawn: tuple[int, ...]) -> Shape:
+        rank, *sizes = drawn
+        return bounded(tuple(sizes[-rank:]))
+
+    strategy: Strategy = st.tuples(rank, *outer_sizes, inner_size, inner_size).map(shape_of)
+    return strategy
 
 
 def bounded(shape: Shape) -> Shape:
     """Returns the shape with outer dims cut to 1 until it is small, so that a budget buys many cases."""
     sizes = list(shape)
     for dim in range(len(sizes) - 2):
-        if prod(sizes) > _MOST_ELEMENTS:
+        if prod(sizes) > _MOST_ELEMENTS_DRAWN:
             sizes[dim] = 1
     return tuple(sizes)
 
 
-def buffers(st: ModuleType, memory_layout: str, *others: None) -> Strategy:
-    return _among(st, "l1") if memory_layout in SHARDED else _among(st, *others, "dram", "l1")
+_PLACING = (
+    Field(
+        "mesh",
+        parse=parse_mesh,
+        aliases=["mesh_shape", "mesh_device_shape"],
+        strategy=_meshes,
+        simpler=_smaller_meshes,
+    ),
+    Field("cluster_axis", default="none", parse=one_of("none", 0, 1, null="none"), strategy=_cluster_axes),
+    Field(
+        "topology",
+        parse=one_of("ring", "line", "auto", linear="line", none="auto", null="auto"),
+        strategy=_topologies,
+    ),
+    Field(
+        "fabric",
+        parse=one_of(*_FABRICS, **{f"fabric_{name}": name for name in _FABRICS}),
+        aliases=["fabric_config"],
+        strategy=lambda st, machine: _mostly(st, None, _TORUS_FABRICS if machine.torus else []),
+    ),
+    Field("block", parse=parse_block, strategy=_blocks),
+    Field(
+        "num_links",
+        default="auto",
+        parse=whole_number(1, 64, "auto"),
+        aliases=["links"],
+        strategy=_link_counts,
+        simpler=lambda _: ["auto", 1],
+    ),
+    Field("api", choices=APIS, strategy=lambda st, collective: st.sampled_from(list(collective.calls))),
+    Field("shape", parse=parse_shape, aliases=["input_shape", "input_tensor_shape"], strategy=_shapes),
+)
 
 
-def grids(st: ModuleType, memory_layout: str, machine: Machine) -> Strategy:
+# How the input and the output lie in memory.
+
+
+def _buffers(st: ModuleType, memory_layout: str) -> Strategy:
+    return _among(st, ["l1"] if memory_layout in SHARDED else ["dram", "l1"])
+
+
+def _out_buffers(st: ModuleType, out_memory_layout: str) -> Strategy:
+    return _among(st, ["l1"] if out_memory_layout in SHARDED else [None, None, None, None, "dram", "l1"])
+
+
+def _orientations(st: ModuleType, memory_layout: str, out_memory_layout: str) -> Strategy:
+    has_shards = memory_layout in SHARDED or out_memory_layout in SHARDED
+    return _among(st, ["row", "col"] if has_shards else ["row"])
+
+
+def _grids(st: ModuleType, memory_layout: str, machine: Machine) -> Strategy:
     if memory_layout not in SHARDED:
-        return _among(st, None)
-    xs, ys = (st.tuples(*[st.integers(0, size - 1)] * 2).map(sorted) for size in machine.cores)
-    has_gap = _among(st, False, False, memory_layout != "block")
-    drawn: Strategy = st.builds(lambda x, y, gap: _cores(Rectangle(x[0], y[0], x[1], y[1]), gap), xs, ys, has_gap)
-    return drawn
+        return _among(st, [None])
+
+    def span(cores: int) -> Strategy:
+        end = st.integers(0, cores - 1)
+        ends: Strategy = st.tuples(end, end).map(sorted)
+        return ends
+
+    wide, high = machine.cores
+    has_gap = _among(st, [False, False, memory_layout != "block"])
+    strategy: Strategy = st.builds(_grid_between, span(wide), span(high), has_gap)
+    return strategy
 
 
-def _cores(bounds: Rectangle, has_gap: bool) -> str:
+def _grid_between(xs: Sequence[int], ys: Sequence[int], has_gap: bool) -> str:
     """Returns the cores within some bounds, perhaps as two rectangles with a column between them."""
+    bounds = Rectangle(xs[0], ys[0], xs[1], ys[1])
     if not has_gap or bounds.width < 3:
         return str(bounds)
     gap = bounds.x0 + bounds.width // 2
     return str(CoreSet((bounds._replace(x1=gap - 1), bounds._replace(x0=gap + 1))))
 
 
-def out_grids(st: ModuleType, memory_layout: str, out_memory_layout: str, machine: Machine) -> Strategy:
-    drawn = grids(st, out_memory_layout, machine)
-    return _among(st, None) | drawn if out_memory_layout == memory_layout else drawn
+def _out_grids(st: ModuleType, memory_layout: str, out_memory_layout: str, machine: Machine) -> Strategy:
+    grids = _grids(st, out_memory_layout, machine)
+    if out_memory_layout == memory_layout:
+        return _among(st, [None]) | grids  # the output may keep the input's grid
+    return grids
 
 
-def smaller_grids(grid: str | None) -> list[str]:
+def _smaller_grids(grid: str | None) -> list[str]:
     if grid is None:
         return []
     bounds = CoreSet.parse(grid).bounds
-    x, y = bounds.width - 1, bounds.height - 1
-    smaller = [each for each in _SMALL_GRIDS if each.x1 <= x and each.y1 <= y]
-    return [str(each) for each in (*smaller, Rectangle(0, 0, x // 2, y // 2), Rectangle(0, 0, x, y))]
+    last_x = bounds.width - 1
+    last_y = bounds.height - 1
+    smaller = [small for small in _SMALL_GRIDS if small.x1 <= last_x and small.y1 <= last_y]
+    smaller.append(Rectangle(0, 0, last_x // 2, last_y // 2))
+    smaller.append(Rectangle(0, 0, last_x, last_y))
+    return [str(rectangle) for rectangle in smaller]
 
 
-REQUIRED = ("op", "shape")
-# As a simpler shard shape, this stands for the smallest with which the grid holds the tensor.
-FITTED = "fitted"
-FABRICS = ("1d", "1d_ring", "2d", "2d_torus_x", "2d_torus_y", "2d_torus_xy")
-
-_flag = one_of(False, True, yes=True, no=False, y=True, n=False, **{"1": True, "0": False})
-_dtype = one_of(*ELEMENT_BYTES, bf16="bfloat16", bfp8="bfloat8_b", bfp4="bfloat4_b", fp32="float32")
-_buffer = one_of("dram", "l1", dram_memory_config="dram", l1_memory_config="l1")
-_memory_layout = one_of("interleaved", "single_bank", *SHARDED, **{f"{name}_sharded": name for name in SHARDED})
-
-
-DIM = Field(
-    "dim",
-    default=-1,
-    choices=range(-16, 17),
-    strategy=lambda st, rank: st.integers(-rank, rank - 1),
-    # Counted from the end, a dim means the same after leading dims are dropped.
-    simpler=lambda dim, rank: [-1, dim % rank - rank],
-    rules=[invalid("the dim is out of range for the shape", when=lambda dim, rank: not -rank <= dim < rank)],
-)
-
-# Results show an op's own fields between these two groups.
-BEFORE_OWN = (
-    Field(
-        "mesh",
-        parse=parse_mesh,
-        aliases=["mesh_shape", "mesh_device_shape"],
-        strategy=meshes,
-        simpler=smaller_meshes,
-    ),
-    Field(
-        "cluster_axis",
-        default="none",
-        parse=one_of("none", 0, 1, null="none"),
-        strategy=lambda st, mesh: st.sampled_from(["none"] if 1 in mesh_shape(mesh) else [1, 0, "none"]),
-    ),
-    Field(
-        "topology",
-        parse=one_of("ring", "line", "auto", linear="line", none="auto", null="auto"),
-        strategy=topologies,
-    ),
-    Field(
-        "fabric",
-        parse=one_of(*FABRICS, **{f"fabric_{name}": name for name in FABRICS}),
-        aliases=["fabric_config"],
-        strategy=lambda st, machine: rarely(st, None, *(FABRICS[3:] if machine.torus else ())),
-    ),
-    Field("block", parse=parse_block, strategy=blocks),
-    Field(
-        "num_links",
-        default="auto",
-        parse=whole_number(1, 64, "auto"),
-        aliases=["links"],
-        strategy=links,
-        simpler=lambda _: ["auto", 1],
-    ),
-    Field("api", choices=APIS, strategy=lambda st, collective: st.sampled_from(list(collective.calls))),
-    Field("shape", parse=parse_shape, aliases=["input_shape", "input_tensor_shape"], strategy=shapes),
-)
-AFTER_OWN = (
+_TENSORS = (
     Field(
         "layout",
         default="tile",
@@ -225,26 +284,20 @@ AFTER_OWN = (
         "dtype",
         default="bfloat16",
         choices=list(ELEMENT_BYTES),
-        parse=_dtype,
+        parse=_parse_dtype,
         aliases=["input_dtype", "data_type"],
     ),
     Field(
         "out_dtype",
-        parse=_dtype,
+        parse=_parse_dtype,
         aliases=["output_dtype"],
-        strategy=lambda st, collective, api: if_honoured(st, collective, api, "out_dtype", None, "bfloat16"),
+        strategy=lambda st, collective, api: _if_honoured(st, collective, api, "out_dtype", None, ["bfloat16"]),
     ),
-    Field(
-        "buffer",
-        choices=["dram", "l1"],
-        parse=_buffer,
-        aliases=["buffer_type"],
-        strategy=lambda st, memory_layout: buffers(st, memory_layout),
-    ),
+    Field("buffer", choices=["dram", "l1"], parse=_parse_buffer, aliases=["buffer_type"], strategy=_buffers),
     Field(
         "memory_layout",
         default="interleaved",
-        parse=_memory_layout,
+        parse=_parse_memory_layout,
         aliases=["tensor_mem_layout", "mem_layout"],
         strategy=lambda st: st.sampled_from(["interleaved", "interleaved", *SHARDED]),
     ),
@@ -254,40 +307,49 @@ AFTER_OWN = (
         aliases=["input_shard_shape"],
         simpler=lambda shard: [FITTED] if shard else [],
     ),
-    Field(
-        "shard_grid",
-        parse=parse_grid,
-        aliases=["input_shard_grid"],
-        strategy=grids,
-        simpler=smaller_grids,
-    ),
+    Field("shard_grid", parse=parse_grid, aliases=["input_shard_grid"], strategy=_grids, simpler=_smaller_grids),
     Field(
         "orientation",
         default="row",
         parse=one_of("row", "col", row_major="row", col_major="col", column="col"),
         aliases=["shard_orientation"],
-        strategy=lambda st, memory_layout, out_memory_layout: st.sampled_from(
-            ["row", "col"] if memory_layout in SHARDED or out_memory_layout in SHARDED else ["row"]
-        ),
+        strategy=_orientations,
     ),
-    Field(
-        "out_buffer",
-        parse=_buffer,
-        strategy=lambda st, out_memory_layout: buffers(st, out_memory_layout, *[None] * 4),
-    ),
+    Field("out_buffer", parse=_parse_buffer, strategy=_out_buffers),
     Field(
         "out_memory_layout",
-        parse=_memory_layout,
-        strategy=lambda st: st.sampled_from([*[None] * 12, "interleaved", *SHARDED]),
+        parse=_parse_memory_layout,
+        strategy=lambda st: st.sampled_from(12 * [None] + ["interleaved", *SHARDED]),
     ),
     Field("out_shard_shape", parse=parse_shard_shape, aliases=["output_shard_shape"]),
     Field(
         "out_shard_grid",
         parse=parse_grid,
         aliases=["output_shard_grid"],
-        strategy=out_grids,
-        simpler=lambda grid: [None, *smaller_grids(grid)],
+        strategy=_out_grids,
+        simpler=lambda grid: [None, *_smaller_grids(grid)],
     ),
+)
+
+
+# How the call is made and repeated, and with what data.
+
+
+def _tuning_number(name: str, drawn: Sequence[int]) -> Field:
+    return Field(
+        name,
+        default="auto",
+        parse=whole_number(1, 100_000, "auto"),
+        strategy=lambda st, collective, api: _if_honoured(st, collective, api, name, "auto", drawn),
+        simpler=lambda _: ["auto", 1, 2],
+    )
+
+
+def _sub_devices(st: ModuleType, collective: Op, api: str) -> Strategy:
+    return _mostly(st, "none", ["0,0-7,5"] if "sub_device" in collective.honours[api] else [])
+
+
+_CALLING = (
     Field(
         "iterations",
         default=1,
@@ -296,24 +358,17 @@ AFTER_OWN = (
         strategy=lambda st: st.integers(1, 3),
         simpler=lambda iterations: [count for count in (1, 2, 4, 8, 16) if count < iterations],
     ),
-    Field("reuse_buffers", default=False, parse=_flag, strategy=lambda st: st.booleans()),
-    Field("trace", default=False, parse=_flag, aliases=["enable_trace", "trace_mode"]),
-    *(
-        Field(
-            name,
-            default="auto",
-            parse=whole_number(1, 100_000, "auto"),
-            strategy=tuning_numbers(name),
-            simpler=lambda _: ["auto", 1, 2],
-        )
-        for name in TUNING_NUMBERS
-    ),
-    Field("sub_device", default="none", parse=parse_cores_or_none, strategy=sub_devices),
+    Field("reuse_buffers", default=False, parse=_parse_flag, strategy=lambda st: st.booleans()),
+    Field("trace", default=False, parse=_parse_flag, aliases=["enable_trace", "trace_mode"]),
+    _tuning_number("chunks_per_sync", drawn=[1, 2, 3, 10, 160]),
+    _tuning_number("num_workers_per_link", drawn=[1, 2, 3, 4]),
+    _tuning_number("num_buffers_per_channel", drawn=[1, 2, 4]),
+    Field("sub_device", default="none", parse=parse_cores_or_none, strategy=_sub_devices),
     Field(
         "l1_small_size",
         default=L1_SMALL_BYTES,
         parse=whole_number(0, 2**20),
-        strategy=lambda st: rarely(st, L1_SMALL_BYTES, 0),
+        strategy=lambda st: _mostly(st, L1_SMALL_BYTES, [0]),
     ),
     Field(
         "burst",
@@ -322,28 +377,26 @@ AFTER_OWN = (
         strategy=lambda st: st.sampled_from([1, 1, 2, 3, 8]),
         simpler=lambda burst: [count for count in (1, 2, 3, 4, 8, 16) if count < burst],
     ),
-    Field("data", default="exact", choices=["exact", "normal", "extreme"], strategy=kinds_of_data),
+    Field(
+        "data",
+        default="exact",
+        choices=["exact", "normal", "extreme"],
+        strategy=lambda st: st.sampled_from(["exact", "exact", "normal", "extreme"]),
+    ),
 )
+
+# Results show an op's own fields between these two groups.
+BEFORE_OWN = _PLACING
+AFTER_OWN = (*_TENSORS, *_CALLING)
+# The names of them all. The registry makes the field `op`, whose choices are the ops that it holds.
 COMMON = ("op", *(field.name for field in (*BEFORE_OWN, *AFTER_OWN)))
 
-IN_FIRST_RELEASE = (
-    *("op", "mesh", "cluster_axis", "topology", "fabric", "num_links", "api", "shape", "layout", "dtype", "buffer"),
-    *("dim", "concat_dim", "sender", "receiver", "memory_layout", "shard_shape", "shard_grid", "orientation"),
-    *("out_buffer", "out_memory_layout", "out_shard_shape", "out_shard_grid", "iterations", "reuse_buffers", "trace"),
-)
-
-# derived.py works these out, and an op's functions may read them. The second group follows from its declarations.
-DERIVED = ("machine", "collective", "num_devices", "rank", "site", "placement", "memory", "out_memory", "source")
-DERIVED_FROM_TENSORS = ("result", "copies", "uses_dim", "reshape")
-
-# `try` and `import` read these headings too, each with its aliases. They are no fields, and set one or several.
-COMPOUND_HEADINGS = {
-    "num_devices": ("devices",),
-    "memory_config": ("mem_config", "input_memory_config", "input_mem_config"),
-    "out_memory_config": ("output_memory_config", "output_mem_config"),
-}
-# These are tt-metal's own records about a vector. Its validity is left out too: our rules mark the case afresh.
-BOOKKEEPING_HEADINGS = (
-    *("suite_name", "validity", "invalid_reason", "status", "sweep_name"),
-    *("timestamp", "input_hash", "tag", "traced_source"),
+DIM = Field(
+    "dim",
+    default=-1,
+    choices=range(-16, 17),
+    strategy=lambda st, rank: st.integers(-rank, rank - 1),
+    # Counted from the end, a dim means the same after leading dims are dropped.
+    simpler=lambda dim, rank: [-1, dim % rank - rank],
+    rules=[invalid("the dim is out of range for the shape", when=lambda dim, rank: not -rank <= dim < rank)],
 )

@@ -1,16 +1,21 @@
-"""This module works out what a vector leaves unsaid. Rules, --where and the runner all read these same names.
+"""Derived names are what a vector leaves unsaid: the fields that it does not set, and all that follows from its fields.
 
-This module has conditions on vectors, such as --where, as far as they depend on what is known about fields.
+Each is a formula in the tables below, and reads other names by its parameters. One that has a field's name reads itself
+to get what the vector declared, which is None if it declared nothing. A derived name hides a user's helper axis of that
+name, so those that are only for cclsweep's own use begin with an underscore.
+
+Marking and --where apply these formulas to whole blocks, through `namespace`. The runner applies the same ones to one
+vector, through `Resolved`, so the two cannot disagree.
+
+The functions at the end fit a --where expression to the fields, of which the language itself knows nothing.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
 
 from cclsweep.cases.case import Asked, Case, Listing, listing_of, spec_of, tensors_of
-from cclsweep.cases.field import Field
+from cclsweep.cases.field import Callback, Field
 from cclsweep.cases.footprint import folded_slots, footprint_of
 from cclsweep.cases.op import OPTIONAL, Declarations, Op
 from cclsweep.cases.registry import current, per_registry
@@ -20,24 +25,21 @@ from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Site, find_site, group_size, placement_for
 from cclsweep.space import where
 from cclsweep.space.block import Block
-from cclsweep.space.formula import Formula, Namespace, located
+from cclsweep.space.formula import Formula, Function, Namespace, Value, located
 from cclsweep.space.values import Values, show
 
-
-def _asked(dtype: str, out_dtype: str, *values: object) -> Asked:
-    given = zip(OPTIONAL, (*values, None if out_dtype == dtype else out_dtype), strict=True)
-    return tuple((name, value) for name, value in given if value not in ("auto", "none", None))
-
-
-def _api(api: str | None, collective: Op, num_links: int | str, topology: str, fabric: str, _asked: Asked) -> str:
-    explicit = num_links != "auto" or (topology == "line" and fabric == "1d_ring")
-    able = [name for name in collective.calls if not explicit or name in collective.honours_links]
-    obeying = [name for name in able if dict(_asked).keys() <= set(collective.honours[name])]
-    return api or next(iter(obeying or able or collective.calls))
+# Every result shows these, declared or not, so that results from different suites can be read together.
+_ALWAYS_SHOWN = frozenset(
+    ["mesh", "num_devices", "topology", "fabric", "num_links", "api", "layout", "dtype", "buffer", "memory_layout"]
+)
 
 
 def _mesh(mesh: str | None, block: str | None, machine: Machine) -> str:
-    return mesh or (block.partition("@")[0] if block else f"1x{len(machine.chips)}")
+    if mesh:
+        return mesh
+    if block:
+        return block.partition("@")[0]
+    return f"1x{len(machine.chips)}"
 
 
 def _site(
@@ -49,12 +51,44 @@ def _site(
     block: str | None,
     collective: Op,
 ) -> Site | None:
-    placed_as = (collective.topology or "line") if topology == "auto" else topology
-    return find_site(machine, mesh, cluster_axis, placed_as, num_links, block)
+    if topology == "auto":
+        topology = collective.topology or "line"
+    return find_site(machine, mesh, cluster_axis, topology, num_links, block)
 
 
 def _fabric(fabric: str | None, site: Site | None) -> str:
-    return fabric or (site.placement.fabric if site else "1d")
+    if fabric:
+        return fabric
+    return site.placement.fabric if site else "1d"
+
+
+def _asked(dtype: str, *values: object) -> Asked:
+    """Returns those of the OPTIONAL fields that a case sets, given the value of each."""
+    asked = []
+    for name, value in zip(OPTIONAL, values, strict=True):
+        is_unset = value in ("auto", "none", None) or (name == "out_dtype" and value == dtype)
+        if not is_unset:
+            asked.append((name, value))
+    return tuple(asked)
+
+
+def _api(api: str | None, collective: Op, num_links: int | str, topology: str, fabric: str, _asked: Asked) -> str:
+    """Returns the first api that obeys the whole case, or else its routing. If there is none, a rule says why."""
+    if api:
+        return api
+    apis = list(collective.calls)
+    # A call that is told nothing chooses its own links, and follows the fabric.
+    must_be_told = num_links != "auto" or (topology == "line" and fabric == "1d_ring")
+    routing = [name for name in apis if name in collective.honours_links or not must_be_told]
+    options = {option for option, _ in _asked}
+    obeying = [name for name in routing if options.issubset(collective.honours[name])]
+    return (obeying or routing or apis)[0]
+
+
+def _buffer(buffer: str | None, memory_layout: str) -> str:
+    if buffer:
+        return buffer
+    return "l1" if memory_layout in SHARDED else "dram"
 
 
 def _memory(
@@ -64,8 +98,10 @@ def _memory(
 
 
 def _out_buffer(out_buffer: str | None, buffer: str, memory_layout: str, out_memory_layout: str) -> str:
-    newly_sharded = out_memory_layout in SHARDED and memory_layout not in SHARDED
-    return out_buffer or ("l1" if newly_sharded else buffer)
+    if out_buffer:
+        return out_buffer
+    is_newly_sharded = out_memory_layout in SHARDED and memory_layout not in SHARDED
+    return "l1" if is_newly_sharded else buffer
 
 
 def _out_memory(
@@ -76,186 +112,180 @@ def _out_memory(
     shard_grid: str | None,
     orientation: str,
 ) -> Memory:
-    grid = out_shard_grid or (shard_grid if out_memory_layout in SHARDED else None)
-    return _memory(out_buffer, out_memory_layout, out_shard_shape, grid, orientation)
+    if not out_shard_grid and out_memory_layout in SHARDED:
+        out_shard_grid = shard_grid
+    return _memory(out_buffer, out_memory_layout, out_shard_shape, out_shard_grid, orientation)
 
 
-def _reshape(op: str, machine: Machine, shape: Shape, devices: int, dim: int, concat_dim: int) -> Shape:
-    values = {"op": op, "shape": shape, "mesh": f"1x{devices}", "dim": dim, "concat_dim": concat_dim}
-    return case_of(values, machine).result.shape
+def _result(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dtype: str) -> TensorSpec:
+    """Returns the first output."""
+    outputs = _listing.slots[-1]
+    return spec_of(outputs[0], source, out_memory, out_dtype)
 
 
-_BEFORE_TENSORS: dict[str, Callable[..., Any]] = {
-    "uses_dim": lambda collective: collective.uses_dim,
-    "reshape": lambda op, machine: partial(_reshape, op, machine),
-    "rank": lambda shape: len(shape),
+# `namespace` adds those that depend on the registry: `collective`, which is the case's Op, and `_listing`.
+_DERIVED: dict[str, Function] = {
+    # Where the call runs.
     "mesh": _mesh,
     "num_devices": group_size,
     "topology": lambda topology, collective: topology or collective.topology or "ring",
     "site": _site,
     "fabric": _fabric,
     "placement": placement_for,
-    "out_dtype": lambda out_dtype, dtype: out_dtype or dtype,
+    # How it is made.
     "api": _api,
-    "buffer": lambda buffer, memory_layout: buffer or ("l1" if memory_layout in SHARDED else "dram"),
-    "memory": _memory,
-    "source": lambda shape, dtype, layout, memory: TensorSpec(shape, dtype, layout, memory),
-    "out_memory_layout": lambda out_memory_layout, memory_layout: out_memory_layout or memory_layout,
-    "out_buffer": _out_buffer,
-    "out_memory": _out_memory,
-    # A derived name hides a user's axis of that name, so each new one begins with an underscore.
-    "_declarations": lambda collective: collective._declarations,
     "_is_dispatched": lambda trace, sub_device: trace or sub_device != "none",
     # Slow dispatch waits for each call, so it can run a burst, but shows nothing by it.
     "_wants_fast_dispatch": lambda _is_dispatched, burst: _is_dispatched or burst > 1,
-}
-_AFTER_TENSORS: dict[str, Callable[..., Any]] = {
-    "_tensor_errors": lambda _listing: _listing.errors,
-    "copies": lambda _listing: len(_listing.spreads),
-    "_folded_slots": folded_slots,
-    "_folded_source": lambda source: TensorSpec(folded(source.shape), *source[1:]),
+    # Its first input.
+    "rank": lambda shape: len(shape),
+    "buffer": _buffer,
+    "memory": _memory,
+    "source": lambda shape, dtype, layout, memory: TensorSpec(shape, dtype, layout, memory),
+    "_folded_source": lambda source: TensorSpec(folded(source.shape), source.dtype, source.layout, source.memory),
     "_source_bytes": lambda _folded_source, machine: bytes_per_bank(_folded_source, machine),
+    # What is asked of its output.
+    "out_dtype": lambda out_dtype, dtype: out_dtype or dtype,
+    "out_memory_layout": lambda out_memory_layout, memory_layout: out_memory_layout or memory_layout,
+    "out_buffer": _out_buffer,
+    "out_memory": _out_memory,
+    # The tensors that its op declares.
+    "_declarations": lambda collective: collective._declarations,
+    "_tensor_errors": lambda _listing: _listing.errors,
+    "_folded_slots": folded_slots,
 }
-_COSTLY: dict[str, Callable[..., Any]] = {
+# Marking works these out only for the vectors that a rule asks about.
+_COSTLY: dict[str, Function] = {
     "_tensors": tensors_of,
-    "result": lambda _listing, source, out_memory, out_dtype: spec_of(
-        _listing.slots[-1][0], source, out_memory, out_dtype
-    ),
+    "result": _result,
     "_footprint": footprint_of,
 }
-# Every result shows these, declared or not, so that results from different suites can be read together.
-_ALWAYS_SHOWN = {"mesh", "topology", "fabric", "num_links", "api", "layout", "dtype", "buffer", "memory_layout"}
-
-
-@per_registry
-def field_names() -> tuple[str, ...]:
-    """Returns the names that results show and --where reads."""
-    op, mesh, *others = current().fields
-    return (op, mesh, "num_devices", *others, "rank")
 
 
 @per_registry
 def namespace(machine: Machine) -> Namespace:
     """Returns all that a rule may read."""
     registry = current()
-
-    def formulas(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Formula]:
-        return {name: Formula.of(function, f"working out {name}") for name, function in functions.items()}
-
-    derived = {"collective": Formula(registry.op, ("op",), "finding the op"), **formulas(_BEFORE_TENSORS)}
-    derived["_asked"] = Formula(_asked, ("dtype", "out_dtype", *OPTIONAL[:-1]), "working out what the call is asked")
-    derived |= {name: _filled_in(field) for name, field in registry.own_fields.items() if field._work_out}
-    derived |= {
-        "_listing": _listing_formula(tuple(op._declarations for op in registry.ops.values())),
-        **formulas(_AFTER_TENSORS),
-        **{name: replace(formula, is_costly=True) for name, formula in formulas(_COSTLY).items()},
-    }
-    # A suite may have a helper axis with a field's name. Our own rules mean the field, and read it by these names.
-    derived |= {f"_{name}": Formula(lambda value: value, (name,), name) for name in registry.fields}
+    derived = {"collective": Formula(registry.op, ("op",), "finding the op")}
+    for name, function in _DERIVED.items():
+        derived[name] = Formula.of(function, f"working out {name}")
+    for name, function in _COSTLY.items():
+        derived[name] = replace(Formula.of(function, f"working out {name}"), is_costly=True)
+    for name, field in registry.fields.items():
+        if field._work_out:
+            derived[name] = _with_default(field, field._work_out)
+    derived["_asked"] = Formula(_asked, ("dtype", *OPTIONAL), "working out what the call is asked")
+    derived["_listing"] = _listing_formula(tuple(op._declarations for op in registry.ops.values()))
     return Namespace({"machine": machine}, registry.defaults, derived)
 
 
-def value_if_unset(field: Field, op: Op, names: Mapping[str, Any]) -> Any:
-    """Returns a field's default for one case. One op's mistake in working it out must not stop another op."""
+def value_if_unset(field: Field, op: Op, names: Mapping[str, Value]) -> Value:
+    """Returns a field's default for one case."""
     if not field._work_out:
         return field.default
     try:
         return field.parse(field._work_out(names))
     except Exception as error:
-        if field.name in op.own_fields:
-            raise SweepError(f"{field._work_out.label} failed: {located(error)}") from None
-        return None
+        if field.name in current().own_fields and field.name not in op.own_fields:
+            return None  # One op's mistake must not stop another op.
+        raise SweepError(f"{field._work_out.label} failed: {located(error)}") from None
 
 
-def _filled_in(field: Field) -> Formula:
-    reads = field._work_out.reads if field._work_out else ()
+def _with_default(field: Field, default: Callback) -> Formula:
+    """Returns the formula of a field whose default is a function."""
 
-    def value(given: Any, op: Op, *values: Any) -> Any:
-        return value_if_unset(field, op, dict(zip(reads, values, strict=True))) if given is None else given
+    def value(declared: Value, op: Op, *inputs: Value) -> Value:
+        if declared is not None:
+            return declared
+        return value_if_unset(field, op, dict(zip(default.reads, inputs, strict=True)))
 
-    return Formula(value, (field.name, "collective", *reads), f"working out {field.name}")
+    return Formula(value, (field.name, "collective", *default.reads), f"working out {field.name}")
 
 
 @lru_cache(maxsize=64)
 def _listing_formula(of_ops: tuple[Declarations, ...]) -> Formula:
-    """Returns one formula for some ops, which reads whatever the declarations of any of them read."""
-    read = (name for declarations in of_ops for callback in declarations if callback for name in callback.reads)
-    reads = tuple(dict.fromkeys(read))
+    """Returns one formula for the tensors of some ops, which reads whatever the declarations of any of them read.
 
-    def listing(declarations: Declarations, *values: Any) -> Listing:
+    A block narrows it to the ops that it has, so that its rows are not told apart by what only other ops read.
+    """
+    names: list[str] = []
+    for declarations in of_ops:
+        for callback in filter(None, declarations):
+            names += callback.reads
+    reads = tuple(dict.fromkeys(names))
+
+    def listing(declarations: Declarations, *values: Value) -> Listing:
         return listing_of(declarations, dict(zip(reads, values, strict=True)))
 
     return Formula(
-        listing, ("_declarations", *reads), "working out the tensors", None, lambda some: _listing_formula(tuple(some))
+        listing,
+        ("_declarations", *reads),
+        "working out the tensors",
+        narrowed=lambda of_fewer_ops: _listing_formula(tuple(of_fewer_ops)),
     )
 
 
-class Resolved(dict[str, Any]):
-    """This holds every name for one vector, and works each out when it is first read."""
+class Resolved(dict[str, Value]):
+    """Every name for one vector. Each is worked out when it is first read."""
 
-    def __init__(self, values: Mapping[str, Any], machine: Machine) -> None:
+    def __init__(self, values: Mapping[str, Value], machine: Machine) -> None:
         super().__init__(machine=machine)
         self._namespace = namespace(machine)
-        self._given = {**self._namespace.defaults, **values}
+        self._declared = {**self._namespace.defaults, **values}
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> Value:
         formula = self._namespace.derived.get(name)
         if formula is None:
-            return self._given[name]
-        self[name] = formula.function(*[self._given[read] if read == name else self[read] for read in formula.reads])
+            return self._declared[name]
+        inputs = [self._declared[read] if read == name else self[read] for read in formula.reads]
+        self[name] = formula.function(*inputs)
         return self[name]
 
 
-def case_of(values: Mapping[str, Any], machine: Machine) -> Case:
+def case_of(values: Mapping[str, Value], machine: Machine) -> Case:
+    """Returns a vector with nothing left to work out."""
     return Case.of(values, Resolved(values, machine))
 
 
-def params_of(values: Mapping[str, Any], machine: Machine) -> Values:
+@per_registry
+def field_names() -> tuple[str, ...]:
+    """Returns the names that results show and --where reads, in order."""
+    op, mesh, *others = current().fields
+    return (op, mesh, "num_devices", *others, "rank")
+
+
+def params_of(values: Mapping[str, Value], machine: Machine) -> Values:
     """Returns a vector as results show it. A field that its op lacks shows only if it was set to something."""
-    known = Resolved(values, machine)
-    op = known["collective"]
-    shown = _ALWAYS_SHOWN | {"num_devices"} | {name for name, value in values.items() if value is not None}
-    shown |= {"dim"} if op.uses_dim else set()
+    names = Resolved(values, machine)
+    op = names["collective"]
+    shown = {name for name, value in values.items() if value is not None} | _ALWAYS_SHOWN
+    if op.uses_dim:
+        shown.add("dim")
     for name, field in current().own_fields.items():
-        if name in shown and name not in op.own_fields and known[name] == value_if_unset(field, op, known):
+        if name in shown and name not in op.own_fields and names[name] == value_if_unset(field, op, names):
             shown.remove(name)
-    return {name: known[name] for name in field_names() if name in shown}
+    return {name: names[name] for name in field_names() if name in shown}
 
 
-def values_of(params: Mapping[str, Any]) -> Values:
+def values_of(params: Mapping[str, Value]) -> Values:
     """Returns the same case again, from a result's params."""
     registry = current()
-    registry.op(params["op"])
-    for name in params.keys() - set(field_names()):
-        raise SweepError(f"the case has the field '{name}', which no op has now. Register it again to run the case.")
+    registry.op(params["op"])  # If the op has gone, that is the cause to name, and not one of its fields.
+    known = field_names()
+    for name in params:
+        if name not in known:
+            raise SweepError(
+                f"the case has the field '{name}', which no op has now. Register it again to run the case."
+            )
     return {name: registry.parse(name, value) for name, value in params.items() if name in registry.fields}
 
 
-def as_stored(name: str, operand: str) -> str:
-    """Returns an operand of --where in its field's one spelling."""
-    try:
-        return show(current().parse(name, operand))
-    except SweepError as error:
-        if operand.lower() == "none":
-            return operand
-        raise SweepError(f"--where: {name}: {error}.") from None
+def _is_often_unsupported(memory_layout: str, out_memory_layout: str, _is_dispatched: bool) -> bool:
+    return _is_dispatched or "single_bank" in (memory_layout, out_memory_layout)
 
 
 # A cover avoids these vectors where it can, since one that is not judged covers nothing.
-OFTEN_UNSUPPORTED = Formula.of(
-    lambda memory_layout, out_memory_layout, _is_dispatched: (
-        _is_dispatched or "single_bank" in (memory_layout, out_memory_layout)
-    ),
-    "",
-)
-
-
-def check_condition(condition: where.Expression, blocks: Iterable[Block]) -> None:
-    """Refuses a comparison that can never hold. `num_links > 1` can, even where every vector has `auto`."""
-    doubtful = (
-        each for each in where.comparisons(condition) if each.index is not None or not _takes_numbers(each.name)
-    )
-    where.check(where.Junction("and", tuple(doubtful)), blocks)
+OFTEN_UNSUPPORTED = Formula.of(_is_often_unsupported, "telling whether a vector is often unsupported")
 
 
 def names_of(axes: Sequence[str], helpers: Collection[str], *, collective: bool) -> list[str]:
@@ -267,13 +297,36 @@ def condition_for(
     text: str, axes: Sequence[str], helpers: Collection[str], *, collective: bool
 ) -> where.Expression | None:
     """Returns --where with its values spelled as a suite stores them, or None if the suite lacks one of its names."""
-    condition, as_typed = where.parse(text), helpers if collective else axes
-    if not {each.name for each in where.comparisons(condition)} <= set(names_of(axes, helpers, collective=collective)):
+    condition = where.parse(text)
+    if not where.names(condition).issubset(names_of(axes, helpers, collective=collective)):
         return None
-    return where.respelled(condition, lambda name, operand: operand if name in as_typed else as_stored(name, operand))
+    return where.respelled(condition, as_stored) if collective else condition
+
+
+def as_stored(name: str, operand: str) -> str:
+    """Returns an operand of --where in its field's one spelling."""
+    try:
+        return show(current().parse(name, operand))
+    except SweepError as error:
+        if operand.lower() == "none":  # it finds the vectors that leave the field unset
+            return operand
+        raise SweepError(f"--where: {name}: {error}.") from None
+
+
+def check_condition(condition: where.Expression, blocks: Iterable[Block]) -> None:
+    """Refuses a comparison that can never hold. `num_links > 1` can, even where every vector has `auto`."""
+    doubtful = [
+        comparison
+        for comparison in where.comparisons(condition)
+        if comparison.index is not None or not _takes_numbers(comparison.name)
+    ]
+    where.check(where.Junction("and", tuple(doubtful)), blocks)
 
 
 def _takes_numbers(name: str) -> bool:
-    with suppress(SweepError):
-        return name in current().fields and type(current().parse(name, 1)) is int
-    return False
+    if name not in current().fields:
+        return False
+    try:
+        return type(current().parse(name, 1)) is int
+    except SweepError:
+        return False

@@ -1,128 +1,118 @@
 """A registry holds the ops, fields, machines and findings that a project knows.
 
-The built-ins are added in the way that a user's are. loading/extensions.py adds those.
+`built_in()` has what is shipped. Each project has a copy of it, to which loading/extensions.py adds what the user
+registers, through the same `add`. While a project is at work its registry is the `current()` one, so two projects in
+one program do not see each other's ops.
 
-This module says which names each function of an op may read, and checks that when the op is registered.
-
-This module reads values by the fields of the current registry.
+An op is checked as it is added: its fields must have free names, and each of its functions may read only what it will
+be given. A mistake is then found at the user's own line, and not in a worker.
 """
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
-from cclsweep.cases import common_fields as common
-from cclsweep.cases.common_fields import REQUIRED as REQUIRED
+from cclsweep.cases import common_fields
+from cclsweep.cases.common_fields import COMMON, REQUIRED
 from cclsweep.cases.field import Callback, Field
 from cclsweep.cases.op import Op
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.machine import SHIPPED_MACHINES, Machine
-from cclsweep.space.formula import Formula
+from cclsweep.space.formula import Formula, Value
 from cclsweep.space.rules import Rule
 from cclsweep.space.values import fingerprint
-
-# These are given to a call, a reference and a maker of data, besides the fields.
-_GIVEN_TO_CALLS, _GIVEN_TO_REFERENCES, _GIVEN_TO_DATA = ("groups",), ("position", "group"), ("seed", "turn", "device")
-# `Project.try_case` and `Project.tune` take fields and options as keywords side by side.
-OPTIONS_OF_TRY = (
-    *("target", "machine", "force", "bisect", "timeout", "reset_command", "reset_timeout", "watcher", "host_memory"),
-    *("perf", "samples", "device_perf", "in_process", "dispatch", "keep_cache", "suite", "over", "budget", "resume"),
-)
-# No field may have one of these names.
-RESERVED = (
-    *(*common.DERIVED, *common.DERIVED_FROM_TENSORS, *_GIVEN_TO_CALLS, *_GIVEN_TO_REFERENCES, *_GIVEN_TO_DATA),
-    *(*OPTIONS_OF_TRY, *common.BOOKKEEPING_HEADINGS, *common.COMPOUND_HEADINGS),
-    *(alias for aliases in common.COMPOUND_HEADINGS.values() for alias in aliases),
-)
-
-
-def check_reads(op: Op, own: Mapping[str, Field]) -> None:
-    """Raises SweepError if a function of the op reads a name that it will not get, or none reads one of its fields."""
-    early = [*common.COMMON, *op.own_fields, *common.DERIVED]
-    late = [*early, *common.DERIVED_FROM_TENSORS]
-    fields = [own[name] for name in op.own_fields]
-    rules = [*op.rules, *(rule for each in fields for rule in each.rules)]
-    readers: list[tuple[Iterable[Any], list[str]]] = [
-        ([*op._calls.values(), *op._persistent.values()], [*late, *_GIVEN_TO_CALLS]),
-        ([op._reference, op._model], [*late, *_GIVEN_TO_REFERENCES]),
-        ([*op._declarations, *op._strategies.values(), *(each._strategy for each in fields)], early),
-        ([each._simpler for each in fields], [*common.COMMON, *op.own_fields, "rank"]),
-        ([condition for rule in rules for condition in rule.conditions], late),
-        # A default reads only fields that come before it, so that there can be no cycle.
-        *(
-            ([each._work_out], [*common.COMMON, *common.DERIVED, *list(own)[: list(own).index(each.name)]])
-            for each in fields
-        ),
-    ]
-    for functions, known in readers:
-        for function in filter(None, functions):
-            _check(function, known, own)
-    for name in set(op._strategies) - {*common.COMMON[1:], *op.own_fields}:
-        raise SweepError(f"strategies: {unknown('field', name, [*common.COMMON[1:], *op.own_fields])}")
-    callbacks: list[Callback] = [*op._callbacks(), *(each._work_out for each in fields if each._work_out)]
-    # What makes an input's data is only known for a given case, and may read any field.
-    unread = set() if op._declarations.inputs else set(op.own_fields)
-    for name in sorted(unread - {name for each in callbacks for name in each.reads}):
-        raise SweepError(f"none of its functions reads the field '{name}', which would be ignored. Name it in one")
-
-
-def _check(function: Callback | Formula, known: list[str], own: Mapping[str, Field]) -> None:
-    for name in function.reads:
-        if name not in known:
-            remedy = f"Add '{name}' to the op's fields." if name in own else unknown("name", name, known)
-            raise SweepError(f"{function.label} reads '{name}', which it cannot. {remedy}")
-    formula = function if isinstance(function, Formula) else Formula.of(function.function, function.label)
-    for name in set(formula.reading(known).reads) - set(formula.reads):
-        raise SweepError(f"{function.label} has a default for '{name}', which would stand in for its value. Remove it")
-
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
+# derived.py works these out, and an op's functions may read them.
+_DERIVED = ("machine", "collective", "num_devices", "rank", "site", "placement", "memory", "out_memory", "source")
+# This one follows from the op's declarations of its tensors, so those cannot read it.
+_DERIVED_FROM_TENSORS = ("result",)
+# Some functions are given more.
+_GIVEN_TO_CALLS = ("groups",)
+_GIVEN_TO_REFERENCES = ("position", "group")
+_GIVEN_TO_DATA = ("seed", "turn", "device")
+# `Project.try_case` and `Project.tune` take fields and these options as keywords side by side.
+_OPTIONS_OF_TRY = (
+    "target",
+    "machine",
+    "force",
+    "bisect",
+    "timeout",
+    "reset_command",
+    "reset_timeout",
+    "watcher",
+    "host_memory",
+    "perf",
+    "samples",
+    "device_perf",
+    "in_process",
+    "dispatch",
+    "keep_cache",
+    "suite",
+    "over",
+    "budget",
+    "resume",
+)
+# No field may have one of these names.
+RESERVED = (
+    *_DERIVED,
+    *_DERIVED_FROM_TENSORS,
+    *_GIVEN_TO_CALLS,
+    *_GIVEN_TO_REFERENCES,
+    *_GIVEN_TO_DATA,
+    *_OPTIONS_OF_TRY,
+    *common_fields.BOOKKEEPING_HEADINGS,
+    *common_fields.COMPOUND_HEADINGS,
+    *(alias for aliases in common_fields.COMPOUND_HEADINGS.values() for alias in aliases),
+)
+
 
 @dataclass(eq=False)
 class Registry:
-    """A registry maps names to ops, machines and findings. Each project has its own."""
+    """The ops, machines and findings of one project, by name."""
 
     ops: dict[str, Op] = field(default_factory=dict)
     machines: dict[str, Machine] = field(default_factory=dict)
     findings: dict[str, Rule] = field(default_factory=dict)
-    # These are the fields that only some ops have.
-    own_fields: dict[str, Field] = field(default_factory=lambda: {"dim": common.DIM})
-    # For each op that a user added, this is a hash of the code behind it.
+    # The fields that only some ops have.
+    own_fields: dict[str, Field] = field(default_factory=lambda: {"dim": common_fields.DIM})
+    # For each op that a user added, a hash of the code behind it.
     code_hashes: dict[str, str] = field(default_factory=dict)
-    # For each op or machine that a user added, by its kind and name, this is the file and line that did so.
+    # For each op or machine that a user added, by its kind and name, the file and line that did so.
     places: dict[tuple[str, str], str] = field(default_factory=dict)
     root: Path | None = None
     # This ends the message about an unknown op, and says where one would have been found.
     missing_op_hint: str = ""
-    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[Hashable, object] = field(default_factory=dict, init=False, repr=False)
 
     def copy(self) -> "Registry":
-        tables = {name: dict(table) for name, table in vars(self).items() if isinstance(table, dict)}
-        return replace(self, **{name: table for name, table in tables.items() if name != "_cache"})  # type: ignore[arg-type]
+        """Returns a registry that can be added to without changing this one."""
+        return replace(
+            self,
+            ops=dict(self.ops),
+            machines=dict(self.machines),
+            findings=dict(self.findings),
+            own_fields=dict(self.own_fields),
+            code_hashes=dict(self.code_hashes),
+            places=dict(self.places),
+        )
 
     def add(self, extension: Op | Machine) -> None:
         """Adds an op or a machine, or raises SweepError and adds nothing."""
-        if not isinstance(extension, (Op, Machine)):
-            raise SweepError(f"register() takes an Op or a Machine, not {extension!r:.60}")
-        kind, taken = ("an op", self.ops) if isinstance(extension, Op) else ("a machine", self.machines)
-        if extension.name in taken:
-            raise SweepError(f"there is already {kind} named '{extension.name}'. Choose another name")
-        if isinstance(extension, Machine):
-            self.machines[extension.name] = extension
+        if isinstance(extension, Op):
+            self._add_op(extension)
+        elif isinstance(extension, Machine):
+            self._add_machine(extension)
         else:
-            try:
-                self.own_fields = self._with_fields_of(extension)
-            except SweepError as error:
-                raise SweepError(f"op '{extension.name}': {error}") from None
-            self.ops[extension.name] = extension
+            raise SweepError(f"register() takes an Op or a Machine, not {extension!r:.60}")
         self._cache.clear()
 
     def op(self, name: str) -> Op:
@@ -132,77 +122,171 @@ class Registry:
 
     @property
     def fields(self) -> Mapping[str, Field]:
-        """These are all the fields by name, in the order that results show them."""
-
-        def table() -> dict[str, Field]:
-            op = Field("op", choices=list(self.ops) or ["none"], aliases=["all_gather_operation", "operation"])
-            return {each.name: each for each in (op, *common.BEFORE_OWN, *self.own_fields.values(), *common.AFTER_OWN)}
-
-        return self.cached("fields", table)
+        """Every field by name, in the order that results show them."""
+        return self.cached("fields", self._all_fields)
 
     @property
-    def defaults(self) -> Mapping[str, Any]:
-        """These are the values that ids leave out. None stands for one that is worked out from other fields."""
-        return self.cached("defaults", lambda: {name: each.default for name, each in self.fields.items()})
+    def defaults(self) -> Mapping[str, Value]:
+        """The values that ids leave out. None stands for one that is worked out from other fields."""
+        return self.cached("defaults", lambda: {name: field.default for name, field in self.fields.items()})
 
-    def parse(self, name: str, value: Any) -> Any:
+    def parse(self, name: str, value: object) -> Value:
         """Returns a value in its one stored form. None means the default; a name that is no field keeps its value."""
         if name not in self.fields:
             return value
-        return self.fields[name]._parse_given(value) if name in common.REQUIRED else self.fields[name].parse(value)
+        if name in REQUIRED:
+            return self.fields[name]._parse_given(value)  # it has no default for None to mean
+        return self.fields[name].parse(value)
 
     def fingerprint(self, ops: Iterable[str] | None = None) -> str:
         """Returns a hash that changes with the code of these ops, or of any, and is the same on every host."""
         names = self.ops if ops is None else set(ops)
         return fingerprint({name: code for name, code in self.code_hashes.items() if name in names})
 
-    def helpers_among(self, feeding: Collection[str], ops: Iterable[Any]) -> set[str]:
-        """Returns the fields that are helpers in a suite which lists `ops`, and whose dependent axes read `feeding`.
-
-        Such an axis was a helper before its name was a field's. It must stay one, or the suite's ids would change.
-        """
-        helpers = set(feeding) & set(self.fields) - set(common.IN_FIRST_RELEASE)
-        return helpers and helpers - {name for op in ops for name in self.ops[self.parse("op", op)].own_fields}
-
     def cached(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
+        """Returns what `make` does, which is kept until something is added."""
         if key not in self._cache:
             self._cache[key] = make()
-        found: Answer = self._cache[key]
-        return found
+        return cast(Answer, self._cache[key])
 
-    def _with_fields_of(self, op: Op) -> dict[str, Field]:
-        own = dict(self.own_fields)
-        # Headings are matched by their letters alone.
-        names = [*RESERVED, *(name for each in self.fields.values() for name in (each.name, *each.aliases))]
-        taken = {name.replace("_", "") for name in names}
-        for each in op._fields:
-            if isinstance(each, str) and each not in own:
-                raise SweepError(f"fields: {unknown('field', each, own)} For a new one, give a Field")
-            if isinstance(each, Field) and own.get(each.name) is not each:
-                for name in (each.name, *each.aliases):
-                    if name.replace("_", "") in taken:
-                        sharing = f", or list it as '{name}' to share that field" if name in own else ""
+    def _all_fields(self) -> dict[str, Field]:
+        op = Field("op", choices=list(self.ops) or ["none"], aliases=["all_gather_operation", "operation"])
+        ordered = (op, *common_fields.BEFORE_OWN, *self.own_fields.values(), *common_fields.AFTER_OWN)
+        return {field.name: field for field in ordered}
+
+    def _add_machine(self, machine: Machine) -> None:
+        if machine.name in self.machines:
+            raise SweepError(f"there is already a machine named '{machine.name}'. Choose another name")
+        self.machines[machine.name] = machine
+
+    def _add_op(self, op: Op) -> None:
+        if op.name in self.ops:
+            raise SweepError(f"there is already an op named '{op.name}'. Choose another name")
+        try:
+            own_fields = self._own_fields_with(op)
+            _check_reads(op, own_fields)
+            _check_fields_are_used(op, own_fields)
+        except SweepError as error:
+            raise SweepError(f"op '{op.name}': {error}") from None
+        self.own_fields = own_fields
+        self.ops[op.name] = op
+
+    def _own_fields_with(self, op: Op) -> dict[str, Field]:
+        """Returns `own_fields` with those of a new op added, if their names are free."""
+        own_fields = dict(self.own_fields)
+        taken = set(map(_as_heading, RESERVED))
+        for existing in self.fields.values():
+            taken.update(map(_as_heading, (existing.name, *existing.aliases)))
+
+        for listed in op._fields:
+            if isinstance(listed, str):
+                if listed not in own_fields:
+                    raise SweepError(f"fields: {unknown('field', listed, own_fields)} For a new one, give a Field")
+            elif own_fields.get(listed.name) is not listed:
+                for name in (listed.name, *listed.aliases):
+                    if _as_heading(name) in taken:
+                        sharing = f", or list it as '{name}' to share that field" if name in own_fields else ""
                         raise SweepError(f"the name '{name}' is taken. Choose another{sharing}")
-                    taken.add(name.replace("_", ""))
-                own[each.name] = each
-        check_reads(op, own)
-        return own
+                    taken.add(_as_heading(name))
+                own_fields[listed.name] = listed
+        return own_fields
+
+
+def _as_heading(name: str) -> str:
+    """Returns a name as `import` matches it, by its letters alone."""
+    return name.replace("_", "")
+
+
+def _check_reads(op: Op, own_fields: Mapping[str, Field]) -> None:
+    """Raises SweepError if a function of the op, or of one of its fields, reads a name that it will not be given."""
+
+    def check(functions: Iterable[Callback | Formula | None], given: list[str]) -> None:
+        for function in functions:
+            if function:
+                _check_function(function, given, own_fields)
+
+    field_names = [*COMMON, *op.own_fields]
+    before_tensors = [*field_names, *_DERIVED]
+    after_tensors = [*before_tensors, *_DERIVED_FROM_TENSORS]
+
+    check([*op._calls.values(), *op._persistent.values()], [*after_tensors, *_GIVEN_TO_CALLS])
+    check([op._reference, op._model], [*after_tensors, *_GIVEN_TO_REFERENCES])
+    check([*op._declarations, *op._strategies.values()], before_tensors)
+    for rule in op.rules:
+        check(rule.conditions, after_tensors)
+
+    registered = list(own_fields)
+    for name in op.own_fields:
+        own = own_fields[name]
+        check([own._strategy], before_tensors)
+        check([own._simpler], [*field_names, "rank"])
+        for rule in own.rules:
+            check(rule.conditions, after_tensors)
+        # A default reads only fields that come before it, so that there can be no cycle.
+        earlier = registered[: registered.index(name)]
+        check([own._work_out], [*COMMON, *_DERIVED, *earlier])
+
+
+def _check_function(function: Callback | Formula, given: list[str], own_fields: Mapping[str, Field]) -> None:
+    for name in function.reads:
+        if name not in given:
+            remedy = f"Add '{name}' to the op's fields." if name in own_fields else unknown("name", name, given)
+            raise SweepError(f"{function.label} reads '{name}', which it cannot. {remedy}")
+    formula = function if isinstance(function, Formula) else Formula.of(function.function, function.label)
+    for name in formula.reading(given).reads:
+        if name not in formula.reads:
+            raise SweepError(
+                f"{function.label} has a default for '{name}', which would stand in for its value. Remove it"
+            )
+
+
+def _check_fields_are_used(op: Op, own_fields: Mapping[str, Field]) -> None:
+    """Raises SweepError if the op has a strategy for a field that it lacks, or a field that nothing reads."""
+    drawn = [name for name in (*COMMON, *op.own_fields) if name != "op"]
+    for name in op._strategies:
+        if name not in drawn:
+            raise SweepError(f"strategies: {unknown('field', name, drawn)}")
+
+    if op._declarations.inputs:
+        return  # What makes an input's data is only known for a given case, and may read any field.
+    defaults = [own_fields[name]._work_out for name in op.own_fields]
+    unread = set(op.own_fields)
+    for callback in (*op._callbacks(), *defaults):
+        if callback:
+            unread -= set(callback.reads)
+    if unread:
+        raise SweepError(
+            f"none of its functions reads the field '{min(unread)}', which would be ignored. Name it in one"
+        )
 
 
 @cache
 def built_in() -> Registry:
-    """Returns the registry of what is shipped. Every Op that a file in ops/ defines is found by itself."""
+    """Returns the registry of what is shipped.
+
+    ops/ and marks/ are imported by name, since they are written with this package and so lie above it.
+    """
     registry = Registry()
-    package = importlib.import_module("cclsweep.ops")
-    modules = [importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__)]
-    ops = dict.fromkeys(op for module in modules for op in vars(module).values() if isinstance(op, Op))
-    shipped: list[Op | Machine] = [*ops, *SHIPPED_MACHINES]
-    for extension in shipped:
-        registry.add(extension)
-    # Findings read what cases derive from the registry, so they cannot be imported before it.
-    findings, quarantines = (importlib.import_module(f"cclsweep.marks.{name}") for name in ("findings", "quarantines"))
-    registry.findings = {rule.id: rule for rule in (*findings.FINDINGS, *quarantines.QUARANTINES)}
+    for op in _shipped_ops():
+        registry.add(op)
+    for machine in SHIPPED_MACHINES:
+        registry.add(machine)
+    findings = importlib.import_module("cclsweep.marks.findings").FINDINGS
+    quarantines = importlib.import_module("cclsweep.marks.quarantines").QUARANTINES
+    registry.findings = {rule.mark_id: rule for rule in (*findings, *quarantines)}
     return registry
+
+
+def _shipped_ops() -> list[Op]:
+    """Returns every Op that a file in ops/ defines, so that a new file needs listing nowhere."""
+    package = importlib.import_module("cclsweep.ops")
+    ops: list[Op] = []
+    for file in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{file.name}")
+        for value in vars(module).values():
+            if isinstance(value, Op) and value not in ops:  # one file may import another's
+                ops.append(value)
+    return ops
 
 
 _current: ContextVar[Registry | None] = ContextVar("cclsweep_registry", default=None)
@@ -228,11 +312,12 @@ def per_registry(function: Callable[Arguments, Answer]) -> Callable[Arguments, A
 
     @wraps(function)
     def cached(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
-        return current().cached((function, arguments, *keywords.items()), lambda: function(*arguments, **keywords))
+        key = (function, arguments, *keywords.items())
+        return current().cached(key, lambda: function(*arguments, **keywords))
 
     return cached
 
 
-def parse_field(name: str, value: Any) -> Any:
-    """Returns the value in its one stored form. None means the default; a name that is no field keeps its value."""
+def parse_field(name: str, value: object) -> Value:
+    """Returns a value as the current registry parses it."""
     return current().parse(name, value)

@@ -1,4 +1,4 @@
-"""This module gathers all the rules that a collective vector is marked by."""
+"""The rules that every collective vector is marked by, gathered from validity.py, the findings and marks.toml."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,14 +17,14 @@ def collective_rules() -> tuple[Rule, ...]:
     return (*validity.built_in_rules(), *current().findings.values())
 
 
-@per_registry
-def _rules_of_case(op: str, machine: Machine) -> list[Rule]:
-    # A case that no suite declares is filed under its op, and has no suite's name.
-    return team_marks().applied(
-        collective_rules(), field_names(), {"module": op, "suite": ""}, machine, collective=True
-    )
-
-
 def mark_of(values: Mapping[str, object], machine: Machine, more_rules: Iterable[Rule] = ()) -> Mark:
     """Returns the mark of a case that no suite declares, with the team's marks."""
-    return mark_one(values, [*_rules_of_case(str(values["op"]), machine), *more_rules], namespace(machine))
+    rules = [*_rules_of_lone_case(str(values["op"]), machine), *more_rules]
+    return mark_one(values, rules, namespace(machine))
+
+
+@per_registry
+def _rules_of_lone_case(op: str, machine: Machine) -> list[Rule]:
+    # A case that no suite declares is filed under its op, and has no suite's name.
+    place = {"module": op, "suite": ""}
+    return team_marks().applied(collective_rules(), field_names(), place, machine, collective=True)

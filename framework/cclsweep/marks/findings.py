@@ -1,476 +1,495 @@
-"""These are open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
+"""Findings are open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
 
-A rule's conditions run in order, each on what the last let through, so the cheap and narrow ones come first.
+A finding's conditions run in order, each on what the last let through, so the cheap and narrow ones come first. The
+longer ones are in bounds.py.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 from cclsweep.cases.footprint import is_crowded
-from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, Memory, ceil_div
-from cclsweep.marks import bounds as bounds
-from cclsweep.marks import bounds as paths
-from cclsweep.space.rules import FAST_SIMULATOR, KERNEL_TARGETS, TTNN_TARGETS, Rule, known_failure
+from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, Memory, TensorSpec, ceil_div
+from cclsweep.machines.machine import Machine
+from cclsweep.marks import bounds
+from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.space.formula import Function
+from cclsweep.space.rules import FAST_SIMULATOR, KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
 
+_EVERY_OP = ()
+_MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
+_ADDRESS_SHARDS = (*GATHERS, "reduce_scatter", "all_reduce", *BROADCASTS)
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 
 
 def _finding(
     id: str,
-    ops: str,
+    *,
+    ops: Sequence[str],
     reason: str,
     matching: str,
-    *when: Callable[..., Any],
+    when: Sequence[Function],
     strict: bool = True,
-    on: Sequence[str] = TTNN_TARGETS,
+    targets: Sequence[str] = TTNN_TARGETS,
     seen_in: tuple[str, ...] = ("0.81.1",),
 ) -> Rule:
     """Returns a finding. Teams name its id in marks.toml, so an id is never changed or used again.
 
     It is not strict where the conditions only bound the fault. Then a pass is a pass, and another failure still shows.
     """
-    conditions = [lambda op: not ops or op in ops.split(), *when]
-    rule = known_failure(reason, matching=matching, when=conditions, strict=strict)
-    return replace(rule, id=id, targets=tuple(on), seen_in=seen_in)
+    note = Note("known_failure", reason, matching, targets=tuple(targets), strict=strict, id=id, seen_in=seen_in)
+    if ops:
+        when = [lambda op: op in ops, *when]
+    return Rule.of(note, when)
 
 
-_GATHERS = "all_gather line_all_gather"
-_BROADCASTS = "all_broadcast broadcast"
-_MAY_BE_COMPOSITE = f"{_GATHERS} reduce_scatter all_reduce"
-_ADDRESS_SHARDS = f"{_GATHERS} reduce_scatter all_reduce {_BROADCASTS}"
-_MISORDERS_HEIGHT_SHARDS: list[Callable[..., Any]] = [
-    lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
+def _api_misorders_shards(op: str, api: str) -> bool:
+    if op == "reduce_scatter":
+        return True
+    if op in GATHERS:
+        return api == "async"
     # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
-    lambda op, api: op == "reduce_scatter" or api == ("async" if op in _GATHERS.split() else "public"),
-    lambda op, layout: layout == "tile" or op in _BROADCASTS.split(),
-    lambda memory, out_memory: any(bounds.has_rows_and_columns(each.grid) for each in (memory, out_memory)),
-    lambda op, source, result, num_devices: bounds.misorders_height_shards(
-        source, bounds.written(op, source, result, num_devices)
-    ),
+    return api == "public"
+
+
+def _cuts_a_padded_dim(source: TensorSpec, dim: int, rank: int) -> bool:
+    is_last = dim in (-1, rank - 1)
+    return bounds.is_padded(source, dim) or (is_last and bounds.rows_end_inside_a_shard(source))
+
+
+def _crowds_its_gathered_inputs(source: TensorSpec, result: TensorSpec, num_devices: int, machine: Machine) -> bool:
+    copies = 32 if source.dtype == "float32" else num_devices
+    return is_crowded(source, result, copies, machine)
+
+
+_MISORDERS_HEIGHT_SHARDS: list[Function] = [
+    lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
+    _api_misorders_shards,
+    lambda op, layout: layout == "tile" or op in BROADCASTS,
+    lambda memory, out_memory: bounds.has_rows_and_columns(memory.grid) or bounds.has_rows_and_columns(out_memory.grid),
+    bounds.misorders_height_shards,
 ]
+
 FINDINGS = [
     _finding(
         "composite-gather-returns-dram",
-        _GATHERS,
-        "a composite all-gather returns DRAM when it is asked for interleaved L1",
-        "asked for L1 interleaved, got DRAM interleaved",
-        lambda out_memory: out_memory == Memory("l1", "interleaved"),
-        paths.gather_may_be_composite,
-        paths.gather_is_composite,
+        ops=GATHERS,
+        reason="a composite all-gather returns DRAM when it is asked for interleaved L1",
+        matching="asked for L1 interleaved, got DRAM interleaved",
+        when=[
+            lambda out_memory: out_memory == Memory("l1", "interleaved"),
+            bounds.gather_may_be_composite,
+            bounds.gather_is_composite,
+        ],
     ),
     _finding(
         "height-shards-in-wrong-core-order",
-        _ADDRESS_SHARDS,
-        "height shards on a grid of several rows and columns are addressed in the wrong core order",
-        "wrong data on device .* has wrong values|holds the input of source",
-        *_MISORDERS_HEIGHT_SHARDS,
+        ops=_ADDRESS_SHARDS,
+        reason="height shards on a grid of several rows and columns are addressed in the wrong core order",
+        matching="wrong data on device .* has wrong values|holds the input of source",
+        when=_MISORDERS_HEIGHT_SHARDS,
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "height-shards-on-unused-cores",
-        _ADDRESS_SHARDS,
-        "height shards that do not fill such a grid are looked for on its unused cores",
-        "wrong data on device .* has zeros",
-        *_MISORDERS_HEIGHT_SHARDS,
-        lambda op, source, result, num_devices: bounds.leaves_cores_unused(
-            source, bounds.written(op, source, result, num_devices)
-        ),
+        ops=_ADDRESS_SHARDS,
+        reason="height shards that do not fill such a grid are looked for on its unused cores",
+        matching="wrong data on device .* has zeros",
+        when=[*_MISORDERS_HEIGHT_SHARDS, bounds.leaves_cores_unused],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "block-shards-short-of-the-grid",
-        _ADDRESS_SHARDS,
-        "block shards that do not reach across their grid are looked for on the wrong cores",
-        "wrong data on device",
-        lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
-        lambda op, api: op not in _GATHERS.split() or api == "async",
-        lambda op, source, result, num_devices: bounds.misplaces_block_shards(
-            source, bounds.written(op, source, result, num_devices)
-        ),
+        ops=_ADDRESS_SHARDS,
+        reason="block shards that do not reach across their grid are looked for on the wrong cores",
+        matching="wrong data on device",
+        when=[
+            lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
+            lambda op, api: op not in GATHERS or api == "async",
+            bounds.misplaces_block_shards,
+        ],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "all-to-all-halves-block-float-tiles",
-        "all_to_all",
-        "all_to_all cuts a tile of block floats at its middle byte, which parts the values from their exponents",
-        "wrong data on device",
-        lambda dtype: dtype in BLOCK_FLOATS,
-        bounds.halves_a_tile,
+        ops=["all_to_all"],
+        reason="all_to_all cuts a tile of block floats at its middle byte, which parts the values from their exponents",
+        matching="wrong data on device",
+        when=[lambda dtype: dtype in BLOCK_FLOATS, bounds.halves_a_tile],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "mesh-partition-of-a-padded-dim",
-        "mesh_partition",
-        "mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
-        "wrong data on device",
-        lambda source, dim, rank: (
-            paths.is_padded(source, dim) or (dim in (-1, rank - 1) and paths.rows_end_inside_a_shard(source))
-        ),
+        ops=["mesh_partition"],
+        reason="mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
+        matching="wrong data on device",
+        when=[_cuts_a_padded_dim],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "broadcast-ignores-output-memory",
-        "broadcast",
-        "broadcast writes its output as if it were placed like its input",
-        "wrong data on device",
-        bounds.is_placed_otherwise,
+        ops=["broadcast"],
+        reason="broadcast writes its output as if it were placed like its input",
+        matching="wrong data on device",
+        when=[bounds.is_placed_otherwise],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "fused-gather-of-a-padded-dim",
-        "all_gather_matmul",
-        "all_gather_matmul gathers the padding of a dim that ends inside a tile",
-        "wrong data on device",
-        lambda shape, num_devices: shape[-1] % TILE and num_devices > 2,
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul gathers the padding of a dim that ends inside a tile",
+        matching="wrong data on device",
+        when=[lambda shape, num_devices: shape[-1] % TILE and num_devices > 2],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "fused-scatter-inside-a-tile",
-        "matmul_reduce_scatter",
-        "matmul_reduce_scatter gives wrong sums when a device's slice is not whole tiles",
-        r"wrong data on device \d+: the sum",
-        lambda out_features, num_devices: out_features % (TILE * num_devices),
+        ops=["matmul_reduce_scatter"],
+        reason="matmul_reduce_scatter gives wrong sums when a device's slice is not whole tiles",
+        matching=r"wrong data on device \d+: the sum",
+        when=[lambda out_features, num_devices: out_features % (TILE * num_devices)],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "composite-reduce-scatter-from-l1",
-        "reduce_scatter",
-        "a composite reduce_scatter of a tensor in L1 gives wrong sums under fast dispatch",
-        r"wrong data on device \d+: the sum has wrong values",
-        lambda memory: memory == Memory("l1", "interleaved"),
-        bounds.may_be_composite,
+        ops=["reduce_scatter"],
+        reason="a composite reduce_scatter of a tensor in L1 gives wrong sums under fast dispatch",
+        matching=r"wrong data on device \d+: the sum has wrong values",
+        when=[lambda memory: memory == Memory("l1", "interleaved"), bounds.may_be_composite],
         strict=False,
-        on=["hardware", FAST_SIMULATOR],
+        targets=["hardware", FAST_SIMULATOR],
     ),
     _finding(
         "async-gather-hangs-on-2d-mesh",
-        _GATHERS,
-        "all_gather_async hangs on a 2D mesh that has no cluster axis",
-        "^hang",
-        lambda api, placement, cluster_axis: api == "async" and paths.spans_both_axes(placement, cluster_axis),
+        ops=GATHERS,
+        reason="all_gather_async hangs on a 2D mesh that has no cluster axis",
+        matching="^hang",
+        when=[lambda api, placement, cluster_axis: api == "async" and bounds.spans_both_axes(placement, cluster_axis)],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "async-gather-accepts-dim-below-rank",
-        _GATHERS,
-        "all_gather_async accepts a dim just below minus the rank",
-        "^not_rejected",
-        lambda api, dim, rank: api == "async" and dim == -rank - 1,
+        ops=GATHERS,
+        reason="all_gather_async accepts a dim just below minus the rank",
+        matching="^not_rejected",
+        when=[lambda api, dim, rank: api == "async" and dim == -rank - 1],
     ),
     _finding(
         "composite-untilizes-bfloat4",
-        f"{_GATHERS} reduce_scatter",
-        "a composite path untilizes bfloat4_b without widening it first",
-        "Only TILE layout is supported for BFLOAT8_B dtype",
-        lambda dtype: dtype == "bfloat4_b",
-        lambda source, result, dim: paths.is_padded(source, dim) or paths.is_padded(result, dim),
+        ops=[*GATHERS, "reduce_scatter"],
+        reason="a composite path untilizes bfloat4_b without widening it first",
+        matching="Only TILE layout is supported for BFLOAT8_B dtype",
+        when=[
+            lambda dtype: dtype == "bfloat4_b",
+            lambda source, result, dim: bounds.is_padded(source, dim) or bounds.is_padded(result, dim),
+        ],
     ),
     _finding(
         "composite-cannot-tilize-uint8",
-        _MAY_BE_COMPOSITE,
-        "a composite path cannot tilize uint8",
-        "Can only tilize",
-        lambda dtype: dtype == "uint8",
-        lambda op, layout: layout == "tile" or op not in _GATHERS.split(),
-        bounds.may_be_composite,
+        ops=_MAY_BE_COMPOSITE,
+        reason="a composite path cannot tilize uint8",
+        matching="Can only tilize",
+        when=[
+            lambda dtype: dtype == "uint8",
+            lambda op, layout: layout == "tile" or op not in GATHERS,
+            bounds.may_be_composite,
+        ],
         strict=False,
     ),
     _finding(
         "composite-leaves-its-sub-device",
-        _MAY_BE_COMPOSITE,
-        "a composite path runs its other ops on cores outside the sub-device",
-        "Kernel group cores do not match sub device cores",
-        lambda _sub_device: _sub_device != "none",
-        bounds.may_be_composite,
+        ops=_MAY_BE_COMPOSITE,
+        reason="a composite path runs its other ops on cores outside the sub-device",
+        matching="Kernel group cores do not match sub device cores",
+        when=[lambda sub_device: sub_device != "none", bounds.may_be_composite],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "async-reduce-scatter-divides-by-zero",
-        "reduce_scatter",
-        "reduce_scatter_minimal_async divides by zero when the dim is smaller than the group",
-        "^crash: .*SIGFPE",
-        lambda api, topology, dim, rank: (api, topology) == ("async", "line") and -rank <= dim < rank,
-        lambda shape, dim, num_devices: shape[dim] < num_devices,
+        ops=["reduce_scatter"],
+        reason="reduce_scatter_minimal_async divides by zero when the dim is smaller than the group",
+        matching="^crash: .*SIGFPE",
+        when=[
+            lambda api, topology, dim, rank: api == "async" and topology == "line" and -rank <= dim < rank,
+            lambda shape, dim, num_devices: shape[dim] < num_devices,
+        ],
         strict=False,
     ),
     _finding(
         "reduce-scatter-2d-first-step-memory",
-        "reduce_scatter",
-        "reduce_scatter over a 2D mesh gives its first step the final output's memory",
-        f"{_SHARD_MISFIT}|Output tensor spec",
-        lambda api, placement, cluster_axis: api == "public" and paths.spans_both_axes(placement, cluster_axis),
-        lambda out_memory_layout, reuse_buffers: out_memory_layout in SHARDED or reuse_buffers,
+        ops=["reduce_scatter"],
+        reason="reduce_scatter over a 2D mesh gives its first step the final output's memory",
+        matching=f"{_SHARD_MISFIT}|Output tensor spec",
+        when=[
+            lambda api, placement, cluster_axis: api == "public" and bounds.spans_both_axes(placement, cluster_axis),
+            lambda out_memory_layout, reuse_buffers: out_memory_layout in SHARDED or reuse_buffers,
+        ],
         strict=False,
     ),
     _finding(
         "composite-all-reduce-intermediate-in-shards",
-        "all_reduce",
-        "a composite all_reduce puts its gathered intermediate in the output's shards",
-        f"{_SHARD_MISFIT}|FillPadL1ShardedProgramFactory",
-        lambda out_memory_layout: out_memory_layout in SHARDED,
-        bounds.may_gather_and_sum,
+        ops=["all_reduce"],
+        reason="a composite all_reduce puts its gathered intermediate in the output's shards",
+        matching=f"{_SHARD_MISFIT}|FillPadL1ShardedProgramFactory",
+        when=[lambda out_memory_layout: out_memory_layout in SHARDED, bounds.may_gather_and_sum],
         strict=False,
     ),
     _finding(
         "all-reduce-intermediate-in-shards",
-        "all_reduce",
-        "all_reduce puts its scattered intermediate in the output's shards",
-        "must match physical (width|height)",
-        lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
-        lambda placement, cluster_axis: not paths.spans_both_axes(placement, cluster_axis),
-        bounds.scatters_what_shards_span,
+        ops=["all_reduce"],
+        reason="all_reduce puts its scattered intermediate in the output's shards",
+        matching="must match physical (width|height)",
+        when=[
+            lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
+            lambda placement, cluster_axis: not bounds.spans_both_axes(placement, cluster_axis),
+            bounds.scatters_what_shards_span,
+        ],
     ),
     _finding(
         "async-all-reduce-turns-on-1d",
-        "all_reduce",
-        "all_reduce_async scatters across a whole 2D mesh, where a 1D fabric has no route",
-        "Could not find any forwarding direction",
-        lambda api, placement, cluster_axis: (
-            api == "async" and not placement.is_2d and paths.spans_both_axes(placement, cluster_axis)
-        ),
-        lambda source, num_devices: paths.all_reduce_scatter_dim(source, num_devices) is not None,
+        ops=["all_reduce"],
+        reason="all_reduce_async scatters across a whole 2D mesh, where a 1D fabric has no route",
+        matching="Could not find any forwarding direction",
+        when=[
+            lambda api, placement, cluster_axis: (
+                api == "async" and not placement.is_2d and bounds.spans_both_axes(placement, cluster_axis)
+            ),
+            lambda source, num_devices: bounds.all_reduce_scatter_dim(source, num_devices) is not None,
+        ],
         strict=False,
     ),
     _finding(
         "all-reduce-cannot-unshard-unaligned-rows",
-        "all_reduce",
-        "all_reduce cannot unshard rows that are not a multiple of 16 bytes",
-        "Shard page size must be aligned",
-        lambda memory_layout: memory_layout in SHARDED,
-        bounds.rows_unaligned,
+        ops=["all_reduce"],
+        reason="all_reduce cannot unshard rows that are not a multiple of 16 bytes",
+        matching="Shard page size must be aligned",
+        when=[lambda memory_layout: memory_layout in SHARDED, bounds.rows_unaligned],
     ),
     _finding(
         "composite-all-reduce-dtypes",
-        "all_reduce",
-        "a composite all_reduce cannot sum unsigned integers or bfloat4_b",
-        "moreh_sum input only supports specific data types",
-        lambda dtype: dtype in ("uint32", "uint16", "uint8", "bfloat4_b"),
-        bounds.may_gather_and_sum,
+        ops=["all_reduce"],
+        reason="a composite all_reduce cannot sum unsigned integers or bfloat4_b",
+        matching="moreh_sum input only supports specific data types",
+        when=[lambda dtype: dtype in ("uint32", "uint16", "uint8", "bfloat4_b"), bounds.may_gather_and_sum],
         strict=False,
     ),
     _finding(
         "composite-all-reduce-needs-room",
-        "all_reduce",
-        "a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
-        "^oom_",
-        bounds.may_gather_and_sum,
-        lambda source, result, num_devices, machine: is_crowded(
-            source, result, 32 if source.dtype == "float32" else num_devices, machine
-        ),
+        ops=["all_reduce"],
+        reason="a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
+        matching="^oom_",
+        when=[bounds.may_gather_and_sum, _crowds_its_gathered_inputs],
         strict=False,
     ),
     _finding(
         "simulator-undefined-32-bit-unpack",
-        f"{_GATHERS} all_reduce reduce_scatter",
-        "32-bit data is unpacked in a way that the simulator calls undefined",
-        "UndefinedBehavior: tensix_unpacr",
-        lambda dtype: ELEMENT_BYTES[dtype] == 4,
+        ops=[*GATHERS, "all_reduce", "reduce_scatter"],
+        reason="32-bit data is unpacked in a way that the simulator calls undefined",
+        matching="UndefinedBehavior: tensix_unpacr",
+        when=[lambda dtype: ELEMENT_BYTES[dtype] == 4],
         strict=False,
-        on=["ttsim"],
+        targets=["ttsim"],
     ),
     _finding(
         "broadcast-reads-unaligned-shards",
-        _BROADCASTS,
-        "a broadcast reads the shards of a row to addresses that are not aligned",
-        "UndefinedBehavior: noc_cmd_ctrl: read: alignment",
-        lambda source: bounds.rows_unaligned(source) and bounds.cuts_rows(source),
+        ops=BROADCASTS,
+        reason="a broadcast reads the shards of a row to addresses that are not aligned",
+        matching="UndefinedBehavior: noc_cmd_ctrl: read: alignment",
+        when=[lambda source: bounds.rows_unaligned(source) and bounds.cuts_rows(source)],
         strict=False,
-        on=["ttsim"],
+        targets=["ttsim"],
     ),
     _finding(
         "all-broadcast-cannot-ring-2d-mesh",
-        "all_broadcast",
-        "all_broadcast cannot ring a 2D mesh that has no cluster axis",
-        "Multiple ethernet cores in the same direction",
-        paths.spans_both_axes,
-        lambda topology, num_devices: topology == "ring" and num_devices > 4,
-        on=["mock"],
+        ops=["all_broadcast"],
+        reason="all_broadcast cannot ring a 2D mesh that has no cluster axis",
+        matching="Multiple ethernet cores in the same direction",
+        when=[bounds.spans_both_axes, lambda topology, num_devices: topology == "ring" and num_devices > 4],
+        targets=["mock"],
     ),
     _finding(
         "all-broadcast-hangs-as-ring-of-two",
-        "all_broadcast",
-        "all_broadcast hangs as a ring of two",
-        "^hang",
-        lambda topology, num_devices, placement, cluster_axis: (
-            topology == "ring" and (num_devices == 2 or paths.spans_both_axes(placement, cluster_axis))
-        ),
+        ops=["all_broadcast"],
+        reason="all_broadcast hangs as a ring of two",
+        matching="^hang",
+        when=[
+            lambda topology, num_devices, placement, cluster_axis: (
+                topology == "ring" and (num_devices == 2 or bounds.spans_both_axes(placement, cluster_axis))
+            )
+        ],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "all-broadcast-ignores-output-sharding",
-        "all_broadcast",
-        "all_broadcast writes its output as if it were sharded like its input",
-        "wrong data on device",
-        lambda memory_layout: memory_layout in SHARDED,
-        bounds.is_placed_otherwise,
+        ops=["all_broadcast"],
+        reason="all_broadcast writes its output as if it were sharded like its input",
+        matching="wrong data on device",
+        when=[lambda memory_layout: memory_layout in SHARDED, bounds.is_placed_otherwise],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "all-to-all-no-row-major",
-        "all_to_all",
-        "all_to_all takes no row-major input",
-        "Unsupported input layout|requires aligned pages|must fit at least one tensor page",
-        lambda layout: layout == "row_major",
+        ops=["all_to_all"],
+        reason="all_to_all takes no row-major input",
+        matching="Unsupported input layout|requires aligned pages|must fit at least one tensor page",
+        when=[lambda layout: layout == "row_major"],
     ),
     _finding(
         "all-to-all-inside-a-tile",
-        "all_to_all",
-        "all_to_all cannot split or join inside a tile",
-        "dimension (doesn't support|support only 0 or 16) padding",
-        bounds.splits_or_joins_in_a_tile,
+        ops=["all_to_all"],
+        reason="all_to_all cannot split or join inside a tile",
+        matching="dimension (doesn't support|support only 0 or 16) padding",
+        when=[bounds.splits_or_joins_in_a_tile],
     ),
     _finding(
         "all-to-all-rejoins-inside-a-tile",
-        "all_to_all",
-        "all_to_all gives wrong data, or fails to compile, when one dim is split inside a tile and joined again",
-        "wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
-        bounds.rejoins_in_a_tile,
+        ops=["all_to_all"],
+        reason="all_to_all gives wrong data, or fails to compile, when one dim is split inside a tile and joined again",
+        matching="wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
+        when=[bounds.rejoins_in_a_tile],
         strict=False,
-        on=KERNEL_TARGETS,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "all-to-all-needs-axis-on-2d",
-        "all_to_all",
-        "all_to_all needs a cluster axis on the 2D fabric",
-        "on FABRIC_2D requires a cluster_axis",
-        lambda fabric, cluster_axis: (fabric, cluster_axis) == ("2d", "none"),
+        ops=["all_to_all"],
+        reason="all_to_all needs a cluster axis on the 2D fabric",
+        matching="on FABRIC_2D requires a cluster_axis",
+        when=[lambda fabric, cluster_axis: fabric == "2d" and cluster_axis == "none"],
     ),
     _finding(
         "all-to-all-refuses-l1-buffer",
-        "all_to_all",
-        "all_to_all refuses its own L1 output as a buffer to reuse",
-        "Output tensor for all_to_all_async must be in DRAM",
-        lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1",
+        ops=["all_to_all"],
+        reason="all_to_all refuses its own L1 output as a buffer to reuse",
+        matching="Output tensor for all_to_all_async must be in DRAM",
+        when=[lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1"],
     ),
     _finding(
         "point-to-point-no-sharded-input",
-        "point_to_point",
-        "point_to_point takes no sharded input",
-        f"does not yet support sharded configs|{_SHARD_MISFIT}",
-        lambda memory_layout: memory_layout in SHARDED,
+        ops=["point_to_point"],
+        reason="point_to_point takes no sharded input",
+        matching=f"does not yet support sharded configs|{_SHARD_MISFIT}",
+        when=[lambda memory_layout: memory_layout in SHARDED],
     ),
     _finding(
         "point-to-point-block-floats",
-        "point_to_point",
-        "point_to_point cannot size its packets for block floats",
-        "datum for bfp2, bfp4, bfp8 is invalid",
-        lambda dtype, sender, receiver, num_devices: dtype in BLOCK_FLOATS and (sender - receiver) % num_devices,
+        ops=["point_to_point"],
+        reason="point_to_point cannot size its packets for block floats",
+        matching="datum for bfp2, bfp4, bfp8 is invalid",
+        when=[lambda dtype, sender, receiver, num_devices: dtype in BLOCK_FLOATS and (sender - receiver) % num_devices],
     ),
     _finding(
         "point-to-point-unaligned-rows",
-        "point_to_point",
-        "point_to_point needs rows that are a multiple of 16 bytes",
-        "Tensor page size must be 16 byte aligned",
-        bounds.rows_unaligned,
+        ops=["point_to_point"],
+        reason="point_to_point needs rows that are a multiple of 16 bytes",
+        matching="Tensor page size must be 16 byte aligned",
+        when=[bounds.rows_unaligned],
     ),
     _finding(
         "point-to-point-row-and-column",
-        "point_to_point",
-        "point_to_point cannot change both row and column, even on the 2D fabric",
-        "Routing coordinates .* invalid for 1D fabric",
-        paths.spans_both_axes,
-        lambda placement, sender, receiver, num_devices: all(
-            a != b
-            for a, b in zip(*(divmod(end % num_devices, placement.mesh[1]) for end in (sender, receiver)), strict=True)
-        ),
+        ops=["point_to_point"],
+        reason="point_to_point cannot change both row and column, even on the 2D fabric",
+        matching="Routing coordinates .* invalid for 1D fabric",
+        when=[bounds.spans_both_axes, bounds.changes_row_and_column],
     ),
     _finding(
         "async-gather-needs-rank-2",
-        _GATHERS,
-        "all_gather_async takes no tensor of rank 1",
-        "requires tensor of rank 2 or greater",
-        lambda api, rank: (api, rank) == ("async", 1),
+        ops=GATHERS,
+        reason="all_gather_async takes no tensor of rank 1",
+        matching="requires tensor of rank 2 or greater",
+        when=[lambda api, rank: api == "async" and rank == 1],
         strict=False,
     ),
     _finding(
         "reduce-scatter-needs-rank-2",
-        "reduce_scatter",
-        "reduce_scatter takes no tensor of rank 1",
-        "supports rank 2 tensors at minimum|index out of range",
-        lambda rank: rank == 1,
+        ops=["reduce_scatter"],
+        reason="reduce_scatter takes no tensor of rank 1",
+        matching="supports rank 2 tensors at minimum|index out of range",
+        when=[lambda rank: rank == 1],
         strict=False,
     ),
     _finding(
         "mesh-partition-inside-a-tile",
-        "mesh_partition",
-        "mesh_partition cannot cut inside a tile",
-        "Can only slice tilized tensor",
-        lambda result, dim: paths.is_padded(result, dim),
+        ops=["mesh_partition"],
+        reason="mesh_partition cannot cut inside a tile",
+        matching="Can only slice tilized tensor",
+        when=[lambda result, dim: bounds.is_padded(result, dim)],
         strict=False,
     ),
     _finding(
         "mesh-partition-unaligned-shards",
-        "mesh_partition",
-        "mesh_partition needs row-major shards whose width is aligned",
-        "per-shard page size .* disagrees",
-        bounds.shard_rows_unaligned,
+        ops=["mesh_partition"],
+        reason="mesh_partition needs row-major shards whose width is aligned",
+        matching="per-shard page size .* disagrees",
+        when=[bounds.shard_rows_unaligned],
     ),
     _finding(
         "mesh-partition-counts-row-padding",
-        "mesh_partition",
-        "mesh_partition wants room in the output's shards for the padding of the input's rows",
-        _SHARD_MISFIT,
-        lambda out_memory_layout: out_memory_layout in SHARDED,
-        lambda source: paths.rows_end_inside_a_shard(source),
+        ops=["mesh_partition"],
+        reason="mesh_partition wants room in the output's shards for the padding of the input's rows",
+        matching=_SHARD_MISFIT,
+        when=[
+            lambda out_memory_layout: out_memory_layout in SHARDED,
+            lambda source: bounds.rows_end_inside_a_shard(source),
+        ],
         strict=False,
     ),
     _finding(
         "fused-scatter-divides-by-zero",
-        "matmul_reduce_scatter",
-        "matmul_reduce_scatter divides by zero when the product has fewer tiles across than there are devices",
-        "^crash: .*SIGFPE",
-        lambda out_features, num_devices: ceil_div(out_features, TILE) < num_devices,
+        ops=["matmul_reduce_scatter"],
+        reason="matmul_reduce_scatter divides by zero when the product has fewer tiles across than there are devices",
+        matching="^crash: .*SIGFPE",
+        when=[lambda out_features, num_devices: ceil_div(out_features, TILE) < num_devices],
         strict=False,
     ),
     _finding(
         "combine-needs-an-axis",
-        "all_to_all_combine",
-        "all_to_all_combine needs a cluster axis",
-        "Axis must be specified",
-        paths.spans_both_axes,
+        ops=["all_to_all_combine"],
+        reason="all_to_all_combine needs a cluster axis",
+        matching="Axis must be specified",
+        when=[bounds.spans_both_axes],
     ),
     _finding(
         "fused-gather-refuses-two-chips",
-        "all_gather_matmul",
-        "all_gather_matmul makes a line of a ring of two, and then refuses it",
-        "linear is not support when using fused",
-        lambda num_devices: num_devices == 2,
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul makes a line of a ring of two, and then refuses it",
+        matching="linear is not support when using fused",
+        when=[lambda num_devices: num_devices == 2],
     ),
     _finding(
         "fused-gather-takes-no-batch",
-        "all_gather_matmul",
-        "all_gather_matmul takes no batch",
-        "requires input tensor to have batch size of 1",
-        lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2,
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul takes no batch",
+        matching="requires input tensor to have batch size of 1",
+        when=[lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2],
     ),
     _finding(
         "no-room-for-intermediates",
-        "",
-        "the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
-        "^oom_",
-        lambda _footprint: _footprint.is_crowded,
+        ops=_EVERY_OP,
+        reason="the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
+        matching="^oom_",
+        when=[lambda _footprint: _footprint.is_crowded],
         strict=False,
     ),
     _finding(
         "no-room-beside-a-burst",
-        "",
-        "the tensors of a burst fit in L1, but leave too little room for ttnn's circular buffers",
-        "^oom_l1: .*circular buffers",
-        lambda _burst: _burst > 1,
-        lambda _footprint, _burst, machine: 4 * _footprint.l1 * _burst > machine.l1_bytes_per_core,
+        ops=_EVERY_OP,
+        reason="the tensors of a burst fit in L1, but leave too little room for ttnn's circular buffers",
+        matching="^oom_l1: .*circular buffers",
+        when=[
+            lambda burst: burst > 1,
+            lambda _footprint, burst, machine: 4 * _footprint.l1 * burst > machine.l1_bytes_per_core,
+        ],
         strict=False,
     ),
 ]

@@ -1,10 +1,28 @@
-"""This module reads marks.toml, in which a team adds known failures and quarantines, and switches others off."""
+"""marks.toml, in which a team adds known failures and quarantines, and switches others off.
 
+    disable = ["composite-gather-returns-dram"]
+
+    [[known_failure]]
+    id = "float32-sums"
+    reason = "float32 sums lose their low bits"
+    where = "op=all_reduce and dtype=float32"
+    matching = "wrong data"
+
+The structs below are the file's schema: a key is a field of one, and msgspec checks the file against them. Each table
+then becomes an `Entry`, and `TeamMarks.applied` turns the entries into rules for one suite. Whether the names in a
+`where` exist depends on the project's suites, so project/marks.py checks that.
+"""
+
+import codecs
 import re
-import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta
 
 from cclsweep.cases.derived import as_stored
 from cclsweep.cases.registry import current, per_registry
@@ -12,60 +30,102 @@ from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.machine import Machine, find_machine
 from cclsweep.space import where
 from cclsweep.space.formula import Formula
-from cclsweep.space.rules import TARGET_NAMES, Rule, Stage, checked_versions
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from cclsweep.space.rules import Note, Rule, checked_targets, checked_versions
 
 FILE = "marks.toml"
 # `where` may read these besides a suite's own names, unless the suite has an axis of that name.
 PLACE_NAMES = ("module", "suite")
 _MOST_BYTES = 2**20
-_STAGES = {"known_failure": Stage.KNOWN_FAILURE, "quarantine": Stage.QUARANTINE}
-_KEYS: dict[str, type] = {
-    **dict.fromkeys(("id", "reason", "where", "matching", "issue", "ttnn"), str),
-    **{"targets": list, "machines": list, "strict": bool},
-}
-_EXAMPLES = {
-    str: 'text in quotes, as in {} = "..."',
-    list: 'a list of names, as in {} = ["..."]',
-    bool: "true or false",
-}
+
+Schema = TypeVar("Schema", bound=msgspec.Struct)
+
+# Each description is the message for a value of another form.
+_NOT_TEXT = '{value} is not text in quotes, as in {key} = "..."'
+_Text = Annotated[str, Meta(description=_NOT_TEXT)]
+_RequiredText = Annotated[str, Meta(pattern=r"\S", description=_NOT_TEXT)]
+_Flag = Annotated[bool, Meta(description="{value} is not true or false")]
+_Names = Annotated[
+    tuple[str, ...], Meta(min_length=1, description='{value} is not a list of names, as in {key} = ["..."]')
+]
+_Ids = Annotated[tuple[str, ...], Meta(description='write a list of ids, as in {key} = ["..."]')]
+_Tables = Annotated[
+    tuple[dict[str, object], ...], Meta(description="start each entry with [[{key}]], in double brackets")
+]
+
+
+class _Document(msgspec.Struct, forbid_unknown_fields=True):
+    """The whole file. Its tables are checked one by one, so that a message can name the entry."""
+
+    disable: _Ids = ()
+    known_failure: _Tables = ()
+    quarantine: _Tables = ()
+
+
+class _Quarantine(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """A [[quarantine]] table."""
+
+    id: _RequiredText
+    reason: _RequiredText
+    where: _RequiredText
+    issue: _Text = ""
+    ttnn: _Text = ""
+    targets: _Names = ()
+    machines: _Names = ()
+
+
+class _KnownFailure(_Quarantine, kw_only=True):
+    """A [[known_failure]] table, which also says how the vector fails."""
+
+    matching: _RequiredText
+    strict: _Flag = True
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An entry is one known failure or quarantine of the file."""
+    """A rule of the file, and where it holds."""
 
-    # It has no conditions yet, since how `where` is read depends on the suite.
+    # It has no conditions yet, since how `condition` is read depends on the suite.
     rule: Rule
     condition: where.Expression
+    # Empty means every machine.
     machines: tuple[str, ...]
 
     @property
     def label(self) -> str:
-        return f"{FILE}: {self.rule.stage.kind} '{self.rule.id}'"
+        return f"{FILE}: {self.rule.stage.kind} '{self.rule.mark_id}'"
 
     @property
     def reads(self) -> set[str]:
-        return {comparison.name for comparison in where.comparisons(self.condition)}
+        return where.names(self.condition)
 
     def is_for(self, machine: Machine) -> bool:
         return not self.machines or machine.name in self.machines
 
     def spelled_as_stored(self) -> where.Expression:
         """Returns the condition for a collective suite, in which each field has one spelling."""
-        try:
+        with _checking(self.label, "where"):
             return where.respelled(self.condition, as_stored)
-        except SweepError as error:
-            raise SweepError(f"{self.label}, key 'where': {str(error).removeprefix('--where: ')}") from None
+
+    def rule_for(self, constants: Mapping[str, str], *, collective: bool) -> Rule:
+        """Returns its rule for one suite, given the names that are constant there."""
+        condition = self.spelled_as_stored() if collective else self.condition
+        # Apart, each part reads fewer names, and so is called for far fewer distinct inputs.
+        formulas = tuple(self._formula(part, constants) for part in where.conjuncts(condition))
+        return replace(self.rule, conditions=formulas)
+
+    def _formula(self, condition: where.Expression, constants: Mapping[str, str]) -> Formula:
+        reads = tuple(sorted(where.names(condition) - set(constants)))
+
+        def holds(*values: object) -> bool:
+            return where.matches(condition, {**constants, **dict(zip(reads, values, strict=True))})
+
+        # The label shows the condition, so that a change in it makes the suite stale.
+        return Formula(holds, reads, f"{self.label} {condition}")
 
 
 @dataclass(frozen=True)
 class TeamMarks:
-    """These are the contents of one marks.toml."""
+    """The contents of one marks.toml."""
 
     disabled: tuple[str, ...] = ()
     entries: tuple[Entry, ...] = ()
@@ -79,122 +139,126 @@ class TeamMarks:
         *,
         collective: bool,
     ) -> list[Rule]:
-        """Returns a suite's rules, less those that are switched off, and with the entries that it has the names for."""
+        """Returns a suite's rules, less those that are switched off, and with the entries that it has the names for.
+
+        `names` are those that the suite's vectors have, and `place` has the value of each of the PLACE_NAMES.
+        """
         constants = {name: value for name, value in place.items() if name not in names}
-        kept = [rule for rule in rules if rule.mark_id not in self.disabled]
+        known = {*names, *constants}
+        in_force = [rule for rule in rules if rule.mark_id not in self.disabled]
         for entry in self.entries:
-            if entry.is_for(machine) and entry.reads <= {*names, *constants}:
-                condition = entry.spelled_as_stored() if collective else entry.condition
-                parts = (
-                    condition.parts
-                    if isinstance(condition, where.Junction) and condition.word == "and"
-                    else [condition]
-                )
-                kept.append(
-                    replace(entry.rule, conditions=tuple(_formula(part, constants, entry.label) for part in parts))
-                )
-        return kept
-
-
-def _formula(condition: where.Expression, constants: Mapping[str, str], label: str) -> Formula:
-    reads = tuple(sorted({each.name for each in where.comparisons(condition)} - set(constants)))
-    # The label shows the condition, so that a change in it makes the suite stale.
-    return Formula(
-        lambda *values: _holds(condition, {**constants, **dict(zip(reads, values, strict=True))}),
-        reads,
-        f"{label} {condition}",
-    )
-
-
-def _holds(condition: where.Expression, values: Mapping[str, object]) -> bool:
-    if isinstance(condition, where.Comparison):
-        return condition.holds(values[condition.name])
-    verdicts = (_holds(part, values) for part in condition.parts)
-    return all(verdicts) if condition.word == "and" else any(verdicts) == (condition.word == "or")
+            if entry.is_for(machine) and entry.reads <= known:
+                in_force.append(entry.rule_for(constants, collective=collective))
+        return in_force
 
 
 @per_registry
 def team_marks() -> TeamMarks:
     """Returns the marks of the project that is at work."""
     root = current().root
-    return read(root / FILE) if root and ((root / FILE).exists() or (root / FILE).is_symlink()) else TeamMarks()
+    if root is None:
+        return TeamMarks()
+    path = root / FILE
+    # A broken link is refused, or the team's quarantines would be dropped unseen.
+    return read(path) if path.exists() or path.is_symlink() else TeamMarks()
 
 
 def read(path: Path) -> TeamMarks:
     """Returns the marks in a file. A mistake is refused with its entry and its key."""
-    document = _parsed(path)
-    for key in document.keys() - {"disable", *_STAGES}:
-        raise SweepError(f"{FILE}: {unknown('key', key, ['disable', *_STAGES])}")
-    disabled = document.get("disable", [])
-    if not isinstance(disabled, list) or not all(isinstance(each, str) for each in disabled):
-        raise SweepError(f"{FILE}, key 'disable': write a list of ids, as in disable = [\"...\"].")
-    entries: dict[str, Entry] = {}
-    for kind in _STAGES:
-        tables = document.get(kind, [])
-        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-            raise SweepError(f"{FILE}, key '{kind}': start each entry with [[{kind}]], in double brackets.")
+    document = _converted(_decoded(path), _Document, FILE)
+    taken = set(current().findings) - set(document.disable)
+    entries = []
+    for kind, tables in (("known_failure", document.known_failure), ("quarantine", document.quarantine)):
         for number, table in enumerate(tables, 1):
             entry = _entry(kind, number, table)
-            is_shipped = entry.rule.id in current().findings and entry.rule.id not in disabled
-            if entries.setdefault(entry.rule.id, entry) is not entry or is_shipped:
+            if entry.rule.mark_id in taken:
                 raise SweepError(f"{entry.label}, key 'id': another mark has that id. Give each its own.")
-    return TeamMarks(tuple(disabled), tuple(entries.values()))
+            taken.add(entry.rule.mark_id)
+            entries.append(entry)
+    return TeamMarks(document.disable, tuple(entries))
 
 
-def _parsed(path: Path) -> dict[str, object]:
+def _decoded(path: Path) -> dict[str, object]:
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise SweepError(f"{path} is larger than 1 MiB. One entry's `where` can cover many vectors.")
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return tomllib.loads(re.sub("\r\n?", "\n", text))
     except OSError as error:
         raise SweepError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
+    if len(data) > _MOST_BYTES:
+        raise SweepError(f"{path} is larger than 1 MiB. One entry's `where` can cover many vectors.")
+
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return msgspec.toml.decode(re.sub("\r\n?", "\n", text), type=dict[str, object])
     except UnicodeDecodeError:
         raise SweepError(f"{path} is not UTF-8 text. Save it as that.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = " Put a pattern that has backslashes in single quotes." if "Unescaped" in str(error) else " Correct it."
-        raise SweepError(f"{path} is not TOML: {error}.{hint}") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        remedy = "Put a pattern that has backslashes in single quotes" if "Unescaped" in str(error) else "Correct it"
+        raise SweepError(f"{path} is not TOML: {error}. {remedy}.") from None
 
 
-def _entry(kind: str, number: int, table: dict[str, object]) -> Entry:
+def _entry(kind: str, number: int, table: Mapping[str, object]) -> Entry:
     name = repr(table["id"]) if isinstance(table.get("id"), str) else f"number {number}"
-    is_failure = _STAGES[kind] is Stage.KNOWN_FAILURE
-    allowed = [key for key in _KEYS if is_failure or key not in ("matching", "strict")]
-    key = ""
+    label = f"{FILE}: {kind} {name}"
+    keys = _converted(table, _KnownFailure if kind == "known_failure" else _Quarantine, label)
+
+    with _checking(label, "where"):
+        condition = where.parse(keys.where)
+    with _checking(label, "ttnn"):
+        versions = checked_versions(keys.ttnn)
+    with _checking(label, "machines"):
+        machines = tuple(find_machine(machine, current().machines).name for machine in keys.machines)
+    with _checking(label, "targets"):
+        targets = checked_targets(keys.targets)
+    note = Note(kind, keys.reason, targets=targets, id=keys.id, issue=keys.issue.strip(), ttnn=versions)
+
+    if isinstance(keys, _KnownFailure):
+        try:
+            re.compile(keys.matching)
+        except re.error as error:
+            raise _mistake(label, "matching", f"it is not a regular expression ({error})") from None
+        note = note._replace(matching=keys.matching, strict=keys.strict)
+    return Entry(Rule.of(note, when=[]), condition, machines)
+
+
+def _converted(table: Mapping[str, object], schema: type[Schema], label: str) -> Schema:
+    """Returns a table as its struct. msgspec finds a mistake, which is then put in the terms of the file."""
     try:
-        for key, value in table.items():
-            _check_form(key, value, allowed)
-        for key in ("id", "reason", "where", *["matching"] * is_failure):
-            if not str(table.get(key, "")).strip():
-                raise SweepError(f'it is missing or empty. Add {key} = "..."')
-        text = {name: value for name, value in table.items() if isinstance(value, str)}
-        lists = {name: tuple(value) for name, value in table.items() if isinstance(value, list)}
-        condition = where.parse(text[key := "where"])
-        re.compile(matching := text.get(key := "matching", ""))
-        versions = checked_versions(text.get(key := "ttnn", ""))
-        named = lists.get(key := "machines", ())
-        machines = tuple(find_machine(each, current().machines).name for each in named)
-        targets = lists.get(key := "targets", TARGET_NAMES)
-        for target in set(targets) - set(TARGET_NAMES):
-            raise SweepError(unknown("target", target, TARGET_NAMES))
-    except (SweepError, re.error) as error:
-        problem = f"it is not a regular expression ({error})" if isinstance(error, re.error) else str(error)
-        raise SweepError(
-            f"{FILE}: {kind} {name}, key '{key}': {problem.removeprefix('--where: ').rstrip('.')}."
-        ) from None
-    details = (matching, targets, table.get("strict") is not False, text["id"], text.get("issue", "").strip(), versions)
-    return Entry(Rule(_STAGES[kind], text["reason"], (), *details), condition, machines)
+        return msgspec.convert(table, schema)
+    except msgspec.ValidationError as error:
+        # Its message has "field `key`" for one that is unknown or missing, and otherwise "at `$.key`".
+        found = re.search(r"field `(.*)`|`\$\.(\w+)", str(error), re.DOTALL)
+        if not found:
+            raise SweepError(f"{label}: {error}.") from None
+        key = found[2] or found[1]
+        raise _mistake(label, key, _problem_with(key, table, schema)) from None
 
 
-def _check_form(key: str, value: object, allowed: Collection[str]) -> None:
-    if key == "disable":
-        raise SweepError("TOML reads it as part of this entry. Move it to the top of the file")
-    if key not in allowed:
-        raise SweepError(
-            "a quarantine has none, since it does not run. Remove it" if key in _KEYS else unknown("key", key, allowed)
-        )
-    is_bad_list = isinstance(value, list) and not (value and all(isinstance(each, str) for each in value))
-    if not isinstance(value, _KEYS[key]) or is_bad_list:
-        raise SweepError(f"{value!r:.60} is not {_EXAMPLES[_KEYS[key]].format(key)}")
+def _problem_with(key: str, table: Mapping[str, object], schema: type[msgspec.Struct]) -> str:
+    types = {field.name: field.type for field in msgspec.structs.fields(schema)}
+    if key not in types:
+        if key == "disable":
+            return "TOML reads it as part of this entry. Move it to the top of the file"
+        if schema is _Quarantine and key in _KnownFailure.__struct_fields__:
+            return "a quarantine has none, since it does not run. Remove it"
+        return unknown("key", key, types)
+
+    value = table.get(key, "")
+    if types[key] == _RequiredText and isinstance(value, str):
+        return f'it is missing or empty. Add {key} = "..."'
+    _, meta = get_args(types[key])
+    return str(meta.description).format(key=key, value=f"{value!r:.60}")
+
+
+@contextmanager
+def _checking(label: str, key: str) -> Iterator[None]:
+    """Names the entry and the key in any SweepError that a block raises."""
+    try:
+        yield
+    except SweepError as error:
+        raise _mistake(label, key, str(error).removeprefix("--where: ")) from None
+
+
+def _mistake(label: str, key: str, problem: str) -> SweepError:
+    return SweepError(f"{label}, key '{key}': {problem.rstrip('.')}.")

@@ -1,115 +1,27 @@
-"""This module applies rules to a block of vectors.
+"""Marking applies rules to a block of vectors, and gives each row the number of its mark.
 
-A part is the rows of a block that a rule may still apply to. A formula runs only for what those rows hold.
+Rules apply stage by stage. A row that is invalid is seen by no later rule. One that must be rejected is passed over by
+other must_reject rules and by those for malformed cases, but can still be quarantined or known to fail.
+
+Marking is most of the cost of generating a suite, so it calls as little Python as it can:
+
+- The rows that are alike in all that a condition reads are one group, and the condition is called once for the group.
+- A rule's conditions narrow a `_Subset` of the rows in turn, and each is called only for the groups that are left. So a
+  condition may count on those before it, and on the row being valid so far.
+- A costly derived name is worked out in the same way, only for the groups that some condition asks about.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from cclsweep.space.block import Block, Codes, Column, Mask, distinct, present, values_at
-from cclsweep.space.formula import Formula, Namespace
+from cclsweep.space.formula import Formula, Namespace, Value
 from cclsweep.space.rules import Mark, Rule, Stage
 
 
-class _Lazy:
-    """This is a formula's column in a block. A group's value is worked out when a part first asks for it."""
-
-    def __init__(self, block: Block, formula: Formula, inputs: list["Column | _Lazy"]) -> None:
-        self._formula, self._lazy_inputs = formula, [each for each in inputs if isinstance(each, _Lazy)]
-        self._inputs = [each.column if isinstance(each, _Lazy) else each for each in inputs]
-        self.grouping = block.grouped_by(self._inputs)
-        self._values: list[Any] = [None] * len(self.grouping.samples)
-        self._is_known = np.zeros(len(self._values), bool)
-        self.column: Column = Column(self.grouping.codes, self._values)
-
-    def of(self, groups: Codes) -> list[Any]:
-        """Returns the values of some distinct groups."""
-        if len(missing := groups[~self._is_known[groups]]):
-            rows = self.grouping.samples.take(missing)
-            for each in self._lazy_inputs:
-                each.of(present(each.grouping.codes.take(rows), len(each.grouping.samples)))
-            found = values_at(rows, self._formula, self._inputs)
-            for group, value in zip(missing.tolist(), found, strict=True):
-                self._values[group] = value
-            self._is_known[missing] = True
-            if len(missing) == len(groups):
-                return found
-        return list(map(self._values.__getitem__, groups.tolist()))
-
-
-class _Lazies:
-    """These are the lazy columns of one block. Its parts share them, as do rules with a condition in common."""
-
-    def __init__(self, block: Block) -> None:
-        self._block = block
-        self._made: dict[object, _Lazy] = {}
-
-    def of(self, formula: Formula, *, is_derived: bool = False) -> _Lazy:
-        if (key := (id(formula.function), formula.reads)) not in self._made:
-            read = self._block.known if is_derived else self._block.column
-            inputs = [self._costly(name) or read(name) for name in formula.reads]
-            self._made[key] = _Lazy(self._block, formula, inputs)
-        return self._made[key]
-
-    def _costly(self, name: str) -> _Lazy | None:
-        formula = self._block.namespace.derived.get(name)
-        return self.of(formula, is_derived=True) if formula and formula.is_costly else None
-
-
-class Part:
-    """A part is some rows of a block."""
-
-    def __init__(self, rows: Codes, lazies: _Lazies) -> None:
-        self.rows, self._lazies = rows, lazies
-        self._groups: dict[int, tuple[Codes, Codes]] = {}
-
-    @classmethod
-    def whole(cls, block: Block) -> "Part":
-        return cls(np.arange(block.size), _Lazies(block))
-
-    def without(self, gone: Mask) -> "Part":
-        """Returns what is left of this part, given which rows of the block are gone."""
-        return self._only(~gone.take(self.rows))
-
-    def where(self, condition: Formula) -> "Part":
-        """Returns the rows for which a condition holds."""
-        codes, groups, answers = self._answers(condition)
-        if not any(answers):
-            return Part(self.rows[:0], self._lazies)
-        if all(answers):
-            return self
-        holds = np.zeros(groups[-1] + 1, bool)
-        holds[groups] = list(map(bool, answers))
-        return self._only(holds.take(codes))
-
-    def map(self, formula: Formula) -> Column:
-        """Returns the formula's value for each of its rows."""
-        codes, groups, answers = self._answers(formula)
-        places = np.zeros(groups[-1] + 1, np.int32)
-        places[groups] = np.arange(len(groups))
-        return Column(places.take(codes), answers)
-
-    def _only(self, kept: Mask) -> "Part":
-        return self if kept.all() else Part(self.rows.compress(kept), self._lazies)
-
-    def _answers(self, formula: Formula) -> tuple[Codes, Codes, list[Any]]:
-        """Returns each row's group, the groups that are present, and the formula's value for each of those."""
-        lazy = self._lazies.of(formula)
-        if (key := id(lazy.grouping)) not in self._groups:
-            codes = lazy.column.take(self.rows).codes
-            self._groups[key] = codes, present(codes, len(lazy.grouping.samples))
-        codes, groups = self._groups[key]
-        return codes, groups, lazy.of(groups)
-
-
-# Rules of these stages pass over a vector that must be rejected.
-_BEFORE_REFUSAL = (Stage.MUST_REJECT, Stage.MALFORMED)
-
-
 class Marker:
-    """A marker numbers the marks as it meets them. Number 0 is no mark."""
+    """Marks the blocks of one suite, and numbers the marks as it meets them. Number 0 is no mark."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = sorted(rules, key=lambda rule: rule.stage)
@@ -117,6 +29,7 @@ class Marker:
 
     @property
     def marks(self) -> list[Mark]:
+        """The marks so far, by number."""
         return list(self._numbers)
 
     def mark(self, block: Block) -> Codes:
@@ -126,31 +39,151 @@ class Marker:
 
     def rule_by_rule(self, block: Block) -> Iterator[Codes]:
         """Yields the number of each row's mark so far, at first and after each rule that applies. It is one array."""
-        yield (numbers := np.zeros(block.size, np.int32))
-        settled, to_reject = np.zeros(block.size, bool), np.zeros(block.size, bool)
-        unsettled = unclaimed = Part.whole(block)
+        numbers = np.zeros(block.size, np.int32)
+        yield numbers
+
+        is_invalid = np.zeros(block.size, bool)
+        must_be_rejected = np.zeros(block.size, bool)
+        valid = _Subset(np.arange(block.size), _LazyColumns(block))
+        meant_to_work = valid
         for rule in self._rules:
-            part = unclaimed if rule.stage in _BEFORE_REFUSAL else unsettled
-            for condition in rule.conditions:  # each sees only what the last let by
-                part = part.where(condition) if len(part.rows) else part
-            if not len(rows := part.rows):
+            subset = meant_to_work if rule.stage in (Stage.MUST_REJECT, Stage.MALFORMED) else valid
+            for condition in rule.conditions:
+                subset = subset.where(condition)
+            rows = subset.rows
+            if len(rows) == 0:
                 continue
-            numbers[rows] = self._add_notes(rule, numbers.take(rows), part)
-            if rule.stage.kind in ("invalid", "must_reject"):
-                (to_reject if rule.stage is Stage.MUST_REJECT else settled)[rows] = True
-                unsettled = unsettled.without(settled)
-                unclaimed = unsettled.without(to_reject)
+
+            numbers[rows] = self._with_note(rule, subset, numbers.take(rows))
+            if rule.stage is Stage.MUST_REJECT:
+                must_be_rejected[rows] = True
+                meant_to_work = valid.without(must_be_rejected)
+            elif rule.stage.kind == "invalid":
+                is_invalid[rows] = True
+                valid = valid.without(is_invalid)
+                meant_to_work = valid.without(must_be_rejected)
             yield numbers
 
-    def _add_notes(self, rule: Rule, before: Codes, part: Part) -> Codes:
-        reasons = Column.constant(rule.reason, len(before)) if rule.reason else part.map(rule.conditions[-1]).interned()
-        samples, which = distinct([before, reasons.codes], len(before))
+    def _with_note(self, rule: Rule, subset: "_Subset", before: Codes) -> Codes:
+        """Returns the numbers of some rows' marks with a rule's note added, given their numbers before."""
+        if rule.reason:
+            reasons = Column.constant(rule.reason, len(before))
+        else:
+            reasons = subset.column(rule.conditions[-1]).interned()
+
         marks = self.marks
-        after = [Mark((*marks[before[row]].notes, rule.note(reasons.values[reasons.codes[row]]))) for row in samples]
-        return np.array([self._numbers.setdefault(mark, len(self._numbers)) for mark in after]).take(which)
+        grouping = distinct([before, reasons.codes], len(before))
+        after = []
+        for row in grouping.samples:
+            note = rule.note(reasons.values[reasons.codes[row]])
+            mark = Mark((*marks[before[row]].notes, note))
+            after.append(self._numbers.setdefault(mark, len(self._numbers)))
+        return np.array(after).take(grouping.codes)
 
 
-def mark_one(values: Mapping[str, Any], rules: Sequence[Rule], namespace: Namespace) -> Mark:
+def mark_one(values: Mapping[str, Value], rules: Sequence[Rule], namespace: Namespace) -> Mark:
+    """Returns the mark of a single vector."""
     marker = Marker(rules)
     number = int(marker.mark(Block.of(values, namespace))[0])
     return marker.marks[number]
+
+
+class _Subset:
+    """Some rows of a block. A formula is called only for the groups that these rows are in."""
+
+    def __init__(self, rows: Codes, columns: "_LazyColumns") -> None:
+        self.rows = rows
+        self._columns = columns
+        # By the id of a grouping, which many formulas share: each row's group, and the groups that are present.
+        self._groups: dict[int, tuple[Codes, Codes]] = {}
+
+    def without(self, is_gone: Mask) -> "_Subset":
+        """Returns the rows that are left, given which rows of the whole block are gone."""
+        return self._only(~is_gone.take(self.rows))
+
+    def where(self, condition: Formula) -> "_Subset":
+        """Returns the rows for which a condition holds."""
+        if len(self.rows) == 0:
+            return self
+        group_of_row, groups, answers = self._evaluate(condition)
+        if not any(answers):
+            return _Subset(self.rows[:0], self._columns)
+        if all(answers):
+            return self
+        holds = np.zeros(groups[-1] + 1, bool)
+        holds[groups] = list(map(bool, answers))
+        return self._only(holds.take(group_of_row))
+
+    def column(self, formula: Formula) -> Column:
+        """Returns a formula's value for each of these rows."""
+        group_of_row, groups, answers = self._evaluate(formula)
+        answer_of_group = np.zeros(groups[-1] + 1, np.int32)
+        answer_of_group[groups] = np.arange(len(groups))
+        return Column(answer_of_group.take(group_of_row), answers)
+
+    def _only(self, is_kept: Mask) -> "_Subset":
+        return self if is_kept.all() else _Subset(self.rows.compress(is_kept), self._columns)
+
+    def _evaluate(self, formula: Formula) -> tuple[Codes, Codes, list[Value]]:
+        """Returns each row's group, the groups that are present in order, and the formula's value for each of those."""
+        lazy = self._columns.of(formula)
+        key = id(lazy.grouping)
+        if key not in self._groups:
+            group_of_row = lazy.column.take(self.rows).codes
+            self._groups[key] = (group_of_row, present(group_of_row, len(lazy.grouping.samples)))
+        group_of_row, groups = self._groups[key]
+        return group_of_row, groups, lazy.values_of(groups)
+
+
+class _LazyColumn:
+    """A formula's column in a block. A group's value is worked out when it is first asked for."""
+
+    def __init__(self, block: Block, formula: Formula, inputs: list["Column | _LazyColumn"]) -> None:
+        self._formula = formula
+        self._lazy_inputs = [source for source in inputs if isinstance(source, _LazyColumn)]
+        self._inputs = [source.column if isinstance(source, _LazyColumn) else source for source in inputs]
+        self.grouping = block.grouped_by(self._inputs)
+        self._values: list[Value] = [None] * len(self.grouping.samples)
+        self._is_known = np.zeros(len(self._values), bool)
+        # It shares the list of values, and so fills in with it.
+        self.column: Column = Column(self.grouping.codes, self._values)
+
+    def values_of(self, groups: Codes) -> list[Value]:
+        """Returns the values of some distinct groups."""
+        missing = groups[~self._is_known[groups]]
+        if len(missing) > 0:
+            values = self._fill_in(missing)
+            if len(missing) == len(groups):
+                return values
+        return list(map(self._values.__getitem__, groups.tolist()))
+
+    def _fill_in(self, groups: Codes) -> list[Value]:
+        rows = self.grouping.samples.take(groups)
+        for source in self._lazy_inputs:
+            source.values_of(present(source.grouping.codes.take(rows), len(source.grouping.samples)))
+        values = values_at(rows, self._formula, self._inputs)
+        for group, value in zip(groups.tolist(), values, strict=True):
+            self._values[group] = value
+        self._is_known[groups] = True
+        return values
+
+
+class _LazyColumns:
+    """The lazy columns of one block. Its subsets share them, as do rules with a condition in common."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._columns: dict[tuple[int, tuple[str, ...]], _LazyColumn] = {}
+
+    def of(self, formula: Formula) -> _LazyColumn:
+        key = (id(formula.function), formula.reads)
+        if key not in self._columns:
+            inputs = [self._input(name) for name in formula.reads]
+            self._columns[key] = _LazyColumn(self._block, formula, inputs)
+        return self._columns[key]
+
+    def _input(self, name: str) -> Column | _LazyColumn:
+        formula = self._block.namespace.derived.get(name)
+        if formula and formula.is_costly:
+            return self.of(formula)
+        return self._block.column(name)

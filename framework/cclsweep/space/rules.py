@@ -1,37 +1,51 @@
-"""This module has the four marks, and the rules that put them on vectors.
+"""Rules put marks on vectors, to say that they cannot work, must be refused, are known to fail or are unsafe to run.
 
-This module decides whether a mark's `matching` describes a failure.
+A `Note` is the one record of such a statement, whether a suite, an op, a shipped finding or marks.toml makes it.
+A `Rule` is some conditions, and the note that it puts on each vector that meets them. A vector's `Mark` is all of its
+notes.
+
+Rules apply when a suite is generated (see marking.py), and the marks are stored. The target and the version of ttnn
+are not known until a run. So each note says which it holds for, and a run keeps those that hold for its `Setup`.
 """
 
 import operator
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cclsweep import statuses
 from cclsweep.errors import SweepError, unknown
-from cclsweep.space.formula import Formula
+from cclsweep.space.formula import Formula, Function, Value
 from cclsweep.statuses import Status
 from cclsweep.text import one_line
 
-Condition = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+# What `when=` takes: a function, several that must all hold, or None for every vector.
+Condition = Function | Sequence[Function] | None
+
 TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
-TTNN_TARGETS = TARGET_NAMES[:3]
-KERNEL_TARGETS = TARGET_NAMES[:2]
+TTNN_TARGETS = ("hardware", "ttsim", "mock")
+KERNEL_TARGETS = ("hardware", "ttsim")
+# Among a note's targets, this stands for the simulator only while it runs under fast dispatch.
 FAST_SIMULATOR = "ttsim under fast dispatch"
 # One of ttnn's own checks, whose message names no Python exception, or an exception that its C++ turns into.
 ANY_REFUSAL = r"^error: (?:(?!\w+Error:)|(?:Runtime|Value|Index)Error:)"
+
+# A mark takes its kind and its reason from the note whose kind comes first here.
+_KINDS_BY_PRECEDENCE = ("invalid", "quarantine", "must_reject", "known_failure")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_MATCH_SECONDS = 1
+# One token of a regular expression: an escape, a class, or a character.
+_PATTERN_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 
 
 class Setup(NamedTuple):
-    """A setup is the target and the ttnn that a vector runs on. A mark may hold for some setups only."""
+    """The target and the build of ttnn that a vector runs on."""
 
     target: str
     ttnn: str
@@ -40,13 +54,107 @@ class Setup(NamedTuple):
     has_fast_dispatch: bool = False
 
     def is_among(self, targets: Sequence[str]) -> bool:
-        """Returns whether its target is one of some, of which the simulator may count only under fast dispatch."""
-        is_fast_simulator = self.target == "ttsim" and self.has_fast_dispatch
-        return self.target in targets or (is_fast_simulator and FAST_SIMULATOR in targets)
+        if self.target in targets:
+            return True
+        return FAST_SIMULATOR in targets and self.target == "ttsim" and self.has_fast_dispatch
+
+
+class Note(NamedTuple):
+    """What one rule says about a vector. It is stored as a list, so new fields go last."""
+
+    # "invalid", "must_reject", "known_failure" or "quarantine".
+    kind: str
+    reason: str
+    # A regular expression for the expected failure. See `describes`.
+    matching: str = ""
+    targets: tuple[str, ...] = TARGET_NAMES
+    # Whether a known failure that passes fails the run.
+    strict: bool = True
+    id: str = ""
+    issue: str = ""
+    # The versions of ttnn that it holds for, as a range. Empty means all.
+    ttnn: str = ""
+    # The releases of ttnn in which a shipped finding was seen.
+    seen_in: tuple[str, ...] = ()
+
+    @property
+    def mark_id(self) -> str:
+        """What marks.toml calls a known failure or a quarantine: its id, or else one made from its reason."""
+        if self.kind not in ("known_failure", "quarantine"):
+            return ""
+        return self.id or re.sub(r"[\W_]+", "-", self.reason.lower()).strip("-")
+
+    def holds_for(self, setup: Setup) -> bool:
+        """Returns whether the note is in force on a setup."""
+        if not setup.is_among(self.targets):
+            return False
+        if not self.ttnn:
+            return True
+        is_within = _is_within(setup.ttnn, self.ttnn)
+        if is_within is None:
+            # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.
+            return self.kind == "quarantine"
+        return is_within
+
+    def may_be_fixed_in(self, setup: Setup) -> bool:
+        """Returns whether this is a finding that was seen only on other builds of ttnn."""
+        if not self.seen_in:
+            return False
+        return setup.ttnn not in self.seen_in or setup.commit is not None
+
+
+class Mark(NamedTuple):
+    """All that the rules say about a vector. `Mark()` is that of a vector which no rule applies to."""
+
+    notes: tuple[Note, ...] = ()
+
+    @classmethod
+    def from_json(cls, notes: Sequence[Sequence[Value]]) -> "Mark":
+        return cls(tuple(map(_note_by_position, notes)))
+
+    @property
+    def kind(self) -> str:
+        """The kind of the note that decides what happens to the vector, or "none"."""
+        return self._deciding_note().kind if self.notes else "none"
+
+    @property
+    def reason(self) -> str:
+        return self._deciding_note().reason if self.notes else ""
+
+    @property
+    def known_failures(self) -> list[Note]:
+        """The known failures that can excuse the vector."""
+        notes = self.of_kind("known_failure")
+        if self.of_kind("must_reject"):
+            # Such a vector is meant to raise, so only a failure to do so cleanly can be known.
+            return [note for note in notes if re.search("not_rejected|crash|hang|watcher", note.matching)]
+        return notes
+
+    def of_kind(self, kind: str) -> list[Note]:
+        return [note for note in self.notes if note.kind == kind]
+
+    def on(self, setup: Setup) -> "Mark":
+        """Returns the part of the mark that is in force on a setup."""
+        return Mark(tuple(note for note in self.notes if note.holds_for(setup)))
+
+    def may_run(self, include_quarantined: bool = False) -> bool:
+        """Returns whether a run takes a vector that has this mark."""
+        if self.kind == "quarantine":
+            return include_quarantined
+        return self.kind != "invalid"
+
+    def _deciding_note(self) -> Note:
+        return min(self.notes, key=lambda note: _KINDS_BY_PRECEDENCE.index(note.kind))
+
+
+def _note_by_position(stored: Sequence[Value]) -> Note:
+    """Returns a note from a list of its fields. Any that the list lacks at its end take their defaults."""
+    fields: list[Value] = [tuple(item) if isinstance(item, list) else item for item in stored]
+    return Note(*fields)
 
 
 class Stage(IntEnum):
-    """A stage is when a rule applies. Rules apply in this order, whatever order they were declared in."""
+    """When a rule applies. Rules apply in this order, whatever order they were declared in."""
 
     INVALID = 0
     MUST_REJECT = 1
@@ -57,147 +165,75 @@ class Stage(IntEnum):
 
     @property
     def kind(self) -> str:
+        """The kind of the notes that rules of this stage give."""
         return "invalid" if self is Stage.MALFORMED else self.name.lower()
 
 
-class Note(NamedTuple):
-    """A note is what one rule says about one vector. It is stored as a list, so new fields go last."""
-
-    kind: str
-    reason: str
-    matching: str = ""
-    targets: tuple[str, ...] = TARGET_NAMES
-    strict: bool = True
-    id: str = ""
-    issue: str = ""
-    # The versions of ttnn that it holds for, as a range.
-    ttnn: str = ""
-    # The releases of ttnn in which a shipped finding was seen.
-    seen_in: tuple[str, ...] = ()
-
-    @property
-    def mark_id(self) -> str:
-        """This is what marks.toml calls a known failure or a quarantine. Without an id, it is made from the reason."""
-        is_listed = self.kind in ("known_failure", "quarantine")
-        return self.id or re.sub(r"[\W_]+", "-", self.reason.lower()).strip("-") if is_listed else ""
-
-    def holds_for(self, setup: Setup) -> bool:
-        """Returns whether the note is in force on a setup."""
-        if not setup.is_among(self.targets):
-            return False
-        verdict = _is_within(setup.ttnn, self.ttnn) if self.ttnn else True
-        # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.
-        return self.kind == "quarantine" if verdict is None else verdict
-
-    def may_be_fixed_in(self, setup: Setup) -> bool:
-        """Returns whether this is a finding that was seen only on other builds of ttnn."""
-        return bool(self.seen_in) and (setup.ttnn not in self.seen_in or setup.commit is not None)
-
-
-@lru_cache(maxsize=256)
-def _is_within(version: str, versions: str) -> bool | None:
-    """Returns whether a version is in a range, or None if it says nothing. A build that saw no tags is 0.0 or 0.1."""
-    try:
-        found = Version(version)
-    except InvalidVersion:
-        return None
-    if found.release[:2] < (0, 2):
-        return None
-    # pip would leave 0.83.0.dev5 out of both "<0.83" and ">=0.83". A daily build must be on one side or the other.
-    return all(
-        _ORDERINGS[each.operator](found, Version(each.version))
-        if each.operator in _ORDERINGS
-        else each.contains(found, prereleases=True)
-        for each in SpecifierSet(versions)
-    )
-
-
-class Mark(NamedTuple):
-    """A mark is all that the rules say about a vector. The weightiest note gives the mark its kind and reason."""
-
-    notes: tuple[Note, ...] = ()
-
-    @property
-    def _weightiest(self) -> Note:
-        order = ("invalid", "quarantine", "must_reject", "known_failure")
-        return min(self.notes, key=lambda note: order.index(note.kind), default=Note("none", ""))
-
-    @property
-    def kind(self) -> str:
-        return self._weightiest.kind
-
-    @property
-    def reason(self) -> str:
-        return self._weightiest.reason
-
-    def on(self, setup: Setup) -> "Mark":
-        """Returns the part of the mark that is in force on a setup."""
-        return Mark(tuple(note for note in self.notes if note.holds_for(setup)))
-
-    def may_run(self, include_quarantined: bool = False) -> bool:
-        """Returns whether a run takes a vector that has this mark."""
-        return self.kind != "invalid" and (self.kind != "quarantine" or include_quarantined)
-
-    def of_kind(self, kind: str) -> list[Note]:
-        return [note for note in self.notes if note.kind == kind]
-
-    @property
-    def known_failures(self) -> list[Note]:
-        """A vector that must be rejected is meant to raise, so there only a failure to do so cleanly can be known."""
-        notes = self.of_kind("known_failure")
-        if self.of_kind("must_reject"):
-            return [note for note in notes if re.search("not_rejected|crash|hang|watcher", note.matching)]
-        return notes
-
-    @classmethod
-    def from_json(cls, notes: Sequence[Sequence[Any]]) -> "Mark":
-        return cls(tuple(Note._make(_with_defaults(note)) for note in notes))
-
-
-def _with_defaults(stored: Sequence[Any]) -> list[Any]:
-    items = [tuple(item) if isinstance(item, list) else item for item in stored]
-    return [*items, *Note("", "")[len(items) :]]
-
-
+# It must stay a dataclass: to tell that a suite is stale, loading/ follows a dataclass's fields to the user's code.
 @dataclass(frozen=True)
 class Rule:
-    """A rule puts a note on the vectors that meet all its conditions. The fields after those are the note's."""
+    """Some conditions, and the note for each vector that meets them all."""
 
     stage: Stage
-    # None: the last condition returns the reason itself.
-    reason: str | None
+    # None in a check, whose last condition returns a reason for each vector.
+    fixed_note: Note | None
+    # They are tried in order, each only on the vectors that met those before it.
     conditions: tuple[Formula, ...]
-    matching: str = ""
-    targets: tuple[str, ...] = TARGET_NAMES
-    strict: bool = True
-    id: str = ""
-    issue: str = ""
-    ttnn: str = ""
-    seen_in: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, note: Note, when: Condition) -> "Rule":
+        if when is None:
+            when = [lambda: True]
+        elif not isinstance(when, (list, tuple)):
+            when = [when]  # type: ignore[list-item]  # Formula.of refuses what is no function
+        conditions = tuple(Formula.of(function, f"the rule {note.reason!r}") for function in when)
+        return cls(Stage[note.kind.upper()], note, conditions)
+
+    def note(self, verdict: object = "") -> Note:
+        """Returns the note for a vector, given what the last condition returned for it."""
+        return self.fixed_note or Note(self.stage.kind, str(verdict))
+
+    @property
+    def reason(self) -> str | None:
+        return self.fixed_note.reason if self.fixed_note else None
 
     @property
     def mark_id(self) -> str:
-        return self.note("").mark_id
+        return self.note().mark_id
 
-    def note(self, verdict: Any) -> Note:
-        details = (self.matching, self.targets, self.strict, self.id, self.issue, self.ttnn, self.seen_in)
-        return Note(self.stage.kind, self.reason or str(verdict), *details)
+    @property
+    def id(self) -> str:
+        return self.note().id
+
+    @property
+    def matching(self) -> str:
+        return self.note().matching
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.note().targets
 
 
 def invalid(reason: str, *, when: Condition) -> Rule:
     """Returns a rule that marks vectors which can never work. They are stored and counted, and do not run.
 
     `when` is a function whose parameters name the axes or fields that it reads, or a list of such that must all hold.
+
+    >>> invalid("our kernel needs whole tiles", when=lambda shape: shape[-1] % 32).reason
+    'our kernel needs whole tiles'
     """
-    return _rule(Stage.INVALID, reason, when)
+    return _declared(Note("invalid", reason), when)
 
 
 def must_reject(reason: str, *, when: Condition = None, matching: str = "") -> Rule:
     """Returns a rule that marks vectors which must raise an error.
 
     `matching` is a regular expression for the error. Without it, any refusal by the code under test will do.
+
+    >>> must_reject("there is no such dim", when=lambda dim, rank: dim >= rank, matching="out of range").reason
+    'there is no such dim'
     """
-    return _rule(Stage.MUST_REJECT, reason, when, matching or ANY_REFUSAL)
+    return _declared(Note("must_reject", reason, matching or ANY_REFUSAL), when)
 
 
 def known_failure(
@@ -222,59 +258,91 @@ def known_failure(
     """
     if not matching:
         raise SweepError(f"known_failure({reason!r}) needs matching='text of the failure', or it would hide any other")
-    names = (targets,) if isinstance(targets, str) else targets
-    rule = _rule(Stage.KNOWN_FAILURE, reason, when, matching, names)
     try:
-        return replace(rule, strict=strict, issue=checked_issue(issue), ttnn=checked_versions(ttnn))
+        note = Note(
+            "known_failure",
+            reason,
+            matching,
+            targets=checked_targets(targets),
+            strict=bool(strict),
+            issue=_checked_issue(issue),
+            ttnn=checked_versions(ttnn),
+        )
     except SweepError as error:
         raise SweepError(f"the rule {reason!r}: {error}") from None
+    return _declared(note, when)
 
 
-def checked_issue(issue: str) -> str:
-    """Returns the name of an issue, if it is text."""
+def quarantine(reason: str, *, when: Condition) -> Rule:
+    """Returns a rule that marks vectors which take the machine down. They run only with --include-quarantined.
+
+    >>> quarantine("rings of eight hang our machine", when=lambda mesh: mesh == "1x8").mark_id
+    'rings-of-eight-hang-our-machine'
+    """
+    return _declared(Note("quarantine", reason), when)
+
+
+def check(stage: Stage, function: Function) -> Rule:
+    """Returns a rule whose function returns the reason for a vector, or None to leave it unmarked."""
+    return Rule(stage, None, (Formula.of(function, f"the check {function.__name__}"),))
+
+
+def _declared(note: Note, when: Condition) -> Rule:
+    """Returns a user's rule, having checked its reason and its pattern."""
+    if not isinstance(note.reason, str) or not note.reason.strip():
+        raise SweepError(f"{note.kind}() takes a reason first, as text, not {note.reason!r}")
+    try:
+        re.compile(note.matching)
+    except re.error as error:
+        problem = f"matching={note.matching!r} is not a regular expression ({error})"
+        raise SweepError(f"the rule {note.reason!r}: {problem}") from error
+    return Rule.of(note, when)
+
+
+def checked_targets(targets: Sequence[str]) -> tuple[str, ...]:
+    """Returns the targets that a note holds for, given one name, several, or none for all."""
+    names = (targets,) if isinstance(targets, str) else tuple(targets)
+    for name in names:
+        if name not in TARGET_NAMES:
+            raise SweepError(unknown("target", name, TARGET_NAMES))
+    return names or TARGET_NAMES
+
+
+def checked_versions(versions: str) -> str:
+    """Returns a range of ttnn versions, if it is one."""
+    problem = f"{versions!r} is not a range of versions. Write it like '<0.83' or '>=0.80,<0.83'"
+    if not isinstance(versions, str):
+        raise SweepError(problem)
+    try:
+        SpecifierSet(versions)
+    except InvalidSpecifier:
+        raise SweepError(problem) from None
+    return versions.strip()
+
+
+def _checked_issue(issue: str) -> str:
     if not isinstance(issue, str):
         raise SweepError(f"{issue!r} does not name an issue. Write a URL, or text like 'tenstorrent/tt-metal#12345'")
     return issue.strip()
 
 
-def checked_versions(versions: str) -> str:
-    """Returns a range of ttnn versions, if it is one."""
+@lru_cache(maxsize=256)
+def _is_within(version: str, versions: str) -> bool | None:
+    """Returns whether a version is in a range, or None if the version says nothing."""
     try:
-        SpecifierSet(versions if isinstance(versions, str) else "?")
-    except InvalidSpecifier:
-        raise SweepError(f"{versions!r} is not a range of versions. Write it like '<0.83' or '>=0.80,<0.83'") from None
-    return versions.strip()
+        parsed = Version(version)
+    except InvalidVersion:
+        return None
+    if parsed.release[:2] < (0, 2):  # a build that saw no tags is 0.0 or 0.1
+        return None
+    return all(_meets(parsed, bound) for bound in SpecifierSet(versions))
 
 
-def quarantine(reason: str, *, when: Condition) -> Rule:
-    """Returns a rule that marks vectors which take the machine down. They run only with --include-quarantined."""
-    return _rule(Stage.QUARANTINE, reason, when)
-
-
-def check(stage: Stage, function: Callable[..., str | None]) -> Rule:
-    """Returns a rule whose function returns the reason, or None."""
-    return Rule(stage, None, (Formula.of(function, f"the check {function.__name__}"),))
-
-
-def _rule(stage: Stage, reason: str, when: Condition, matching: str = "", targets: Sequence[str] = ()) -> Rule:
-    if not isinstance(reason, str) or not reason.strip():
-        raise SweepError(f"{stage.kind}() takes a reason first, as text, not {reason!r}")
-    label = f"the rule {reason!r}"
-    try:
-        re.compile(matching)
-    except re.error as error:
-        raise SweepError(f"{label}: matching={matching!r} is not a regular expression ({error})") from error
-    for target in targets:
-        if target not in TARGET_NAMES:
-            raise SweepError(f"{label}: {unknown('target', target, TARGET_NAMES)}")
-    functions = when if isinstance(when, (list, tuple)) else [(lambda: True) if when is None else when]
-    conditions = tuple(Formula.of(function, label) for function in functions)  # type: ignore[arg-type]
-    return Rule(stage, reason, conditions, matching, tuple(targets) or TARGET_NAMES)
-
-
-_MATCH_SECONDS = 1
-# A pattern's pieces: an escape, a class, or one character.
-_PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+def _meets(version: Version, bound: Specifier) -> bool:
+    if bound.operator in _ORDERINGS:
+        # pip would leave 0.83.0.dev5 out of both "<0.83" and ">=0.83". A daily build must be on one side or the other.
+        return bool(_ORDERINGS[bound.operator](version, Version(bound.version)))
+    return bound.contains(version, prereleases=True)
 
 
 class SlowPattern(Exception):
@@ -304,21 +372,37 @@ def _search(pattern: str, text: str) -> bool | None:
 
 
 def _with_statuses_anchored(pattern: str) -> str:
-    """Returns the pattern with each choice that is just a status's name made to match that status alone.
+    """Returns the pattern with each alternative that is just a status's name made to match that status alone.
 
     Otherwise "hang" would take the error "output changed".
+
+    >>> _with_statuses_anchored("(?i)(hang|wrong data)")
+    '(?i)^hang:|wrong data'
     """
-    flags = found[0] if (found := re.match(r"\(\?[a-z]+\)", pattern)) else ""
+    leading_flags = re.match(r"\(\?[a-z]+\)", pattern)
+    flags = leading_flags[0] if leading_flags else ""
     body = pattern.removeprefix(flags)
-    if group := re.fullmatch(r"\((?:\?:)?([^()?]*)\)", body):
-        body = group[1]
-    choices, depth = [""], 0
-    for piece in _PIECE.findall(body):
-        depth += (piece == "(") - (piece == ")")
-        if piece == "|" and not depth:
-            choices.append("")
+    if one_group := re.fullmatch(r"\((?:\?:)?([^()?]*)\)", body):
+        body = one_group[1]
+
+    anchored = []
+    for alternative in _alternatives(body):
+        name = alternative.rstrip(":")
+        anchored.append(f"^{name}:" if name in statuses.FAILING else alternative)
+    return flags + "|".join(anchored)
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """Returns the parts of a pattern between the bars that are outside any group."""
+    alternatives = [""]
+    depth = 0
+    for token in _PATTERN_TOKEN.findall(pattern):
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
+        if token == "|" and depth == 0:
+            alternatives.append("")
         else:
-            choices[-1] += piece
-    return flags + "|".join(
-        f"^{each.rstrip(':')}:" if each.rstrip(":") in statuses.FAILING else each for each in choices
-    )
+            alternatives[-1] += token
+    return alternatives
