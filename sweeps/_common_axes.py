@@ -1,26 +1,31 @@
-"""These axes and rules are common to the modules of several collectives."""
+"""Axes, cases and rules that the shipped modules share.
+
+A dict of axes is spread into a suite's, as in `axes={**OP, **GROUPS}`. A case is a dict of fields, and is joined to
+another with `|`, as in `PAIR | {"shape": (32, 64)}`. Every shipped suite is made by `shipped`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from cclsweep import Machine, Suite, filling, grids, invalid, must_reject, with_flips
-from cclsweep.marks import bounds as paths
+from cclsweep.marks import bounds
+from cclsweep.space.formula import Function, Value
 from cclsweep.space.rules import Rule
 
-Case = dict[str, Any]
+Axes = dict[str, object]
+Case = dict[str, Value]
 
 
 def _is_long_ring(topology: str, num_devices: int) -> bool:
     return topology == "ring" and num_devices > 2
 
 
-def _as_a_line(why: str, *when: Any) -> Rule:
+def _as_a_line(why: str, *when: Function) -> Rule:
     return invalid(f"ttnn would run this ring as a line: {why}", when=[_is_long_ring, *when])
 
 
 # `try` and your own suites run these, and credit them as lines. Here they would only repeat a line of the same suite.
 _REAL_RINGS = [
-    _as_a_line("a 2D mesh with no cluster axis has none", paths.spans_both_axes),
+    _as_a_line("a 2D mesh with no cluster axis has none", bounds.spans_both_axes),
     _as_a_line(
         "the 2d fabric does not wrap an axis",
         lambda fabric, cluster_axis, placement: fabric == "2d" and cluster_axis != "none" and 1 not in placement.mesh,
@@ -31,19 +36,19 @@ _REAL_RINGS = [
     ),
     _as_a_line(
         "a composite all_gather_async is always one",
-        lambda op, api: (op, api) == ("all_gather", "async"),
-        lambda source, dim: source.layout == "row_major" or paths.is_padded(source, dim),
+        lambda op, api: op == "all_gather" and api == "async",
+        lambda source, dim: source.layout == "row_major" or bounds.is_padded(source, dim),
     ),
     _as_a_line(
         "a composite all_reduce is always one",
         lambda op: op == "all_reduce",
-        lambda source, num_devices: paths.all_reduce_scatter_dim(source, num_devices) is None,
+        lambda source, num_devices: bounds.all_reduce_scatter_dim(source, num_devices) is None,
     ),
 ]
 
 
 def shipped(
-    name: str, axes: Mapping[str, Any], cases: Iterable[Case] | None = None, rules: Sequence[Rule] = ()
+    name: str, axes: Mapping[str, object], cases: Iterable[Case] | None = None, rules: Sequence[Rule] = ()
 ) -> Suite:
     """Returns a suite in which each ring of more than two chips is a real one, or is marked with the reason."""
     return Suite(name, axes, [*rules, *_REAL_RINGS], cases=cases)
@@ -54,37 +59,41 @@ def on_each(groups: Iterable[Case], *cases: Case) -> list[Case]:
     return [group | case for group in groups for case in cases]
 
 
-# The last is two lines of four at once.
-GROUPS: dict[str, Any] = {
-    "mesh,cluster_axis,topology": [
-        ("1x2", "none", "line"),
-        ("1x4", "none", "line"),
-        ("1x8", "none", "line"),
-        ("1x8", "none", "ring"),
-        ("2x4", 1, "line"),
-    ]
-}
-# These add four lines of two at once, down the columns.
-BOTH_AXES: dict[str, Any] = {name: [*groups, ("2x4", 0, "line")] for name, groups in GROUPS.items()}
-PAIR, RING_OF_EIGHT = {"mesh": "1x2", "topology": "line"}, {"mesh": "1x8", "topology": "ring"}
-# A line of four has chips at its ends and within it. With no mesh, a ring goes through the whole machine.
-LINE_OF_FOUR, WHOLE_RING = {"mesh": "1x4", "topology": "line"}, {"topology": "ring"}
+# Groups of chips.
+
+_ROWS = [("1x2", "none", "line"), ("1x4", "none", "line"), ("1x8", "none", "line"), ("1x8", "none", "ring")]
+_TWO_LINES_OF_FOUR = ("2x4", 1, "line")
+_FOUR_LINES_OF_TWO = ("2x4", 0, "line")
+
+GROUPS: Axes = {"mesh,cluster_axis,topology": [*_ROWS, _TWO_LINES_OF_FOUR]}
+BOTH_AXES: Axes = {"mesh,cluster_axis,topology": [*_ROWS, _TWO_LINES_OF_FOUR, _FOUR_LINES_OF_TWO]}
 # These suit an op that works on one row or one column.
-ROWS_AND_COLUMNS: dict[str, Any] = {
-    "mesh,cluster_axis,topology": [*GROUPS["mesh,cluster_axis,topology"][:4], ("1x4", 1, "line"), ("2x1", 0, "line")]
-}
-TOKENS: dict[str, Any] = {"layout": ["row_major"]}
-ROUTINGS = ["even", "skewed", "empty"]
+ROWS_AND_COLUMNS: Axes = {"mesh,cluster_axis,topology": [*_ROWS, ("1x4", 1, "line"), ("2x1", 0, "line")]}
+TIMED_GROUPS: Axes = {"mesh,topology": [("1x2", "line"), ("1x8", "line"), ("1x8", "ring")]}
 LINKS = ["auto", 1, 2]
+
+PAIR: Case = {"mesh": "1x2", "topology": "line"}
+RING_OF_EIGHT: Case = {"mesh": "1x8", "topology": "ring"}
+# It has chips at its ends and within it.
+LINE_OF_FOUR: Case = {"mesh": "1x4", "topology": "line"}
+# With no mesh, a ring goes through the whole machine.
+WHOLE_RING: Case = {"topology": "ring"}
+
+
+# Tensors.
+
 # Block floats exist only as tiles.
-FORMATS: dict[str, Any] = {
+FORMATS: Axes = {
     "layout,dtype": [
-        *(("tile", dtype) for dtype in ("bfloat16", "bfloat8_b", "float32")),
-        *(("row_major", dtype) for dtype in ("bfloat16", "float32")),
+        ("tile", "bfloat16"),
+        ("tile", "bfloat8_b"),
+        ("tile", "float32"),
+        ("row_major", "bfloat16"),
+        ("row_major", "float32"),
     ]
 }
-BUFFERS: dict[str, Any] = {"buffer": ["dram", "l1"], "out_buffer": ["dram", "l1"]}
-SHARDED: dict[str, Any] = {
+BUFFERS: Axes = {"buffer": ["dram", "l1"], "out_buffer": ["dram", "l1"]}
+SHARDED: Axes = {
     "memory_layout": ["width", "height", "block"],
     "orientation": ["row", "col"],
     "shard_grid": [*grids([(1, 1), (4, 2), (8, 4), (3, 5)]), *grids([(2, 4), (7, 1)], offsets=[(1, 2)])],
@@ -92,41 +101,59 @@ SHARDED: dict[str, Any] = {
     "dtype": ["bfloat16", "bfloat8_b"],
     "shape": filling,
 }
-WIDTH_SHARDED = {"memory_layout": "width", "shard_shape": (32, 32)}
+WIDTH_SHARDED: Case = {"memory_layout": "width", "shard_shape": (32, 32)}
+TWO_RECTANGLES: Case = {**WIDTH_SHARDED, "shard_grid": "1,0-3,1+5,0-5,1", "shape": (1, 1, 32, 256)}
+# The least and the greatest rank, and a row of more than 65,535 bytes.
+ODD_SHAPES = [(256,), (8, 1, 1, 2, 1, 1, 32, 256), (1, 1, 32, 33_024)]
+DATA = ["exact", "normal", "extreme"]
+# These are for the mixture-of-experts ops.
+TOKENS: Axes = {"layout": ["row_major"]}
+ROUTINGS = ["even", "skewed", "empty"]
 
+
+def doubling(first: Sequence[int], steps: int = 10) -> list[tuple[int, ...]]:
+    """Returns shapes for a `bandwidth` suite, each twice the last. The columns and the rows double in turn."""
+    *outer, rows, columns = first
+    shapes = []
+    for step in range(steps):
+        shapes.append((*outer, rows, columns))
+        if step % 2 == 0:
+            columns *= 2
+        else:
+            rows *= 2
+    return shapes
+
+
+# Ways to make a call.
+
+REPEATS: Axes = {"burst": [1, 8], "trace": [False, True], "reuse_buffers": [False, True]}
 # Each of these is tried by itself, against every way of repeating a call.
 SET_UPS: list[Case] = [
-    *(PAIR, RING_OF_EIGHT, {"mesh": "1x8", "topology": "auto"}, PAIR | {"sub_device": "0,0-7,5"}),
-    *({"mesh": "2x4", "cluster_axis": axis, "topology": "line"} for axis in (0, 1)),
+    PAIR,
+    RING_OF_EIGHT,
+    {"mesh": "1x8", "topology": "auto"},
+    PAIR | {"sub_device": "0,0-7,5"},
+    {"mesh": "2x4", "cluster_axis": 0, "topology": "line"},
+    {"mesh": "2x4", "cluster_axis": 1, "topology": "line"},
     RING_OF_EIGHT | {"l1_small_size": 0},
     RING_OF_EIGHT | {"block": "2x4@0,0", "cluster_axis": 1},
-    *({"mesh": "8x4", "cluster_axis": axis, "topology": "ring", "fabric": "2d_torus_xy"} for axis in (0, 1)),
+    {"mesh": "8x4", "cluster_axis": 0, "topology": "ring", "fabric": "2d_torus_xy"},
+    {"mesh": "8x4", "cluster_axis": 1, "topology": "ring", "fabric": "2d_torus_xy"},
 ]
-REPEATS: dict[str, Any] = {"burst": [1, 8], "trace": [False, True], "reuse_buffers": [False, True]}
-DATA = ["exact", "normal", "extreme"]
-TUNINGS: dict[str, Any] = {
+TUNINGS: Axes = {
     "chunks_per_sync": ["auto", 1, 10],
     "num_workers_per_link": ["auto", 1, 2, 4],
     "num_buffers_per_channel": ["auto", 2],
 }
-# Among them are the least and the greatest rank, and a row of more than 65,535 bytes.
-ODD_SHAPES = [(256,), (8, 1, 1, 2, 1, 1, 32, 256), (1, 1, 32, 33_024)]
-TWO_RECTANGLES = {**WIDTH_SHARDED, "shard_grid": "1,0-3,1+5,0-5,1", "shape": (1, 1, 32, 256)}
 
 
-def doubling(first: Sequence[int], steps: int = 10) -> list[tuple[int, ...]]:
-    """Returns shapes for a `bandwidth` suite, each twice the last."""
-    *outer, rows, columns = first
-    return [(*outer, rows << step // 2, columns << step - step // 2) for step in range(steps)]
-
-
-TIMED_GROUPS: dict[str, Any] = {"mesh,topology": [("1x2", "line"), ("1x8", "line"), ("1x8", "ring")]}
+# What `negative` suites must see refused.
 
 # Cores that a Wormhole lacks and a Blackhole has. There this is an ordinary case, which must work.
 _BEYOND_EIGHT_COLUMNS = "6,0-9,0"
 
 # Tensors that cannot exist, whatever the op.
-IMPOSSIBLE: list[dict[str, Any]] = [
+IMPOSSIBLE: list[Case] = [
     {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": _BEYOND_EIGHT_COLUMNS},
     {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "12,0-15,0"},  # off every chip in x
     {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,10-0,13"},  # and in y
@@ -134,10 +161,12 @@ IMPOSSIBLE: list[dict[str, Any]] = [
     {"shape": (1, 1, 64, 64), **WIDTH_SHARDED, "shard_grid": "0,0-1,0"},  # shards short of the height
     {"shape": (1, 1, 32, 96), **WIDTH_SHARDED, "shard_shape": (32, 48), "shard_grid": "0,0-1,0"},  # split tiles
     {"shape": (1, 1, 1024, 1024), **WIDTH_SHARDED, "shard_shape": (1024, 1024), "shard_grid": "0,0-0,0"},  # over L1
-    *({"shape": (1, 1, 32, 64), "layout": "row_major", "dtype": dtype} for dtype in ("bfloat8_b", "bfloat4_b")),
+    # Block floats in rows.
+    {"shape": (1, 1, 32, 64), "layout": "row_major", "dtype": "bfloat8_b"},
+    {"shape": (1, 1, 32, 64), "layout": "row_major", "dtype": "bfloat4_b"},
     {"shape": (1, 1, 32, 40), "layout": "row_major", "dtype": "bfloat8_b", **WIDTH_SHARDED, "shard_grid": "0,0-1,0"},
 ]
-DIMS_OUT_OF_RANGE: list[dict[str, Any]] = [{"shape": (1, 1, 64, 64), "dim": dim} for dim in (4, -5)]
+DIMS_OUT_OF_RANGE: list[Case] = [{"shape": (1, 1, 64, 64), "dim": dim} for dim in (4, -5)]
 
 
 def _is_impossible_on(machine: Machine, shard_grid: str | None) -> bool:

@@ -1,4 +1,7 @@
-"""all_broadcast. docs/suites.md explains the declarations."""
+"""Suites for all_broadcast, in which each device gets every device's tensor.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import (
     BOTH_AXES,
@@ -67,15 +70,16 @@ regressions = shipped(
     cases=[
         {"shape": (1, 1, 32, 32), **WIDTH_SHARDED, "shard_grid": "0,0-0,0", "iterations": 8},  # 12053, 8257
         {"shape": (1, 1, 13, 32), "layout": "row_major"},  # 5396
+        # 57352, on a Galaxy
         {
             "shape": (1, 1, 5, 96),
             "layout": "row_major",
-            **WIDTH_SHARDED,
+            "memory_layout": "width",
             "shard_shape": (5, 32),
             "shard_grid": "0,0-2,0",
             **LINE_OF_FOUR,
             "num_links": 4,
-        },  # 57352, on a Galaxy
+        },
     ],
 )
 

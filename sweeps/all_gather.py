@@ -1,10 +1,10 @@
-"""all_gather (ring) and line_all_gather. docs/suites.md explains the declarations.
+"""Suites for all_gather and line_all_gather, in which each device gets all the tensors joined along `dim`.
 
-The machine's rules and ttnn's known failures apply by themselves: see `sweep generate all_gather`.
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import product
 
 from _common_axes import (
     DATA,
@@ -17,6 +17,10 @@ from _common_axes import (
     TUNINGS,
     TWO_RECTANGLES,
     WIDTH_SHARDED,
+    Axes,
+    Case,
+    doubling,
+    on_each,
     shipped,
 )
 
@@ -29,7 +33,7 @@ OPS = ["all_gather", "line_all_gather"]
 CALLS = [("public", "auto"), ("async", 1), ("async", 2)]
 # The last is two lines of four at once.
 GROUPS = [("1x2", "none"), ("1x3", "none"), ("1x4", "none"), ("1x8", "none"), ("2x4", 1)]
-ACROSS: dict[str, Any] = {"op": OPS, "mesh,cluster_axis": GROUPS, "api,num_links": CALLS, "dim": range(4)}
+ACROSS: Axes = {"op": OPS, "mesh,cluster_axis": GROUPS, "api,num_links": CALLS, "dim": range(4)}
 TILE_DTYPES = ["bfloat16", "bfloat8_b"]
 
 # Sizes are x by y. Every size from 1 to 8 appears in each direction.
@@ -37,7 +41,7 @@ GRIDS = [
     *grids([(1, 1), (2, 2), (8, 1), (1, 8), (8, 4), (8, 8), (3, 5), (5, 3), (7, 6), (6, 7)]),
     *grids([(4, 2), (3, 3)], offsets=[(1, 0), (0, 1), (3, 5)]),
 ]
-SHARDING: dict[str, Any] = {
+SHARDING: Axes = {
     "memory_layout": ["width", "height", "block"],
     "orientation": ["row", "col"],
     "shard_grid": GRIDS,
@@ -47,11 +51,14 @@ SHARDING: dict[str, Any] = {
 def stacked(
     memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str, tile_rows: int
 ) -> Iterator[Shape]:
-    """The filling tensor flat and, where its rows allow, folded into W and Z."""
-    *_, height, width = flat = filling(memory_layout, shard_grid, shard_shape, orientation)
+    """Yields the tensor that fills the grid: flat, and then with its rows folded into W and Z, if they divide."""
+    flat = filling(memory_layout, shard_grid, shard_shape, orientation)
     yield flat
-    for w, z in [(w, z) for w, z in ((2, 3), (2, 2), (1, 3), (2, 1), (1, 5)) if height % (w * z * tile_rows) == 0][:1]:
-        yield w, z, height // (w * z), width
+    *_, height, width = flat
+    for w, z in [(2, 3), (2, 2), (1, 3), (2, 1), (1, 5)]:
+        if height % (w * z * tile_rows) == 0:
+            yield w, z, height // (w * z), width
+            return
 
 
 def tiled(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str) -> Iterator[Shape]:
@@ -87,13 +94,14 @@ sharded_row_major = shipped(
 )
 
 INNER = [32, 64, 96, 256, 512, 1024]
-SMALL, LARGE = range(1, 5), primes(5, 127)
-INTERLEAVING: dict[str, Any] = {
+SMALL = range(1, 5)
+LARGE = primes(5, 127)
+INTERLEAVING: Axes = {
     "buffer": ["dram", "l1"],
     "memory_layout": ["interleaved", "single_bank"],
     # Helper axes: they build the shape. Every small pair, then each prime as W and as Z, then both large.
     "outer": [
-        *((w, z) for w in SMALL for z in SMALL),
+        *product(SMALL, SMALL),
         *with_flips((prime, 1) for prime in LARGE),
         *with_flips([(5, 7), (31, 61), (127, 127)]),
     ],
@@ -116,16 +124,23 @@ padded_tiles = shipped(
         "shape": [
             *((1, 2, 32, x) for x in (1, 31, 33, 130)),
             *((2, 1, y, 64) for y in (1, 17, 33, 100)),
-            *((1, 1, 1, 1), (1, 3, 31, 33), (2, 2, 50, 70)),
+            (1, 1, 1, 1),
+            (1, 3, 31, 33),
+            (2, 2, 50, 70),
         ],
     },
 )
 
 
 def short_of_filling(memory_layout: str, shard_grid: str, shard_shape: Shape, orientation: str, short_by: str) -> Shape:
+    """Returns the tensor that fills the grid, less a tile or a shard along each side that is cut into shards."""
     *_, height, width = filling(memory_layout, shard_grid, shard_shape, orientation)
     rows, columns = shard_shape if short_by == "a shard" else (32, 32)
-    return 1, 1, height - rows * (memory_layout != "width"), width - columns * (memory_layout != "height")
+    if memory_layout != "width":
+        height -= rows
+    if memory_layout != "height":
+        width -= columns
+    return 1, 1, height, width
 
 
 padded_shards = shipped(
@@ -141,6 +156,9 @@ padded_shards = shipped(
     },
 )
 
+# The op gives the topology.
+OWN_SET_UPS: list[Case] = [set_up | {"topology": None} for set_up in SET_UPS if set_up["topology"] != "auto"]
+
 between_calls = shipped(
     "between_calls",
     axes={
@@ -150,13 +168,7 @@ between_calls = shipped(
         "shape": [(1, 1, 32, 256)],
         "layout": ["tile", "row_major"],
     },
-    # The op gives the topology.
-    cases=[
-        each | {"topology": None} | sharding
-        for each in SET_UPS
-        if each["topology"] != "auto"
-        for sharding in ({}, {**WIDTH_SHARDED, "shard_grid": "0,0-7,0"})
-    ],
+    cases=on_each(OWN_SET_UPS, {}, {**WIDTH_SHARDED, "shard_grid": "0,0-7,0"}),
 )
 
 unusual = shipped(
@@ -202,7 +214,7 @@ bandwidth = shipped(
         "op": OPS,
         "mesh,num_links": [("1x2", 1), ("1x2", 2), ("1x8", 1)],
         "dim": [3],
-        "shape": [(1, 1, 32 * 2 ** (power // 2), 32 * 2 ** (power - power // 2)) for power in range(12)],
+        "shape": doubling((1, 1, 32, 32), steps=12),
     },
 )
 
@@ -212,8 +224,12 @@ options = shipped(
     axes={
         "op": OPS,
         "mesh,cluster_axis,fabric": [
-            *((mesh, axis, None) for mesh, axis in (("1x2", "none"), ("1x8", 1), ("2x4", 0), ("2x2", "none"))),
-            *(("1x8", "none", fabric) for fabric in ("1d_ring", "2d")),
+            ("1x2", "none", None),
+            ("1x8", 1, None),
+            ("2x4", 0, None),
+            ("2x2", "none", None),
+            ("1x8", "none", "1d_ring"),
+            ("1x8", "none", "2d"),
         ],
         "api": ["public", "async"],
         "shape": [(64, 96), (2, 32, 64), (1, 2, 32, 32), (2, 1, 3, 32, 64)],
@@ -254,7 +270,8 @@ regressions = shipped(
         {"shape": (1, 1, 32, 256), "mesh": "1x2", "num_links": 2},  # 5396
         {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,0-3,0", "iterations": 8},  # 8257
         {"shape": (1, 1, 32, 40)},  # 21964
-        {  # 24430
+        # 24430
+        {
             "shape": (1, 1, 16384, 4),
             "dtype": "float32",
             "dim": 0,
@@ -270,11 +287,11 @@ regressions = shipped(
         {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,0-3,0", "burst": 8},  # 8257, 57458
         {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,0-3,0", "burst": 8, "api": "async"},
         # 40382, under --keep-cache: a gather, a replay, and the gather again
-        *(
-            {"shape": (1, 1, 32, 64), "layout": "row_major", **more}
-            for more in ({}, {"trace": True}, {"iterations": 2, "burst": 2})
-        ),
+        {"shape": (1, 1, 32, 64), "layout": "row_major"},
+        {"shape": (1, 1, 32, 64), "layout": "row_major", "trace": True},
+        {"shape": (1, 1, 32, 64), "layout": "row_major", "iterations": 2, "burst": 2},
         {"shape": (2, 2, 16, 16), "mesh": "2x4", "cluster_axis": 1, "api": "async"},  # 47181
+        # 29238, on Blackhole
         {
             "shape": (3, 1, 4096, 144),
             "dim": 3,
@@ -282,7 +299,7 @@ regressions = shipped(
             "num_links": 2,
             "num_workers_per_link": 2,
             "chunks_per_sync": 10,
-        },  # 29238, on Blackhole
+        },
         {"shape": (1, 1, 32, 32784), "dim": 3, "api": "async"},  # 29518
         {"shape": (1, 1, 32, 256), "mesh": "1x32", "fabric": "1d", "api": "async"},  # 27412, on a Galaxy
     ],
@@ -310,16 +327,16 @@ smoke = shipped(
             "shape": (1, 1, 96, 32),
             "dim": 2,
             "mesh": "1x2",
-            **WIDTH_SHARDED,
             "memory_layout": "height",
+            "shard_shape": (32, 32),
             "shard_grid": "1,1-1,3",
         },
         {
             "shape": (1, 1, 64, 96),
             "dim": 3,
             "mesh": "1x2",
-            **WIDTH_SHARDED,
             "memory_layout": "block",
+            "shard_shape": (32, 32),
             "shard_grid": "0,0-2,1",
         },
         {"shape": (1, 1, 32, 64), "dim": 3, "mesh": "1x4"},
@@ -331,7 +348,7 @@ smoke = shipped(
             "shape": (1, 2, 32, 96),
             "dim": 3,
             "api": "async",
-            **WIDTH_SHARDED,
+            "memory_layout": "width",
             "shard_shape": (64, 32),
             "shard_grid": "1,0-3,0",
         },

@@ -1,4 +1,7 @@
-"""all_gather_matmul, which is always a ring. docs/suites.md explains the declarations."""
+"""Suites for all_gather_matmul, which gathers round a ring and then multiplies by a weight.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import REPEATS, doubling, refused, shipped
 
@@ -44,4 +47,4 @@ regressions = shipped(
     ],
 )
 
-bandwidth = shipped("bandwidth", axes={**OP, "mesh": ["1x8"], "shape": doubling((1, 1, 32, 32), 9)})
+bandwidth = shipped("bandwidth", axes={**OP, "mesh": ["1x8"], "shape": doubling((1, 1, 32, 32), steps=9)})

@@ -1,4 +1,7 @@
-"""all_reduce. docs/suites.md explains the declarations."""
+"""Suites for all_reduce, in which each device gets the sum of all the tensors.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import (
     BOTH_AXES,

@@ -1,4 +1,7 @@
-"""all_to_all: split along `dim`, joined along `concat_dim`. docs/suites.md explains the declarations."""
+"""Suites for all_to_all, which splits each tensor along `dim`, and joins the parts along `concat_dim`.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import (
     BOTH_AXES,
@@ -78,6 +81,7 @@ regressions = shipped(
             [{"mesh": "1x2"}, {"mesh": "1x8"}],
             {"shape": (1, 1, 32, 256), "dim": 3, "concat_dim": 2, "iterations": 3, "reuse_buffers": True},
         ),
+        # 57435, on a Blackhole Galaxy
         {
             "shape": (1, 16, 640, 576),
             "dim": 2,
@@ -86,7 +90,7 @@ regressions = shipped(
             "cluster_axis": 1,
             "num_links": 2,
             "fabric": "2d_torus_xy",
-        },  # 57435, on a Blackhole Galaxy
+        },
     ],
 )
 

@@ -1,4 +1,7 @@
-"""all_to_all_dispatch: the shape is batch, 1, sequence, hidden. docs/suites.md explains the declarations."""
+"""Suites for all_to_all_dispatch. The shape is batch, 1, sequence, hidden.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import (
     BOTH_AXES,

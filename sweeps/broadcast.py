@@ -1,4 +1,7 @@
-"""broadcast: `sender` is a position in the row or the column. docs/suites.md explains the declarations."""
+"""Suites for broadcast. `sender` is a position in the row or the column.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import (
     FORMATS,
@@ -53,15 +56,16 @@ regressions = shipped(
     axes=OP,
     cases=[
         {"shape": (1, 1, 32, 128), **WIDTH_SHARDED, "shard_grid": "0,0-3,0", "burst": 8},  # 8257
-        PAIR
-        | {
+        # 57352
+        {
+            **PAIR,
             "shape": (1, 1, 5, 32),
             "layout": "row_major",
-            **WIDTH_SHARDED,
+            "memory_layout": "width",
             "shard_shape": (5, 32),
             "shard_grid": "0,0-0,0",
             "num_links": 2,
-        },  # 57352
+        },
         PAIR | {"shape": (1, 1, 32, 32), "out_buffer": "l1"},  # our own finding, broadcast-ignores-output-memory
     ],
 )

@@ -1,4 +1,7 @@
-"""matmul_reduce_scatter. docs/suites.md explains the declarations."""
+"""Suites for matmul_reduce_scatter, which multiplies by a weight and then scatters the sum.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import LINE_OF_FOUR, PAIR, ROWS_AND_COLUMNS, TIMED_GROUPS, WHOLE_RING, on_each, refused, shipped
 

@@ -1,4 +1,7 @@
-"""mesh_partition. docs/suites.md explains the declarations."""
+"""Suites for mesh_partition, in which each device keeps one slice of its own tensor.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, IMPOSSIBLE, REFUSALS, doubling, shipped
 

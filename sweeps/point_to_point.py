@@ -1,4 +1,9 @@
-"""point_to_point. `sender` and `receiver` are positions in the group. docs/suites.md explains the declarations."""
+"""Suites for point_to_point. `sender` and `receiver` are positions in the group.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
+
+from itertools import product
 
 from _common_axes import (
     BOTH_AXES,
@@ -14,6 +19,7 @@ from _common_axes import (
     SHARDED,
     TIMED_GROUPS,
     WHOLE_RING,
+    Case,
     doubling,
     on_each,
     shipped,
@@ -60,6 +66,18 @@ negative = shipped(
     rules=REFUSALS,
 )
 
+BOTH_WAYS_ALONG_EACH_AXIS: list[Case] = [
+    {
+        "shape": (1, 1, 32, width),
+        "mesh": "2x4",
+        "cluster_axis": axis,
+        "topology": "line",
+        "sender": sender,
+        "receiver": 1 - sender,
+    }
+    for width, axis, sender in product((32, 64), (1, 0), (0, 1))
+]
+
 # The numbers are issues of tenstorrent/tt-metal. The first two repeat on this op what broke others.
 regressions = shipped(
     "regressions",
@@ -68,26 +86,14 @@ regressions = shipped(
         {"shape": (1, 1, 32, 256), "iterations": 8, "reuse_buffers": True},  # 47108, 8257
         {"shape": (1, 1, 13, 32), "layout": "row_major"},  # 5396
         # 45422, under --keep-cache: between the rows it was right alone, and wrong after other cases
-        *(
-            {
-                "shape": (1, 1, 32, width),
-                "mesh": "2x4",
-                "cluster_axis": axis,
-                "topology": "line",
-                "sender": sender,
-                "receiver": 1 - sender,
-            }
-            for width in (32, 64)
-            for axis in (1, 0)
-            for sender in (0, 1)
-        ),
+        *BOTH_WAYS_ALONG_EACH_AXIS,
     ],
 )
 
 between_calls = shipped(
     "between_calls",
     axes={**OP, **REPEATS, "shape": [(1, 1, 32, 256)], "sender,receiver": [(0, -1), (1, 0)]},
-    cases=[each for each in SET_UPS if "sub_device" not in each],
+    cases=[set_up for set_up in SET_UPS if "sub_device" not in set_up],
 )
 
 bandwidth = shipped("bandwidth", axes={**OP, **TIMED_GROUPS, "shape": doubling((1, 1, 32, 32))})

@@ -1,4 +1,7 @@
-"""reduce_scatter. docs/suites.md explains the declarations."""
+"""Suites for reduce_scatter, in which each device gets one slice of the sum, along `dim`.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
 
 from _common_axes import (
     BOTH_AXES,
@@ -87,7 +90,8 @@ regressions = shipped(
     axes=OP,
     cases=[
         *({"shape": (64, 64, 64, 64), "mesh": "1x2", "dim": dim} for dim in range(3)),  # 19433
-        {  # 14479: the output is 1,1,32,320 in shards of 32,32
+        # 14479: the output is 1,1,32,320 in shards of 32,32
+        {
             "shape": (1, 1, 32, 2560),
             "mesh": "1x8",
             "dim": 3,
@@ -96,11 +100,12 @@ regressions = shipped(
             "shard_grid": "0,0-4,1",
         },
         {"shape": (1, 1, 64, 130), "mesh": "1x2", "dim": 3},  # 21987
-        *(
-            {"shape": shape, "mesh": "1x2", "dim": 1} for shape in ((128, 128), (1, 128, 128))
-        ),  # 33616, under --keep-cache
+        # 33616, under --keep-cache
+        {"shape": (128, 128), "mesh": "1x2", "dim": 1},
+        {"shape": (1, 128, 128), "mesh": "1x2", "dim": 1},
         # 26353, on a Galaxy: the folded block failed, and the straight one did not
         *({"shape": (1, 1, 32, 1024), **RING_OF_EIGHT, "block": block} for block in ("2x4@0,0", "1x8@0,0")),
+        # 56769, on a Galaxy
         {
             "shape": (1, 1, 32, 7168),
             "mesh": "8x4",
@@ -108,7 +113,7 @@ regressions = shipped(
             "num_links": 4,
             "trace": True,
             "l1_small_size": 0,
-        },  # 56769, on a Galaxy
+        },
         *on_each([PAIR, RING_OF_EIGHT], {"shape": (1, 1, 32, 256), "data": "extreme"}),  # 36749
         {"shape": (8, 8, 32, 32), "dim": 1, **RING_OF_EIGHT, "api": "async", "num_links": 2},  # 55091, on Blackhole
         {"shape": (1, 1, 128, 50272), "dim": 3, "mesh": "2x4", "cluster_axis": 0, "topology": "line"},  # 38684
