@@ -89,7 +89,7 @@ def import_cases(
             return _with_calls(answer, cases.model, testbed.machine)
     if cases.remarks:
         names = ", ".join(repr(heading[:80]) for heading in cases.remarks)
-        workspace.warn(f"skipped {count(len(cases.remarks), 'column')} of remarks, like no field: {names}")
+        workspace.warn(f"skipped {count(len(cases.remarks), 'column')} of remarks or row numbers: {names}")
     if cases.repeats:
         workspace.warn(f"{count(cases.repeats, 'row')} repeated an earlier one")
     return answer
