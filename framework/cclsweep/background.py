@@ -1,4 +1,4 @@
-"""This module overlaps a slow read or write with its caller's own work."""
+"""One background thread, which overlaps a slow read or write with its caller's own work."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+Returned = TypeVar("Returned")
 
 
 class Background(ThreadPoolExecutor):
-    """A background does its jobs in order, in one other thread.
+    """An executor that does its jobs in order, in one other thread.
 
     Python refuses a pool any work once the main thread has returned, though a program's own threads go on. From then
     on, each job is done in the caller's thread.
@@ -20,14 +20,15 @@ class Background(ThreadPoolExecutor):
         super().__init__(max_workers=1)
 
     def submit(
-        self, job: Callable[Arguments, Answer], /, *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Future[Answer]:
+        self, job: Callable[Arguments, Returned], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Future[Returned]:
         with suppress(RuntimeError):
             return super().submit(job, *args, **kwargs)
-        self.shutdown()  # the earlier jobs end first
-        done: Future[Answer] = Future()
+
+        self.shutdown()  # Wait for the earlier jobs, to keep the order.
+        future: Future[Returned] = Future()
         try:
-            done.set_result(job(*args, **kwargs))
+            future.set_result(job(*args, **kwargs))
         except Exception as error:
-            done.set_exception(error)
-        return done
+            future.set_exception(error)
+        return future

@@ -1,9 +1,9 @@
-"""This module has the tqdm bar that every progress display starts from."""
+"""The progress bar of generation and of runs."""
 
 from tqdm import tqdm
 
 
 class Bar(tqdm):  # type: ignore[type-arg]
-    """This bar starts no thread, which Python would refuse once the main thread has returned."""
+    """A tqdm bar without the monitor thread, which Python would refuse to start once the main thread has returned."""
 
     monitor_interval = 0
