@@ -33,7 +33,7 @@ def plain_mark(space, values):
     known = {}
 
     def declared(name):
-        return values[name] if name in values and name not in namespace.shadowed else namespace.fallback(name)
+        return values[name] if name in values else namespace.fallback(name)
 
     def derived(name):
         if name not in known:
@@ -47,7 +47,7 @@ def plain_mark(space, values):
         if rule.stage in (Stage.MUST_REJECT, Stage.MALFORMED) and Mark(tuple(notes)).kind == "must_reject":
             continue
         for condition in rule.conditions:
-            inputs = [values[name] if name in namespace.shadowed else derived(name) for name in condition.reads]
+            inputs = [derived(name) for name in condition.reads]
             if not (verdict := condition(*inputs)):
                 break
         else:
