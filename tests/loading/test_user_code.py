@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -16,7 +17,7 @@ from cclsweep.errors import InternalError
 from cclsweep.loading import generation
 from cclsweep.loading.generation import Expander
 from cclsweep.loading.guards import ImportsTtnn
-from cclsweep.loading.modules import load, shipped_folder
+from cclsweep.loading.modules import loading, shipped_folder
 from cclsweep.machines.machine import T3000
 from cclsweep.space import axis, where
 from cclsweep.space.block import Block
@@ -121,10 +122,12 @@ def test_a_module_that_imports_ttnn_through_a_helper_is_loaded_in_a_child(projec
 
 @pytest.mark.ttnn
 def test_a_file_that_the_runner_needs_may_look_for_ttnn_but_not_import_it(project):
-    found = load(project.write("looks.py", "import importlib.util\nORIGIN = importlib.util.find_spec('ttnn').origin"))
-    assert importlib.util.find_spec("ttnn").origin == found.ORIGIN
-    with pytest.raises(ImportsTtnn, match=r"sweepconf.py:2: it imports ttnn"):
-        load(project.write("sweepconf.py", "\nfrom ttnn.operations import ccl"))
+    looks = project.write("looks.py", "import importlib.util\nORIGIN = importlib.util.find_spec('ttnn').origin")
+    with loading(looks) as module:
+        assert importlib.util.find_spec("ttnn").origin == module.ORIGIN
+    imports = project.write("sweepconf.py", "\nfrom ttnn.operations import ccl")
+    with pytest.raises(ImportsTtnn, match=r"sweepconf.py:2: it imports ttnn"), loading(imports):
+        pass
 
 
 def test_a_suite_runs_wherever_its_module_keeps_it(project):
@@ -208,7 +211,7 @@ def test_run_gets_an_axis_that_it_has_a_default_for_and_may_import_helpers_late(
 
 
 @pytest.mark.parametrize(
-    "ending", ["sys.exit(0)", "pytest.importorskip('missing')", "os._exit(0)", "os.abort()", "next(iter(()))"]
+    "ending", ["sys.exit(0)", "pytest.importorskip('missing')", "os._exit(0)", "_exit(0)", "next(iter(()))"]
 )
 @pytest.mark.parametrize(
     "line",
@@ -221,10 +224,23 @@ def test_run_gets_an_axis_that_it_has_a_default_for_and_may_import_helpers_late(
     ids=["load", "rule", "axis", "generator"],
 )
 def test_whatever_the_users_code_raises_is_bad_input_with_its_line(project, line, ending):
-    project.suite("import os, sys, pytest\n" + line.format(ending))
+    project.suite("import os, sys, pytest; from os import _exit\n" + line.format(ending))
     with pytest.raises(SweepError, match=r"mine.py:3") as caught:
         generate(project, "mine")
     assert caught.value.exit_code == 2
+
+
+def test_a_module_that_aborts_as_it_loads_is_no_pass(project):
+    project.suite("import os, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\nos.abort()")
+    project("run", "mine", *EMULATOR, code=-signal.SIGABRT)
+
+
+def test_a_module_cannot_catch_the_refusal_of_its_exit_but_its_fork_may_exit(project):
+    project.suite("import os\ntry: os._exit(0)\nexcept BaseException: pass\n" + ONE.format(rules="[]"))
+    assert "mine.py:3: os._exit() would end the process" in project.error("generate", "mine")
+    forks = "import os\nif os.fork() == 0: os._exit(7)\nassert os.waitstatus_to_exitcode(os.wait()[1]) == 7\n"
+    project.suite(forks + ONE.format(rules="[]"))
+    project("generate", "mine")
 
 
 @pytest.mark.parametrize("answer", ["(a > 1 for _ in [1])", "numpy.array([a, a]) > 1", "str(a).isdigit"])
