@@ -66,7 +66,9 @@ class _Walk:
         parts = [self.describe(part, depth + 1) for part in self._parts(value)]
         if isinstance(value, (set, frozenset, dict)):
             parts.sort()
-        self._descriptions[id(value)] = fingerprint([type(value).__name__, parts])
+        # The type of an enum's class has another name in Python 3.10.
+        kind = "class" if isinstance(value, type) else type(value).__name__
+        self._descriptions[id(value)] = fingerprint([kind, parts])
         return self._descriptions[id(value)]
 
     def _literal(self, value: object) -> str | None:
@@ -177,7 +179,12 @@ def _package_of(value: object) -> str:
 
 def _own_members(kind: type) -> dict[str, object]:
     """Returns what a class defines. Python adds many names with two underscores, so only `__call__` is taken."""
-    return {name: member for name, member in vars(kind).items() if name == "__call__" or not name.startswith("__")}
+    members = {name: member for name, member in vars(kind).items() if name == "__call__" or not name.startswith("__")}
+    if issubclass(kind, enum.Enum):
+        # Each Python keeps an enum's workings under other names, all like `_member_map_`.
+        members = {name: member for name, member in members.items() if not re.fullmatch(r"_[^_]\w*_", name)}
+        members.update(kind.__members__)
+    return members
 
 
 def _closure_of(function: FunctionType) -> list[object]:
