@@ -128,9 +128,6 @@ class Block:
             self._derived[name] = self._derive(name)
         return self._derived[name]
 
-    def known(self, name: str) -> Column:
-        return self.column(name)
-
     def map(self, formula: Formula) -> Column:
         """Returns the formula's value for each row."""
         return self._apply(formula, [self.column(name) for name in formula.reads])
