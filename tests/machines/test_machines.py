@@ -1,15 +1,16 @@
 """Machines as data: the type, cluster descriptors, and which machine a run is stored under."""
 
+import doctest
 import json
 import pickle
 import random
 from dataclasses import replace
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from cclsweep.cases.cores import CoreSet
 from cclsweep.errors import MachineError, SweepError, WrongMachine
 from cclsweep.machines.arch import WORMHOLE
 from cclsweep.machines.machine import MACHINES, T3000, Machine, find_machine
@@ -46,12 +47,17 @@ def described(machine, without_chips=(), without_links=0, seed=None):
     """A machine's descriptor, with parts lost, or with its chips numbered at random."""
     whole = cluster_descriptor(machine)
     kept = [chip for chip in machine.chips if chip not in without_chips]
-    new = dict(zip(kept, kept if seed is None else random.Random(seed).sample(kept, len(kept)), strict=True))
-    links = [link for link in whole["ethernet_connections"] if all(end["chip"] in new for end in link)]
+    numbers = kept if seed is None else random.Random(seed).sample(kept, len(kept))
+    renumbered = dict(zip(kept, numbers, strict=True))
+    links = []
+    for link in whole["ethernet_connections"]:
+        if all(end["chip"] in kept for end in link):
+            links.append([end | {"chip": renumbered[end["chip"]]} for end in link])
     return {
-        **{key: {new[chip]: whole[key][chip] for chip in kept} for key in ("arch", "harvesting")},
-        "chips_with_mmio": [{new[chip]: chip} for chip in kept if chip in machine.pcie_chips],
-        "ethernet_connections": [[end | {"chip": new[end["chip"]]} for end in link] for link in links[without_links:]],
+        "arch": {renumbered[chip]: whole["arch"][chip] for chip in kept},
+        "harvesting": {renumbered[chip]: whole["harvesting"][chip] for chip in kept},
+        "chips_with_mmio": [{renumbered[chip]: chip} for chip in kept if chip in machine.pcie_chips],
+        "ethernet_connections": links[without_links:],
         "boards": whole["boards"],
     }
 
@@ -64,17 +70,6 @@ def save(tmp_path):
         return path
 
     return saved
-
-
-def test_a_set_of_cores_of_several_rectangles():
-    cores = CoreSet.parse("1,0-2,1+5,0-5,1")
-    assert (str(cores), cores.count, cores.bounds, cores.is_rectangle) == ("1,0-2,1+5,0-5,1", 6, (1, 0, 5, 1), False)
-    assert list(cores) == [(1, 0), (2, 0), (1, 1), (2, 1), (5, 0), (5, 1)]
-    assert list(cores.in_order("col")) == [(1, 0), (1, 1), (2, 0), (2, 1), (5, 0), (5, 1)]
-    assert [x for x in range(7) if (x, 1) in cores] == [1, 2, 5]
-    for text, problem in {"0,0-1,1+1,1-2,2": "overlap", "3,0-0,1": "'0,0-3,1'", "0,0-1,1+": "not a set"}.items():
-        with pytest.raises(SweepError, match=problem):
-            CoreSet.parse(text)
 
 
 def test_a_machine_is_a_value():
@@ -178,18 +173,31 @@ def test_what_is_neither_a_machine_nor_a_file(tmp_path):
             named(text)
 
 
+def test_a_spelled_out_name_of_too_many_chips_is_refused():
+    with pytest.raises(SweepError, match="998,001 chips, and a machine has at most 256"):
+        named("p150-999x999-2links-13x10cores")
+
+
+@pytest.mark.parametrize("module", ["arch", "machine", "placement"])
+def test_the_examples_in_docstrings(module):
+    results = doctest.testmod(import_module(f"cclsweep.machines.{module}"))
+    assert results.attempted > 0
+    assert results.failed == 0
+
+
 def test_a_descriptor_in_the_environment_decides_the_machine(save, monkeypatch):
-    p300, n300 = MACHINES["p300"], MACHINES["n300"]
+    p300 = MACHINES["p300"]
     assert [machine_for(catalog.MOCK, asked, MACHINES) for asked in (None, p300)] == [T3000, p300]
     path = save(described(p300))
     monkeypatch.setenv(catalog.MOCK_DESCRIPTOR, str(path))
     assert [machine_for(target, None, MACHINES) for target in (catalog.MOCK, catalog.EMULATOR)] == [p300, T3000]
     assert machine_for(catalog.MOCK, replace(p300, name="desk"), MACHINES).name == "desk"
     with pytest.raises(WrongMachine, match="Use --machine p300,"):
-        machine_for(catalog.MOCK, n300, MACHINES)
+        machine_for(catalog.MOCK, MACHINES["n300"], MACHINES)
 
     monkeypatch.delenv(catalog.MOCK_DESCRIPTOR)
-    monkeypatch.setenv(catalog.SIMULATOR, str(path.rename(path.with_name("cluster_descriptor.yaml")).with_name("a.so")))
+    path.rename(path.with_name("cluster_descriptor.yaml"))
+    monkeypatch.setenv(catalog.SIMULATOR, str(path.with_name("a.so")))
     assert [machine_for(target, None, MACHINES) for target in (catalog.TTSIM, catalog.MOCK)] == [p300, T3000]
 
 
@@ -218,7 +226,8 @@ def test_a_wrong_machine_is_told_from_a_broken_one(save, monkeypatch, asked, rea
     try:
         check_machine(ttnn, named(asked), MACHINES)
     except SweepError as raised:
-        assert (type(raised), message in str(raised)) == (error, True), raised
+        assert type(raised) is error
+        assert message in str(raised)
     else:
         assert error is None
 

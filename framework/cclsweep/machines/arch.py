@@ -1,4 +1,8 @@
-"""The figures of Tenstorrent's chips and boards. docs/machines.md gives the source of each."""
+"""The figures of Tenstorrent's chips and boards.
+
+An `Arch` is a kind of chip, and a `Board` a kind of card that carries some. docs/machines.md gives the source of each
+figure, and the tests hold all but the link speeds against ttnn's mock.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,12 +15,23 @@ L1_SMALL_BYTES = 16_384
 
 @dataclass(frozen=True)
 class Arch:
-    """A kind of chip: what all chips of that kind have in common, whichever board they are on."""
+    """A kind of chip: what all chips of that kind have in common, whichever board they are on.
+
+    To describe a chip that differs in one figure, change that of a shipped one, and give it to a `Machine`:
+
+    >>> from dataclasses import replace
+    >>> from cclsweep import Machine
+    >>> usual = Machine("usual", board="p150", grid=[[0, 1]], links_per_cable=4)
+    >>> faster = replace(usual.arch, link_bytes_per_second=50e9)
+    >>> Machine("lab", board="p150", grid=[[0, 1]], links_per_cable=4, arch=faster).arch.link_bytes_per_second
+    50000000000.0
+    """
 
     # As ttnn and cluster descriptors spell it.
     name: str
     # One link's peak, each way.
     link_bytes_per_second: float
+    # In bytes. A page is padded to a multiple of these.
     l1_alignment: int
     dram_alignment: int
     # What ttnn's allocator can give to tensors, with L1_SMALL_BYTES already taken off.
@@ -27,26 +42,31 @@ class Arch:
     die_cores: tuple[int, int]
     # The one of those two that harvesting shortens: 0 where it takes columns, 1 where it takes rows.
     harvested_axis: int
+    # The numbers of the channels that can carry a link.
     ethernet_channels: tuple[int, ...]
 
     def __post_init__(self) -> None:
         for name in ("l1_alignment", "dram_alignment", "l1_bytes_per_core", "dram_banks", "dram_bytes_per_bank"):
-            if type(value := getattr(self, name)) is not int or value < 1:
+            value = getattr(self, name)
+            if type(value) is not int or value < 1:
                 raise SweepError(f"arch '{self.name}': {name} must be a whole number above 0, not {value!r}")
-        if not isinstance(self.link_bytes_per_second, (int, float)) or not self.link_bytes_per_second > 0:
+        speed = self.link_bytes_per_second
+        if not (isinstance(speed, (int, float)) and speed > 0):
             raise SweepError(f"arch '{self.name}': link_bytes_per_second must be a number above 0, such as 25e9")
 
     def alignment(self, buffer: str) -> int:
-        """The bytes that a page in "l1" or "dram" is padded to a multiple of."""
+        """Returns the bytes that a page in "l1" or "dram" is padded to a multiple of."""
         return self.l1_alignment if buffer == "l1" else self.dram_alignment
 
     def cores_left(self, harvested: int) -> tuple[int, int]:
-        """The worker cores, as x and y, of a chip that has lost so many rows or columns."""
+        """Returns the worker cores, as x and y, of a chip that has lost so many rows or columns."""
         x, y = self.die_cores
-        return (x, y - harvested) if self.harvested_axis else (x - harvested, y)
+        if self.harvested_axis:
+            return x, y - harvested
+        return x - harvested, y
 
     def harvested(self, cores: tuple[int, int]) -> int:
-        """The rows or columns that a chip with these worker cores has lost."""
+        """Returns the rows or columns that a chip with these worker cores has lost."""
         return self.die_cores[self.harvested_axis] - cores[self.harvested_axis]
 
 
@@ -97,12 +117,12 @@ class Board(NamedTuple):
 BOARDS = {
     board.name: board
     for board in (
-        Board("n150", WORMHOLE, 0x18, chips=1, harvested=1),
-        Board("n300", WORMHOLE, 0x14, chips=2, harvested=2),
-        Board("ubb", WORMHOLE, 0x35, chips=32, harvested=0),
-        Board("p100", BLACKHOLE, 0x43, chips=1, harvested=2),
-        Board("p150", BLACKHOLE, 0x41, chips=1, harvested=1),
-        Board("p300", BLACKHOLE, 0x44, chips=2, harvested=2),
-        Board("ubb_blackhole", BLACKHOLE, 0x47, chips=32, harvested=1),
+        Board("n150", WORMHOLE, code=0x18, chips=1, harvested=1),
+        Board("n300", WORMHOLE, code=0x14, chips=2, harvested=2),
+        Board("ubb", WORMHOLE, code=0x35, chips=32, harvested=0),
+        Board("p100", BLACKHOLE, code=0x43, chips=1, harvested=2),
+        Board("p150", BLACKHOLE, code=0x41, chips=1, harvested=1),
+        Board("p300", BLACKHOLE, code=0x44, chips=2, harvested=2),
+        Board("ubb_blackhole", BLACKHOLE, code=0x47, chips=32, harvested=1),
     )
 }

@@ -1,15 +1,36 @@
-"""Reads a tt-umd cluster descriptor, the YAML file in which Tenstorrent's driver lists chips and their links."""
+"""Reads a tt-umd cluster descriptor, the YAML file in which Tenstorrent's driver lists chips and their links.
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+Only these sections are read. Here they describe one N300:
+
+    arch: {0: wormhole_b0, 1: wormhole_b0}
+    boards: [[{board_id: 1}, {board_type: n300}, {chips: [0, 1]}]]
+    chips_with_mmio: [{0: 0}]
+    harvesting: {0: {harvest_mask: 65}, 1: {harvest_mask: 5}}
+    ethernet_connections:
+      - [{chip: 0, chan: 8}, {chip: 1, chan: 0}]
+      - [{chip: 0, chan: 9}, {chip: 1, chan: 1}]
+
+`chips_with_mmio` are the chips on PCIe. A harvesting mask has a bit for each row or column of cores that is switched
+off. Some files give the board in `chip_to_boardtype` or `boardtype` instead of `boards`.
+
+Chips are numbered differently from host to host, and not every descriptor gives them coordinates. So the shape of the
+mesh is found from the cables alone, by `Cluster.grid`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import isqrt
 from pathlib import Path
-from typing import Any
 
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.arch import ARCHS, BOARDS, Arch, Board
 
+# The numbers of a mesh's chips, row by row.
 Grid = tuple[tuple[int, ...], ...]
+# A descriptor as YAML gives it, by section.
+_Document = Mapping[object, object]
 
 MOST_CHIPS = 256
 _MOST_BYTES = 4 * 2**20
@@ -17,10 +38,18 @@ _ALIASES = {"wormhole": "wormhole_b0", "ubb_wormhole": "ubb"}
 _HOW_TO_GET_ONE = "On the machine, ttnn.cluster.serialize_cluster_descriptor() writes one"
 
 
+def transposed(grid: Grid) -> Grid:
+    """Returns a grid turned on its side."""
+    return tuple(zip(*grid, strict=True))
+
+
 def neighbours(grid: Grid, torus: bool) -> Iterator[tuple[int, int]]:
-    """The pairs of chips that a mesh needs a cable between: along its rows, and then down its columns."""
-    for line in (*grid, *zip(*grid, strict=True)):
-        yield from zip(line, line[1:] + line[: torus and len(line) > 2], strict=False)
+    """Yields the pairs of chips that a mesh needs a cable between: along its rows, and then down its columns."""
+    for line in (*grid, *transposed(grid)):
+        yield from pairwise(line)
+        # The ends of a line of two are neighbours already.
+        if torus and len(line) > 2:
+            yield line[-1], line[0]
 
 
 @dataclass(frozen=True)
@@ -31,50 +60,66 @@ class Cluster:
     board: Board
     chips: tuple[int, ...]
     pcie_chips: frozenset[int]
+    # The worker cores that every chip has, as x and y.
     cores: tuple[int, int]
     # How many links join each pair of chips.
     links: Mapping[frozenset[int], int]
 
-    def narrowest(self, grid: Grid, torus: bool) -> int:
-        """The fewest links between any neighbours of the grid, which is 0 if a cable is missing."""
-        return min((self.links.get(frozenset(pair), 0) for pair in neighbours(grid, torus)), default=0)
+    def fewest_links(self, grid: Grid, torus: bool) -> int:
+        """Returns the fewest links between any neighbours of the grid, which is 0 if a cable is missing."""
+        counts = [self.links.get(frozenset(pair), 0) for pair in neighbours(grid, torus)]
+        return min(counts, default=0)
 
     def grid(self) -> Grid | None:
-        """All the chips as the squarest mesh that the cables allow, or None if they allow none."""
+        """Returns all the chips as the squarest mesh that the cables allow, or None if they allow none."""
         peers: dict[int, set[int]] = {chip: set() for chip in self.chips}
         for chip, peer in self.links:
             peers[chip].add(peer)
             peers[peer].add(chip)
-        count = len(self.chips)
-        # A path through a broken mesh is not a machine, and the search for one could take hours.
-        fewest_rows = 1 if all(len(each) <= 2 for each in peers.values()) else 2
-        for rows in range(int(count**0.5), fewest_rows - 1, -1):
-            if count % rows == 0 and (found := _lay_out(peers, rows, [])):
-                return tuple(tuple(found[row::rows]) for row in range(rows))
+        # Only a chain may be one row. A path through a broken mesh is not a machine, and the search for one could take
+        # hours.
+        is_chain = all(len(others) <= 2 for others in peers.values())
+        fewest_rows = 1 if is_chain else 2
+        for rows in range(isqrt(len(self.chips)), fewest_rows - 1, -1):
+            if len(self.chips) % rows:
+                continue
+            by_columns = _lay_out(peers, rows, placed=[])
+            if by_columns:
+                return tuple(tuple(by_columns[row::rows]) for row in range(rows))
         return None
 
 
 def _lay_out(peers: Mapping[int, set[int]], rows: int, placed: list[int]) -> list[int] | None:
-    """Every chip, column by column, cabled to the one above and to its left. Short columns end wrong tries early."""
+    """Returns every chip in the order that fills a mesh column by column, or None. It begins with those `placed`.
+
+    It is a backtracking search, in which each chip must be cabled to the one above it and the one to its left. The
+    columns are the short side, so a wrong try ends early.
+    """
     if len(placed) == len(peers):
         return placed
-    free = set(peers).difference(placed)
-    if len(placed) % rows:
-        free &= peers[placed[-1]]
-    if len(placed) >= rows:
-        free &= peers[placed[-rows]]
-    return next(filter(None, (_lay_out(peers, rows, [*placed, chip]) for chip in sorted(free))), None)
+    candidates = set(peers).difference(placed)
+    has_chip_above = len(placed) % rows != 0
+    if has_chip_above:
+        candidates &= peers[placed[-1]]
+    has_chip_to_left = len(placed) >= rows
+    if has_chip_to_left:
+        candidates &= peers[placed[-rows]]
+    for chip in sorted(candidates):
+        complete = _lay_out(peers, rows, [*placed, chip])
+        if complete:
+            return complete
+    return None
 
 
 def read_cluster(path: Path) -> Cluster:
-    """The cluster that a descriptor lists. Links to other hosts are left out, since a run opens one host."""
+    """Returns the cluster that a descriptor lists. Links to other hosts are left out, since a run opens one host."""
     try:
-        return _cluster(_load(path))
+        return _cluster_in(_load(path))
     except SweepError as error:
         raise SweepError(f"cannot read the cluster descriptor {path}: {error}") from None
 
 
-def _load(path: Path) -> Mapping[str, Any]:
+def _load(path: Path) -> _Document:
     import yaml  # every worker imports this module, and few of them read a descriptor
 
     try:
@@ -86,53 +131,120 @@ def _load(path: Path) -> Mapping[str, Any]:
     except OSError as error:
         raise SweepError(f"{error.strerror}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error).splitlines()[0]
-        raise SweepError(f"it is not YAML ({problem}). {_HOW_TO_GET_ONE}.") from None
+        raise SweepError(f"it is not YAML ({_yaml_problem(error)}). {_HOW_TO_GET_ONE}.") from None
     if not isinstance(document, dict) or not isinstance(document.get("arch"), dict) or not document["arch"]:
         raise SweepError(f"it has no 'arch' that lists chips, so it is some other kind of file. {_HOW_TO_GET_ONE}.")
     return document
 
 
-def _cluster(document: Mapping[str, Any]) -> Cluster:
-    chips = tuple(sorted({_number(chip, "arch") for chip in document["arch"]}))
+def _yaml_problem(error: Exception) -> str:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return str(error).splitlines()[0]
+    return f"line {mark.line + 1}: {getattr(error, 'problem', '')}"
+
+
+def _cluster_in(document: _Document) -> Cluster:
+    arch_by_chip = _mapping(document["arch"], "arch")
+    chips = tuple(sorted({_number(chip, "arch") for chip in arch_by_chip}))
     if len(chips) > MOST_CHIPS:
         raise SweepError(f"it lists {len(chips)} chips, and a machine has at most {MOST_CHIPS}.")
-    arch = ARCHS[_only("arch", list(document["arch"].values()), ARCHS)]
-    board = BOARDS[_only("board type", _board_types(document), BOARDS)]
+
+    arch = ARCHS[_the_only("arch", arch_by_chip.values(), ARCHS)]
+    board = BOARDS[_the_only("board type", _board_types(document), BOARDS)]
     if board.arch is not arch:
         raise SweepError(f"'arch' says {arch.name}, but {board.name} boards carry {board.arch.name}.")
-    on_pcie = [chip for entry in _entries(document, "chips_with_mmio") for chip in _fields(entry, "chips_with_mmio")]
-    if not on_pcie:
-        raise SweepError("'chips_with_mmio' is empty, but at least one chip must be on PCIe.")
-    harvested, lost_banks = (_harvested(document, chips, mask) for mask in ("harvest_mask", "dram_harvesting_mask"))
-    if min(arch.cores_left(harvested)) < 1 or lost_banks >= arch.dram_banks:
+
+    pcie_chips = _pcie_chips(document, chips)
+    cores = arch.cores_left(_most_harvested(document, chips, "harvest_mask"))
+    dram_banks = arch.dram_banks - _most_harvested(document, chips, "dram_harvesting_mask")
+    if min(cores) < 1 or dram_banks < 1:
         raise SweepError("'harvesting' leaves a chip with no cores or no DRAM.")
     return Cluster(
-        replace(arch, dram_banks=arch.dram_banks - lost_banks),
-        board,
-        chips,
-        frozenset(_chip(chip, chips, "chips_with_mmio") for chip in on_pcie),
-        arch.cores_left(harvested),
-        _links(document, chips),
+        arch=replace(arch, dram_banks=dram_banks),
+        board=board,
+        chips=chips,
+        pcie_chips=pcie_chips,
+        cores=cores,
+        links=_links(document, chips),
     )
 
 
-def _number(value: object, section: str) -> int:
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
-        return int(value)  # JSON, which is YAML too, can only have text as keys
-    if type(value) is not int or value < 0:
-        raise SweepError(f"'{section}' has {value!r:.40} where a whole number belongs.")
-    return value
+def _board_types(document: _Document) -> list[object]:
+    by_chip = document.get("chip_to_boardtype") or document.get("boardtype")
+    if by_chip:
+        return list(_mapping(by_chip, "chip_to_boardtype").values())
+    return [_mapping(board, "boards").get("board_type") for board in _entries(document, "boards")]
 
 
-def _chip(value: object, chips: tuple[int, ...], section: str) -> int:
-    if (chip := _number(value, section)) not in chips:
-        raise SweepError(f"'{section}' names chip {chip}, which 'arch' does not list.")
-    return chip
+def _the_only(what: str, found: Iterable[object], known: Mapping[str, object]) -> str:
+    """Returns the one arch, or board type, that all the chips have."""
+    spellings = {str(value).lower() for value in found}
+    names = sorted({_ALIASES.get(spelling, spelling) for spelling in spellings})
+    if not names:
+        raise SweepError(f"it gives no {what}. Is the file cut short?")
+    for name in names:
+        if name not in known:
+            raise SweepError(unknown(what, name, known))
+    if len(names) > 1:
+        raise SweepError(f"it mixes {' and '.join(names)}, and a machine has one {what}.")
+    return names[0]
 
 
-def _entries(document: Mapping[str, Any], section: str) -> list[object]:
+def _pcie_chips(document: _Document, chips: tuple[int, ...]) -> frozenset[int]:
+    section = "chips_with_mmio"
+    on_pcie = set()
+    for entry in _entries(document, section):
+        for chip in _mapping(entry, section):
+            on_pcie.add(_chip(chip, chips, section))
+    if not on_pcie:
+        raise SweepError(f"'{section}' is empty, but at least one chip must be on PCIe.")
+    return frozenset(on_pcie)
+
+
+def _most_harvested(document: _Document, chips: tuple[int, ...], mask: str) -> int:
+    """Returns the most bits that any chip has set in a harvesting mask. A mesh can use only what all its chips have."""
+    section = "harvesting"
+    masks_by_chip = {}
+    for chip, masks in _mapping(document.get(section) or {}, section).items():
+        masks_by_chip[_chip(chip, chips, section)] = _mapping(masks, section)
+    for chip in chips:
+        if "harvest_mask" not in masks_by_chip.get(chip, {}):
+            raise SweepError(f"'{section}' has no harvest_mask for chip {chip}, so its cores are not known.")
+    return max(_number(masks.get(mask, 0), section).bit_count() for masks in masks_by_chip.values())
+
+
+def _links(document: _Document, chips: tuple[int, ...]) -> Counter[frozenset[int]]:
+    """Returns how many links join each pair of chips."""
+    section = "ethernet_connections"
+    # A link is the set of its two ends, each a chip and a channel. So one that is listed from both ends counts once.
+    links = set()
+    for entry in _entries(document, section):
+        if not isinstance(entry, list) or len(entry) < 2:
+            raise SweepError(f"'{section}' has {entry!r:.40} where the two ends of a link belong.")
+        links.add(frozenset(_link_end(end, chips, section) for end in entry[:2]))
+
+    used_channels: defaultdict[int, set[int]] = defaultdict(set)
+    counts: Counter[frozenset[int]] = Counter()
+    for link in links:
+        for chip, channel in link:
+            if channel in used_channels[chip]:
+                raise SweepError(f"'{section}' gives two links to channel {channel} of chip {chip}.")
+            used_channels[chip].add(channel)
+        pair = frozenset(chip for chip, _ in link)
+        if len(pair) == 2:  # and not a chip that is cabled to itself
+            counts[pair] += 1
+    return counts
+
+
+def _link_end(end: object, chips: tuple[int, ...], section: str) -> tuple[int, int]:
+    """Returns the chip and the channel at one end of a link."""
+    fields = _mapping(end, section)
+    return _chip(fields.get("chip"), chips, section), _number(fields.get("chan"), section)
+
+
+def _entries(document: _Document, section: str) -> list[object]:
+    """Returns a section that must be there, and must be a list."""
     if section not in document:
         raise SweepError(f"it has no '{section}'. Is the file cut short?")
     entries = document[section] or []
@@ -141,54 +253,28 @@ def _entries(document: Mapping[str, Any], section: str) -> list[object]:
     return entries
 
 
-def _fields(entry: object, section: str) -> dict[object, object]:
-    """The keys and values of an entry, which tt-umd writes as a mapping or as a list of mappings."""
-    fields: dict[object, object] = {}
-    for part in entry if isinstance(entry, list) else [entry]:
+def _mapping(entry: object, section: str) -> dict[object, object]:
+    """Returns the keys and values of an entry, which tt-umd writes as a mapping or as a list of mappings."""
+    parts = entry if isinstance(entry, list) else [entry]
+    merged: dict[object, object] = {}
+    for part in parts:
         if not isinstance(part, dict):
             raise SweepError(f"'{section}' has {entry!r:.40} where keys and values belong.")
-        fields |= part
-    return fields
+        merged.update(part)
+    return merged
 
 
-def _only(what: str, found: list[object], known: Mapping[str, object]) -> str:
-    """The one arch, or board type, that all the chips have."""
-    names = sorted({_ALIASES.get(name, name) for name in (str(each).lower() for each in found)})
-    if not names:
-        raise SweepError(f"it gives no {what}. Is the file cut short?")
-    if strange := [name for name in names if name not in known]:
-        raise SweepError(unknown(what, strange[0], known))
-    if len(names) > 1:
-        raise SweepError(f"it mixes {' and '.join(names)}, and a machine has one {what}.")
-    return names[0]
+def _chip(value: object, chips: tuple[int, ...], section: str) -> int:
+    chip = _number(value, section)
+    if chip not in chips:
+        raise SweepError(f"'{section}' names chip {chip}, which 'arch' does not list.")
+    return chip
 
 
-def _board_types(document: Mapping[str, Any]) -> list[object]:
-    if by_chip := document.get("chip_to_boardtype") or document.get("boardtype"):
-        return list(_fields(by_chip, "chip_to_boardtype").values())
-    return [_fields(board, "boards").get("board_type") for board in _entries(document, "boards")]
-
-
-def _harvested(document: Mapping[str, Any], chips: tuple[int, ...], mask: str) -> int:
-    """The most bits that any chip has set in a harvesting mask. A mesh can use only what all its chips have."""
-    listed = _fields(document.get("harvesting") or {}, "harvesting")
-    by_chip = {_chip(chip, chips, "harvesting"): _fields(masks, "harvesting") for chip, masks in listed.items()}
-    if missing := [chip for chip in chips if "harvest_mask" not in by_chip.get(chip, {})]:
-        raise SweepError(f"'harvesting' has no harvest_mask for chip {missing[0]}, so its cores are not known.")
-    return max(_number(masks.get(mask, 0), "harvesting").bit_count() for masks in by_chip.values())
-
-
-def _links(document: Mapping[str, Any], chips: tuple[int, ...]) -> Counter[frozenset[int]]:
-    section = "ethernet_connections"
-    links = set()  # a link that is listed from both its ends counts once
-    for entry in _entries(document, section):
-        if not isinstance(entry, list) or len(entry) < 2:
-            raise SweepError(f"'{section}' has {entry!r:.40} where the two ends of a link belong.")
-        ends = [_fields(end, section) for end in entry[:2]]
-        links.add(
-            frozenset((_chip(end.get("chip"), chips, section), _number(end.get("chan"), section)) for end in ends)
-        )
-    if shared := [end for end, uses in Counter(end for link in links for end in link).items() if uses > 1]:
-        raise SweepError(f"'{section}' gives two links to channel {shared[0][1]} of chip {shared[0][0]}.")
-    pairs = (frozenset(chip for chip, _ in link) for link in links)
-    return Counter(pair for pair in pairs if len(pair) == 2)
+def _number(value: object, section: str) -> int:
+    # JSON, which is YAML too, can only have text as keys.
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+        return int(value)
+    if type(value) is not int or value < 0:
+        raise SweepError(f"'{section}' has {value!r:.40} where a whole number belongs.")
+    return value

@@ -1,33 +1,63 @@
-"""The machines that vectors are marked for, as data. docs/machines.md gives the source of each figure."""
+"""The machines that vectors are marked for and placed on, as data.
+
+A `Machine` is a whole mesh of like chips. `--machine` finds one in three ways:
+
+- By its name, if it is shipped or registered. docs/machines.md gives the source of each shipped figure.
+- From the path of a tt-umd cluster descriptor.
+- From a *spelled-out name*, such as `p150-2x2-4links-12x10cores`, which is what a descriptor's machine is called when
+  it is like no known one:
+
+      BOARD-ROWSxCOLUMNS[-torus]-Nlinks-XxYcores[-Nbanks][-pcieMASK]
+
+A spelled-out name holds all that marks depend on, and leaves out how the chips are numbered and which way up they lie.
+So two machines are the same hardware just when they have the same one, and a stored run's machine is known without the
+file that it came from. `banks` is there if the DRAM banks are not the board's usual. MASK is there if some chip is not
+on PCIe. It is in hex, with a bit for each chip, row by row, and the first chip in the highest bit.
+"""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.arch import BOARDS, Arch
-from cclsweep.machines.descriptors import MOST_CHIPS, Cluster, Grid, read_cluster
+from cclsweep.machines.descriptors import MOST_CHIPS, Cluster, Grid, read_cluster, transposed
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,159}")
 _SPELLED_OUT = re.compile(
-    r"(?P<board>\w+)-(?P<rows>\d{1,3})x(?P<columns>\d{1,3})(?P<torus>-torus)?-(?P<links>\d\d?)links"
-    r"-(?P<x>\d\d?)x(?P<y>\d\d?)cores(-(?P<banks>\d\d?)banks)?(-pcie(?P<pcie>[0-9a-f]+))?",
-    re.ASCII,
+    r"""
+    (?P<board>\w+)
+    -(?P<rows>\d{1,3})x(?P<columns>\d{1,3})
+    (?P<torus>-torus)?
+    -(?P<links>\d\d?)links
+    -(?P<x>\d\d?)x(?P<y>\d\d?)cores
+    (-(?P<banks>\d\d?)banks)?
+    (-pcie(?P<pcie>[0-9a-f]+))?
+    """,
+    re.ASCII | re.VERBOSE,
 )
 
 
 @dataclass(frozen=True, init=False)
 class Machine:
-    """A mesh of chips of one kind, with a cable between each two neighbours.
+    """A mesh of chips of one kind, with a cable between each two neighbours. Pass it to `register` to use its name.
 
     >>> lab = Machine("lab", board="p150", grid=[[0, 1], [2, 3]], links_per_cable=4)
     >>> lab.shape, lab.arch.name, lab.cores
     ((2, 2), 'blackhole', (13, 10))
 
-    `grid` holds the chips' numbers, row by row. The board decides `arch` and the worker `cores` (x, y) unless they
-    are given. Chips left out of `pcie_chips` are reached over Ethernet, through the chip that shares their card.
+    board: The kind of card, as cluster descriptors name it, such as "n300".
+    grid: The chips' numbers, row by row.
+    links_per_cable: The Ethernet links between two neighbours.
+    title: What messages call it. By default, its name.
+    arch: The figures of its chips. By default, the board's.
+    pcie_chips: By default, all. Any other is reached over Ethernet, through the chip that shares its card.
+    torus: Whether the rows and columns of a Galaxy wrap round.
+    cores: The worker cores of each chip, as x and y. By default, the board's usual.
+
+    Raises SweepError if these describe no machine that ttnn could open.
     """
 
     name: str
@@ -60,23 +90,29 @@ class Machine:
                 raise SweepError(unknown("board", str(board), BOARDS))
             usual = BOARDS[board]
             rows = _checked_grid(grid)
-            chips = [chip for row in rows for chip in row]
-            self.__dict__.update(  # as a frozen dataclass refuses assignment
+            if pcie_chips is None:
+                pcie_chips = _chips_of(rows)
+            if cores is None:
+                cores = usual.arch.cores_left(usual.harvested)
+            # A frozen dataclass refuses assignment.
+            self.__dict__.update(
                 name=name,
                 title=str(title or name),
                 board=board,
                 arch=usual.arch if arch is None else arch,
                 grid=rows,
-                pcie_chips=frozenset(chips if pcie_chips is None else _numbers(pcie_chips, "pcie_chips")),
+                pcie_chips=frozenset(_whole_numbers(pcie_chips, "pcie_chips")),
                 links_per_cable=links_per_cable,
                 torus=bool(torus),
-                cores=usual.arch.cores_left(usual.harvested) if cores is None else _numbers(cores, "cores"),
+                cores=_whole_numbers(cores, "cores"),
             )
-            self._check()
+            self._check_chips()
+            self._check_cables()
+            self._check_cores()
         except SweepError as error:
             raise SweepError(f"machine '{name}': {error}") from None
 
-    def _check(self) -> None:
+    def _check_chips(self) -> None:
         board = BOARDS[self.board]
         if not isinstance(self.arch, Arch) or self.arch.name != board.arch.name:
             raise SweepError(f"{self.board} boards carry {board.arch.name} chips. Leave arch out, or give that Arch")
@@ -84,12 +120,18 @@ class Machine:
             raise SweepError(f"{self.board} boards have {board.chips} chips each, and the grid has {len(self.chips)}")
         if not self.pcie_chips or not self.pcie_chips.issubset(self.chips):
             raise SweepError("pcie_chips must be one or more of the chips in the grid")
-        if self.torus and not board.is_galaxy:
+
+    def _check_cables(self) -> None:
+        if self.torus and not BOARDS[self.board].is_galaxy:
             raise SweepError("ttnn uses the cables that wrap round a mesh only on a Galaxy. Leave torus out")
-        cables = sum(2 if self.torus else min(size - 1, 2) for size in self.shape)
-        least, most = min(cables, 1), len(self.arch.ethernet_channels) // max(cables, 1)
+        # The chip with the most neighbours shares its Ethernet channels among their cables.
+        cables = 4 if self.torus else sum(min(size - 1, 2) for size in self.shape)
+        least = 1 if cables else 0
+        most = len(self.arch.ethernet_channels) // max(cables, 1)
         if type(self.links_per_cable) is not int or not least <= self.links_per_cable <= most:
             raise SweepError(f"links_per_cable must be from {least} to {most} here, not {self.links_per_cable!r}")
+
+    def _check_cores(self) -> None:
         x, y = self.arch.die_cores
         if len(self.cores) != 2 or not (0 < self.cores[0] <= x and 0 < self.cores[1] <= y):
             raise SweepError(f"cores must be x and y, at most ({x}, {y}), not {self.cores}")
@@ -100,16 +142,21 @@ class Machine:
 
     @staticmethod
     def from_descriptor(path: str | os.PathLike[str], name: str | None = None) -> "Machine":
-        """The machine in a tt-umd cluster descriptor: a shipped one if it is that, and under `name` if given."""
-        machine = described_machine(Path(path), MACHINES)
+        """Returns the machine in a tt-umd cluster descriptor: a shipped one if it is that, and under `name` if given.
+
+        For example, in sweepconf.py: `register(Machine.from_descriptor("lab.yaml", name="lab"))`.
+        """
+        machine = _described_machine(Path(path), MACHINES)
         return machine if name is None else replace(machine, name=name, title=name)
 
     @property
     def chips(self) -> list[int]:
-        return [chip for row in self.grid for chip in row]
+        """The chips' numbers, row by row."""
+        return _chips_of(self.grid)
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Its rows and columns."""
         return len(self.grid), len(self.grid[0])
 
     @property
@@ -125,20 +172,29 @@ class Machine:
         return self.arch.dram_bytes_per_bank
 
     def links_among(self, chips: list[int]) -> int:
-        """The links that a group of these chips can use. Dispatch takes one to every chip that is not on PCIe."""
-        return self.links_per_cable - (not self.pcie_chips.issuperset(chips))
+        """Returns the links that a group of these chips can use. Dispatch takes one to every chip that is off PCIe."""
+        if self.pcie_chips.issuperset(chips):
+            return self.links_per_cable
+        return self.links_per_cable - 1
 
 
-def _numbers(values: object, what: str) -> tuple[int, ...]:
-    numbers = tuple(values) if isinstance(values, Iterable) else (None,)
-    if not all(type(each) is int and each >= 0 for each in numbers):
-        raise SweepError(f"{what} must be a list of whole numbers, not {values!r:.60}")
-    return tuple(each for each in numbers if each is not None)
+def _chips_of(grid: Grid) -> list[int]:
+    return [chip for row in grid for chip in row]
+
+
+def _whole_numbers(values: object, what: str) -> tuple[int, ...]:
+    if isinstance(values, Iterable):
+        numbers = tuple(values)
+        if all(type(number) is int and number >= 0 for number in numbers):
+            return numbers
+    raise SweepError(f"{what} must be a list of whole numbers, not {values!r:.60}")
 
 
 def _checked_grid(grid: object) -> Grid:
-    rows = tuple(_numbers(row, "each row of grid") for row in grid) if isinstance(grid, Iterable) else ()
-    chips = [chip for row in rows for chip in row]
+    rows: Grid = ()
+    if isinstance(grid, Iterable):
+        rows = tuple(_whole_numbers(row, "each row of grid") for row in grid)
+    chips = _chips_of(rows)
     if not chips or len({len(row) for row in rows}) > 1:
         raise SweepError("grid must be rows of chip numbers, all of one length, such as [[0, 1], [2, 3]]")
     if len(set(chips)) < len(chips) or len(chips) > MOST_CHIPS:
@@ -147,6 +203,7 @@ def _checked_grid(grid: object) -> Grid:
 
 
 def _in_rows(rows: int, columns: int) -> list[range]:
+    """Returns a grid that is numbered row by row."""
     return [range(row * columns, (row + 1) * columns) for row in range(rows)]
 
 
@@ -168,94 +225,121 @@ SHIPPED_MACHINES = (
 MACHINES = {machine.name: machine for machine in SHIPPED_MACHINES}
 
 
-def spelled_out(machine: Machine) -> str:
-    """A name that holds all that marks depend on, such as `p150-2x2-4links-12x10cores`.
+def find_machine(text: str, known: Mapping[str, Machine]) -> Machine:
+    """Returns the machine that `--machine NAME|FILE` means. A name wins over a file of the same name."""
+    name = text.lower()
+    machine = known.get(name) or _from_spelled_out(name, known)
+    if machine:
+        return machine
+    # Unlike pathlib, os.path does not raise for a name that is too long, or for a home that is unknown.
+    looks_like_path = os.sep in text or name.endswith((".yaml", ".yml"))
+    if looks_like_path or os.path.isfile(text):  # noqa: PTH113
+        return _described_machine(Path(os.path.expanduser(text)), known)  # noqa: PTH111
+    raise SweepError(f"{unknown('machine', text, known)} Or give the path of a tt-umd cluster descriptor.")
 
-    It leaves out how the chips are numbered and which way up they lie, so like machines share it. It can be read
-    back, so a stored run's machine is known without the file that it came from.
+
+def _described_machine(path: Path, known: Mapping[str, Machine]) -> Machine:
+    cluster = read_cluster(path)
+    machine = machine_of(cluster, known)
+    if machine is None:
+        raise SweepError(
+            f"the {len(cluster.chips)} chips in {path} are not whole {cluster.board.name} boards cabled as one mesh. "
+            "Check its 'ethernet_connections', or describe only the cards that are joined."
+        )
+    return machine
+
+
+def machine_of(cluster: Cluster, known: Mapping[str, Machine]) -> Machine | None:
+    """Returns the known machine that a cluster is, or else one with a spelled-out name. None if it is no whole mesh."""
+    grid = cluster.grid()
+    if grid is None or len(cluster.chips) % cluster.board.chips:
+        return None
+    torus = cluster.board.is_galaxy and cluster.fewest_links(grid, torus=True) > 0
+    as_numbered_here = Machine(
+        "found",
+        board=cluster.board.name,
+        grid=grid,
+        links_per_cable=cluster.fewest_links(grid, torus),
+        arch=cluster.arch,
+        pcie_chips=cluster.pcie_chips,
+        torus=torus,
+        cores=cluster.cores,
+    )
+    # Going through the name gives every host with this hardware an equal machine.
+    return _from_spelled_out(spelled_out(as_numbered_here), known)
+
+
+def is_alike(one: Machine, other: Machine) -> bool:
+    """Returns whether two machines are the same hardware, whatever they are called."""
+    return spelled_out(one) == spelled_out(other)
+
+
+def spelled_out(machine: Machine) -> str:
+    """Returns the machine's spelled-out name.
+
+    >>> spelled_out(T3000)
+    'n300-2x4-2links-8x8cores-pcie66'
     """
     board = BOARDS[machine.board]
-    upright = [machine.grid, tuple(zip(*machine.grid, strict=True))]
-    shape = tuple(sorted(machine.shape, reverse=board.is_galaxy))  # as ttnn lays them out
-    on_pcie = max(
-        int("".join("01"[chip in machine.pcie_chips] for row in grid[::down] for chip in row[::across]), 2)
-        for grid in upright
-        if len(grid) == shape[0]
-        for down in (1, -1)
-        for across in (1, -1)
-    )
-    parts = [
-        f"{board.name}-{shape[0]}x{shape[1]}",
-        "torus" * machine.torus,
-        f"{machine.links_per_cable}links-{machine.cores[0]}x{machine.cores[1]}cores",
-        f"{machine.dram_banks}banks" * (machine.dram_banks != board.arch.dram_banks),
-        f"pcie{on_pcie:x}" * (len(machine.pcie_chips) < len(machine.chips)),
-    ]
-    return "-".join(filter(None, parts))
+    # ttnn lays a Galaxy out tall, and any other machine wide.
+    rows, columns = sorted(machine.shape, reverse=board.is_galaxy)
+    x, y = machine.cores
+    name = f"{board.name}-{rows}x{columns}"
+    if machine.torus:
+        name += "-torus"
+    name += f"-{machine.links_per_cable}links-{x}x{y}cores"
+    if machine.dram_banks != board.arch.dram_banks:
+        name += f"-{machine.dram_banks}banks"
+    if len(machine.pcie_chips) < len(machine.chips):
+        # Taking the largest makes the mask the same whichever way up the grid was given.
+        mask = max(_pcie_mask(machine, grid) for grid in _orientations(machine.grid) if len(grid) == rows)
+        name += f"-pcie{mask:x}"
+    return name
 
 
-def _read_back(name: str, known: Mapping[str, Machine]) -> Machine | None:
-    """The machine of a spelled-out name, which is a known one if any is like it. None if it is no such name."""
+def _orientations(grid: Grid) -> Iterator[Grid]:
+    """Yields the eight ways to turn and to mirror a grid."""
+    for turned in (grid, transposed(grid)):
+        for flipped in (turned, turned[::-1]):
+            yield flipped
+            yield tuple(row[::-1] for row in flipped)
+
+
+def _pcie_mask(machine: Machine, grid: Grid) -> int:
+    bits = ["1" if chip in machine.pcie_chips else "0" for chip in _chips_of(grid)]
+    return int("".join(bits), 2)
+
+
+def _from_spelled_out(name: str, known: Mapping[str, Machine]) -> Machine | None:
+    """Returns the machine of a spelled-out name, which is a known one if any is like it. None if it is no such name."""
     match = _SPELLED_OUT.fullmatch(name)
     if not match or match["board"] not in BOARDS:
         return None
-    rows, columns, arch = int(match["rows"]), int(match["columns"]), BOARDS[match["board"]].arch
-    places = range(min(rows * columns, MOST_CHIPS + 1))
-    on_pcie = [place for place in places if int(match["pcie"] or "-1", 16) >> len(places) - 1 - place & 1]
+    rows = int(match["rows"])
+    columns = int(match["columns"])
+    size = rows * columns
+    if size > MOST_CHIPS:
+        raise SweepError(f"machine '{name}': it has {size:,} chips, and a machine has at most {MOST_CHIPS}")
+
+    # A place is a position in the grid, counted row by row.
+    mask = int(match["pcie"], 16) if match["pcie"] else 2**size - 1
+    on_pcie = [place for place in range(size) if mask & (1 << (size - 1 - place))]
+    off_pcie = [place for place in range(size) if place not in on_pcie]
     # As tt-umd numbers chips: those on PCIe first.
-    number = {place: chip for chip, place in enumerate(sorted(places, key=lambda place: place not in on_pcie))}
+    chip_at = {place: chip for chip, place in enumerate(on_pcie + off_pcie)}
+
+    arch = BOARDS[match["board"]].arch
     machine = Machine(
         name,
         board=match["board"],
-        grid=[[number.get(place, 0) for place in row] for row in _in_rows(rows, columns)],
+        grid=[[chip_at[place] for place in row] for row in _in_rows(rows, columns)],
         links_per_cable=int(match["links"]),
         arch=replace(arch, dram_banks=int(match["banks"] or arch.dram_banks)),
         pcie_chips=range(len(on_pcie)),
         torus=bool(match["torus"]),
         cores=(int(match["x"]), int(match["y"])),
     )
-    return next((each for each in known.values() if is_alike(each, machine)), machine)
-
-
-def is_alike(one: Machine, other: Machine) -> bool:
-    """Whether two machines are the same hardware, whatever they are called."""
-    return spelled_out(one) == spelled_out(other)
-
-
-def machine_of(cluster: Cluster, known: Mapping[str, Machine]) -> Machine | None:
-    """The known machine that a cluster is, or else one under a spelled-out name. None if it is no whole mesh."""
-    grid = cluster.grid()
-    if grid is None or len(cluster.chips) % cluster.board.chips:
-        return None
-    torus = cluster.board.is_galaxy and cluster.narrowest(grid, torus=True) > 0
-    found = Machine(
-        "found",
-        board=cluster.board.name,
-        grid=grid,
-        links_per_cable=cluster.narrowest(grid, torus),
-        arch=cluster.arch,
-        pcie_chips=cluster.pcie_chips,
-        torus=torus,
-        cores=cluster.cores,
-    )
-    return _read_back(spelled_out(found), known)
-
-
-def described_machine(path: Path, known: Mapping[str, Machine]) -> Machine:
-    """The machine in a cluster descriptor."""
-    cluster = read_cluster(path)
-    if machine := machine_of(cluster, known):
-        return machine
-    raise SweepError(
-        f"the {len(cluster.chips)} chips in {path} are not whole {cluster.board.name} boards cabled as one mesh. "
-        "Check its 'ethernet_connections', or describe only the cards that are joined."
-    )
-
-
-def find_machine(text: str, known: Mapping[str, Machine]) -> Machine:
-    """The machine that `--machine NAME|FILE` means. A name wins over a file of the same name."""
-    if machine := known.get(text.lower()) or _read_back(text.lower(), known):
-        return machine
-    if os.path.isfile(text) or os.sep in text or text.lower().endswith((".yaml", ".yml")):  # noqa: PTH113
-        return described_machine(Path(os.path.expanduser(text)), known)  # noqa: PTH111
-    raise SweepError(f"{unknown('machine', text, known)} Or give the path of a tt-umd cluster descriptor.")
+    for candidate in known.values():
+        if is_alike(candidate, machine):
+            return candidate
+    return machine
