@@ -1,20 +1,14 @@
-"""Every device ends with all the inputs, joined along `dim`."""
+"""all_gather and line_all_gather: every device ends with all the inputs, joined along `dim`.
+
+The two make the same calls. The first is a ring, and the second a line.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cclsweep.cases.op import TUNING_NUMBERS, Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.space.rules import invalid
-
-
-def gathered(inputs: Sequence[Array], position: int, dim: int) -> Iterator[Piece]:
-    for source, values in enumerate(inputs):
-        yield Piece(values, dim=dim, start=source * values.shape[dim], source=source)
-
-
-def outputs(shape: Sequence[int], dim: int, num_devices: int) -> list[Tensor]:
-    return [Tensor(scaled(shape, dim, times=num_devices), spread="same")]
+from cclsweep.ops.shared import DEFAULT_RING_CLOSES
 
 
 def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
@@ -34,25 +28,29 @@ def call_async(ttnn: Any, operands: Operands, dim: int) -> Any:
     )
 
 
-RING_UNLESS_TOLD = invalid(
-    "with no topology, the async call takes a ring, and no cable closes one here",
-    when=[
-        lambda api, topology: (api, topology) == ("async", "auto"),
-        lambda site, num_devices: num_devices > 2 and not site.closes_ring,
-    ],
-)
-ALL_GATHER, LINE_ALL_GATHER = (
-    Op(
+def gathered(inputs: Sequence[Array], position: int, dim: int) -> Iterator[Piece]:
+    for source, values in enumerate(inputs):
+        yield Piece(values, dim=dim, start=source * values.shape[dim], source=source)
+
+
+def outputs(shape: Sequence[int], dim: int, num_devices: int) -> list[Tensor]:
+    return [Tensor(scaled(shape, dim, times=num_devices), spread="same")]
+
+
+def gather_op(name: str, topology: str) -> Op:
+    return Op(
         name,
         calls={"public": call_public, "async": call_async},
         reference=gathered,
         fields=["dim"],
         outputs=outputs,
         semaphores={"async": 3},
-        rules=[RING_UNLESS_TOLD],
+        rules=[DEFAULT_RING_CLOSES],
         topology=topology,
         honours_links=["async"],
         honours={"public": ["sub_device"], "async": ["sub_device", *TUNING_NUMBERS]},
     )
-    for name, topology in (("all_gather", "ring"), ("line_all_gather", "line"))
-)
+
+
+ALL_GATHER = gather_op("all_gather", topology="ring")
+LINE_ALL_GATHER = gather_op("line_all_gather", topology="line")

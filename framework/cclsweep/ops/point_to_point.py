@@ -1,53 +1,47 @@
-"""The `receiver` ends with the `sender`'s input. What the other devices hold is undefined."""
+"""point_to_point: the `receiver` ends with the `sender`'s input. What the other devices hold is undefined."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from cclsweep.cases.field import Field
 from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
+from cclsweep.ops.shared import SENDER, coordinate_of, is_position, position_field
 from cclsweep.space.rules import invalid
 
-# These are positions in the group, which may be counted from its end.
-SENDER, RECEIVER = (
-    Field(
-        name,
-        default=default,
-        choices=range(-4096, 4097),
-        strategy=lambda st, num_devices: st.integers(0, num_devices - 1),
-        simpler=lambda _, default=default: [default],
-    )
-    for name, default in (("sender", 0), ("receiver", -1))
-)
-
-
-def delivered(inputs: Sequence[Array], position: int, sender: int, receiver: int) -> Piece:
-    return Piece(inputs[sender], source=sender % len(inputs), defined=position == receiver % len(inputs))
-
-
-def ends_of(ttnn: Any, mesh: str, group: list[int], *positions: int) -> list[Any]:
-    """Returns the coordinates of positions in a group. One past the end is passed on, for ttnn to refuse."""
-    devices = (group[at] if -len(group) <= at < len(group) else abs(at) for at in positions)
-    return [ttnn.MeshCoordinate(*divmod(device, int(mesh.partition("x")[2]))) for device in devices]
+RECEIVER = position_field("receiver", default=-1)
 
 
 def call_public(ttnn: Any, operands: Operands, mesh: str, groups: list[list[int]], sender: int, receiver: int) -> Any:
     """Makes one transfer in each group, all into the one output."""
     output = operands.reused
     for group in groups:
-        ends = ends_of(ttnn, mesh, group, sender, receiver)
-        options = operands.options("topology", output_tensor=output, intermediate_tensor=operands.persistent)
-        output = ttnn.point_to_point(operands.tensor, *ends, **options)
+        output = ttnn.point_to_point(
+            operands.tensor,
+            coordinate_of(ttnn, mesh, group, sender),
+            coordinate_of(ttnn, mesh, group, receiver),
+            **operands.options("topology", output_tensor=output, intermediate_tensor=operands.persistent),
+        )
     return output
 
 
 def intermediate(ttnn: Any, operands: Operands, mesh: str, groups: list[list[int]], sender: int, receiver: int) -> Any:
-    """Returns the buffer that the packets land in."""
-    ends, topology = ends_of(ttnn, mesh, groups[0], sender, receiver), operands.options("topology")
+    """Allocates the buffer that the packets land in."""
     spec = ttnn._ttnn.operations.point_to_point.p2p_compute_intermediate_tensor_spec(
-        operands.tensor, *ends, topology.get("topology", ttnn.Topology.Linear)
+        operands.tensor,
+        coordinate_of(ttnn, mesh, groups[0], sender),
+        coordinate_of(ttnn, mesh, groups[0], receiver),
+        operands.options("topology").get("topology", ttnn.Topology.Linear),
     )
     return ttnn.allocate_tensor_on_device(spec, operands.tensor.device())
+
+
+def delivered(inputs: Sequence[Array], position: int, sender: int, receiver: int) -> Piece:
+    is_receiver = position == receiver % len(inputs)
+    return Piece(inputs[sender], source=sender % len(inputs), defined=is_receiver)
+
+
+def has_end_outside_group(sender: int, receiver: int, num_devices: int) -> bool:
+    return not (is_position(sender, num_devices) and is_position(receiver, num_devices))
 
 
 POINT_TO_POINT = Op(
@@ -58,12 +52,7 @@ POINT_TO_POINT = Op(
     outputs=lambda: [Tensor(spread="different")],
     persistent={"public": intermediate},
     rules=[
-        invalid(
-            "the sender and the receiver must be positions in the group",
-            when=lambda sender, receiver, num_devices: any(
-                not -num_devices <= position < num_devices for position in (sender, receiver)
-            ),
-        ),
+        invalid("the sender and the receiver must be positions in the group", when=has_end_outside_group),
         invalid(
             "point_to_point's output always has its input's memory config",
             when=lambda source, result: source.memory != result.memory,

@@ -1,4 +1,4 @@
-"""The inputs are summed, and each device keeps its own slice of the sum along `dim`."""
+"""reduce_scatter: the inputs are summed, and each device keeps its own slice of the sum along `dim`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,25 +7,11 @@ import numpy as np
 
 from cclsweep.cases.op import TUNING_NUMBERS, Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.ops.all_gather import RING_UNLESS_TOLD
-from cclsweep.space.rules import invalid
+from cclsweep.cases.tensors import TensorSpec
+from cclsweep.ops.shared import DEFAULT_RING_CLOSES, DIM_DIVIDES, rows_and_columns, runs_as_ring
 
+# The largest input with which the public call may take its direct path.
 _MOST_DIRECT_BYTES = 512 * 1024
-
-
-def slice_of_sum(inputs: Sequence[Array], position: int, dim: int) -> Piece:
-    return Piece(np.add.reduce([np.split(values, len(inputs), dim)[position] for values in inputs]), source="the sum")
-
-
-def outputs(
-    shape: Sequence[int], source: Any, dim: int, num_devices: int, api: str, topology: str, mesh: str
-) -> list[Tensor]:
-    # A small ring may take a direct path, which leaves its input's tensor_topology on its output. A whole 2D mesh is
-    # reduced in two steps, and the second has a smaller input.
-    in_one_step = str(num_devices) in mesh.split("x")
-    is_small = source.payload_bytes <= _MOST_DIRECT_BYTES * (1 if in_one_step else num_devices)
-    is_labelled = api == "async" or topology == "line" or num_devices == 2 or not is_small
-    return [Tensor(scaled(shape, dim, over=num_devices), spread=dim if is_labelled else "different")]
 
 
 def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
@@ -42,14 +28,16 @@ def call_async(
     mesh: str,
     cluster_axis: int | str,
 ) -> Any:
-    kept = {}
+    reuse = {}
     if operands.reused is not None:
-        is_staged = is_ring(topology, num_devices, mesh, cluster_axis) and dim % rank
-        last = [operands.persistent[1]] if is_staged else []
-        kept = {"persistent_output_buffers": [operands.persistent[0], operands.reused, *last]}
+        # ttnn takes the output second, between the buffers that `intermediates` made.
+        buffers = [operands.persistent[0], operands.reused]
+        if runs_as_ring(topology, num_devices, mesh, cluster_axis) and dim % rank != 0:
+            buffers.append(operands.persistent[1])
+        reuse["persistent_output_buffers"] = buffers
     return ttnn.experimental.reduce_scatter_minimal_async(
         operands.tensor,
-        **kept,
+        **reuse,
         dim=dim,
         multi_device_global_semaphore=operands.semaphores[:3],
         barrier_semaphore=operands.semaphores[3],
@@ -67,25 +55,41 @@ def intermediates(
     mesh: str,
     cluster_axis: int | str,
 ) -> Any:
-    """Returns the buffers in which the async call keeps partial sums. A line has one sum for each direction."""
-    tensor, ring = operands.tensor, is_ring(topology, num_devices, mesh, cluster_axis)
-    if ring and dim % len(shape):
-        make = ttnn.experimental.reduce_scatter_minimal_async_create_intermediate_buffer
-        return make(tensor, dim=dim, **operands.options("topology", "cluster_axis"))
-    size = ttnn.Shape(list(scaled(shape, 0, times=1 if ring else 2)))
+    """Allocates the buffers in which the async call keeps partial sums.
+
+    A ring along any dim but the first has two, which ttnn sizes. Any other call has one.
+    """
+    tensor = operands.tensor
+    is_ring = runs_as_ring(topology, num_devices, mesh, cluster_axis)
+    if is_ring and dim % len(shape) != 0:
+        allocate = ttnn.experimental.reduce_scatter_minimal_async_create_intermediate_buffer
+        return allocate(tensor, dim=dim, **operands.options("topology", "cluster_axis"))
+    # A line has one sum for each direction.
+    size = ttnn.Shape(list(scaled(shape, 0, times=1 if is_ring else 2)))
     return [ttnn.allocate_tensor_on_device(size, tensor.dtype, tensor.layout, tensor.device(), ttnn.DRAM_MEMORY_CONFIG)]
 
 
-def is_ring(topology: str, num_devices: int, mesh: str, cluster_axis: int | str) -> bool:
-    """Returns whether an async call runs as a ring. ttnn makes a line of two chips, and of a 2D mesh with no axis."""
-    sides = mesh.split("x")
-    return topology != "line" and num_devices > 2 and (cluster_axis != "none" or "2" not in sides)
+def slice_of_sum(inputs: Sequence[Array], position: int, dim: int) -> Piece:
+    slices = [np.split(values, len(inputs), dim)[position] for values in inputs]
+    return Piece(np.add.reduce(slices), source="the sum")
 
 
-DIM_DIVIDES = invalid(
-    "the size of the dim must divide by the number of devices",
-    when=lambda shape, dim, num_devices: shape[dim] % num_devices,
-)
+def outputs(
+    shape: Sequence[int], source: TensorSpec, dim: int, num_devices: int, api: str, topology: str, mesh: str
+) -> list[Tensor]:
+    # A small ring may take a direct path, which leaves its input's tensor_topology on its output.
+    is_public_ring = api != "async" and topology != "line" and num_devices != 2
+    may_be_direct = is_public_ring and source.payload_bytes <= _most_direct_bytes(mesh, num_devices)
+    return [Tensor(scaled(shape, dim, over=num_devices), spread="different" if may_be_direct else dim)]
+
+
+def _most_direct_bytes(mesh: str, num_devices: int) -> int:
+    if num_devices in rows_and_columns(mesh):
+        return _MOST_DIRECT_BYTES
+    # A whole 2D mesh is reduced in two steps, and the second has a smaller input.
+    return _MOST_DIRECT_BYTES * num_devices
+
+
 REDUCE_SCATTER = Op(
     "reduce_scatter",
     calls={"public": call_public, "async": call_async},
@@ -94,7 +98,7 @@ REDUCE_SCATTER = Op(
     outputs=outputs,
     semaphores={"async": 4},
     persistent={"async": intermediates},
-    rules=[DIM_DIVIDES, RING_UNLESS_TOLD],
+    rules=[DIM_DIVIDES, DEFAULT_RING_CLOSES],
     reduces=True,
-    honours={api: ["sub_device", *TUNING_NUMBERS] for api in ("public", "async")},
+    honours={"public": ["sub_device", *TUNING_NUMBERS], "async": ["sub_device", *TUNING_NUMBERS]},
 )

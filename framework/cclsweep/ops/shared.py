@@ -1,0 +1,76 @@
+"""The fields, rules and helpers that several of the shipped ops use."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from cclsweep.cases.field import Field
+from cclsweep.machines.machine import Machine
+from cclsweep.space.rules import invalid
+
+DIM_DIVIDES = invalid(
+    "the size of the dim must divide by the number of devices",
+    when=lambda shape, dim, num_devices: shape[dim] % num_devices,
+)
+DEFAULT_RING_CLOSES = invalid(
+    "with no topology, the async call takes a ring, and no cable closes one here",
+    when=[
+        lambda api, topology: api == "async" and topology == "auto",
+        lambda site, num_devices: num_devices > 2 and not site.closes_ring,
+    ],
+)
+
+
+def position_field(name: str, default: int) -> Field:
+    """Returns a field that is a position in the group. It may be counted from the group's end."""
+    return Field(
+        name,
+        default=default,
+        choices=range(-4096, 4097),
+        strategy=lambda st, num_devices: st.integers(0, num_devices - 1),
+        simpler=lambda _: [default],
+    )
+
+
+SENDER = position_field("sender", default=0)
+
+
+def is_position(position: int, num_devices: int) -> bool:
+    return -num_devices <= position < num_devices
+
+
+def coordinate_of(ttnn: Any, mesh: str, group: Sequence[int], position: int) -> Any:
+    """Returns the MeshCoordinate of a position in a group. One past the end is passed on, for ttnn to refuse."""
+    device = group[position] if is_position(position, len(group)) else abs(position)
+    _, columns = rows_and_columns(mesh)
+    return ttnn.MeshCoordinate(device // columns, device % columns)
+
+
+def rows_and_columns(mesh: str) -> tuple[int, int]:
+    rows, columns = mesh.split("x")
+    return int(rows), int(columns)
+
+
+def is_2d(mesh: str) -> bool:
+    """Returns whether a mesh is more than one row or one column."""
+    return 1 not in rows_and_columns(mesh)
+
+
+def from_start(dim: int, rank: int) -> int:
+    """Returns a dim for a call that takes no negative one. One that is out of range stays so, for ttnn to refuse."""
+    return dim + rank if dim < 0 else dim
+
+
+def runs_as_ring(topology: str, num_devices: int, mesh: str, cluster_axis: int | str) -> bool:
+    """Returns whether an async reduction runs as a ring.
+
+    ttnn makes a line of two chips, and of a 2D mesh that has a side of two and is given no cluster axis.
+    """
+    if topology == "line" or num_devices <= 2:
+        return False
+    return cluster_axis != "none" or 2 not in rows_and_columns(mesh)
+
+
+def single_rows(st: ModuleType, machine: Machine, lengths: Sequence[int]) -> object:
+    """Returns a strategy for meshes of one row, of those lengths that the machine has the chips for."""
+    return st.sampled_from([f"1x{length}" for length in lengths if length <= len(machine.chips)])
