@@ -25,8 +25,9 @@ def git(folder, *arguments):
 
 
 def commit(folder):
-    for step in (["init"], ["add", "--all"], ["commit", "--allow-empty", "--no-gpg-sign", "--message", "more"]):
-        git(folder, *step)
+    git(folder, "init")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--allow-empty", "--no-gpg-sign", "--message", "more")
     return git(folder, "rev-parse", "HEAD")
 
 
@@ -48,7 +49,8 @@ def dist_info(parent, version):
 
 @pytest.mark.ttnn
 def test_a_wheel_has_its_version_and_no_commit():
-    assert (versions()["ttnn"], "ttnn_commit" in versions()) == (metadata.version("ttnn"), False)
+    assert versions()["ttnn"] == metadata.version("ttnn")
+    assert "ttnn_commit" not in versions()
 
 
 def test_a_source_tree_is_followed_from_commit_to_commit(tmp_path, monkeypatch):
@@ -112,10 +114,12 @@ def test_an_older_one_is_refused_on_every_target_that_needs_it(project, tmp_path
 @pytest.mark.ttnn
 def test_a_source_tree_runs_on_the_mock_and_is_recorded(project, tmp_path):
     """The tree is laid out as tt-metal is, with the kernels' sources at its top, from links to the wheel's files."""
-    tree, wheel = tmp_path / "tt-metal", ttnn_folder()
+    tree = tmp_path / "tt-metal"
+    wheel = ttnn_folder()
     (tree / "ttnn/ttnn").mkdir(parents=True)
     for entry in wheel.iterdir():
-        (tree / ("" if entry.name in ("tt_metal", "runtime") else "ttnn/ttnn") / entry.name).symlink_to(entry)
+        parent = tree if entry.name in ("tt_metal", "runtime") else tree / "ttnn/ttnn"
+        (parent / entry.name).symlink_to(entry)
     (tree / "ttnn/ttnn.libs").symlink_to(wheel.with_name("ttnn.libs"))
     for entry in (wheel / "ttnn").iterdir():
         (tree / "ttnn" / entry.name).symlink_to(entry)

@@ -1,11 +1,16 @@
-"""Says which ttnn a worker will import. It does not import it, which only a worker may do."""
+"""Says which ttnn a worker will import, and its version. It does not import it, which only a worker may do.
+
+The package is found as Python's import system would find it. It is then one of two things:
+
+- A *source tree*, if git tracks it. The commit is recorded, and the version comes from the latest release tag. Git goes
+  first because an install's metadata dates from the day of the install, and the checkout may have moved since.
+- A *wheel*, whose version is in the metadata that was installed with it.
+"""
 
 import json
 import os
-import re
 import subprocess
 import sys
-from contextlib import suppress
 from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,14 +20,19 @@ from urllib.parse import unquote, urlparse
 from packaging.version import InvalidVersion, Version
 
 OLDEST_TTNN = (0, 76)
-NOT_INSTALLED, UNKNOWN = "not installed", "unknown"
+NOT_INSTALLED = "not installed"
+UNKNOWN = "unknown"
 RUNTIME_ROOT = "TT_METAL_RUNTIME_ROOT"
+
+# A build that saw no tags calls itself 0.0 or 0.1, so a version below this one says nothing of its age.
+_OLDEST_REAL_VERSION = (0, 2)
 _GIT_SECONDS = 60
 
 
 class TtnnBuild(NamedTuple):
-    """A ttnn package. Its version is NOT_INSTALLED if there is none, and UNKNOWN if nothing tells."""
+    """A ttnn package."""
 
+    # NOT_INSTALLED if there is none, and UNKNOWN if nothing tells.
     version: str
     # Only a source tree has one. It ends in -dirty if a tracked file has been edited.
     commit: str | None
@@ -30,62 +40,92 @@ class TtnnBuild(NamedTuple):
 
     @property
     def is_too_old(self) -> bool:
-        """Whether it is known to be older than OLDEST_TTNN. A build that saw no tags calls itself 0.0 or 0.1."""
-        with suppress(InvalidVersion):
-            return (0, 2) <= Version(self.version).release[:2] < OLDEST_TTNN
-        return False
+        """Whether it is known to be older than OLDEST_TTNN."""
+        try:
+            release = Version(self.version).release[:2]
+        except InvalidVersion:
+            return False
+        return _OLDEST_REAL_VERSION <= release < OLDEST_TTNN
+
+
+def ttnn_build() -> TtnnBuild:
+    """Returns the ttnn that a worker started now would import. It is never cached, as a checkout can change."""
+    folder = ttnn_folder()
+    if folder is None:
+        return TtnnBuild(NOT_INSTALLED, None, None)
+    tree = _source_tree(folder)
+    if tree is None:
+        return TtnnBuild(_packaged_version(folder), None, folder)
+    version = _tagged_version(tree) or _packaged_version(folder)
+    return TtnnBuild(version, _commit(tree), folder)
 
 
 def ttnn_folder() -> Path | None:
-    """The folder of the ttnn package that a worker would import, or None."""
-    if sys.modules.get("ttnn", sys) is None:
+    """Returns the folder of the ttnn package that a worker would import, or None."""
+    if "ttnn" in sys.modules and sys.modules["ttnn"] is None:
         return None  # that is how a program says that a package is not to be imported
     # A worker has this process's path, less the working directory.
     path = [entry for entry in sys.path if entry]
     for finder in sys.meta_path:
-        if spec := finder.find_spec("ttnn", path if finder is PathFinder else None):
+        spec = finder.find_spec("ttnn", path if finder is PathFinder else None)
+        if spec:
             return Path(spec.origin).absolute().parent if spec.origin else None
     return None
 
 
 def runtime_root(folder: Path) -> Path:
-    """The folder with ttnn's kernel sources: the package itself in a wheel, and the checkout in a source tree."""
-    return next((each for each in (folder, *folder.resolve().parents[:2]) if (each / "tt_metal").is_dir()), folder)
+    """Returns the folder with ttnn's kernel sources: the package in a wheel, and the checkout in a source tree."""
+    for candidate in (folder, *folder.resolve().parents[:2]):
+        if (candidate / "tt_metal").is_dir():
+            return candidate
+    return folder
 
 
 def kernel_sources() -> Path | None:
-    """The runtime root that ttnn would use: the one that the user names, or else its own. None with no ttnn."""
+    """Returns the runtime root that ttnn would use: the one that the user names, or else its own. None with no ttnn."""
     folder = ttnn_folder()
     if folder is None:
         return None
     return Path(os.environ.get(RUNTIME_ROOT) or runtime_root(folder)).absolute()
 
 
-def ttnn_build() -> TtnnBuild:
-    """The ttnn that a worker started now would import. It is never cached, as a checkout can change at any time."""
-    folder = ttnn_folder()
-    if folder is None:
-        return TtnnBuild(NOT_INSTALLED, None, None)
-    tree = next((each.parent for each in dict.fromkeys((folder, folder.resolve())) if _is_source(each)), None)
-    if tree is None:
-        return TtnnBuild(_packaged_version(folder), None, folder)
+def _source_tree(folder: Path) -> Path | None:
+    """Returns the folder of a checkout in which git tracks the package, or tracks what the package links to."""
+    for package in dict.fromkeys((folder, folder.resolve())):
+        # One that is installed is no source tree, whatever checkout it lies in.
+        is_installed = package.parent.name in ("site-packages", "dist-packages")
+        if not is_installed and _git(package.parent, "ls-files", "--", package.name):
+            return package.parent
+    return None
+
+
+def _commit(tree: Path) -> str | None:
     commit = _git(tree, "rev-parse", "--verify", "--quiet", "HEAD")
-    edited = _git(tree, "status", "--porcelain", "--untracked-files=no")
-    # Git first: metadata dates from the day of the install, and the checkout may have moved since.
-    version = _tagged_version(tree) or _packaged_version(folder)
-    return TtnnBuild(version, commit + "-dirty" * bool(edited) if commit else None, folder)
+    if not commit:
+        return None
+    edits = _git(tree, "status", "--porcelain", "--untracked-files=no")
+    return f"{commit}-dirty" if edits else commit
 
 
-def _is_source(folder: Path) -> bool:
-    """Whether git tracks the package. One that is installed is no source tree, whatever checkout it lies in."""
-    is_installed = folder.parent.name in ("site-packages", "dist-packages")
-    return not is_installed and bool(_git(folder.parent, "ls-files", "--", folder.name))
+def _tagged_version(tree: Path) -> str | None:
+    """Returns the last release tag and the commits since, as a version that sorts after that release: 0.81.1.post14."""
+    described = _git(tree, "describe", "--tags", "--long", "--match", "v[0-9]*", "--match", "[0-9]*.[0-9]*")
+    try:
+        tag, commits_since, _ = described.rsplit("-", 2)
+        version = Version(tag)
+    except ValueError:
+        return None
+    if commits_since == "0":
+        return str(version)
+    if version.is_devrelease:
+        # No .post may follow a .dev, so the count becomes a local version.
+        return f"{version}+{commits_since}"
+    return f"{version}.post{commits_since}"
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    """What git prints there, or nothing if it fails or is not installed."""
-    # A git hook sets GIT_DIR and the like to its own repository.
-    environment = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG|EXEC)", name)}
+    """Returns what git prints there, or nothing if it fails or is not installed."""
+    environment = {name: value for name, value in os.environ.items() if not _may_name_a_repository(name)}
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
         done = subprocess.run(
@@ -96,30 +136,29 @@ def _git(folder: Path, *arguments: str) -> str:
     return done.stdout.decode(errors="replace").strip()
 
 
-def _tagged_version(tree: Path) -> str | None:
-    """The last release tag and the commits since, as a version that sorts after that release: 0.81.1.post14."""
-    described = _git(tree, "describe", "--tags", "--long", "--match", "v[0-9]*", "--match", "[0-9]*.[0-9]*")
-    with suppress(ValueError):
-        tag, distance, _ = described.rsplit("-", 2)
-        version = Version(tag)
-        if distance == "0":
-            return str(version)
-        return f"{version}+{distance}" if version.is_devrelease else f"{version}.post{distance}"
-    return None
+def _may_name_a_repository(variable: str) -> bool:
+    # A git hook sets GIT_DIR and the like to its own repository.
+    return variable.startswith("GIT_") and not variable.startswith(("GIT_CONFIG", "GIT_EXEC"))
 
 
 def _packaged_version(folder: Path) -> str:
-    """The version in this package's own metadata. That of another ttnn on the path says nothing about it."""
-    real = folder.resolve()
-    beside = metadata.distributions(name="ttnn", path=[str(folder.parent), str(real.parent)])
-    editable = (each for each in metadata.distributions(name="ttnn") if _editable_source(each) in real.parents)
-    return next((each.version for each in (*beside, *editable) if each.version), UNKNOWN)
+    """Returns the version in this package's own metadata. That of another ttnn on the path says nothing about it."""
+    real_folder = folder.resolve()
+    for beside in metadata.distributions(name="ttnn", path=[str(folder.parent), str(real_folder.parent)]):
+        if beside.version:
+            return beside.version
+    for elsewhere in metadata.distributions(name="ttnn"):
+        if _editable_source(elsewhere) in real_folder.parents and elsewhere.version:
+            return elsewhere.version
+    return UNKNOWN
 
 
 def _editable_source(distribution: metadata.Distribution) -> Path | None:
-    """The checkout that `pip install -e` was given."""
-    with suppress(ValueError, KeyError, TypeError):
+    """Returns the checkout that `pip install -e` was given, or None for any other install."""
+    try:
         origin = json.loads(distribution.read_text("direct_url.json") or "")
-        if origin["dir_info"]["editable"]:
-            return Path(unquote(urlparse(origin["url"]).path)).resolve()
-    return None
+        if not origin["dir_info"]["editable"]:
+            return None
+        return Path(unquote(urlparse(origin["url"]).path)).resolve()
+    except (ValueError, KeyError, TypeError):
+        return None
