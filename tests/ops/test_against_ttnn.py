@@ -4,6 +4,7 @@ import re
 import sys
 import textwrap
 from pathlib import Path
+from math import prod
 
 import pytest
 
@@ -22,7 +23,7 @@ from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
-from support import MOCK, REPOSITORY, Project
+from support import MOCK, REPOSITORY
 
 pytestmark = pytest.mark.ttnn
 # The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
@@ -39,71 +40,89 @@ def run_all(cases, machine=T3000, **how):
         return [run_case(runner, values, **how) for values in ordered]
 
 
-def some(suite, wanted, number):
-    """Spread evenly over the vectors whose mark is wanted."""
-    codes = [code for code, (mark, _) in enumerate(suite.marks) if wanted(mark)]
-    return [suite.find(each)[0].values for each in suite.ids_from(-(2**63), codes, number)]
+def spread_over(suite, has_wanted_mark, number):
+    """Returns the values of some vectors, spread evenly over those that have a wanted mark."""
+    codes = [code for code, (mark, _) in enumerate(suite.marks) if has_wanted_mark(mark)]
+    return [suite.find(vector_id)[0].values for vector_id in suite.ids_from(-(2**63), codes, number)]
 
 
-def test_the_shipped_suites_and_their_rules_in_both_directions(tmp_path, shipped):
-    with Project(tmp_path / "project") as project:
-        (project.path / "vectors").symlink_to(shipped / "vectors")
-        made = project("generate")
-        assert "Warning" not in made.stderr
-        suites = {suite.label: suite for suite in VectorStore(project.path / "vectors/vectors.db").suites()}
-        assert sum(suite.total for suite in suites.values() if suite.module == "all_gather") > 1_000_000
-        assert [label for label, suite in suites.items() if not suite.runnable] == []
-        for name in ("sharded", "sharded_row_major"):
-            for values in some(suites[f"all_gather.{name}"], lambda _: True, 300):
-                source = case_of(values, T3000).source
-                _, layout, shard, grid, orientation = source.memory
-                slots = shard_slots(layout, grid, orientation)
-                assert flat_shape(source.shape, source.layout) == (shard[0] * slots[0], shard[1] * slots[1])
-                assert max(CoreSet.parse(grid).bounds) < 8
+@pytest.fixture
+def shipped_project(project, shipped):
+    """A project with results of its own, in which every shipped suite is generated."""
+    (project.path / "vectors").symlink_to(shipped / "vectors")
+    return project
 
-        def is_refusable(mark):
-            return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
 
-        invalid = [values for suite in suites.values() for values in some(suite, is_refusable, 10)]
-        on_mock = [each for each in invalid if each.get("memory_layout") != "single_bank" and not each.get("trace")]
-        refused = run_all(on_mock, force=True)
-        unclean = [result for result in refused if result.status not in ("error", "oom_l1", "oom_dram")]
-        unclean = [each for each in unclean if (each.params["op"], each.message) != ("reduce_scatter", SIGFPE)]
-        assert [each.params for each in unclean] == []
-        assert {result.status for result in refused} >= {"error", "oom_l1", "oom_dram"}
+@pytest.fixture
+def suites(shipped):
+    return {suite.label: suite for suite in VectorStore(shipped / "vectors/vectors.db").suites()}
 
-        sampled = project.json("run", "--sample", 200, *MOCK)["counts"]
-        assert sampled["accepted"] > 100
-        assert sampled["xfail"] > 5
-        rings = [
-            row for row in project.results() if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2
-        ]
-        assert {row["ran_as"]["topology"] for row in rings} - {None} == {"ring"}
 
-        for module in {suite.module for suite in suites.values()}:
-            own = {suite.name: suite for suite in suites.values() if suite.module == module}
-            assert own.keys() > {"smoke", "regressions", "negative", "bandwidth"}, module
-            swept = [
-                suite.texts[suite.axes.index("cluster_axis")] for suite in own.values() if "cluster_axis" in suite.axes
-            ]
-            assert any({"0", "1"} <= set(axes) for axes in swept), module
+def test_every_shipped_suite_has_vectors_that_can_run(shipped_project, suites):
+    assert "Warning" not in shipped_project("generate").stderr
+    assert sum(suite.total for suite in suites.values() if suite.module == "all_gather") > 1_000_000
+    assert [label for label, suite in suites.items() if not suite.runnable] == []
+
+
+def test_every_op_has_the_usual_suites_and_sweeps_both_cluster_axes(suites):
+    for module in {suite.module for suite in suites.values()}:
+        own = [suite for suite in suites.values() if suite.module == module]
+        assert {suite.name for suite in own} > {"smoke", "regressions", "negative", "bandwidth"}, module
+        swept = [suite.texts[suite.axes.index("cluster_axis")] for suite in own if "cluster_axis" in suite.axes]
+        assert any({"0", "1"} <= set(axes) for axes in swept), module
+
+
+@pytest.mark.parametrize("name", ["sharded", "sharded_row_major"])
+def test_a_sharded_suites_shards_fill_its_grid(suites, name):
+    for values in spread_over(suites[f"all_gather.{name}"], lambda _: True, 300):
+        source = case_of(values, T3000).source
+        _, layout, shard, grid, orientation = source.memory
+        down, across = shard_slots(layout, grid, orientation)
+        assert flat_shape(source.shape, source.layout) == (shard[0] * down, shard[1] * across)
+        assert max(CoreSet.parse(grid).bounds) < 8
+
+
+def test_ttnn_refuses_what_the_rules_call_invalid(suites):
+    def is_refusable(mark):
+        return mark.kind == "invalid" and not re.search(UNSEEN_BY_TTNN, mark.reason)
+
+    cases = []
+    for suite in suites.values():
+        for values in spread_over(suite, is_refusable, 10):
+            if values.get("memory_layout") != "single_bank" and not values.get("trace"):
+                cases.append(values)
+    results = run_all(cases, force=True)
+    refusals = {"error", "oom_l1", "oom_dram"}
+    for result in results:
+        is_known_crash = result.params["op"] == "reduce_scatter" and result.message == SIGFPE
+        assert result.status in refusals or is_known_crash, result.params
+    assert {result.status for result in results} >= refusals
+
+
+def test_ttnn_accepts_what_the_rules_call_valid_and_runs_a_ring_as_a_ring(shipped_project):
+    counts = shipped_project.json("run", "--sample", 200, *MOCK)["counts"]
+    assert counts["accepted"] > 100
+    assert counts["xfail"] > 5
+    ran_as = set()
+    for row in shipped_project.results():
+        if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2:
+            ran_as.add(row["ran_as"]["topology"])
+    assert ran_as - {None} == {"ring"}
 
 
 def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
-    rows = re.findall(
-        r"(?m)^\| `[\w-]+`: (.+?) \| `(\w+) (.+?)` \| (.+?) \|", (REPOSITORY / "docs/findings.md").read_text()
-    )
+    page = (REPOSITORY / "docs/findings.md").read_text()
+    rows = re.findall(r"(?m)^\| `[\w-]+`: (.+?) \| `(\w+) (.+?)` \| (.+?) \|", page)
     assert sorted(reason for reason, *_ in rows) == sorted(rule.reason for rule in FINDINGS)
-    on_mock = {
-        rule.reason
-        for rule in FINDINGS
-        if "mock" in rule.targets and not re.search("not_rejected|SIGFPE", rule.matching)
-    }
-    cases = [
-        read_case({"op": op} | dict(pair.split("=") for pair in fields.split()))
-        for why, op, fields, _ in rows
-        if why in on_mock
-    ]
+
+    on_mock = set()
+    for rule in FINDINGS:
+        if "mock" in rule.targets and not re.search("not_rejected|SIGFPE", rule.matching):
+            on_mock.add(rule.reason)
+    cases = []
+    for reason, op, fields, _ in rows:
+        if reason in on_mock:
+            cases.append(read_case({"op": op} | dict(pair.split("=") for pair in fields.split())))
     assert {result.message.rpartition("known failure: ")[2] for result in run_all(cases)} == on_mock
 
 
@@ -117,17 +136,20 @@ def test_ttnn_holds_our_data_exactly_and_agrees_with_the_machine_model(project):
         project,
         """
         import numpy as np, ttnn
-        from cclsweep.ccl.data import inputs_for
-        from cclsweep.ccl.machines import T3000
-        from cclsweep.ccl.tensors import ELEMENT_BYTES
-        from cclsweep.ccl.derived import case_of
+        from cclsweep.cases.data import inputs_for
+        from cclsweep.machines.machine import T3000
+        from cclsweep.cases.tensors import ELEMENT_BYTES
+        from cclsweep.cases.derived import case_of
         from cclsweep.targets import ttnn_objects as objects
+        mesh = None
         for op in ("all_gather", "all_reduce"):
             for dtype in ELEMENT_BYTES:
                 case = case_of({"op": op, "shape": (2, 40, 72), "dtype": dtype, "mesh": "2x4"}, T3000)
-                mesh = globals().get("mesh") or objects.open_parent(ttnn, case.placement, False)
+                if mesh is None:
+                    mesh = objects.open_parent(ttnn, case.placement, False)
                 inputs = inputs_for(case, 1, 0)
-                for arrays in [inputs, [sum(inputs)] * 8][: 1 + case.collective.reduces]:
+                sums = [sum(inputs)] * 8
+                for arrays in [inputs, sums] if case.collective.reduces else [inputs]:
                     shards = ttnn.get_device_tensors(objects.host_tensor(ttnn, mesh, case.source, np.concatenate(arrays)))
                     assert np.array_equal([objects.as_numpy(ttnn, shard, dtype) for shard in shards], arrays), (op, dtype)
         l1, dram = (ttnn.get_memory_view(mesh, kind) for kind in (ttnn.BufferType.L1, ttnn.BufferType.DRAM))
@@ -143,9 +165,9 @@ def test_rows_that_end_inside_a_shard_are_laid_out_on_the_host_as_on_the_device(
         project,
         """
         import numpy as np, ttnn
-        from cclsweep.ccl.data import inputs_for
-        from cclsweep.ccl.derived import case_of
-        from cclsweep.ccl.machines import T3000
+        from cclsweep.cases.data import inputs_for
+        from cclsweep.cases.derived import case_of
+        from cclsweep.machines.machine import T3000
         from cclsweep.targets import ttnn_objects as objects
         mesh = ttnn.open_mesh_device(ttnn.MeshShape(1, 2))
         shards = dict(layout="row_major", memory_layout="width", shard_shape=(4, 16), shard_grid="0,0-2,0")
@@ -165,8 +187,8 @@ def test_each_machines_figures_are_ttnns_and_it_is_told_from_the_others(project,
         project,
         f"""
         import pytest, ttnn
-        from cclsweep.ccl.machines import MACHINES
-        from cclsweep.ccl.tensors import Memory, TensorSpec, bytes_per_bank
+        from cclsweep.machines.machine import MACHINES
+        from cclsweep.cases.tensors import Memory, TensorSpec, bytes_per_bank
         from cclsweep.errors import WrongMachine
         from cclsweep.targets.identity import check_machine
         machine = MACHINES["{name}"]
@@ -197,7 +219,8 @@ def test_each_machines_figures_are_ttnns_and_it_is_told_from_the_others(project,
 @pytest.mark.parametrize("name", [name for name, machine in MACHINES.items() if machine.arch != T3000.arch])
 def test_ttnn_takes_what_is_just_inside_a_model_and_refuses_what_is_just_outside(name):
     machine = MACHINES[name]
-    x, y = (size - 1 for size in machine.cores)
+    last_x = machine.cores[0] - 1
+    last_y = machine.cores[1] - 1
 
     def on_core(x, y):
         return {"memory_layout": "width", "shard_shape": "32,32", "shard_grid": f"{x},{y}-{x},{y}"}
@@ -205,13 +228,18 @@ def test_ttnn_takes_what_is_just_inside_a_model_and_refuses_what_is_just_outside
     def filling(buffer, share):
         """The input takes a third of the share, and the gathered output two."""
         whole = {
-            "l1": machine.l1_bytes_per_core * (x + 1) * (y + 1),
+            "l1": machine.l1_bytes_per_core * prod(machine.cores),
             "dram": machine.dram_bytes_per_bank * machine.dram_banks,
         }
         return {"buffer": buffer, "shape": f"{int(whole[buffer] * share / 3 / 2**21)},1,1024,1024", "dim": 0}
 
-    inside = [on_core(x, y), filling("l1", 0.8), filling("dram", 0.99), {"num_links": machine.links_per_cable}]
-    outside = [on_core(x + 1, y), on_core(x, y + 1), filling("l1", 1.05), filling("dram", 1.01)]
+    inside = [
+        on_core(last_x, last_y),
+        filling("l1", 0.8),
+        filling("dram", 0.99),
+        {"num_links": machine.links_per_cable},
+    ]
+    outside = [on_core(last_x + 1, last_y), on_core(last_x, last_y + 1), filling("l1", 1.05), filling("dram", 1.01)]
     cases = [read_case({"op": "line_all_gather", "mesh": "1x2", "shape": "32,32"} | each) for each in inside + outside]
     marks = [Task.single(values, machine, "").vector.mark for values in cases]
     assert [mark.kind == "invalid" for mark in marks] == [False] * 4 + [True] * 4
@@ -224,7 +252,7 @@ def test_the_calls_that_need_a_card_match_ttnns_own_signatures(project):
         project,
         """
         import ttnn
-        from cclsweep.ccl.placement import Placement
+        from cclsweep.machines.placement import Placement
         from cclsweep.targets.catalog import TARGETS
         from cclsweep.targets.testbed import Testbed
         from cclsweep.targets.ttnn_mesh import TtnnMesh
