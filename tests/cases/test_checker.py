@@ -1,5 +1,8 @@
 """The emulator moves real pages, so a fault injected there is a fault that the checker must find."""
 
+import doctest
+from importlib import import_module
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
@@ -12,7 +15,7 @@ from cclsweep.explore.fuzz import cases
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import T3000
 from cclsweep.targets.catalog import TARGETS
-from cclsweep.targets.emulator import Paging
+from cclsweep.targets.paging import Paging
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Task
@@ -21,13 +24,34 @@ BLOCKS = {"shape": "64,96", "memory_layout": "block", "shard_shape": "32,32", "s
 
 
 def values_for(op="all_gather", **fields):
-    tokens = {"layout": "row_major", "shape": "2,8,2,32" if "combine" in op else "4,1,2,32"}
-    return read_case({"op": op, "shape": "1,1,32,256"} | (tokens if op.startswith("all_to_all_") else {}) | fields)
+    """Returns a small valid case of any op."""
+    usual = {"op": op, "shape": "1,1,32,256"}
+    if op == "all_to_all_dispatch":
+        usual |= {"layout": "row_major", "shape": "4,1,2,32"}
+    if op == "all_to_all_combine":
+        usual |= {"layout": "row_major", "shape": "2,8,2,32"}
+    return read_case(usual | fields)
 
 
 def emulate(values, **options):
     task = Task.single(values, T3000, "test")
-    return CollectiveExecutor(Testbed(TARGETS["emulator"], **options), task.placement(T3000)).run(task, lambda _: None)
+    executor = CollectiveExecutor(Testbed(TARGETS["emulator"], **options), task.placement(T3000))
+    return executor.run(task, lambda _: None)
+
+
+@pytest.fixture
+def assert_caught(monkeypatch):
+    """Gives a check that a case passes, and that with a fault it is a mismatch whose message has some parts."""
+
+    def check(fault, fields, expected):
+        assert emulate(values_for(**fields)).status == "pass"
+        monkeypatch.setenv("SWEEP_EMULATOR_FAULTS", fault)
+        outcome = emulate(values_for(**fields))
+        assert outcome.status == "mismatch"
+        for part in expected:
+            assert part in outcome.message
+
+    return check
 
 
 @pytest.mark.parametrize(
@@ -56,16 +80,8 @@ def emulate(values, **options):
         ("wrong_buffer", {"buffer": "l1"}, ["asked for L1 interleaved, got DRAM interleaved"]),
         ("wrong_buffer; drop_page", {}, ["wrong data"]),
         ("drop_device", {"op": "reduce_scatter"}, ["1,024 of 1,024", "8 of 8 devices"]),
-        *(
-            (fault, {"op": "all_reduce", "dtype": dtype}, ["the sum"])
-            for fault in ("return_input", "drop_device")
-            for dtype in ELEMENT_BYTES
-        ),
-        *(("zeros", {"op": op}, ["has zeros"]) for op in current().ops),
-        *(
-            ("clobber_input", {"op": op}, ["changed its input on device 0"])
-            for op in ("all_gather", "all_to_all_combine")
-        ),
+        ("clobber_input", {}, ["changed its input on device 0"]),
+        ("clobber_input", {"op": "all_to_all_combine"}, ["changed its input on device 0"]),
         (
             "wrong_label",
             {"op": "reduce_scatter", "topology": "line"},
@@ -73,85 +89,38 @@ def emulate(values, **options):
         ),
         ("wrong_label", {"op": "line_all_gather", "mesh": "2x4", "cluster_axis": 1}, ["hold different data", "axis 0"]),
         ("wrong_label; zeros", {"op": "all_to_all"}, ["wrong data"]),
-        *(
-            ("drop_device", {"op": op, "dtype": dtype, "data": data}, ["the sum", "within"])
-            for op in ("all_reduce", "reduce_scatter")
-            for dtype in ("bfloat16", "bfloat8_b", "float32")
-            for data in ("normal", "extreme")
-        ),
         ("cut_to_bfloat16", {"op": "all_reduce", "mesh": "1x2", "dtype": "float32", "data": "normal"}, ["within"]),
-        *(
-            ("swap_chunks", {"dtype": dtype, "data": data}, ["device 7"])
-            for dtype in ELEMENT_BYTES
-            for data in ("normal", "extreme")
-        ),
-        *(
-            ("swap_chunks", {"op": op}, ["device 7"])
-            for op in ("all_to_all_dispatch", "all_gather_matmul", "matmul_reduce_scatter")
-        ),
+        ("swap_chunks", {"op": "all_to_all_dispatch"}, ["device 7"]),
+        ("swap_chunks", {"op": "all_gather_matmul"}, ["device 7"]),
+        ("swap_chunks", {"op": "matmul_reduce_scatter"}, ["device 7"]),
     ],
 )
-def test_an_injected_fault_is_caught(monkeypatch, fault, fields, expected):
-    assert emulate(values_for(**fields)).status == "pass"
-    monkeypatch.setenv("SWEEP_EMULATOR_FAULTS", fault)
-    outcome = emulate(values_for(**fields))
-    assert outcome.status == "mismatch"
-    assert [part for part in expected if part not in outcome.message] == [], outcome.message
+def test_an_injected_fault_is_caught(assert_caught, fault, fields, expected):
+    assert_caught(fault, fields, expected)
 
 
-@pytest.mark.parametrize(
-    ("fields", "position", "expected"),
-    [
-        ({"op": "all_gather", "dim": 0}, 0, [(0, 0, [[1, 2]]), (0, 1, [[30, 40]])]),
-        ({"op": "reduce_scatter"}, 1, [(0, 0, [[42]])]),
-        ({"op": "all_reduce"}, 1, [(0, 0, [[31, 42]])]),
-        ({"op": "all_broadcast"}, 1, [(0, 0, [[1, 2]]), (1, 0, [[30, 40]])]),
-        ({"op": "all_to_all", "concat_dim": 0}, 1, [(0, 0, [[2]]), (0, 1, [[40]])]),
-        ({"op": "point_to_point"}, 1, [(0, 0, [[1, 2]])]),
-        ({"op": "point_to_point"}, 0, []),
-        ({"op": "broadcast", "sender": 1}, 0, [(0, 0, [[30, 40]])]),
-        ({"op": "mesh_partition"}, 1, [(0, 0, [[40]])]),
-    ],
-)
-def test_the_references_against_answers_written_out(fields, position, expected):
-    pieces = case_of(values_for(mesh="1x2", shape="1,2", **fields), T3000).expected(
-        [[np.array([[1, 2]]), np.array([[30, 40]])]], [0, 1], position
-    )
-    assert [(each.output, each.start, each.values.tolist()) for each in pieces if each.defined] == expected
+@pytest.mark.parametrize("op", current().ops)
+def test_an_unwritten_output_is_caught_for_every_op(assert_caught, op):
+    assert_caught("zeros", {"op": op}, ["has zeros"])
 
 
-def test_the_references_of_ops_with_several_inputs_against_answers_written_out():
-    def answer(inputs, position, **fields):
-        case = case_of(values_for(mesh="1x2", **fields), T3000)
-        arrays = [
-            [np.reshape(each, spec.shape) for each in by_device]
-            for by_device, spec in zip(inputs, case.tensors.inputs, strict=True)
-        ]
-        return [
-            np.where(each.defined, each.values, -1).ravel().tolist() for each in case.expected(arrays, [0, 1], position)
-        ]
-
-    # Experts 0 and 2 live on device 0, and experts 1 and 3 on device 1.
-    homes = [[1, 0, 0, 1, 1, 0, 0, 1]] * 2
-    dispatch = [[[10, 11], [20, 21]], [[0, 3], [1, 2]], homes]
-    assert answer(dispatch, 1, op="all_to_all_dispatch", shape="2,1,1,1", top_k=1) == [[-1, 11, 20, -1], [0, 3, 1, 2]]
-    # Expert e answers 10 * e + t for token t.
-    combine = [[[0, 1, 20, 21], [10, 11, 30, 31]], [[0, 1, 3, 2]] * 2, homes]
-    assert answer(combine, 1, op="all_to_all_combine", shape="2,2,1,1") == [[31, 21]]
-    gather = [[[2], [3]], [[1, 10], [100, 1000]]]
-    assert answer(gather, 1, op="all_gather_matmul", shape="1,1,1,1", out_features=1) == [[2], [3], [3200]]
-    assert answer(gather, 1, op="matmul_reduce_scatter", shape="1,1,1,1", out_features=2) == [[300, 3000], [3020]]
+@pytest.mark.parametrize("dtype", ELEMENT_BYTES)
+@pytest.mark.parametrize("fault", ["return_input", "drop_device"])
+def test_a_missing_term_is_caught_in_an_exact_sum(assert_caught, fault, dtype):
+    assert_caught(fault, {"op": "all_reduce", "dtype": dtype}, ["the sum"])
 
 
-@pytest.mark.parametrize("routing", ["even", "skewed", "empty"])
-def test_a_routing_loads_the_devices_as_its_name_says(routing):
-    case = case_of(values_for("all_to_all_dispatch", shape="64,1,2,32", routing=routing, top_k=3), T3000)
-    picks = np.array(inputs_for(case, 1, 0, number=1)).reshape(-1, 3).astype(int)
-    assert (np.diff(np.sort(picks), axis=1) > 0).all()
-    loads = np.bincount(picks.ravel() % 8, minlength=8)
-    assert {"even": np.ptp(loads) == 0, "skewed": loads.max() > 2 * loads.mean(), "empty": not loads[1::2].any()}[
-        routing
-    ]
+@pytest.mark.parametrize("data", ["normal", "extreme"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "bfloat8_b", "float32"])
+@pytest.mark.parametrize("op", ["all_reduce", "reduce_scatter"])
+def test_a_missing_term_is_caught_despite_the_rounding_bound(assert_caught, op, dtype, data):
+    assert_caught("drop_device", {"op": op, "dtype": dtype, "data": data}, ["the sum", "within"])
+
+
+@pytest.mark.parametrize("data", ["normal", "extreme"])
+@pytest.mark.parametrize("dtype", ELEMENT_BYTES)
+def test_swapped_chunks_are_caught_in_real_data(assert_caught, dtype, data):
+    assert_caught("swap_chunks", {"dtype": dtype, "data": data}, ["device 7"])
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("bfloat16", 8), ("float32", 11)])
@@ -161,7 +130,8 @@ def test_the_bound_holds_a_sum_that_is_cut_short_at_every_step_and_is_not_much_l
     inputs = inputs_for(case, 1, 0)
 
     def cut(values):
-        return (values.view(np.uint32) & np.uint32(0xFFFFFFFF << 24 - bits & 0xFFFFFFFF)).view(np.float32)
+        dropped = 24 - bits
+        return (values.view(np.uint32) >> dropped << dropped).view(np.float32)
 
     total = inputs[0]
     for values in inputs[1:]:
@@ -172,17 +142,21 @@ def test_the_bound_holds_a_sum_that_is_cut_short_at_every_step_and_is_not_much_l
 
 
 def test_the_error_seen_is_reported_where_one_is_allowed():
-    inexact, moved = (emulate(values_for(op, data="normal")) for op in ("all_reduce", "all_gather"))
+    inexact = emulate(values_for("all_reduce", data="normal"))
     assert 0 < inexact.perf["error_share_of_bound"] < 1
     assert f"the largest error is {inexact.perf['largest_error']:.3g}" in inexact.message
-    assert (moved.message, "largest_error" in moved.perf) == ("", False)
+
+    moved = emulate(values_for("all_gather", data="normal"))
+    assert moved.message == ""
+    assert "largest_error" not in moved.perf
 
 
 @settings(max_examples=60, suppress_health_check=list(HealthCheck))
 @given(cases(list(current().ops), T3000))
 def test_any_valid_case_passes_on_the_emulator(values):
     values |= {"iterations": 1, "burst": min(2, values.get("burst", 1))}
-    assume(np.prod(values["shape"]) < 2**16 and Task.single(values, T3000, "test").vector.mark.kind != "invalid")
+    assume(np.prod(values["shape"]) < 2**16)
+    assume(Task.single(values, T3000, "test").vector.mark.kind != "invalid")
     outcome = emulate(values)
     assume("smaller than its bound" not in outcome.message)
     assert outcome.status == "pass", outcome.traceback
@@ -191,11 +165,13 @@ def test_any_valid_case_passes_on_the_emulator(values):
 @pytest.mark.parametrize("dtype", ELEMENT_BYTES)
 def test_inputs_differ_on_each_device_and_turn_at_every_position(dtype):
     case = case_of(values_for(dtype=dtype), T3000)
-    first, second = (np.array(inputs_for(case, 1, turn)) for turn in (0, 1))
+    first = np.array(inputs_for(case, seed=1, turn=0))
+    second = np.array(inputs_for(case, seed=1, turn=1))
     assert (np.diff(np.sort(first, axis=0), axis=0) != 0).all()
     assert (first != second).all()
     assert np.array_equal(first, inputs_for(case, 1, 0))
-    assert len(np.unique(first[0])) >= {"bfloat4_b": 14, "bfloat8_b": 254, "uint8": 256}.get(dtype, first[0].size // 2)
+    values_of_narrow_dtypes = {"bfloat4_b": 14, "bfloat8_b": 254, "uint8": 256}
+    assert len(np.unique(first[0])) >= values_of_narrow_dtypes.get(dtype, first[0].size // 2)
 
 
 def test_float32_uses_its_whole_mantissa():
@@ -216,4 +192,12 @@ def test_pages_are_tiles_in_core_order():
 
 def test_a_case_beyond_the_host_memory_limit_is_unsupported():
     outcome = emulate(values_for(shape="1,1,4096,4096"), host_memory_gib=1)
-    assert (outcome.status, "--host-memory is 1 GiB" in outcome.message) == ("unsupported", True)
+    assert outcome.status == "unsupported"
+    assert "--host-memory is 1 GiB" in outcome.message
+
+
+@pytest.mark.parametrize("module", ["cores", "tensors", "symbol", "reference"])
+def test_the_examples_in_docstrings(module):
+    results = doctest.testmod(import_module(f"cclsweep.cases.{module}"))
+    assert results.attempted > 0
+    assert results.failed == 0

@@ -3,8 +3,8 @@
 import re
 import sys
 import textwrap
-from pathlib import Path
 from math import prod
+from pathlib import Path
 
 import pytest
 

@@ -1,7 +1,17 @@
-"""A case is one collective call, with nothing left to work out.
+"""A case: one collective call, with nothing left to work out.
 
-This module turns what an op declares into the exact tensors of one case.
+A vector says only some of what a call needs. `derived.case_of` works out the rest, and gives a `Case`, which can make
+the call, write it down as Python, and say what the right answer is.
+
+A case's tensors are worked out in two steps, because marking a suite needs the first for every vector and the second
+for few:
+
+1. `listing_of` runs the op's `inputs`, `buffers` and `outputs` functions. Each `Tensor` that they declare becomes a
+   *slot*, in which what the op left out is still None.
+2. `tensors_of` fills each slot in from the case's fields, and gives a `TensorSpec`.
 """
+
+from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +21,7 @@ from typing import Any, NamedTuple, cast
 from cclsweep.cases.field import Callback, Function, listed
 from cclsweep.cases.op import TUNING_NUMBERS, Declarations, Op, Operands, Tensor
 from cclsweep.cases.reference import (
+    Answer,
     Array,
     BadReferenceError,
     Piece,
@@ -27,125 +38,27 @@ from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement, Site, groups
 from cclsweep.space.formula import defined_at, located
 
-# A slot is a Tensor's shape, dtype, layout and memory. It is a plain tuple, since a suite makes a great many.
-Slot = tuple[Shape | None, str | None, str | None, str | None]
-Slots = tuple[Slot, ...]
-
-
-class Listing(NamedTuple):
-    """A listing is what an op declares for one case, before the case fills in what is left out."""
-
-    # These are the inputs but the first, the buffers and the outputs.
-    slots: tuple[Slots, ...]
-    # For each input, this is the op's own maker of its data, if it has one.
-    makers: tuple[Function | None, ...]
-    # For each output, this is how it lies across its group, if the op says.
-    spreads: tuple[int | str | None, ...]
-    # A declaration may raise for a case that is invalid anyway, as when a dim is out of range. Such a case is still
-    # marked, and runs if it must be rejected. So the defaults stand in, and the errors are kept by declaration.
-    errors: tuple[tuple[str, str], ...]
-
-
-class Tensors(NamedTuple):
-    """These are what each device holds in one call. The last three are as in its listing."""
-
-    inputs: tuple[TensorSpec, ...]
-    buffers: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-    makers: tuple[Function | None, ...]
-    spreads: tuple[int | str | None, ...]
-    errors: tuple[tuple[str, str], ...] = ()
-
-
-# This is the slots of one declaration, and the maker or the spread of each.
-_Declared = tuple[Slots, tuple[Any, ...]]
-_AS_THE_CASE: _Declared = (((None, None, None, None),), (None,))
-# These are the inputs, buffers and outputs of an op that declares none.
-_UNDECLARED: tuple[_Declared, ...] = (_AS_THE_CASE, ((), ()), _AS_THE_CASE)
-
-
-def listing_of(declarations: Declarations, names: Mapping[str, Any]) -> Listing:
-    """Returns what an op declares for the case that has these names."""
-    errors: tuple[tuple[str, str], ...] = ()
-    found = list(_UNDECLARED)
-    for kind, callback in enumerate(declarations):
-        if callback:
-            try:
-                found[kind] = _checked(
-                    callback.function(**{read: names[read] for read in callback.reads}), callback.label
-                )
-            except Exception as error:
-                given = ", ".join(f"{name}={value!r:.60}" for name, value in callback.arguments(names).items())
-                errors += ((callback.label, f"{callback.label}({given}) failed: {located(error)}"),)
-    (inputs, makers), (buffers, _), (outputs, spreads) = found
-    return Listing((inputs[1:], buffers, outputs), makers, spreads, errors)
-
-
-def _checked(answer: Any, kind: str) -> _Declared:
-    tensors, slots, details = listed(answer, Tensor, "what it returns"), [], []
-    if not tensors and kind != "buffers":
-        raise SweepError("it must return at least one Tensor")
-    if kind == "inputs" and tensors[0] != Tensor(data=tensors[0].data):
-        # Otherwise a field such as dtype would be recorded, and not be what ran.
-        raise SweepError("the first input is the one that the fields describe, so it can be given only its data")
-    for each in tensors:
-        if each.data and kind != "inputs":
-            raise SweepError("only an input has data")
-        if each.spread is not None and kind != "outputs":
-            raise SweepError("only an output has a spread")
-        slots.append((each.shape, each.dtype, each.layout, each.memory))
-        details.append(each.data or each.spread)
-    return tuple(slots), tuple(details)
-
-
-def tensors_of(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dtype: str) -> Tensors:
-    """Returns all the tensors of a case."""
-    inputs, buffers, outputs = _listing.slots
-    return Tensors(
-        (source, *(spec_of(slot, source, out_memory) for slot in inputs)),
-        tuple(spec_of(slot, source, out_memory) for slot in buffers),
-        tuple(spec_of(slot, source, out_memory, out_dtype) for slot in outputs),
-        *_listing[1:],
-    )
-
-
-def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str | None = None) -> TensorSpec:
-    """Returns a slot as the case fills it in. Only an output is given `out_dtype`."""
-    shape, dtype, layout, place = slot
-    own_shape, own_dtype, own_layout, before = source
-    shape, layout = shape or own_shape, layout or own_layout
-    if place == "output" or (out_dtype and not place):
-        memory = out_memory
-    elif place == "input":
-        memory = before if folded(shape) == folded(own_shape) else before._replace(shard_shape=None)
-    else:
-        memory = Memory(place or "dram", "interleaved")
-    buffer, sharding, shard, grid, orientation = memory
-    if grid and not shard and sharding in SHARDED:
-        if before.shard_shape and before.layout == sharding and before.grid == grid and own_layout == layout:
-            shard = scaled_shard(before.shard_shape, layout, own_shape, shape)
-        else:
-            shard = fitted_shard(shape, layout, sharding, grid, orientation)
-        memory = Memory(buffer, sharding, shard, grid, orientation)
-    return TensorSpec(shape, dtype or out_dtype or own_dtype, layout, memory)
-
-
-# These are one call's data: for each input, an array for each device of the mesh.
+# Values by the name of a field, or of something that is worked out from fields. Each name has a type of its own.
+Names = Mapping[str, Any]
+# One call's data: for each input, an array for each device.
 Inputs = Sequence[Sequence[Array]]
-# These are the fields that a case sets, of those that a call may not obey, each with its value.
+# The fields that a case sets, of those that a call may not obey, each with its value.
 Asked = tuple[tuple[str, object], ...]
+
+_TTNN_TOPOLOGIES = {"ring": "Ring", "line": "Linear"}
 
 
 @dataclass(frozen=True)
 class Case:
-    """A case has its `values` as declared, and `names`, which are all that a rule can read.
+    """One collective call on one machine."""
 
-    The other attributes are the names that the runner itself needs. An op's own fields are only in `names`.
-    """
-
-    values: Mapping[str, Any]
-    names: Mapping[str, Any]
+    # The vector, as it was declared.
+    values: Names
+    # All that a rule can read. An op's own fields are found only here.
+    names: Names
     tensors: Tensors
+
+    # The rest are the entries of `names` that the runner itself needs. `of` copies each by its name.
     collective: Op
     machine: Machine
     mesh: str
@@ -167,129 +80,312 @@ class Case:
     _asked: Asked
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], names: Mapping[str, Any]) -> "Case":
-        return cls(values, names, names["_tensors"], *(names[field.name] for field in fields(cls)[3:]))
+    def of(cls, values: Names, names: Names) -> Case:
+        copied = {}
+        for field in fields(cls):
+            if field.name not in ("values", "names", "tensors"):
+                copied[field.name] = names[field.name]
+        return cls(values=values, names=names, tensors=names["_tensors"], **copied)
 
     @property
     def axis(self) -> int | None:
+        """The cluster axis, as ttnn takes it."""
         return None if self.cluster_axis == "none" else int(self.cluster_axis)
 
     @property
     def groups(self) -> list[list[int]]:
+        """The devices that work together, numbered row by row."""
         return groups(self.mesh, self.cluster_axis)
 
     @property
     def mesh_size(self) -> int:
-        return self.placement.mesh[0] * self.placement.mesh[1]
+        """The devices in all the groups. `num_devices` counts those of one group."""
+        rows, columns = self.placement.mesh
+        return rows * columns
 
     @property
     def links(self) -> int:
+        """The links that the call asks for. With `auto`, all that its chips have."""
         if self.num_links != "auto":
             return int(self.num_links)
         return self.site.links if self.site else 1
 
     @property
     def is_ring(self) -> bool:
+        """Whether it asks for a ring. Two devices are a line, whatever they are called."""
         return self.topology == "ring" and self.num_devices > 2
 
     @property
     def out_memory(self) -> Memory:
-        """This is the memory config that the call is asked for, with its shards sized for the first output in it."""
+        """The memory config that the call is asked for, with its shards sized for the first output that lies in it."""
         asked: Memory = self.names["out_memory"]
-        like = (
-            spec.memory for spec in self.tensors.outputs if spec.memory._replace(shard_shape=asked.shard_shape) == asked
-        )
-        return next(like, self.result.memory)
+        for output in self.tensors.outputs:
+            if output.memory._replace(shard_shape=asked.shard_shape) == asked:
+                return output.memory
+        return self.result.memory
 
     @property
     def semaphores(self) -> int:
+        """How many global semaphores the call needs."""
         return self.collective.semaphores.get(self.api, 0)
 
     @property
     def rounding(self) -> Rounding | None:
-        """This bounds the error of a sum of real numbers. It is None where the answer is exact."""
-        is_inexact = self.collective.reduces and self.data != "exact"
-        return rounding_of(self.source.dtype, self.num_devices) if is_inexact else None
+        """The bound on the error of a sum of real numbers. It is None where the answer is exact."""
+        if not self.collective.reduces or self.data == "exact":
+            return None
+        return rounding_of(self.source.dtype, self.num_devices)
 
     @property
     def message_bytes(self) -> int:
-        """This is nccl-tests' S: the whole gathered or unscattered array."""
-        return max(self.source.payload_bytes, sum(spec.payload_bytes for spec in self.tensors.outputs))
+        """The size that nccl-tests calls S: that of the whole gathered, or unscattered, array."""
+        output_bytes = sum(output.payload_bytes for output in self.tensors.outputs)
+        return max(self.source.payload_bytes, output_bytes)
 
     def expected(self, inputs: Inputs, group: Sequence[int], position: int, *, model: bool = False) -> Iterator[Piece]:
-        """Yields one device's answer, from the op's reference or its model. `inputs` are by position in the group."""
-        answering = self.collective._model if model else self.collective._reference
+        """Yields what the device at `position` in `group` must hold. `inputs` are by position in the group.
 
-        def answer(members: Inputs) -> object:
-            if (given := answering(self.names, *members, position=position, group=group)) is None:
+        The pieces come from the op's reference, or with `model` from its model, which is given no tolerance for
+        rounding. Raises BadReferenceError if that function fails, or does not cover the outputs exactly once.
+        """
+        reference = self.collective._model if model else self.collective._reference
+        rounding = None if model else self.rounding
+
+        def answer_for(members: Inputs) -> Answer:
+            answer: Answer | None = reference(self.names, *members, position=position, group=group)
+            if answer is None:
                 raise SweepError("it returns nothing. For elements that may hold anything, give Piece(defined=False)")
-            return given
+            return answer
 
         try:
-            rounding = None if model else self.rounding
-            pieces = within_rounding(answer, inputs, *rounding) if rounding else pieces_of(answer(inputs))
-            yield from covering(pieces, [spec.shape for spec in self.tensors.outputs])
+            pieces = within_rounding(answer_for, inputs, *rounding) if rounding else pieces_of(answer_for(inputs))
+            yield from covering(pieces, [output.shape for output in self.tensors.outputs])
+        except MemoryError:
+            raise  # the host is at fault, and not the reference
         except Exception as error:
-            if isinstance(error, MemoryError):
-                raise
-            problem = located(error, defined_at(answering.function))
-            raise BadReferenceError(f"{answering.label} of {self.collective.name}: {problem}") from error
+            problem = located(error, defined_at(reference.function))
+            raise BadReferenceError(f"{reference.label} of {self.collective.name}: {problem}") from error
 
     def call(self, ttnn: Any, operands: Operands) -> Any:
-        """Makes the call, and returns what it does."""
-        return self._apply(self.collective._calls[self.api], ttnn, operands)
+        """Makes the call, and returns its output."""
+        return self._run(self.collective._calls[self.api], ttnn, operands)
 
     def persistent(self, ttnn: Any, operands: Operands) -> Any:
-        """Allocates what the call keeps under `reuse_buffers`, if the op has any such thing."""
-        make = self.collective._persistent.get(self.api)
-        return make and self._apply(make, ttnn, operands)
+        """Allocates what the call keeps under `reuse_buffers`. Returns None if it keeps only its output."""
+        allocate = self.collective._persistent.get(self.api)
+        if allocate is None:
+            return None
+        return self._run(allocate, ttnn, operands)
 
-    def _apply(self, function: Callback, ttnn: Any, operands: Operands) -> Any:
-        asked, topology = dict(self._asked), {"ring": "Ring", "line": "Linear"}.get(self.topology)
-        routing = {
+    def _run(self, function: Callback, ttnn: Any, operands: Operands) -> Any:
+        operands = replace(operands, _routing=self._keywords(ttnn))
+        return function(self.names, ttnn, operands, groups=self.groups)
+
+    def _keywords(self, ttnn: Any) -> dict[str, Any]:
+        """Returns ttnn's keywords for the case's fields, for `Operands.options`. One that is unset is None."""
+        asked = dict(self._asked)
+        topology = _TTNN_TOPOLOGIES.get(self.topology)
+        keywords: dict[str, Any] = {
             "cluster_axis": self.axis,
             "num_links": None if self.num_links == "auto" else self.num_links,
             "topology": getattr(ttnn.Topology, topology) if topology else None,
-            **{name: asked.get(name) for name in TUNING_NUMBERS},
-            "dtype": getattr(ttnn, str(asked["out_dtype"])) if "out_dtype" in asked else None,
         }
-        return function(self.names, ttnn, replace(operands, _routing=routing), groups=self.groups)
-
-    def statements(self, *, reusing: bool = False, assigned_to: str = "", of_persistent: bool = False) -> str:
-        """Returns the call as Python, in the names that a `repro` script gives its operands. It may raise."""
-        script, counts = Script(), (len(self.tensors.inputs), len(self.tensors.buffers))
-        operands = Operands(
-            script.symbol("tensor"),
-            script.symbol("out_memory"),
-            script.symbol("semaphores", length=self.semaphores),
-            script.symbol("output") if reusing else None,
-            [script.symbol(f"buffers[{number}]") for number in range(counts[1])],
-            [script.symbol(f"further[{number}]") for number in range(counts[0] - 1)],
-            script.symbol("persistent") if reusing and self.api in self.collective._persistent else None,
-            script.symbol("sub_device") if "sub_device" in dict(self._asked) else None,
-        )
-        work = self.persistent if of_persistent else self.call
-        return script.source(work(script.symbol("ttnn"), operands), assigned_to)
-
-    def dropped_field(self) -> str | None:
-        """Returns a field that the op claims to obey, though it makes the same call without it."""
-        if (source := self.call_source()).startswith("#"):
-            return None
-        unset: dict[str, object] = {name: "none" if name == "sub_device" else "auto" for name, _ in self._asked}
-        unset |= {"out_dtype": self.source.dtype} if "out_dtype" in unset else {}
-        if self.api in self.collective.honours_links:
-            unset |= {"num_links": "auto"} if self.num_links != "auto" else {}
-            # An op that has only one topology need not pass it.
-            unset |= {"topology": "line"} if self.is_ring and self.collective.topology is None else {}
-        return next((name for name, value in unset.items() if self._with(name, value).call_source() == source), None)
-
-    def _with(self, name: str, unset: object) -> "Case":
-        changes = {name: unset, "_asked": tuple(pair for pair in self._asked if pair[0] != name)}
-        return Case.of(self.values, ChainMap(changes, cast(dict[str, object], self.names)))
+        for name in TUNING_NUMBERS:
+            keywords[name] = asked.get(name)
+        keywords["dtype"] = getattr(ttnn, str(asked["out_dtype"])) if "out_dtype" in asked else None
+        return keywords
 
     def call_source(self, reusing: bool = False) -> str:
-        """Returns the call as a result records it. One that cannot be written down can still run."""
+        """Returns the call as a result records it. One that cannot be written down gives a comment, and still runs."""
         try:
             return self.statements(reusing=reusing)
         except Exception as error:
             return f"# the {self.api} call of {self.collective.name} cannot be written down: {error}"
+
+    def statements(self, *, reusing: bool = False, assigned_to: str = "") -> str:
+        """Returns the call as Python. With `reusing` it is a later call, which is given the output of the last.
+
+        Raises Unwritable if no script can repeat it, and whatever the op's own function raises.
+        """
+        script = Script()
+        output = self.call(script.symbol("ttnn"), self._symbolic_operands(script, reusing))
+        return script.source(output, assigned_to)
+
+    def persistent_statements(self) -> str:
+        """Returns the Python that sets the variable `persistent`. It raises as `statements` does."""
+        script = Script()
+        persistent = self.persistent(script.symbol("ttnn"), self._symbolic_operands(script, reusing=False))
+        return script.source(persistent, assigned_to="persistent")
+
+    def _symbolic_operands(self, script: Script, reusing: bool) -> Operands:
+        """Returns operands that are the variables of a `repro` script."""
+        has_persistent = reusing and self.api in self.collective._persistent
+        has_sub_device = "sub_device" in dict(self._asked)
+        return Operands(
+            tensor=script.symbol("tensor"),
+            memory_config=script.symbol("out_memory"),
+            semaphores=script.symbol("semaphores", length=self.semaphores),
+            reused=script.symbol("output") if reusing else None,
+            buffers=[script.symbol(f"buffers[{number}]") for number in range(len(self.tensors.buffers))],
+            _further_inputs=[script.symbol(f"further[{number}]") for number in range(len(self.tensors.inputs) - 1)],
+            persistent=script.symbol("persistent") if has_persistent else None,
+            _sub_device=script.symbol("sub_device") if has_sub_device else None,
+        )
+
+    def dropped_field(self) -> str | None:
+        """Returns a field that the op claims to obey, though it makes the same call without it."""
+        source = self.call_source()
+        if source.startswith("#"):
+            return None
+        for name, unset_value in self._unset_values().items():
+            if self._without(name, unset_value).call_source() == source:
+                return name
+        return None
+
+    def _unset_values(self) -> dict[str, object]:
+        """Returns the fields that are set and must reach ttnn, each with the value that it would otherwise have."""
+        not_auto = {"sub_device": "none", "out_dtype": self.source.dtype}
+        unset: dict[str, object] = {name: not_auto.get(name, "auto") for name, _ in self._asked}
+        if self.api in self.collective.honours_links:
+            if self.num_links != "auto":
+                unset["num_links"] = "auto"
+            # An op that has only one topology need not pass it.
+            if self.is_ring and self.collective.topology is None:
+                unset["topology"] = "line"
+        return unset
+
+    def _without(self, name: str, unset_value: object) -> Case:
+        """Returns the case with one field unset. Its tensors stay as they are."""
+        still_asked = tuple((other, value) for other, value in self._asked if other != name)
+        changes = {name: unset_value, "_asked": still_asked}
+        # A copy of `names` would lack those that are worked out only when they are first read.
+        return Case.of(self.values, ChainMap(changes, cast(dict[str, object], self.names)))
+
+
+# A declared Tensor's shape, dtype, layout and memory. It is a plain tuple, since a suite makes a great many.
+Slot = tuple[Shape | None, str | None, str | None, str | None]
+Slots = tuple[Slot, ...]
+# For each input, the op's own function that makes its data, if it has one.
+Makers = tuple[Function | None, ...]
+# For each output, how it lies across its group, if the op says.
+Spreads = tuple[int | str | None, ...]
+# The declarations that failed, such as "outputs", each with its message.
+Errors = tuple[tuple[str, str], ...]
+
+
+class Listing(NamedTuple):
+    """What an op declares for one case, before the case fills in what is left out."""
+
+    # Three lists: the inputs but the first, the buffers, and the outputs.
+    slots: tuple[Slots, ...]
+    makers: Makers
+    spreads: Spreads
+    errors: Errors
+
+
+class Tensors(NamedTuple):
+    """What each device holds in one call."""
+
+    inputs: tuple[TensorSpec, ...]
+    buffers: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    makers: Makers
+    spreads: Spreads
+    errors: Errors = ()
+
+
+# What one of an op's three functions declares.
+_Declared = tuple[Slots, Makers, Spreads]
+_NO_TENSOR: _Declared = ((), (), ())
+_ONE_PLAIN_TENSOR: _Declared = (((None, None, None, None),), (None,), (None,))
+
+
+def listing_of(declarations: Declarations, names: Names) -> Listing:
+    """Returns what an op declares for the case that has these names."""
+    errors: list[tuple[str, str]] = []
+    inputs, makers, _ = _declared(declarations.inputs, _ONE_PLAIN_TENSOR, names, errors)
+    buffers, _, _ = _declared(declarations.buffers, _NO_TENSOR, names, errors)
+    outputs, _, spreads = _declared(declarations.outputs, _ONE_PLAIN_TENSOR, names, errors)
+    return Listing((inputs[1:], buffers, outputs), makers, spreads, tuple(errors))
+
+
+def _declared(declare: Callback | None, default: _Declared, names: Names, errors: list[tuple[str, str]]) -> _Declared:
+    """Runs one of an op's declarations, if it has that one.
+
+    It may raise for a case that is invalid anyway, as when a dim is out of range. Such a case is still marked, and
+    runs if it must be rejected. So the default stands in, and the message is added to `errors`.
+    """
+    if declare is None:
+        return default
+    arguments = {name: names[name] for name in declare.reads}
+    try:
+        return _checked(declare.function(**arguments), declare.label)
+    except Exception as error:
+        given = ", ".join(f"{name}={value!r:.60}" for name, value in arguments.items())
+        errors.append((declare.label, f"{declare.label}({given}) failed: {located(error)}"))
+        return default
+
+
+def _checked(returned: object, kind: str) -> _Declared:
+    """Checks what a declaration returned. `kind` is "inputs", "buffers" or "outputs"."""
+    tensors: tuple[Tensor, ...] = listed(returned, Tensor, "what it returns")
+    if not tensors and kind != "buffers":
+        raise SweepError("it must return at least one Tensor")
+    if kind == "inputs" and tensors[0] != Tensor(data=tensors[0].data):
+        # Otherwise a field such as dtype would be recorded, and not be what ran.
+        raise SweepError("the first input is the one that the fields describe, so it can be given only its data")
+    slots = []
+    makers = []
+    spreads = []
+    for tensor in tensors:
+        if tensor.data and kind != "inputs":
+            raise SweepError("only an input has data")
+        if tensor.spread is not None and kind != "outputs":
+            raise SweepError("only an output has a spread")
+        # A Tensor takes any sequence for its shape, and keeps a tuple.
+        slots.append((cast("Shape | None", tensor.shape), tensor.dtype, tensor.layout, tensor.memory))
+        makers.append(tensor.data)
+        spreads.append(tensor.spread)
+    return tuple(slots), tuple(makers), tuple(spreads)
+
+
+def tensors_of(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dtype: str) -> Tensors:
+    """Returns all the tensors of a case. It is a formula, so each parameter names what it reads."""
+    inputs, buffers, outputs = _listing.slots
+    further_inputs = [spec_of(slot, source, out_memory) for slot in inputs]
+    return Tensors(
+        inputs=(source, *further_inputs),
+        buffers=tuple(spec_of(slot, source, out_memory) for slot in buffers),
+        outputs=tuple(spec_of(slot, source, out_memory, out_dtype) for slot in outputs),
+        makers=_listing.makers,
+        spreads=_listing.spreads,
+        errors=_listing.errors,
+    )
+
+
+def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str | None = None) -> TensorSpec:
+    """Returns a slot filled in from the case's first input, `source`. Only an output is given `out_dtype`."""
+    shape, dtype, layout, place = slot
+    source_shape, source_dtype, source_layout, source_memory = source
+    shape = shape or source_shape
+    layout = layout or source_layout
+
+    if place == "output" or (place is None and out_dtype):
+        memory = out_memory
+    elif place != "input":
+        memory = Memory(place or "dram", "interleaved")
+    elif folded(shape) == folded(source_shape):
+        memory = source_memory
+    else:
+        memory = source_memory._replace(shard_shape=None)
+
+    buffer, sharding, shard, grid, orientation = memory
+    if grid and not shard and sharding in SHARDED:
+        # Nobody gave a shard shape. Follow the input's where that is sharded in the same way.
+        is_like_source = source_memory.layout == sharding and source_memory.grid == grid and source_layout == layout
+        if is_like_source and source_memory.shard_shape:
+            shard = scaled_shard(source_memory.shard_shape, layout, source_shape, shape)
+        else:
+            shard = fitted_shard(shape, layout, sharding, grid, orientation)
+        memory = Memory(buffer, sharding, shard, grid, orientation)
+    return TensorSpec(shape, dtype or out_dtype or source_dtype, layout, memory)

@@ -1,4 +1,12 @@
-"""A set of a chip's cores, such as a shard grid. Vectors store it as text, and rules see that text."""
+"""Sets of a chip's cores, such as a shard grid or a sub-device.
+
+Vectors store a set as text, and rules see that text. The grammar is:
+
+    set:        rectangle ('+' rectangle)*
+    rectangle:  x0 ',' y0 '-' x1 ',' y1
+
+Both corners are included, and the lower one comes first. So `0,0-7,3` is 8 cores wide and 4 high.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -34,7 +42,9 @@ class Rectangle(NamedTuple):
         return self.y1 - self.y0 + 1
 
     def overlaps(self, other: "Rectangle") -> bool:
-        return self.x0 <= other.x1 and other.x0 <= self.x1 and self.y0 <= other.y1 and other.y0 <= self.y1
+        shares_columns = self.x0 <= other.x1 and other.x0 <= self.x1
+        shares_rows = self.y0 <= other.y1 and other.y0 <= self.y1
+        return shares_columns and shares_rows
 
 
 @dataclass(frozen=True)
@@ -51,11 +61,12 @@ class CoreSet:
     def __post_init__(self) -> None:
         if not self.rectangles:
             raise SweepError("a set of cores needs at least one rectangle, such as 0,0-7,3")
-        for each in self.rectangles:
-            if each.width < 1 or each.height < 1:
-                (x0, x1), (y0, y1) = sorted((each.x0, each.x1)), sorted((each.y0, each.y1))
+        for rectangle in self.rectangles:
+            if rectangle.width < 1 or rectangle.height < 1:
+                x0, x1 = sorted((rectangle.x0, rectangle.x1))
+                y0, y1 = sorted((rectangle.y0, rectangle.y1))
                 raise SweepError(
-                    f"'{each}' is not in order: the lower corner comes first. "
+                    f"'{rectangle}' is not in order: the lower corner comes first. "
                     f"The nearest valid value is '{Rectangle(x0, y0, x1, y1)}'"
                 )
         for first, second in combinations(self.rectangles, 2):
@@ -65,35 +76,43 @@ class CoreSet:
     @staticmethod
     @lru_cache(maxsize=4096)
     def parse(text: str) -> "CoreSet":
-        """The set that stored text names: `0,0-7,3`, or several such joined by `+`."""
-        matches = [_RECTANGLE.fullmatch(part) for part in text.split("+")]
-        if not all(matches):
-            raise SweepError(f"{text[:80]!r} is not a set of cores, such as 0,0-7,3 or 1,0-3,1+5,0-6,1")
-        return CoreSet.of(map(int, match.groups()) for match in matches if match)
+        """Returns the set that stored text names."""
+        rectangles = []
+        for part in text.split("+"):
+            match = _RECTANGLE.fullmatch(part)
+            if match is None:
+                raise SweepError(f"{text[:80]!r} is not a set of cores, such as 0,0-7,3 or 1,0-3,1+5,0-6,1")
+            rectangles.append([int(number) for number in match.groups()])
+        return CoreSet.of(rectangles)
 
     @staticmethod
     def of(rectangles: Iterable[Iterable[int]]) -> "CoreSet":
-        """The set of these rectangles, each given as x0, y0, x1, y1."""
+        """Returns the set of these rectangles, each given as x0, y0, x1, y1."""
         return CoreSet(tuple(Rectangle(*corners) for corners in rectangles))
 
     def __str__(self) -> str:
         return "+".join(map(str, self.rectangles))
 
     def __contains__(self, core: Core) -> bool:
-        return any(each.overlaps(Rectangle(*core, *core)) for each in self.rectangles)
+        x, y = core
+        return any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in self.rectangles)
 
     def __iter__(self) -> Iterator[Core]:
         return self.in_order("row")
 
     def in_order(self, orientation: str | None) -> Iterator[Core]:
-        """The cores as shards fill them: rectangle after rectangle, along rows, or down columns for "col"."""
-        for each in self.rectangles:
-            xs, ys = range(each.x0, each.x1 + 1), range(each.y0, each.y1 + 1)
-            yield from ((x, y) for x in xs for y in ys) if orientation == "col" else ((x, y) for y in ys for x in xs)
+        """Yields the cores as shards fill them: rectangle after rectangle, along rows, or down columns for "col"."""
+        for rectangle in self.rectangles:
+            xs = range(rectangle.x0, rectangle.x1 + 1)
+            ys = range(rectangle.y0, rectangle.y1 + 1)
+            if orientation == "col":
+                yield from ((x, y) for x in xs for y in ys)
+            else:
+                yield from ((x, y) for y in ys for x in xs)
 
     @property
     def count(self) -> int:
-        return sum(each.width * each.height for each in self.rectangles)
+        return sum(rectangle.width * rectangle.height for rectangle in self.rectangles)
 
     @property
     def bounds(self) -> Rectangle:
@@ -104,4 +123,5 @@ class CoreSet:
     @property
     def is_rectangle(self) -> bool:
         """Whether the cores fill their bounds, as block sharding needs."""
-        return self.count == self.bounds.width * self.bounds.height
+        bounds = self.bounds
+        return self.count == bounds.width * bounds.height

@@ -1,4 +1,17 @@
-"""This module works out how a tensor lies in a chip's memory."""
+"""How a tensor lies in a chip's memory.
+
+A chip stores every tensor as a matrix: the last dim gives the columns, and all the others are stacked into rows. That
+matrix is cut into *pages*. In tile layout a page is a tile of 32x32 elements, and the last two dims are each padded to
+whole tiles first. In row-major layout a page is one row.
+
+The pages go to *banks*, which are the cores' L1 or the banks of DRAM, in one of two ways:
+
+- Interleaved: page by page, round all the banks.
+- Sharded: the matrix is cut into equal shards, and each core of a grid holds one. Width shards span the whole height,
+  height shards span the whole width, and block shards are cut both ways.
+
+Marking a suite calls these functions for most of its vectors, so the costlier ones are cached.
+"""
 
 from functools import lru_cache
 from math import prod
@@ -10,29 +23,43 @@ from cclsweep.space.values import show
 
 TILE = 32
 _TILE_ELEMENTS = TILE * TILE
-ELEMENT_BYTES = {
-    **{"bfloat16": 2, "bfloat8_b": 1.0625, "bfloat4_b": 0.5625, "float32": 4},
-    **{"int32": 4, "uint32": 4, "uint16": 2, "uint8": 1},
-}
+
+# In a block float, 16 neighbours share one byte of exponent, which adds a sixteenth of a byte to each.
 BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
+ELEMENT_BYTES = {
+    "bfloat16": 2,
+    "bfloat8_b": 1.0625,
+    "bfloat4_b": 0.5625,
+    "float32": 4,
+    "int32": 4,
+    "uint32": 4,
+    "uint16": 2,
+    "uint8": 1,
+}
 SHARDED = ("width", "height", "block")
 
 Shape = tuple[int, ...]
 
 
 class Memory(NamedTuple):
-    """This is a memory config, as ttnn has one. `grid` is the text of a CoreSet."""
+    """A memory config, as ttnn has one."""
 
+    # "l1" or "dram".
     buffer: str
+    # "interleaved", "single_bank", or one of SHARDED. Only a sharded one has the other three.
     layout: str
     shard_shape: Shape | None = None
+    # The text of a CoreSet.
     grid: str | None = None
+    # "row" or "col": the order in which shards fill the grid.
     orientation: str | None = None
 
     def merged(self) -> "Memory":
         """Returns it with one rectangle in place of several that make one, since ttnn may give either."""
-        cores = CoreSet.parse(self.grid) if self.grid else None
-        return self._replace(grid=str(cores.bounds)) if cores and cores.is_rectangle else self
+        if not self.grid:
+            return self
+        cores = CoreSet.parse(self.grid)
+        return self._replace(grid=str(cores.bounds)) if cores.is_rectangle else self
 
     def __str__(self) -> str:
         if self.layout not in SHARDED:
@@ -42,10 +69,11 @@ class Memory(NamedTuple):
 
 
 class TensorSpec(NamedTuple):
-    """A spec is all that describes one device's tensor, but for its values."""
+    """All that describes one device's tensor, but for its values."""
 
     shape: Shape
     dtype: str
+    # "tile" or "row_major".
     layout: str
     memory: Memory
 
@@ -55,6 +83,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def payload_bytes(self) -> int:
+        """The bytes of its elements, without padding."""
         return round(self.elements * ELEMENT_BYTES[self.dtype])
 
 
@@ -67,44 +96,62 @@ def round_up(number: int, multiple: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple[int, int]:
-    """Returns how many shards the grid can hold down the tensor, and across it."""
-    cores = CoreSet.parse(grid)
-    if memory_layout == "block":
-        wide, high = cores.bounds.width, cores.bounds.height
-        return (wide, high) if orientation == "col" else (high, wide)
-    return (1, cores.count) if memory_layout == "width" else (cores.count, 1)
+def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
+    """Returns the rows and columns of the stored matrix.
+
+    >>> flat_shape((2, 40, 72), "row_major"), flat_shape((2, 40, 72), "tile")
+    ((80, 72), (128, 96))
+    """
+    if layout != "tile":
+        return prod(shape[:-1]), shape[-1]
+    rows = shape[-2] if len(shape) > 1 else 1
+    return prod(shape[:-2]) * round_up(rows, TILE), round_up(shape[-1], TILE)
 
 
 def folded(shape: Shape) -> Shape:
-    """Returns the shortest shape that lies in memory as this one does, in either layout."""
+    """Returns the shortest shape that lies in memory as this one does, in either layout.
+
+    >>> folded((2, 3, 64, 8)), folded((2, 3, 40, 8))
+    ((384, 8), (6, 40, 8))
+    """
     if len(shape) < 3:
         return shape
-    return (prod(shape[:-2]), *shape[-2:]) if shape[-2] % TILE else (prod(shape[:-1]), shape[-1])
+    if shape[-2] % TILE:
+        # Tile layout pads each of the stacked matrices, so they must stay apart.
+        return (prod(shape[:-2]), shape[-2], shape[-1])
+    return (prod(shape[:-1]), shape[-1])
 
 
 @lru_cache(maxsize=4096)
-def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
-    """Returns the rows and columns as they are stored, with outer dims stacked and tiles padded."""
-    if layout == "tile":
-        rows, columns = shape[-2] if len(shape) > 1 else 1, shape[-1]
-        return prod(shape[:-2]) * (rows + -rows % TILE), columns + -columns % TILE
-    return prod(shape[:-1]), shape[-1]
+def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple[int, int]:
+    """Returns how many shards the grid can hold down the tensor, and across it."""
+    cores = CoreSet.parse(grid)
+    if memory_layout == "width":
+        return 1, cores.count
+    if memory_layout != "block":
+        return cores.count, 1
+    if orientation == "col":
+        return cores.bounds.width, cores.bounds.height
+    return cores.bounds.height, cores.bounds.width
 
 
 def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orientation: str | None) -> Shape:
     """Returns the smallest shard with which the grid holds the tensor."""
     unit = TILE if layout == "tile" else 1
-    slots = shard_slots(memory_layout, grid, orientation)
-    return tuple(round_up(ceil_div(size, n), unit) for size, n in zip(flat_shape(shape, layout), slots, strict=True))
+    rows, columns = flat_shape(shape, layout)
+    down, across = shard_slots(memory_layout, grid, orientation)
+    return round_up(ceil_div(rows, down), unit), round_up(ceil_div(columns, across), unit)
 
 
 @lru_cache(maxsize=4096)
 def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shape:
-    """Returns the shard grown, or shrunk, as the tensor was."""
+    """Returns the shard grown, or shrunk, as the tensor was from one shape to the other."""
     unit = TILE if layout == "tile" else 1
-    (old_rows, old_columns), (rows, columns) = flat_shape(before, layout), flat_shape(after, layout)
-    return ceil_div(shard[0] * rows, old_rows * unit) * unit, ceil_div(shard[1] * columns, old_columns * unit) * unit
+    old_rows, old_columns = flat_shape(before, layout)
+    new_rows, new_columns = flat_shape(after, layout)
+    height = ceil_div(shard[0] * new_rows, old_rows)
+    width = ceil_div(shard[1] * new_columns, old_columns)
+    return round_up(height, unit), round_up(width, unit)
 
 
 def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
@@ -112,10 +159,12 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
     shape, dtype, layout, memory = spec
     rows, columns = memory.shard_shape or flat_shape(shape, layout)
     if layout == "tile":
-        pages, page_bytes = rows * columns // _TILE_ELEMENTS, int(_TILE_ELEMENTS * ELEMENT_BYTES[dtype])
+        pages = rows * columns // _TILE_ELEMENTS
+        page_bytes = int(_TILE_ELEMENTS * ELEMENT_BYTES[dtype])
     else:
-        alignment = machine.arch.alignment(memory.buffer)
-        pages, page_bytes = rows, round_up(int(columns * ELEMENT_BYTES[dtype]), alignment)
+        pages = rows
+        page_bytes = round_up(int(columns * ELEMENT_BYTES[dtype]), machine.arch.alignment(memory.buffer))
     if memory.layout == "interleaved":
-        pages = ceil_div(pages, prod(machine.cores) if memory.buffer == "l1" else machine.arch.dram_banks)
+        banks = prod(machine.cores) if memory.buffer == "l1" else machine.arch.dram_banks
+        pages = ceil_div(pages, banks)
     return pages * page_bytes

@@ -1,6 +1,14 @@
-"""This module writes a script that repeats cases with ttnn and numpy alone, and is fit for a public issue."""
+"""Writes a script that repeats a case with ttnn and numpy alone, and is fit for a public issue.
 
-import re
+Almost nothing in a script is written twice, so it cannot drift from what the runner does. It has three sources:
+
+- Statements that call ttnn come from running the runner's own functions on symbols (cases/symbol.py).
+- The op's reference, the functions that make data, and the checker's comparisons are copied (definitions.py).
+- The loop of calls and checks round them is the template, repro.py.jinja.
+
+No host name, path or log goes in: the failure is described by its signature.
+"""
+
 import subprocess
 import sys
 import tempfile
@@ -9,14 +17,15 @@ from collections.abc import Mapping
 from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
 from cclsweep.cases.case import Case
-from cclsweep.cases.checker import Label, label_of, wanted_labels, wrong_label
-from cclsweep.cases.data import host_dtype, maker, turns_per_lap
+from cclsweep.cases.checker import Label, expected_labels, label_of, wrong_label
+from cclsweep.cases.data import host_dtype, recipe_for, turns_per_lap
 from cclsweep.cases.derived import case_of, params_of
+from cclsweep.cases.field import Function
 from cclsweep.cases.reference import pieces_of, region_of, within_rounding, wrong_in
 from cclsweep.cases.symbol import Script, Unwritable, written
 from cclsweep.cases.tensors import Memory, TensorSpec
@@ -35,184 +44,243 @@ from cclsweep.text import count
 from cclsweep.worker.collective import seed_of
 
 _TEMPLATE = Path(__file__).with_name("repro.py.jinja")
-# No copied function or constant may take a name that the script has at its top, or where it calls them.
-_SCRIPTS_OWN = (
-    *("os", "sys", "np", "ttnn", "ON_MOCK", "Piece", "describe", "check", "parent", "mesh", "out_memory", "asked"),
-    *("semaphores", "buffers", "answer", "members", "group", "position", "turn", "device", "inputs", "on_host"),
-    *("tensor", "further", "output", "fresh", "held", "trace", "read", "SimpleNamespace", "manager", "sub_device"),
-    *("calls", "each", "lap", "enqueue_all", "persistent", "earlier", "problem", "faulthandler"),
-)
+# The template calls these by their own names.
+_CHECKERS_FUNCTIONS = (pieces_of, region_of, wrong_in, label_of, wrong_label)
+# No copied function or constant may take a name that the template has at its top, or in the function of a case.
+_TOP_LEVEL_NAMES = """
+    faulthandler os sys SimpleNamespace np ttnn ON_MOCK Piece describe read check parent mesh earlier problem
+"""
+_NAMES_IN_A_CASE = """
+    manager sub_device out_memory asked answer members group position semaphores buffers persistent calls call
+    enqueue_all lap turn device inputs on_host tensor further output fresh held trace
+"""
+_MOST_STEPS = 200
+_COMMENT_WIDTH = 116
 
 
-class _Written(NamedTuple):
-    """This is one case, as the pieces of source that the template puts together."""
-
-    case: Case
-    out_memory: str
-    asked: str
-    buffers: list[str]
-    inputs: list[str]
-    on_host: list[str]
-    uploads: str
-    reference: str
-    semaphore: str
-    sub_devices: str
-    call: str
-    call_reusing: str
-    persistent: str
-
-
-def script_for(subject: Subject, settings: Testbed) -> str:
+def script_for(subject: Subject, testbed: Testbed) -> str:
     """Returns a script that runs any cases that the subject needs first, and then it, on one mesh and one cache.
 
-    No host name, path or log goes in: the failure is described by its signature.
+    Raises SweepError if a case's op has a function that no script can hold.
     """
     subjects = [*subject.earlier, subject]
-    cases = [case_of(each.values, settings.machine) for each in subjects]
-    placement, origin = cases[-1].placement, subject.run or provenance(settings)
+    cases = [case_of(one.values, testbed.machine) for one in subjects]
+    placement = cases[-1].placement
     if any(case.placement != placement for case in cases):
         raise SweepError("one script opens one mesh, and these cases need different meshes or fabrics.")
-    definitions = Definitions([*_SCRIPTS_OWN, *(f"{name}_{n}" for name in ("case", "step") for n in range(1, 200))])
-    for function in (pieces_of, region_of, wrong_in, label_of, wrong_label):
+
+    definitions = Definitions(_reserved_names(len(cases)))
+    for function in _CHECKERS_FUNCTIONS:
         definitions.name_of(function, function.__name__)
-    parts = [_written(case, seed_of(each.vector_id), definitions) for case, each in zip(cases, subjects, strict=True)]
+    sources = []
+    for case, one in zip(cases, subjects, strict=True):
+        sources.append(_source_of(case, seed_of(one.vector_id), definitions))
+
     with_trace = any(case.trace for case in cases)
     jinja = Environment(trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined, keep_trailing_newline=True)
     return jinja.from_string(_TEMPLATE.read_text()).render(
-        cases=parts,
-        turns_per_lap=turns_per_lap,
-        deadline=_deadline(subject, settings),
-        open_seconds=settings.target.open_seconds,
-        header=_comment(subject, settings, origin.versions, origin.environment),
+        header=_header(subject, testbed),
         definitions=definitions.statements,
-        set_fabric=written(lambda ttnn: objects.set_fabric(ttnn, placement), "ttnn"),
-        parent=written(lambda ttnn: objects.open_parent(ttnn, placement, with_trace), "ttnn"),
-        block=written(lambda ttnn, parent: objects.cut_block(ttnn, parent, placement), "ttnn", "parent"),
-        unfold=written(lambda ttnn, mesh: objects.unfold(ttnn, mesh, placement), "ttnn", "mesh"),
+        sources=sources,
+        call_deadline=_call_deadline(subject, testbed),
+        open_deadline=testbed.target.open_seconds,
+        set_fabric=written(partial(objects.set_fabric, placement=placement), "ttnn"),
+        open_parent=written(partial(objects.open_parent, placement=placement, with_trace=with_trace), "ttnn"),
+        cut_block=written(partial(objects.cut_block, placement=placement), "ttnn", "parent"),
+        unfold=written(partial(objects.unfold, placement=placement), "ttnn", "mesh"),
     )
 
 
-def _deadline(subject: Subject, settings: Testbed) -> float | None:
+def run_script(script: str, subject: Subject, testbed: Testbed) -> Exit:
+    """Runs a subject's script in the environment that its worker would have."""
+    testbed = testbed.serving(subject.wants_fast_dispatch)
+    choose_target(testbed.target.name, testbed.machine)  # raises if this host cannot run it
+    with holding_cards(testbed), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
+        path = Path(scratch, "repro.py")
+        path.write_text(script)
+        done = subprocess.run([sys.executable, path], env=worker_environment(testbed, Path(scratch)))
+    return Exit.FAILED if done.returncode else Exit.OK
+
+
+def _reserved_names(cases: int) -> list[str]:
+    names = _TOP_LEVEL_NAMES.split() + _NAMES_IN_A_CASE.split()
+    names += [f"case_{number}" for number in range(1, cases + 1)]
+    names += [f"step_{number}" for number in range(1, _MOST_STEPS)]
+    return names
+
+
+def _header(subject: Subject, testbed: Testbed) -> str:
+    """Returns the comment that opens a script: the case, what was seen, and with which software."""
+    origin = subject.run or provenance(testbed)
+    versions = ", ".join(f"{name} {version}" for name, version in origin.versions.items())
+    environment = dict(origin.environment)
+    if testbed.serving(subject.wants_fast_dispatch).has_fast_dispatch:
+        # The run's other vectors may have had slow dispatch.
+        environment.pop(SLOW_DISPATCH, None)
+
+    paragraphs = [f"Case: {show_all(params_of(subject.values, testbed.machine))}"]
+    if subject.earlier:
+        paragraphs.append(f"It passes alone, and fails after the {count(len(subject.earlier), 'case')} before it.")
+    result = subject.result
+    if result:
+        paragraphs.append(f"Seen on {result.target} ({testbed.machine.title}): {result.signature or result.status}")
+    paragraphs.append(f"Versions: {versions}")
+    paragraphs.append(f"Environment: {show_all(environment) or 'defaults'}")
+
+    lines = []
+    for paragraph in paragraphs:
+        lines += textwrap.wrap(paragraph, _COMMENT_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join(f"# {line}" for line in lines)
+
+
+def _call_deadline(subject: Subject, testbed: Testbed) -> float | None:
     """Returns the seconds after which the script of a hang gives up a call. Any other script may take its time."""
-    if not (subject.result and subject.result.signature.startswith(Status.HANG)):
+    result = subject.result
+    if not result or not result.signature.startswith(Status.HANG):
         return None
-    run, target = subject.run, settings.target
-    waited = ceil(subject.result.duration_s) if run and run.target == target.name else 0
-    return target.compile_seconds + (waited or target.vector_seconds)
+    target = testbed.target
+    # How long the runner waited is a guide only on the target where it did.
+    hung_on_this_target = subject.run is not None and subject.run.target == target.name
+    if hung_on_this_target and result.duration_s:
+        return target.compile_seconds + ceil(result.duration_s)
+    return target.compile_seconds + target.vector_seconds
 
 
-def _written(case: Case, seed: int, definitions: Definitions) -> _Written:
-    name, tensors = case.collective.name, case.tensors
-    if case.api not in case.collective.calls:
-        raise SweepError(f"ttnn has no {case.api} call for {name}, so there is nothing to reproduce.")
+class _CaseSource(NamedTuple):
+    """One case, as the pieces of Python that the template puts together."""
+
+    case: Case
+    turns_per_lap: int
+    # Expressions. `sub_device_manager` is empty if the case has no sub-device.
+    sub_device_manager: str
+    out_memory: str
+    semaphore: str
+    asked: str
+    reference: str
+    # Expressions, one for each buffer.
+    buffers: list[str]
+    # Expressions, one for each input: its arrays, its tensor on the host, and its tensor on the mesh.
+    arrays: list[str]
+    on_host: list[str]
+    on_device: list[str]
+    # Statements. The calls set `output`.
+    first_call: str
+    later_call: str
+    set_persistent: str
+
+
+def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
+    op = case.collective
+    inputs = case.tensors.inputs
+    if case.api not in op.calls:
+        raise SweepError(f"ttnn has no {case.api} call for {op.name}, so there is nothing to reproduce.")
     try:
-        calls = [case.statements(reusing=each, assigned_to="output") for each in (False, case.reuse_buffers)]
-        calls.append(case.statements(assigned_to="persistent", of_persistent=True))
+        first_call = case.statements(assigned_to="output")
+        later_call = case.statements(reusing=case.reuse_buffers, assigned_to="output")
+        set_persistent = case.persistent_statements()
     except Exception as error:
         why = str(error) if isinstance(error, Unwritable) else located(error)
-        raise SweepError(f"no script can hold the {case.api} call of {name}: {why}.") from None
+        raise SweepError(f"no script can hold the {case.api} call of {op.name}: {why}.") from None
     try:
-        inputs = [_input(case, seed, number, definitions) for number in range(len(tensors.inputs))]
-        answering = case.collective._reference
-        arguments = answering.arguments(case.names, position=_Name("position"), group=_Name("group"))
-        reference = _call_of(answering.function, "reference", definitions, "*members", arguments)
-        if case.rounding:
-            bounded = definitions.name_of(within_rounding, within_rounding.__name__)
-            reference = f"{bounded}(lambda members: {reference}, members, *{tuple(case.rounding)})"
+        arrays = [_arrays(case, seed, number, definitions) for number in range(len(inputs))]
+        reference = _reference(case, definitions)
     except SweepError as error:
         raise SweepError(
-            f"a script has only ttnn and numpy, so it cannot hold the reference or the data of {name}: {error}. "
+            f"a script has only ttnn and numpy, so it cannot hold the reference or the data of {op.name}: {error}. "
             "Write them as plain functions that use numpy, constants and other such functions."
         ) from None
-    # Equal outputs are written once.
-    each_output = [_asked(spec, label, case) for spec, label in zip(tensors.outputs, wanted_labels(case), strict=True)]
-    is_repeated = len(set(each_output)) == 1 < len(each_output)
-    asked = f"[{each_output[0]}] * {len(each_output)}" if is_repeated else f"[{', '.join(each_output)}]"
-    sub_devices = None if case.sub_device == "none" else partial(objects.sub_device_manager, cores=case.sub_device)
-    uploads = (
-        f"ttnn.to_device(on_host[{n}], mesh, memory_config={_memory(s.memory)})" for n, s in enumerate(tensors.inputs)
-    )
-    return _Written(
-        case,
-        _memory(case.out_memory),
-        asked,
-        [_allocated(spec) for spec in tensors.buffers],
-        inputs,
-        [_on_host(spec, number) for number, spec in enumerate(tensors.inputs)],
-        f"[{', '.join(uploads)}]",
-        reference,
-        written(partial(objects.semaphore, case=case), "ttnn", "mesh"),
-        written(sub_devices, "ttnn", "mesh") if sub_devices else "",
-        *calls,
+    return _CaseSource(
+        case=case,
+        turns_per_lap=turns_per_lap(case.burst),
+        sub_device_manager=_sub_device_manager(case),
+        out_memory=_memory_config(case.out_memory),
+        semaphore=written(partial(objects.semaphore, case=case), "ttnn", "mesh"),
+        asked=_asked(case),
+        reference=reference,
+        buffers=[written(partial(objects.allocated, spec=spec), "ttnn", "mesh") for spec in case.tensors.buffers],
+        arrays=arrays,
+        on_host=[_tensor(objects.host_tensor, spec, f"np.concatenate(inputs[{n}])") for n, spec in enumerate(inputs)],
+        on_device=[_tensor(objects.on_device, spec, f"on_host[{n}]") for n, spec in enumerate(inputs)],
+        first_call=first_call,
+        later_call=later_call,
+        set_persistent=set_persistent,
     )
 
 
-class _Name(str):
-    """This is an argument that the script holds in a variable."""
+def _sub_device_manager(case: Case) -> str:
+    if case.sub_device == "none":
+        return ""
+    return written(partial(objects.sub_device_manager, cores=case.sub_device), "ttnn", "mesh")
+
+
+def _memory_config(memory: Memory) -> str:
+    return written(partial(objects.memory_config, memory=memory), "ttnn")
+
+
+def _tensor(build: Function, spec: TensorSpec, contents: str) -> str:
+    """Returns the source of `build(ttnn, mesh, spec, contents)`, where `contents` is an expression of the script's."""
+    return written(lambda ttnn, mesh, symbol: build(ttnn, mesh, spec, symbol), "ttnn", "mesh", contents)
+
+
+def _asked(case: Case) -> str:
+    """Returns a list that has, for each output, its shape, dtype, layout, memory config and label."""
+    outputs = zip(case.tensors.outputs, expected_labels(case), strict=True)
+    entries = [_asked_of_output(case, spec, label) for spec, label in outputs]
+    if len(entries) > 1 and len(set(entries)) == 1:
+        return f"[{entries[0]}] * {len(entries)}"
+    return f"[{', '.join(entries)}]"
+
+
+def _asked_of_output(case: Case, spec: TensorSpec, label: Label) -> str:
+    script = Script()
+    dtype, layout = objects.dtype_and_layout(script.symbol("ttnn"), spec)
+    memory = script.symbol("out_memory" if spec.memory == case.out_memory else _memory_config(spec.memory))
+    return script.source((spec.shape, dtype, layout, memory, label))
+
+
+class _Variable(str):
+    """An argument that the script holds in a variable, so that it is written without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def _call_of(function: Any, role: str, definitions: Definitions, leading: str, arguments: Mapping[str, Any]) -> str:
-    for name, value in arguments.items():
-        if not (isinstance(value, _Name) or is_literal(value)):
-            raise SweepError(f"it reads '{name}', which is a {type(value).__name__} of cclsweep's own")
-    own_name = getattr(function, "__name__", role)
-    name = definitions.name_of(function, own_name if re.fullmatch(r"\w+", own_name) else role)
-    return f"{name}({', '.join(filter(None, [leading, *(f'{key}={value!r}' for key, value in arguments.items())]))})"
-
-
-def _input(case: Case, seed: int, number: int, definitions: Definitions) -> str:
-    make = maker(case, seed, number)
-    made = _call_of(make.function, "data", definitions, "", make.arguments | {n: _Name(n) for n in make.varies_by})
+def _arrays(case: Case, seed: int, number: int, definitions: Definitions) -> str:
+    """Returns the expression for one input's arrays, by device. It reads the variable `turn`."""
+    recipe = recipe_for(case, seed, number)
+    arguments = recipe.arguments | {name: _Variable(name) for name in recipe.varies_by}
+    array = _call_of_copy(recipe.function, [], arguments, definitions, name_for_lambda="data")
     if case.tensors.makers[number]:
-        made = f"np.array({made}, {host_dtype(case.tensors.inputs[number].dtype)!r}, order='C')"
-    return f"[{made} for device in range({case.mesh_size})]"
+        # An op's own function may return any dtype.
+        dtype = host_dtype(case.tensors.inputs[number].dtype)
+        array = f"np.array({array}, {dtype!r}, order='C')"
+    return f"[{array} for device in range({case.mesh_size})]"
 
 
-def _memory(memory: Memory) -> str:
-    return written(lambda ttnn: objects.memory_config(ttnn, memory), "ttnn")
+def _reference(case: Case, definitions: Definitions) -> str:
+    """Returns the expression for one device's answer. It reads the variables `members`, `group` and `position`."""
+    reference = case.collective._reference
+    arguments = reference.arguments(case.names, position=_Variable("position"), group=_Variable("group"))
+    answer = _call_of_copy(reference.function, ["*members"], arguments, definitions, name_for_lambda="reference")
+    if not case.rounding:
+        return answer
+    bounded = definitions.name_of(within_rounding, within_rounding.__name__)
+    return f"{bounded}(lambda members: {answer}, members, *{tuple(case.rounding)})"
 
 
-def _asked(spec: TensorSpec, label: Label, case: Case) -> str:
-    script = Script()
-    memory = script.symbol("out_memory" if spec.memory == case.out_memory else _memory(spec.memory))
-    return script.source((spec.shape, *objects.dtype_and_layout(script.symbol("ttnn"), spec), memory, label))
-
-
-def _allocated(spec: TensorSpec) -> str:
-    return written(lambda ttnn, mesh: objects.allocated(ttnn, mesh, spec), "ttnn", "mesh")
-
-
-def _on_host(spec: TensorSpec, number: int) -> str:
-    names = ("ttnn", "mesh", f"np.concatenate(inputs[{number}])")
-    return written(lambda ttnn, mesh, stacked: objects.host_tensor(ttnn, mesh, spec, stacked), *names)
-
-
-def run_script(script: str, subject: Subject, settings: Testbed) -> Exit:
-    """Runs a subject's script in the environment that its worker would have."""
-    settings = settings.serving(subject.wants_fast_dispatch)
-    choose_target(settings.target.name, settings.machine)
-    with holding_cards(settings), tempfile.TemporaryDirectory(prefix="cclsweep-") as scratch:
-        path = Path(scratch, "repro.py")
-        path.write_text(script)
-        code = subprocess.run([sys.executable, path], env=worker_environment(settings, Path(scratch))).returncode
-    return Exit.FAILED if code else Exit.OK
-
-
-def _comment(subject: Subject, settings: Testbed, versions: dict[str, str], environment: dict[str, str]) -> str:
-    result = subject.result
-    if settings.serving(subject.wants_fast_dispatch).has_fast_dispatch:
-        # The run's other vectors may have had slow dispatch.
-        environment = {name: value for name, value in environment.items() if name != SLOW_DISPATCH}
-    paragraphs = [
-        f"Case: {show_all(params_of(subject.values, settings.machine))}",
-        f"It passes alone, and fails after the {count(len(subject.earlier), 'case')} before it."
-        * bool(subject.earlier),
-        f"Seen on {result.target} ({settings.machine.title}): {result.signature or result.status}" if result else "",
-        "Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()),
-        f"Environment: {show_all(environment) or 'defaults'}",
-    ]
-    lines = (textwrap.wrap(text, 116, subsequent_indent="  ", break_on_hyphens=False) for text in paragraphs)
-    return "\n".join(f"# {line}" for wrapped in lines for line in wrapped)
+def _call_of_copy(
+    function: Function,
+    positional: list[str],
+    keywords: Mapping[str, object],
+    definitions: Definitions,
+    name_for_lambda: str,
+) -> str:
+    """Copies a function into the script, and returns a call of it."""
+    arguments = list(positional)
+    for keyword, value in keywords.items():
+        if not (isinstance(value, _Variable) or is_literal(value)):
+            raise SweepError(f"it reads '{keyword}', which is a {type(value).__name__} of cclsweep's own")
+        arguments.append(f"{keyword}={value!r}")
+    own_name = getattr(function, "__name__", "")
+    name = definitions.name_of(function, own_name if own_name.isidentifier() else name_for_lambda)
+    return f"{name}({', '.join(arguments)})"

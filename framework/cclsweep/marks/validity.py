@@ -206,7 +206,7 @@ def _declares_its_tensors(op: str, errors: tuple[tuple[str, str], ...]) -> None:
 class _SelfExplaining(Formula):
     """A formula whose errors say all that is needed, so its arguments are not added to them."""
 
-    def each(self, columns: Sequence[Sequence[Value]]) -> list[Value]:
+    def for_rows(self, columns: Sequence[Sequence[Value]]) -> list[Value]:
         return list(map(self.function, *columns))
 
 

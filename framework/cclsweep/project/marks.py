@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from cclsweep.answers import MarkInfo
 from cclsweep.cases.derived import check_condition, field_names, namespace
 from cclsweep.cases.registry import current
@@ -52,7 +54,7 @@ def in_force(root: Root, machine: Machine | None) -> list[MarkInfo]:
 
 
 def _notes(rules: Sequence[Rule]) -> list[Note]:
-    return [rule.note(None)._replace(id=rule.mark_id) for rule in rules if rule.mark_id]
+    return [structs.replace(rule.note(), id=rule.mark_id) for rule in rules if rule.mark_id]
 
 
 def _of_suites(root: Root, machine: Machine) -> Iterator[tuple[Note, str]]:
@@ -79,7 +81,7 @@ def _stored_notes(store: VectorStore, machine: Machine, module: Module) -> Itera
         for mark, _ in suite.marks:
             for note in mark.notes:
                 if note.mark_id and note.id not in listed_elsewhere:
-                    yield note._replace(id=note.mark_id), suite.label
+                    yield structs.replace(note, id=note.mark_id), suite.label
 
 
 def check_marks(root: Root, modules: Sequence[str] = ()) -> None:

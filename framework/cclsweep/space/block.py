@@ -189,7 +189,7 @@ def values_at(rows: Codes, formula: Formula, inputs: Sequence[Column]) -> list[V
             arguments.append([column.values[0]] * len(rows))
         else:
             arguments.append(column.at(rows))
-    return formula.each(arguments)
+    return formula.for_rows(arguments)
 
 
 def distinct(columns: Iterable[Codes], size: int) -> Grouping:

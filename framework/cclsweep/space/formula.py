@@ -103,7 +103,7 @@ class Formula:
         except BaseException as error:  # sys.exit(0) too, which would end the command as a pass
             raise self._as_bad_input(error, values) from error
 
-    def each(self, columns: Sequence[Sequence[Value]]) -> list[Value]:
+    def for_rows(self, columns: Sequence[Sequence[Value]]) -> list[Value]:
         """Returns its value for each row of some columns. This is much quicker than a call for each."""
         answers: list[Value] = []
 

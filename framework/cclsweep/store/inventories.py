@@ -26,7 +26,8 @@ NOT_FOUND = Mark((Note("invalid", "its suite is too large to search, and has oth
 
 def key_of(suite: StoredSuite) -> str:
     """Returns the key of a suite's inventory, or nothing if the suite is too large to have one."""
-    return fingerprint([suite.fingerprint, suite.machine, suite.marks]) if suite.total <= MOST_VECTORS else ""
+    marks = [(mark.to_json(), vectors) for mark, vectors in suite.marks]
+    return fingerprint([suite.fingerprint, suite.machine, marks]) if suite.total <= MOST_VECTORS else ""
 
 
 def keep(store: ResultStore, suite: StoredSuite) -> None:
@@ -39,7 +40,8 @@ def keep(store: ResultStore, suite: StoredSuite) -> None:
 def key_of_some(marks: Mapping[str, Mark]) -> str:
     """Returns the key of an inventory of some vectors, by id, or nothing if there are none."""
     codes = {mark: code for code, mark in enumerate(dict.fromkeys(marks.values()))}
-    return fingerprint([list(codes), {vector_id: codes[mark] for vector_id, mark in marks.items()}]) if marks else ""
+    legend = [mark.to_json() for mark in codes]
+    return fingerprint([legend, {vector_id: codes[mark] for vector_id, mark in marks.items()}]) if marks else ""
 
 
 def keep_some(store: ResultStore, marks: Mapping[str, Mark]) -> None:
@@ -50,7 +52,7 @@ def keep_some(store: ResultStore, marks: Mapping[str, Mark]) -> None:
 
 
 def _put(store: ResultStore, key: str, marks: Sequence[Mark], vectors: Iterable[tuple[Codes, Codes]]) -> None:
-    legend = json.dumps([mark.notes for mark in marks])
+    legend = json.dumps([mark.to_json() for mark in marks])
     rows = (
         (key, part, None if part else legend, ids.astype("<i8").tobytes(), codes.astype("<i4").tobytes())
         for part, (ids, codes) in enumerate(vectors)

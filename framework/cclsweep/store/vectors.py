@@ -223,7 +223,7 @@ class StoredSuite(SuiteFacts):
                 if values[code] is None:
                     values[code] = decode(texts[code])
         columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
-        return Block(len(chunk.ids), columns, namespace.beside(self.helpers))
+        return Block(len(chunk.ids), columns, namespace)
 
     def chunks(self, ids: Sequence[str] | None = None) -> Iterator[Chunk]:
         """Yields every vector, or those with these ids. Codes cross from SQLite packed, which is much faster."""

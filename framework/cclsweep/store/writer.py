@@ -236,7 +236,7 @@ class VectorWriter:
         )
         self._db.conn.executemany("INSERT INTO axis_values VALUES (?, ?, ?, ?, ?)", values)
         marks = (
-            (number, code, mark.kind, printable(mark.reason), json.dumps(mark.notes), counts[code])
+            (number, code, mark.kind, printable(mark.reason), json.dumps(mark.to_json()), counts[code])
             for code, mark in enumerate(legend.marks)
         )
         self._db.conn.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)", marks)

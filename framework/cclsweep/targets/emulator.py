@@ -1,129 +1,100 @@
-"""The emulator is a NumPy model of the mesh. It tests suites and the checker, and says nothing about ttnn.
+"""The emulator: a NumPy model of the mesh. It tests suites and the checker, and says nothing about ttnn.
 
-Every op is carried the same way: each input's pages step from chip to chip, over the links, until every chip of
-the group has them all. The op's model then says what each chip keeps. With no model the reference does, so
-that a reference whose values are wrong agrees with itself here.
+A tensor is held as the pages that each device's cores would hold. Every op is carried out in the same way:
 
-The emulator holds a tensor as the pages that each core would hold.
+1. Each input's pages step from chip to chip, over the links of the ring or the line, until every chip of the group has
+   them all.
+2. The op's model says what each chip keeps. With no model the reference does, so a reference whose values are wrong
+   agrees with itself here.
+3. That is cut into the output's pages. A bfloat16 output is rounded first.
+
+As on a device, a call is only queued, and does its work when the mesh is synced. faults.py lists what can be made to go
+wrong on the way.
+
+The clock is made up, so that timing can be tested without noise. A call takes LAUNCH_NS. Each hop adds HOP_NS, and the
+time that one input's bytes take at the links' peak.
 """
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from cclsweep.cases.case import Case
-from cclsweep.cases.checker import Label, wanted_labels
+from cclsweep.cases.checker import Label, expected_labels
 from cclsweep.cases.common_fields import COMMON
-from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.data import host_dtype
 from cclsweep.cases.op import SAME, Operands
 from cclsweep.cases.reference import Array, region_of
 from cclsweep.cases.symbol import Unwritable
-from cclsweep.cases.tensors import ELEMENT_BYTES, TILE, TensorSpec, ceil_div, flat_shape, round_up, shard_slots
+from cclsweep.cases.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
 from cclsweep.errors import MachineError, SweepError, Unsupported
 from cclsweep.marks.collective import mark_of
 from cclsweep.space.formula import located
 from cclsweep.space.values import Values, show_all
-from cclsweep.targets.faults import CALLS_BEFORE_WEAR, SMALL_CACHE, faults_for, ignoring, machine_is_broken, strike
+from cclsweep.targets import faults
 from cclsweep.targets.mesh import Enqueue
+from cclsweep.targets.paging import Paging
 from cclsweep.targets.testbed import Testbed
 
+LAUNCH_NS = 5000
+HOP_NS = 1000
 
-class Paging:
-    """A paging converts between an array and its pages, core after core. An interleaved tensor counts as one shard."""
-
-    def __init__(self, spec: TensorSpec) -> None:
-        self._spec = spec
-        self._flat = flat_shape(spec.shape, spec.layout)
-        high, wide = spec.memory.shard_shape or self._flat
-        page = (TILE, TILE) if spec.layout == "tile" else (1, wide)
-        down, across = ceil_div(self._flat[0], high), ceil_div(self._flat[1], wide)
-        self._split = (down, high // page[0], page[0], across, wide // page[1], page[1])
-        self._core_order = self._cores(down, across).argsort()
-
-    def _cores(self, down: int, across: int) -> Array:
-        """Returns the core of each shard, as its place among the grid's cores taken row by row."""
-        _, layout, _, grid, orientation = self._spec.memory
-        if not grid:
-            return np.zeros(1, int)
-        slots = (np.arange(down)[:, None] * shard_slots(layout, grid, orientation)[1] + np.arange(across)).ravel()
-        cores = CoreSet.parse(grid)
-        place = {core: number for number, core in enumerate(cores)}
-        return np.asarray(np.array([place[core] for core in cores.in_order(orientation)])[slots])
-
-    def write(self, array: Array) -> Array:
-        if self._spec.layout == "tile":
-            array = np.atleast_2d(array)
-            array = _padded(array, [round_up(size, TILE) for size in array.shape[-2:]])
-        down, page_rows, high, across, page_columns, wide = self._split
-        whole = _padded(array.reshape(self._flat), [down * page_rows * high, across * page_columns * wide])
-        shards = whole.reshape(self._split).transpose(0, 3, 1, 4, 2, 5).reshape(down * across, -1)
-        return np.reshape(shards[self._core_order], (-1, high * wide))
-
-    def read(self, pages: Array) -> Array:
-        down, page_rows, high, across, page_columns, wide = self._split
-        shards = pages.reshape(down * across, -1)[self._core_order.argsort()]
-        whole = shards.reshape(down, across, page_rows, page_columns, high, wide).transpose(0, 2, 4, 1, 3, 5)
-        flat: Array = whole.reshape(down * page_rows * high, -1)[: self._flat[0], : self._flat[1]]
-        *outer, rows, columns = (1, *self._spec.shape)
-        return flat.reshape(*outer, -1, self._flat[1])[..., :rows, :columns].reshape(self._spec.shape)
-
-
-def _padded(array: Array, last_two: list[int]) -> Array:
-    extra = [(0, size - had) for size, had in zip(last_two, array.shape[-2:], strict=True)]
-    return np.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if any(after for _, after in extra) else array
-
-
-LAUNCH_NS, HOP_NS, SLOW_SYNC_NS = 5000, 1000, 2000
+# A tensor's pages, by device.
+Pages = dict[int, Array]
+# One device's pages on their way: a share of them for each link.
+Lanes = list[Array]
 
 
 @dataclass
-class Tensor:
-    """An emulated tensor is its pages on each device."""
+class EmulatedTensor:
+    """A tensor on the mesh. A device that has no pages has never been written, and reads as zeros."""
 
     spec: TensorSpec
-    # By device.
-    pages: dict[int, Array] = field(default_factory=dict)
+    # Each upload puts a new dict here, so the same dict means the same data.
+    pages: Pages = field(default_factory=dict)
 
 
-@dataclass
-class _Carried:
-    """This is the last call that was worked out: the pages of its inputs, its hops, and the pages of its outputs."""
+class _FinishedCall(NamedTuple):
+    """A call that was carried out. The samples of --perf repeat one call, which need not be carried round again."""
 
-    sent: list[dict[int, Array]]
+    inputs: list[Pages]
+    outputs: list[Pages]
     hops: int
-    kept: list[dict[int, Array]]
+
+    def had_inputs(self, inputs: list[EmulatedTensor]) -> bool:
+        return all(tensor.pages is pages for tensor, pages in zip(inputs, self.inputs, strict=True))
 
 
 class EmulatedMesh:
-    """An emulated mesh follows the `Mesh` protocol. A call does its work only when the mesh is synced."""
+    """The `Mesh` of the emulator. That protocol says what each public method does."""
 
-    def __init__(self, settings: Testbed) -> None:
-        if machine_is_broken():
-            chips = len(settings.machine.chips)
-            raise MachineError(f"found {chips * 5 // 8} chips, and a {settings.machine.title} has {chips}")
+    def __init__(self, testbed: Testbed) -> None:
+        if faults.machine_is_broken():
+            chips = len(testbed.machine.chips)
+            raise MachineError(f"found {chips * 5 // 8} chips, and a {testbed.machine.title} has {chips}")
         self._clock = 0
         self._queue: list[Callable[[], None]] = []
-        self._faults: set[str] = set()
-        self._devices = self._calls = 0
-        self._first_input: Tensor | None = None
-        # These are the first input of the last call since a sync, and the cases whose programs are cached, by key.
-        self._unsynced: Tensor | None = None
+        # The program cache: by key, the fields of the case that compiled the program.
         self._programs: dict[str, Values] = {}
-        self._last: _Carried | None = None
 
-    def now(self) -> int:
-        return self._clock
+        # The rest belongs to the current case.
+        self._faults: set[str] = set()
+        self._devices = 0
+        self._calls = 0
+        self._last_call: _FinishedCall | None = None
+        # For `stale`, the first input of the first call. For `race`, that of the latest call since a sync.
+        self._stale_input: EmulatedTensor | None = None
+        self._unsynced_input: EmulatedTensor | None = None
 
-    def sync(self) -> None:
-        while self._queue:
-            self._queue.pop(0)()
-        self._unsynced = None
-        self._clock += SLOW_SYNC_NS if "slow_sync" in self._faults else 0
+    def host_bytes(self, case: Case) -> int:
+        inputs = [_float32_bytes(spec) for spec in case.tensors.inputs]
+        outputs = [_float32_bytes(spec) for spec in case.tensors.outputs]
+        # It allows for four copies of every device's inputs, and for four more of the output that is being worked on.
+        return case.mesh_size * (4 * sum(inputs) + sum(outputs)) + 4 * max(outputs)
 
     def prepare(self, case: Case) -> Operands:
         if "single_bank" in (case.source.memory.layout, case.result.memory.layout):
@@ -131,39 +102,36 @@ class EmulatedMesh:
         mark = mark_of(case.values, case.machine)
         if mark.kind == "invalid":
             raise RuntimeError(f"the emulator refuses this case: {mark.reason}")
-        try:
-            # No ttnn is here to call, but a mistake in the call's own Python can still be found.
-            with suppress(Unwritable):
-                case.statements(reusing=case.reuse_buffers)
-        except Exception as error:
-            raise SweepError(f"the {case.api} call of {case.collective.name}: {located(error)}") from error
-        self._faults, self._devices = faults_for(case), case.mesh_size
+        _try_on_symbols(case)
+        self._faults = faults.faults_for(case)
+        self._devices = case.mesh_size
         self._compile(case)
-        return Operands(None, None, [])
+        return Operands(tensor=None, memory_config=None, semaphores=[])
 
     def _compile(self, case: Case) -> None:
         """Caches the case's program. With a key that ignores a field, it may get another's, which writes nothing."""
         params = {name: case.names[name] for name in (*COMMON, *case.collective.own_fields)}
-        key = show_all({name: value for name, value in params.items() if ignoring(name) not in self._faults})
-        if "small_cache" in self._faults and key not in self._programs and len(self._programs) >= SMALL_CACHE:
-            strike({"oom"})
-        self._faults |= {"zeros"} if self._programs.setdefault(key, params) != params else set()
+        in_key = {name: value for name, value in params.items() if faults.cache_ignores(name) not in self._faults}
+        key = show_all(in_key)
+        if key not in self._programs:
+            if "small_cache" in self._faults and len(self._programs) >= faults.SMALL_CACHE:
+                faults.fail_call({"oom"})
+            self._programs[key] = params
+        if self._programs[key] != params:
+            self._faults.add("zeros")
 
-    def host_bytes(self, case: Case) -> int:
-        inputs, outputs = (
-            [4 * prod(flat_shape(spec.shape, spec.layout)) for spec in specs]
-            for specs in (case.tensors.inputs, case.tensors.outputs)
-        )
-        return case.mesh_size * (4 * sum(inputs) + sum(outputs)) + 4 * max(outputs)
-
-    def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Tensor | None = None) -> Tensor:
-        tensor = into or Tensor(spec)
-        tensor.pages = dict(enumerate(map(Paging(spec).write, arrays or ())))
+    def upload(
+        self, spec: TensorSpec, arrays: Sequence[Array] | None, into: EmulatedTensor | None = None
+    ) -> EmulatedTensor:
+        tensor = into or EmulatedTensor(spec)
+        paging = Paging(spec)
+        tensor.pages = {device: paging.write(array) for device, array in enumerate(arrays or ())}
         return tensor
 
-    def call(self, case: Case, operands: Operands) -> list[Tensor]:
-        specs = map(_in_other_buffer, case.tensors.outputs) if "wrong_buffer" in self._faults else case.tensors.outputs
-        outputs: list[Tensor] = operands.reused or [Tensor(spec) for spec in specs]
+    def call(self, case: Case, operands: Operands) -> list[EmulatedTensor]:
+        outputs: list[EmulatedTensor] | None = operands.reused
+        if not outputs:
+            outputs = [EmulatedTensor(faults.spoil_spec(self._faults, spec)) for spec in case.tensors.outputs]
         self._queue.append(lambda: self._execute(case, operands.inputs, outputs))
         return outputs
 
@@ -175,28 +143,47 @@ class EmulatedMesh:
 
     @contextmanager
     def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:
-        waiting = len(self._queue)
+        already_queued = len(self._queue)
         enqueue()
-        self._queue, captured = self._queue[:waiting], self._queue[waiting:]
+        captured = self._queue[already_queued:]
+        del self._queue[already_queued:]
         yield lambda: self._queue.extend(captured)
 
-    def specs(self, output: list[Tensor]) -> list[list[TensorSpec]]:
-        return [[tensor.spec] * self._devices for tensor in output]
+    def sync(self) -> None:
+        while self._queue:
+            execute = self._queue.pop(0)
+            execute()
+        self._unsynced_input = None
+        if "slow_sync" in self._faults:
+            self._clock += faults.SLOW_SYNC_NS
 
-    def labels(self, case: Case, output: list[Tensor]) -> list[Label]:
-        # No ttnn is here to label an output, so only a fault gives a wrong one.
-        return [[SAME, SAME]] * len(output) if "wrong_label" in self._faults else wanted_labels(case)
-
-    def read(self, output: list[Tensor], number: int, device: int) -> Array:
-        spec, pages = output[number].spec, output[number].pages
-        return Paging(spec).read(pages[device]) if device in pages else np.zeros(spec.shape, host_dtype(spec.dtype))
+    def now(self) -> int:
+        return self._clock
 
     def device_time(self) -> int | None:
         return None
 
+    def specs(self, output: list[EmulatedTensor]) -> list[list[TensorSpec]]:
+        return [[tensor.spec] * self._devices for tensor in output]
+
+    def labels(self, case: Case, output: list[EmulatedTensor]) -> list[Label]:
+        # No ttnn is here to label an output, so only a fault gives a wrong one.
+        if "wrong_label" in self._faults:
+            return [[SAME, SAME]] * len(output)
+        return expected_labels(case)
+
+    def read(self, output: list[EmulatedTensor], number: int, device: int) -> Array:
+        tensor = output[number]
+        if device not in tensor.pages:
+            return _zeros(tensor.spec)
+        return Paging(tensor.spec).read(tensor.pages[device])
+
     def end_case(self) -> None:
         self._queue.clear()
-        self._first_input, self._unsynced, self._last, self._calls = None, None, None, 0
+        self._calls = 0
+        self._last_call = None
+        self._stale_input = None
+        self._unsynced_input = None
 
     def clear_cache(self) -> None:
         self._programs.clear()
@@ -204,104 +191,142 @@ class EmulatedMesh:
     def close(self) -> None:
         self.end_case()
 
-    def _execute(self, case: Case, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        strike(self._faults)
+    def _execute(self, case: Case, inputs: list[EmulatedTensor], outputs: list[EmulatedTensor]) -> None:
+        """Does the work of one queued call."""
+        faults.fail_call(self._faults)
         self._calls += 1
-        if "stale" in self._faults:
-            inputs[0] = self._first_input = self._first_input or Tensor(inputs[0].spec, inputs[0].pages)
-        own, before, self._unsynced = inputs[0], self._unsynced, inputs[0]
-        if "race" in self._faults and before:
-            # The last chip is still sending for the call before.
-            inputs[0] = Tensor(own.spec, own.pages | {self._devices - 1: before.pages[self._devices - 1]})
-        sent = [each.pages for each in inputs]
-        if self._last and "wears_out" not in self._faults and all(map(operator.is_, sent, self._last.sent)):
-            # The samples of --perf repeat one call, which need not be carried round again.
-            for output, pages in zip(outputs, self._last.kept, strict=True):
+        first_input = self._stale_or(inputs[0])
+        sent = [self._raced(first_input), *inputs[1:]]
+
+        call = self._last_call
+        if call and call.had_inputs(sent) and "wears_out" not in self._faults:
+            for output, pages in zip(outputs, call.outputs, strict=True):
                 output.pages = dict(pages)
         else:
-            self._last = _Carried(sent, self._carry(case, inputs, outputs), [dict(each.pages) for each in outputs])
+            hops = self._carry_out(case, sent, outputs)
+            call = _FinishedCall([tensor.pages for tensor in sent], [dict(output.pages) for output in outputs], hops)
+            self._last_call = call
+
         if "clobber_input" in self._faults:
-            own.pages[0] = np.zeros_like(own.pages[0])
-        bytes_per_link = inputs[0].pages[0].size * ELEMENT_BYTES[case.source.dtype] / case.links
+            first_input.pages[0] = np.zeros_like(first_input.pages[0])
+        self._clock += self._duration(case, sent[0].pages[0].size, call.hops)
+
+    def _stale_or(self, first_input: EmulatedTensor) -> EmulatedTensor:
+        """Returns the tensor that a call reads. With `stale` that is what the first call read."""
+        if "stale" not in self._faults:
+            return first_input
+        if self._stale_input is None:
+            self._stale_input = EmulatedTensor(first_input.spec, first_input.pages)
+        return self._stale_input
+
+    def _raced(self, first_input: EmulatedTensor) -> EmulatedTensor:
+        """Returns the tensor that a call sends. With `race` the last chip is still sending for the call before."""
+        earlier = self._unsynced_input
+        self._unsynced_input = first_input
+        if "race" not in self._faults or earlier is None:
+            return first_input
+        last = self._devices - 1
+        return EmulatedTensor(first_input.spec, first_input.pages | {last: earlier.pages[last]})
+
+    def _duration(self, case: Case, elements: int, hops: int) -> int:
+        bytes_per_link = elements * ELEMENT_BYTES[case.source.dtype] / case.links
         hop_ns = HOP_NS + bytes_per_link / case.machine.arch.link_bytes_per_second * 1e9
-        self._clock += round((LAUNCH_NS + self._last.hops * hop_ns) * (1.1 if "slow" in self._faults else 1))
+        nanoseconds = LAUNCH_NS + hops * hop_ns
+        if "slow" in self._faults:
+            nanoseconds *= faults.SLOW_FACTOR
+        return round(nanoseconds)
 
-    def _carry(self, case: Case, inputs: list[Tensor], outputs: list[Tensor]) -> int:
+    def _carry_out(self, case: Case, inputs: list[EmulatedTensor], outputs: list[EmulatedTensor]) -> int:
         """Fills the outputs, and returns how many hops that took."""
+        is_worn_out = "wears_out" in self._faults and self._calls > faults.CALLS_BEFORE_WEAR
         pagings = [Paging(tensor.spec) for tensor in inputs]
+        hops = 0
         for group in case.groups:
-            carried = [
-                _circulate([each.pages[device] for device in group], case.is_ring, case.links) for each in inputs
-            ]
+            deliveries = []
+            for tensor in inputs:
+                held = [tensor.pages[device] for device in group]
+                deliveries.append(_circulate(held, case.is_ring, case.links))
+            hops = deliveries[0].hops
+            if is_worn_out:
+                continue
             for position in range(len(group)):
-                arrived = [
-                    [paging.read(np.concatenate(lanes)) for lanes in received[position]]
-                    for paging, (received, _) in zip(pagings, carried, strict=True)
-                ]
-                if "wears_out" not in self._faults or self._calls <= CALLS_BEFORE_WEAR:
-                    self._keep(case, arrived, group, position, outputs)
-        return carried[0][1]
+                received = []
+                for paging, delivery in zip(pagings, deliveries, strict=True):
+                    received.append([paging.read(pages) for pages in delivery.pages_at(position)])
+                self._write_outputs(case, received, group, position, outputs)
+        return hops
 
-    def _keep(
-        self, case: Case, inputs: list[list[Array]], group: list[int], position: int, outputs: list[Tensor]
+    def _write_outputs(
+        self, case: Case, received: list[list[Array]], group: list[int], position: int, outputs: list[EmulatedTensor]
     ) -> None:
-        device, sent = group[position], inputs[0]
-        faults, last = self._faults, device == self._devices - 1
-        if "swap_chunks" in faults and last:
-            sent[:2] = sent[1], sent[0]
-        for source in range(len(sent)):
-            if ("return_input" in faults and source != position) or ("drop_device" in faults and source == 1):
-                sent[source] = np.zeros_like(sent[source])
+        """Writes what one device keeps of the arrays that it received, which are by input and then by source."""
+        device = group[position]
+        is_last_device = device == self._devices - 1
+        received = [faults.spoil_received(self._faults, received[0], position, is_last_device), *received[1:]]
+
         specs = case.tensors.outputs
-        arrays = [np.zeros(spec.shape, host_dtype(spec.dtype)) for spec in specs]
-        for piece in case.expected(inputs, group, position, model=True):
-            np.copyto(arrays[piece.output][region_of(piece)], piece.values, "unsafe", where=piece.defined)
+        arrays = [_zeros(spec) for spec in specs]
+        for piece in case.expected(received, group, position, model=True):
+            np.copyto(arrays[piece.output][region_of(piece)], piece.values, casting="unsafe", where=piece.defined)
+
         for output, spec, array in zip(outputs, specs, arrays, strict=True):
-            pages = Paging(spec).write(_rounded(array) if spec.dtype == "bfloat16" else array)
-            output.pages[device] = _spoiled(pages, spec, faults | ({"last"} if last else set()))
+            held = _nearest_bfloat16(array) if spec.dtype == "bfloat16" else array
+            output.pages[device] = faults.spoil_pages(self._faults, Paging(spec).write(held), spec, is_last_device)
 
 
-def _rounded(array: Array) -> Array:
-    """Returns the nearest bfloat16 values, so that an answer which a chip could not hold does not pass."""
+def _try_on_symbols(case: Case) -> None:
+    """Runs the op's call function. No ttnn is here to call, but a mistake in its own Python can still be found."""
+    try:
+        case.statements(reusing=case.reuse_buffers)
+    except Unwritable:
+        pass  # it needs a value that only ttnn has, which is no mistake
+    except Exception as error:
+        raise SweepError(f"the {case.api} call of {case.collective.name}: {located(error)}") from error
+
+
+class _Delivery(NamedTuple):
+    """One input, once every chip of a group has all of it."""
+
+    # By position, and then by source.
+    lanes: list[dict[int, Lanes]]
+    hops: int
+
+    def pages_at(self, position: int) -> Iterator[Array]:
+        """Yields the pages that a chip has from each source, in the order of the sources."""
+        for source in range(len(self.lanes)):
+            yield np.concatenate(self.lanes[position][source])
+
+
+def _circulate(held: Sequence[Array], is_ring: bool, links: int) -> _Delivery:
+    """Sends each chip's pages both ways. In each hop, every chip passes on what it got in the hop before."""
+    size = len(held)
+    lanes = [{chip: np.array_split(pages, links)} for chip, pages in enumerate(held)]
+    # Each is a chip, a direction, and the source whose pages the chip is about to pass on.
+    moving = [(chip, direction, chip) for chip in range(size) for direction in (1, -1)]
+    hops = 0
+    while any(len(by_source) < size for by_source in lanes):
+        arrived = []
+        for chip, direction, source in moving:
+            neighbour = (chip + direction) % size if is_ring else chip + direction
+            if 0 <= neighbour < size and source not in lanes[neighbour]:
+                lanes[neighbour][source] = lanes[chip][source]
+                arrived.append((neighbour, direction, source))
+        moving = arrived
+        hops += 1
+    return _Delivery(lanes, hops)
+
+
+def _nearest_bfloat16(array: Array) -> Array:
+    """Rounds float32 values, with ties to even, so that an answer which a chip could not hold does not pass."""
     bits = array.view(np.uint32)
-    rounded: Array = (bits + (np.uint32(0x7FFF) + (bits >> 16 & 1))) & np.uint32(0xFFFF0000)
+    is_odd = (bits >> 16) & 1
+    rounded: Array = (bits + np.uint32(0x7FFF) + is_odd) & np.uint32(0xFFFF0000)
     return rounded.view(np.float32)
 
 
-def _in_other_buffer(spec: TensorSpec) -> TensorSpec:
-    return spec._replace(memory=spec.memory._replace(buffer="l1" if spec.memory.buffer == "dram" else "dram"))
+def _zeros(spec: TensorSpec) -> Array:
+    return np.zeros(spec.shape, host_dtype(spec.dtype))
 
 
-def _circulate(held: Sequence[Array], ring: bool, links: int) -> tuple[list[list[list[Array]]], int]:
-    """Returns what each chip receives from each source, one lane of pages for each link, and the hops that took."""
-    size = len(held)
-    received = [{chip: np.array_split(pages, links)} for chip, pages in enumerate(held)]
-    # (chip, direction, source): the chip is about to pass that source's pages on.
-    moving = [(chip, direction, chip) for chip in range(size) for direction in (1, -1)]
-    hops = 0
-    while any(len(lanes) < size for lanes in received):
-        arrived = []
-        for chip, direction, source in moving:
-            neighbour = (chip + direction) % size if ring else chip + direction
-            if 0 <= neighbour < size and source not in received[neighbour]:
-                received[neighbour][source] = received[chip][source]
-                arrived.append((neighbour, direction, source))
-        moving, hops = arrived, hops + 1
-    return [[lanes[source] for source in range(size)] for lanes in received], hops
-
-
-def _spoiled(pages: Array, spec: TensorSpec, faults: set[str]) -> Array:
-    if "zeros" in faults or machine_is_broken():
-        pages[:] = 0
-    if {"drop_page", "last"} <= faults:
-        pages[0] = 0
-    if "cut_to_bfloat16" in faults and pages.itemsize == 4:
-        pages.view(np.uint32)[:] &= 0xFFFF0000
-    if "flip_orientation" in faults and spec.memory.grid:
-        return _in_other_core_order(pages, spec)
-    return pages
-
-
-def _in_other_core_order(pages: Array, spec: TensorSpec) -> Array:
-    other = spec._replace(memory=spec.memory._replace(orientation="row" if spec.memory.orientation == "col" else "col"))
-    return Paging(other).write(Paging(spec).read(pages))
+def _float32_bytes(spec: TensorSpec) -> int:
+    return 4 * prod(flat_shape(spec.shape, spec.layout))

@@ -1,9 +1,17 @@
-"""This module turns our values into ttnn's objects, and back. The builders also run on symbols, for `repro`."""
+"""Turns our values into ttnn's objects, and back.
+
+The builders take `ttnn` as an argument, and `repro` runs them on symbols to get the statements of its scripts. So a
+builder must not branch on anything that ttnn returns, and must return what its last call does: a script gets no
+statement from one that returns None.
+"""
 
 from typing import Any
 
+import numpy as np
+
 from cclsweep.cases.case import Case
 from cclsweep.cases.cores import CoreSet, Rectangle
+from cclsweep.cases.reference import Array
 from cclsweep.cases.tensors import BLOCK_FLOATS, SHARDED, Memory, TensorSpec
 from cclsweep.errors import Unsupported
 from cclsweep.machines.placement import Placement
@@ -12,13 +20,19 @@ from cclsweep.marks.bounds import rows_end_inside_a_shard
 _TRACE_REGION_BYTES = 32 * 2**20
 
 
+# Opening a mesh takes these four steps, in order.
+
+
 def set_fabric(ttnn: Any, placement: Placement) -> Any:
-    return ttnn.set_fabric_config(getattr(ttnn.FabricConfig, f"FABRIC_{placement.fabric.upper()}"))
+    config = getattr(ttnn.FabricConfig, f"FABRIC_{placement.fabric.upper()}")
+    return ttnn.set_fabric_config(config)
 
 
 def open_parent(ttnn: Any, placement: Placement, with_trace: bool) -> Any:
-    trace = {"trace_region_size": _TRACE_REGION_BYTES} if with_trace else {}
-    return ttnn.open_mesh_device(ttnn.MeshShape(*placement.parent), l1_small_size=placement.l1_small_size, **trace)
+    options = {"l1_small_size": placement.l1_small_size}
+    if with_trace:
+        options["trace_region_size"] = _TRACE_REGION_BYTES
+    return ttnn.open_mesh_device(ttnn.MeshShape(*placement.parent), **options)
 
 
 def cut_block(ttnn: Any, parent: Any, placement: Placement) -> Any:
@@ -28,38 +42,50 @@ def cut_block(ttnn: Any, parent: Any, placement: Placement) -> Any:
 
 
 def unfold(ttnn: Any, mesh: Any, placement: Placement) -> Any:
-    return mesh.reshape(ttnn.MeshShape(*placement.mesh)) if placement.folded else None
+    """Reshapes a block, in place, into the case's mesh."""
+    if not placement.folded:
+        return None
+    return mesh.reshape(ttnn.MeshShape(*placement.mesh))
 
 
-def core_range_set(ttnn: Any, cores: CoreSet) -> Any:
-    corners = cores.rectangles
-    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(a, b), ttnn.CoreCoord(c, d)) for a, b, c, d in corners])
+# The operands of a call.
+
+
+def core_range_set(ttnn: Any, grid: str) -> Any:
+    ranges = []
+    for x0, y0, x1, y1 in CoreSet.parse(grid).rectangles:
+        ranges.append(ttnn.CoreRange(ttnn.CoreCoord(x0, y0), ttnn.CoreCoord(x1, y1)))
+    return ttnn.CoreRangeSet(ranges)
 
 
 def sub_device_manager(ttnn: Any, mesh: Any, cores: str) -> Any:
     """Returns a manager of one sub-device, which has no L1 of its own."""
-    return mesh.create_sub_device_manager([ttnn.SubDevice([core_range_set(ttnn, CoreSet.parse(cores))])], 0)
+    sub_device = ttnn.SubDevice([core_range_set(ttnn, cores)])
+    return mesh.create_sub_device_manager([sub_device], 0)
 
 
 def semaphore(ttnn: Any, mesh: Any, case: Case) -> Any:
+    """Returns a global semaphore, set to 0, on every core that the call may use."""
     if case.sub_device == "none":
         cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, mesh.compute_with_storage_grid_size(), True)
     else:
-        cores = core_range_set(ttnn, CoreSet.parse(case.sub_device))
-    kind = ttnn.BufferType.L1_SMALL if case.placement.l1_small_size else ttnn.BufferType.L1
-    return ttnn.create_global_semaphore(mesh, cores, 0, kind)
+        cores = core_range_set(ttnn, case.sub_device)
+    buffer = ttnn.BufferType.L1_SMALL if case.placement.l1_small_size else ttnn.BufferType.L1
+    return ttnn.create_global_semaphore(mesh, cores, 0, buffer)
 
 
 def memory_config(ttnn: Any, memory: Memory) -> Any:
-    name = memory.layout.upper() + ("_SHARDED" if memory.layout in SHARDED else "")
-    if not hasattr(ttnn.TensorMemoryLayout, name):
-        raise Unsupported(f"this ttnn has no TensorMemoryLayout.{name}")
-    arguments = [getattr(ttnn.TensorMemoryLayout, name), getattr(ttnn.BufferType, memory.buffer.upper())]
-    if memory.grid and memory.shard_shape:
-        orientation = getattr(ttnn.ShardOrientation, f"{memory.orientation}_major".upper())
-        grid = core_range_set(ttnn, CoreSet.parse(memory.grid))
-        arguments.append(ttnn.ShardSpec(grid, list(memory.shard_shape), orientation))
-    return ttnn.MemoryConfig(*arguments)
+    """Returns a MemoryConfig. Raises Unsupported for a layout that this ttnn lacks."""
+    layout_name = f"{memory.layout}_sharded".upper() if memory.layout in SHARDED else memory.layout.upper()
+    if not hasattr(ttnn.TensorMemoryLayout, layout_name):
+        raise Unsupported(f"this ttnn has no TensorMemoryLayout.{layout_name}")
+    layout = getattr(ttnn.TensorMemoryLayout, layout_name)
+    buffer = getattr(ttnn.BufferType, memory.buffer.upper())
+    if not (memory.grid and memory.shard_shape):
+        return ttnn.MemoryConfig(layout, buffer)
+    orientation = getattr(ttnn.ShardOrientation, f"{memory.orientation}_major".upper())
+    shards = ttnn.ShardSpec(core_range_set(ttnn, memory.grid), list(memory.shard_shape), orientation)
+    return ttnn.MemoryConfig(layout, buffer, shards)
 
 
 def dtype_and_layout(ttnn: Any, spec: TensorSpec) -> tuple[Any, Any]:
@@ -69,41 +95,71 @@ def dtype_and_layout(ttnn: Any, spec: TensorSpec) -> tuple[Any, Any]:
 def allocated(ttnn: Any, mesh: Any, spec: TensorSpec) -> Any:
     """Returns a tensor on the mesh that holds whatever was in its memory."""
     shape = ttnn.Shape(list(spec.shape))
-    return ttnn.allocate_tensor_on_device(shape, *dtype_and_layout(ttnn, spec), mesh, memory_config(ttnn, spec.memory))
+    dtype, layout = dtype_and_layout(ttnn, spec)
+    return ttnn.allocate_tensor_on_device(shape, dtype, layout, mesh, memory_config(ttnn, spec.memory))
 
 
-def label_as_split(ttnn: Any, mesh: Any, tensor: Any) -> None:
-    """Gives a tensor that was only allocated the label of one that was uploaded. ttnn calls it replicated."""
-    whole, chips = ttnn.MeshShape([mesh.get_num_devices()]), tensor.tensor_topology().mesh_coords()
-    tensor.update_tensor_topology(ttnn.TensorTopology(whole, [ttnn.PlacementShard(0)], chips))
+def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Array) -> Any:
+    """Returns a tensor on the host, from all the devices' arrays joined along dim 0.
 
-
-def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Any) -> Any:
-    """Returns a tensor converted on the host. With device=, ttnn would use kernels that are not under test."""
+    It is converted there. With device=, ttnn would use kernels that are not under test.
+    """
     dtype, layout = dtype_and_layout(ttnn, spec)
 
-    def made(**how: Any) -> Any:
-        return ttnn.Tensor(tensor=stacked, **how, layout=layout, mesh_mapper=ttnn.shard_tensor_to_mesh_mapper(mesh, 0))
+    def tensor_with(**options: Any) -> Any:
+        mapper = ttnn.shard_tensor_to_mesh_mapper(mesh, 0)
+        return ttnn.Tensor(tensor=stacked, **options, layout=layout, mesh_mapper=mapper)
 
     if rows_end_inside_a_shard(spec) and spec.dtype not in BLOCK_FLOATS:
         # ttnn pads such rows only if it is told their memory, and then it converts no dtype. It must be left to refuse
         # rows of block floats, which to_dtype would turn into tiles.
-        return ttnn.to_dtype(made(mem_config=memory_config(ttnn, spec.memory)), dtype)
-    return made(data_type=dtype)
+        padded = tensor_with(mem_config=memory_config(ttnn, spec.memory))
+        return ttnn.to_dtype(padded, dtype)
+    return tensor_with(data_type=dtype)
 
 
-def as_numpy(ttnn: Any, on_host: Any, dtype: str) -> Any:
-    return (ttnn.to_dtype(on_host, ttnn.float32) if dtype.startswith("bfloat") else on_host).to_numpy()
+def on_device(ttnn: Any, mesh: Any, spec: TensorSpec, on_host: Any) -> Any:
+    return ttnn.to_device(on_host, mesh, memory_config=memory_config(ttnn, spec.memory))
+
+
+# The rest work only on real tensors.
+
+
+def label_as_split(ttnn: Any, mesh: Any, tensor: Any) -> None:
+    """Gives a tensor that was only allocated the label of one that was uploaded. ttnn calls it replicated."""
+    one_line = ttnn.MeshShape([mesh.get_num_devices()])
+    coordinates = tensor.tensor_topology().mesh_coords()
+    tensor.update_tensor_topology(ttnn.TensorTopology(one_line, [ttnn.PlacementShard(0)], coordinates))
+
+
+def as_numpy(ttnn: Any, on_host: Any, dtype: str) -> Array:
+    """Returns one device's tensor, which is on the host already. numpy has no bfloats, so they become float32."""
+    if dtype.startswith("bfloat"):
+        on_host = ttnn.to_dtype(on_host, ttnn.float32)
+    return np.asarray(on_host.to_numpy())
 
 
 def spec_of(tensor: Any) -> TensorSpec:
-    config = tensor.memory_config()
-    memory = Memory(config.buffer_type.name.lower(), config.memory_layout.name.lower().removesuffix("_sharded"))
-    if shards := config.shard_spec:
-        orientation = shards.orientation.name.lower().removesuffix("_major")
-        memory = memory._replace(shard_shape=tuple(shards.shape), grid=_grid_of(shards.grid), orientation=orientation)
-    return TensorSpec(tuple(tensor.shape), tensor.dtype.name.lower(), tensor.layout.name.lower(), memory)
+    """Returns the spec of one device's tensor."""
+    return TensorSpec(
+        shape=tuple(tensor.shape),
+        dtype=tensor.dtype.name.lower(),
+        layout=tensor.layout.name.lower(),
+        memory=_memory_of(tensor.memory_config()),
+    )
 
 
-def _grid_of(cores: Any) -> str:
-    return "+".join(str(Rectangle(each.start.x, each.start.y, each.end.x, each.end.y)) for each in cores.ranges())
+def _memory_of(config: Any) -> Memory:
+    buffer = config.buffer_type.name.lower()
+    layout = config.memory_layout.name.lower().removesuffix("_sharded")
+    shards = config.shard_spec
+    if not shards:
+        return Memory(buffer, layout)
+    rectangles = [Rectangle(cores.start.x, cores.start.y, cores.end.x, cores.end.y) for cores in shards.grid.ranges()]
+    return Memory(
+        buffer,
+        layout,
+        shard_shape=tuple(shards.shape),
+        grid="+".join(map(str, rectangles)),
+        orientation=shards.orientation.name.lower().removesuffix("_major"),
+    )
