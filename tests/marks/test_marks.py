@@ -141,6 +141,14 @@ def test_a_note_that_was_stored_as_a_list_is_read_with_the_fields_that_it_lacks_
     assert Mark.from_json(stored) == Mark((expected,))
 
 
+def test_a_mark_goes_to_and_from_json_by_name():
+    mark = Mark((Note("known_failure", "it is cut", matching="wrong data", targets=("mock",), seen_in=("0.81.1",)),))
+    stored = json.loads(json.dumps(mark.to_json()))
+    assert stored[0]["matching"] == "wrong data"
+    assert Mark.from_json(stored) == mark
+    assert Mark.from_json([{"reason": "why", "kind": "invalid"}]) == Mark((Note("invalid", "why"),))
+
+
 def test_a_range_of_versions_bounds_a_known_failure():
     mark = Mark((known_failure("k", matching="wrong", ttnn=">=0.80,<0.83").note(True),))
     builds = ("0.79.0", "0.83.0.dev5", "0.83.0", "unknown")

@@ -218,7 +218,7 @@ def _entry(kind: str, number: int, table: Mapping[str, object]) -> Entry:
             re.compile(keys.matching)
         except re.error as error:
             raise _mistake(label, "matching", f"it is not a regular expression ({error})") from None
-        note = note._replace(matching=keys.matching, strict=keys.strict)
+        note = msgspec.structs.replace(note, matching=keys.matching, strict=keys.strict)
     return Entry(Rule.of(note, when=[]), condition, machines)
 
 

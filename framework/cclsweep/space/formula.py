@@ -138,12 +138,6 @@ class Namespace:
     # The value of each name for which a suite may have no axis.
     defaults: Mapping[str, Value] = field(default_factory=dict)
     derived: Mapping[str, Formula] = field(default_factory=dict)
-    # The helper axes of a stored suite that have a field's name. No suite that is declared now has any.
-    shadowed: frozenset[str] = frozenset()
-
-    def beside(self, helpers: Iterable[str]) -> "Namespace":
-        """Returns the namespace of a stored suite that has these helper axes."""
-        return replace(self, shadowed=frozenset(helpers).intersection(self.defaults))
 
     def names(self) -> list[str]:
         return [*self.defaults, *self.derived, *self.constants]

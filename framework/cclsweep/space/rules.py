@@ -10,12 +10,13 @@ are not known until a run. So each note says which it holds for, and a run keeps
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -59,8 +60,8 @@ class Setup(NamedTuple):
         return FAST_SIMULATOR in targets and self.target == "ttsim" and self.has_fast_dispatch
 
 
-class Note(NamedTuple):
-    """What one rule says about a vector. It is stored as a list, so new fields go last."""
+class Note(msgspec.Struct, frozen=True):
+    """What one rule says about a vector. It is stored by its fields' names, so a new field needs a default."""
 
     # "invalid", "must_reject", "known_failure" or "quarantine".
     kind: str
@@ -103,14 +104,20 @@ class Note(NamedTuple):
         return setup.ttnn not in self.seen_in or setup.commit is not None
 
 
-class Mark(NamedTuple):
+class Mark(msgspec.Struct, frozen=True):
     """All that the rules say about a vector. `Mark()` is that of a vector which no rule applies to."""
 
     notes: tuple[Note, ...] = ()
 
     @classmethod
-    def from_json(cls, notes: Sequence[Sequence[Value]]) -> "Mark":
-        return cls(tuple(map(_note_by_position, notes)))
+    def from_json(cls, notes: Sequence[Mapping[str, Value] | Sequence[Value]]) -> "Mark":
+        """Returns a stored mark. Stores of formats 1 and 2 hold each note as a list."""
+        named = [note if isinstance(note, Mapping) else _by_name(note) for note in notes]
+        return cls(msgspec.convert(named, tuple[Note, ...]))
+
+    def to_json(self) -> list[dict[str, object]]:
+        """Returns its notes, each as an object."""
+        return [msgspec.to_builtins(note) for note in self.notes]
 
     @property
     def kind(self) -> str:
@@ -147,10 +154,12 @@ class Mark(NamedTuple):
         return min(self.notes, key=lambda note: _KINDS_BY_PRECEDENCE.index(note.kind))
 
 
-def _note_by_position(stored: Sequence[Value]) -> Note:
-    """Returns a note from a list of its fields. Any that the list lacks at its end take their defaults."""
-    fields: list[Value] = [tuple(item) if isinstance(item, list) else item for item in stored]
-    return Note(*fields)
+def _by_name(stored: Sequence[Value]) -> dict[str, Value]:
+    """Returns a note that was stored as a list, which may lack the last fields."""
+    names = ("kind", "reason", "matching", "targets", "strict", "id", "issue", "ttnn", "seen_in")
+    note = dict(zip(names, stored, strict=False))
+    note["strict"] = bool(note.get("strict", True))  # it was stored as the user gave it
+    return note
 
 
 class Stage(IntEnum):
