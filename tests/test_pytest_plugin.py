@@ -94,3 +94,10 @@ def test_a_failed_teardown_is_a_report_even_under_xdist_and_a_sweep_named_like_a
     out = run_pytest("sweeps", "--suite", "main", "-n", 1, "--junitxml=j.xml", code=1)
     assert ("3 passed, 1 error" in out, "stuck" in out, "verdict: Failed" in out) == (True, True, True)
     assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("errors") == "1"
+
+
+def test_a_shipped_module_that_pytest_finds_as_a_package_is_stored_once(project):
+    project.write("conftest.py", 'pytest_plugins = ["cclsweep.pytest_plugin"]')
+    copy = project.write("cclsweep_suites/broadcast.py", (REPOSITORY / "sweeps/broadcast.py").read_text())
+    project("-m", "pytest", copy, "--suite", "smoke", "--collect-only", *EMULATOR, program=sys.executable)
+    assert [suite["module"] for suite in project.json("list")] == ["broadcast"]

@@ -267,3 +267,11 @@ def test_a_worker_on_the_wrong_machine_resets_nothing_and_one_that_lost_a_card_d
         save(cluster_descriptor(T3000))
         devices.make_ready()
     assert resets.exists()
+
+
+def test_a_descriptor_of_nested_aliases_is_refused_before_it_is_expanded(tmp_path):
+    levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 12)]
+    path = tmp_path / "cluster.yaml"
+    path.write_text("\n".join(["l0: &l0 [x]", *levels, "arch: {0: *l11}"]))
+    with pytest.raises(SweepError, match="YAML aliases"):
+        named(str(path))

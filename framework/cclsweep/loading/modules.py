@@ -123,6 +123,10 @@ def _module_at(root: Root, given: Path) -> Module:
     for name, declared_path in declared.items():
         if declared_path == path:
             return Module(name, path)
+    shipped = shipped_folder() / path.name
+    if path.parent.name == _SHIPPED_PACKAGE and declared.get(path.stem) == shipped.resolve():
+        # An editable install has a copy of the checkout's modules, which `pytest --pyargs` finds.
+        return Module(path.stem, shipped.resolve())
     for folder in path.parents:
         if folder.parts[-2:] == ("sweep_framework", "sweeps"):
             return Module(_dotted_name(path, folder), path)

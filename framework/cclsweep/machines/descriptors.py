@@ -127,6 +127,9 @@ def _load(path: Path) -> _Document:
             content = file.read(_MOST_BYTES + 1)
         if len(content) > _MOST_BYTES:
             raise SweepError(f"it is far too large to be one. {_HOW_TO_GET_ONE}.")
+        # A few nested aliases can stand for gigabytes.
+        if b"*" in content and _expanded_size(yaml.compose(content, yaml.SafeLoader), {}) > _MOST_BYTES:
+            raise SweepError(f"its YAML aliases stand for far too much for it to be one. {_HOW_TO_GET_ONE}.")
         document = yaml.safe_load(content)
     except OSError as error:
         raise SweepError(f"{error.strerror}.") from None
@@ -135,6 +138,15 @@ def _load(path: Path) -> _Document:
     if not isinstance(document, dict) or not isinstance(document.get("arch"), dict) or not document["arch"]:
         raise SweepError(f"it has no 'arch' that lists chips, so it is some other kind of file. {_HOW_TO_GET_ONE}.")
     return document
+
+
+def _expanded_size(node: object, sizes: dict[int, int]) -> int:
+    """Returns how many values a YAML node has with its aliases written out. `sizes` holds those that are known."""
+    if id(node) not in sizes:
+        parts = node if isinstance(node, tuple) else getattr(node, "value", "")
+        is_scalar = isinstance(parts, str)
+        sizes[id(node)] = 1 if is_scalar else sum(_expanded_size(part, sizes) for part in parts)
+    return sizes[id(node)]
 
 
 def _yaml_problem(error: Exception) -> str:

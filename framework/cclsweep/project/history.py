@@ -72,7 +72,8 @@ def report(
             baseline_for(history, night, baseline) if night.suites else None,
             threshold or DEFAULT_THRESHOLD,
             gates_timing=baseline is not None or threshold is not None,
-            program=workspace.program,
+            # A file is for other hosts too, and must not hold this one's path.
+            program="sweep" if files else workspace.program,
             by_history=baseline in _USUAL_BASELINES,
             more_gaps=list(red_suites_left_out(store, night, workspace.origin)) if is_unnamed else [],
         )

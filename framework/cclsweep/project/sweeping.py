@@ -117,7 +117,7 @@ def _list_what_did_not_run(runner: Runner, planned: _PlannedRun) -> None:
     run = runner.run
     machine = runner.testbed.machine
     rest = [task.not_run(run.stopped, run.target, machine) for task in islice(planned.pending(), LISTED_NOT_RUN)]
-    runner.store.put_all(replace(result, run=run.id) for result in rest)
+    runner.recording.add_not_run(rest)
 
 
 def _warn_of_losses(workspace: Workspace, runner: Runner) -> None:

@@ -1,10 +1,9 @@
 """A host's cards: the lock that keeps two runs off them, and the command that resets them."""
 
 import os
-import shlex
+import re
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from cclsweep.errors import MachineError
+from cclsweep.store.masking import hiding
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line, printable
 from cclsweep.worker.child import Checkpoint
@@ -24,6 +24,7 @@ LOCK_VARIABLE = "SWEEP_LOCK"
 _CARDS_LOCK = "/tmp/cclsweep-cards.lock"
 _POLL_SECONDS = 0.02
 _QUOTED_BYTES = 200
+_SHORTEST_PASSWORD = 4
 
 
 @contextmanager
@@ -46,7 +47,8 @@ def holding_cards(testbed: Testbed) -> Iterator[None]:
     note = Path(f"{path}.holder-{os.getuid()}")
     try:
         who = f"process {os.getpid()} of user {psutil.Process().username()}"
-        note.write_text(f"{who}, since {time.strftime('%F %T')}: {shlex.join(sys.argv)}")
+        # Not its command line, which may hold the password of a reset command.
+        note.write_text(f"{who}, since {time.strftime('%F %T')}, in {Path.cwd()}")
         yield
     finally:
         note.unlink(missing_ok=True)
@@ -72,18 +74,33 @@ def reset_command(testbed: Testbed) -> str | None:
 
 def reset(command: str, seconds: float, checkpoint: Checkpoint) -> str | None:
     """Runs the command, and returns what went wrong, if anything. Exit status 0 proves nothing: only a probe does."""
+    program = program_of(command)
     with tempfile.TemporaryFile() as output:
         # The user's own command line, with nothing put into it, so a shell is what they expect.
         process = subprocess.Popen(
             command, shell=True, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
         if not _ends_in_time(process, seconds, checkpoint):
-            return f"the reset command `{command}` did not end within {seconds:g} s"
+            return f"the reset command `{program}` did not end within {seconds:g} s"
         if not process.returncode:
             return None
         output.seek(max(0, output.tell() - _QUOTED_BYTES))
-        said = one_line(printable(output.read().decode(errors="replace")))
-    return f"the reset command `{command}` exited with status {process.returncode} {said}".strip()
+        said = printable(output.read().decode(errors="replace"))
+    said = one_line(hiding(_arguments_of(command), said))
+    return f"the reset command `{program}` exited with status {process.returncode} {said}".strip()
+
+
+def program_of(command: str) -> str:
+    """Returns the program that a command runs. That is all that is ever quoted of it: the rest may hold a password."""
+    return next((word for word in command.split() if "=" not in word), "")
+
+
+def _arguments_of(command: str) -> set[str]:
+    """Returns the words of a command that could be a password, which the command may well print as it fails."""
+    words = set(re.findall(r"""[^\s"'=;|&]+""", command)) - {program_of(command)}
+    # A short option may have its value attached, as in -Psecret.
+    attached = {word[2:] for word in words if re.match(r"-\w", word)}
+    return {word for word in words | attached if len(word) >= _SHORTEST_PASSWORD and not word.startswith("-")}
 
 
 def _ends_in_time(process: "subprocess.Popen[bytes]", seconds: float, checkpoint: Checkpoint) -> bool:

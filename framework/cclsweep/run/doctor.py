@@ -1,7 +1,6 @@
 """What this host can run, and what is missing: the checks behind `sweep doctor`."""
 
 import platform
-import shlex
 import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import T3000, Machine
-from cclsweep.run.cards import holding_cards, reset_command
+from cclsweep.run.cards import holding_cards, program_of, reset_command
 from cclsweep.run.devices import DeviceSession
 from cclsweep.targets import catalog
 from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, missing_compiler, wanted_release
@@ -43,9 +42,9 @@ def examine(asked: Machine | None) -> Iterator[Finding]:
     yield _probed("links", hardware, f"all-gathers crossed all {len(machine.chips)} chips")
     yield check_compiler()
     yield check_simulator(asked)
-    command = reset_command(hardware) or ""
-    tool = shutil.which(shlex.split(command)[0])
-    yield Finding("reset tool", bool(tool), f"`{command}`" + ("" if tool else " is not on PATH; install tt-smi"))
+    program = program_of(reset_command(hardware) or "")
+    tool = shutil.which(program)
+    yield Finding("reset tool", bool(tool), tool or f"`{program}` is not on PATH; install tt-smi")
     yield _probed("mock", Testbed(catalog.MOCK, machine), f"a mock {machine.title} opened")
     yield Finding("emulator", True, "needs nothing")
 

@@ -30,6 +30,8 @@ from cclsweep.run.cards import holding_cards
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.run.supervisor import Engine, supervised
 from cclsweep.statuses import Status, Stop
+from cclsweep.store.masking import Mask
+from cclsweep.store.recording import masked
 from cclsweep.store.records import HOST, Json, Key, Result, toolchain_label, ttnn_label
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.catalog import ready_target
@@ -292,6 +294,8 @@ def _run_batch(
     queue = distributed.Queue(channel)
     client = distributed.get_client()
     stopper = _RemoteStopper(lambda: client.run_on_scheduler(_is_connected, coordinator), budget_s)
+    # This host may have secrets that the coordinator knows nothing of.
+    mask = Mask(testbed.root)
     stopped = ""
     try:
         for task in tasks:
@@ -301,9 +305,9 @@ def _run_batch(
                 )
         with extended(testbed.root), holding_cards(testbed):
             for result in supervised(testbed, rerun=True)(tasks, stopper):
-                queue.put((name, json.dumps(vars(result))))
+                queue.put((name, json.dumps(vars(masked(result, mask)))))
     except SweepError as stop:
-        stopped = str(stop)
+        stopped = mask(str(stop))
     queue.put((name, json.dumps(stopped)))
 
 

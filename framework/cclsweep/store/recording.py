@@ -6,6 +6,7 @@ night holds a run that did not finish, and cannot be judged without it.
 
 import sqlite3
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -14,9 +15,11 @@ from cclsweep.options import Selection, Settings, fixed_in
 from cclsweep.statuses import Stop
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import asks_the_same, gap_in
+from cclsweep.store.masking import Mask
 from cclsweep.store.nights import History
 from cclsweep.store.records import HOST, Result, Run, RunKind, counts_of_all
 from cclsweep.store.results import ResultStore, claiming
+from cclsweep.store.signatures import signature
 
 _PLANNED_KINDS = (RunKind.SWEEP, RunKind.RERUN)
 # Results from two builds of ttnn, or two environments, must not be mixed in one run.
@@ -29,6 +32,7 @@ class Recording:
     def __init__(self, store: ResultStore, run: Run) -> None:
         self.store = store
         self.run = run
+        self._mask = Mask(store.path.parents[1] if store.path else None)
         self._claims = ExitStack()
         self._has_begun = False
 
@@ -113,7 +117,11 @@ class Recording:
     def add(self, result: Result) -> None:
         """Commits a result, in place of any that its vector has in the run."""
         result.run = self.run.id
-        self.store.put(result)
+        self.store.put(masked(result, self._mask))
+
+    def add_not_run(self, results: Iterable[Result]) -> None:
+        """Commits the results of vectors that did not run, together."""
+        self.store.put_all(masked(replace(result, run=self.run.id), self._mask) for result in results)
 
     def finish(self, stopped: str = "") -> None:
         """Stores the run as ended, with the reason if that was early. For one with no plan, what it ran is its plan."""
@@ -122,7 +130,7 @@ class Recording:
             ran = self.store.counts_by_suite([run])
             run.suites = [counts_of_all(module, suite, vectors) for (module, suite), vectors in ran.items()]
         run.finished = time.time()
-        run.stopped = stopped
+        run.stopped = self._mask(stopped)
         self._save()
 
     def _save(self) -> None:
@@ -133,6 +141,28 @@ class Recording:
     def _claim(self, run: Run) -> None:
         if not self._claims.enter_context(claiming(self.store, run)):
             raise MachineError(f"run {run.id} is busy: another process is running it. Wait for it, or end it.")
+
+
+def masked(result: Result, mask: Mask) -> Result:
+    """Returns a result as it may be stored."""
+    if not (result.message or result.attempts):
+        return result
+    without_secrets = mask.without_secrets(result.message)
+    stored = replace(result, message=mask(without_secrets))
+    if result.signature and without_secrets != result.message:
+        # A signature has changed the digits in a secret, so what is left of that cannot be found there.
+        stored.signature = signature(result.signature.partition(":")[0], without_secrets)
+    if result.attempts:
+        stored.attempts = [
+            {
+                **attempt,
+                "message": mask(attempt["message"]),
+                "traceback": mask(attempt["traceback"]),
+                "log": mask(attempt["log"]),
+            }
+            for attempt in result.attempts
+        ]
+    return stored
 
 
 def _continues(new: Run, earlier: Run) -> bool:

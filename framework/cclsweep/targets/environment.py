@@ -19,10 +19,12 @@ from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
 from cclsweep.targets.ttnn_build import (
     NOT_INSTALLED,
     RUNTIME_ROOT,
+    collective_sources,
     kernel_sources,
     runtime_root,
     ttnn_build,
     ttnn_folder,
+    uncommitted_edits,
 )
 
 # What may be recorded, and so be published. Anything else could hold a secret.
@@ -151,23 +153,23 @@ def provenance(testbed: Testbed) -> Provenance:
 def versions() -> dict[str, str]:
     """The versions that a worker would use, with `ttnn_commit` if its ttnn is a source tree."""
     ttnn = ttnn_build()
-    return {
-        "python": platform.python_version(),
-        "cclsweep": _own_version(),
-        "ttnn": ttnn.version,
-        **({"ttnn_commit": ttnn.commit} if ttnn.commit else {}),
-        "numpy": np.__version__,
-    }
+    found = {"python": platform.python_version(), "cclsweep": _own_version(), "ttnn": ttnn.version}
+    if ttnn.commit:
+        found["ttnn_commit"] = ttnn.commit
+        if edits := uncommitted_edits():
+            found["ttnn_edits"] = edits
+    return found | {"numpy": np.__version__}
 
 
 def toolchain(testbed: Testbed) -> dict[str, str]:
-    """Returns the versions of the compiler and of the simulator, on a target that uses them.
+    """Returns the versions of the compiler and the simulator, and a hash of the kernels, on a target that uses them.
 
     `sfpi_wanted` is there only if the compiler is not the one that ttnn names.
     """
     found = {}
     compiler = find_compiler() if testbed.target.runs_kernels else None
     if compiler:
+        found["kernel_sources"] = collective_sources()
         found["sfpi"] = compiler.version
         release = wanted_release()
         if release and release.version != compiler.version:

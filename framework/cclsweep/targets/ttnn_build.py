@@ -11,6 +11,8 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from hashlib import blake2b
 from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -18,6 +20,8 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
 from packaging.version import InvalidVersion, Version
+
+from cclsweep.space.values import fingerprint
 
 OLDEST_TTNN = (0, 76)
 NOT_INSTALLED = "not installed"
@@ -27,6 +31,8 @@ RUNTIME_ROOT = "TT_METAL_RUNTIME_ROOT"
 # A build that saw no tags calls itself 0.0 or 0.1, so a version below this one says nothing of its age.
 _OLDEST_REAL_VERSION = (0, 2)
 _GIT_SECONDS = 60
+_COLLECTIVE_FOLDERS = ("ccl", "experimental/ccl", "point_to_point")
+_SOURCE_SUFFIXES = (".cpp", ".hpp", ".h", ".inl")
 
 
 class TtnnBuild(NamedTuple):
@@ -58,6 +64,28 @@ def ttnn_build() -> TtnnBuild:
         return TtnnBuild(_packaged_version(folder), None, folder)
     version = _tagged_version(tree) or _packaged_version(folder)
     return TtnnBuild(version, _commit(tree), folder)
+
+
+def uncommitted_edits() -> str | None:
+    """Returns a hash of the edits in ttnn's checkout, or None if it has none or is no checkout."""
+    folder = ttnn_folder()
+    tree = folder and _source_tree(folder)
+    difference = tree and _git(tree, "diff", "--no-ext-diff", "--no-textconv", "--binary", "--submodule=diff", "HEAD")
+    return fingerprint(difference) if difference else None
+
+
+def collective_sources() -> str:
+    """Returns a hash of the collectives' sources in the runtime root, from which kernels are compiled."""
+    operations = Path(kernel_sources() or "", "ttnn/cpp/ttnn/operations")
+    digest = blake2b(digest_size=8)
+    for folder in _COLLECTIVE_FOLDERS:
+        for parent, folders, names in os.walk(operations / folder, followlinks=True):
+            folders.sort()
+            for name in sorted(names):
+                if name.endswith(_SOURCE_SUFFIXES):
+                    with suppress(OSError):
+                        digest.update(name.encode() + Path(parent, name).read_bytes())
+    return digest.hexdigest()
 
 
 def ttnn_folder() -> Path | None:
