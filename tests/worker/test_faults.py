@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cclsweep.run.supervisor import signature
+from cclsweep.run.judge import signature
 from cclsweep.worker import classify
 from cclsweep.worker.child import LOG_TAIL_BYTES
 from support import EMULATOR, is_gone, wait_until
@@ -225,3 +225,30 @@ def test_failed_names_a_failure_that_has_left_its_suite(project):
     project.module({"x": [1]})
     assert f"{gone} failed, but is no longer" in project("run", "--failed", *EMULATOR).stderr
     assert "cannot replay" in project.error("run", "--replay", gone, *EMULATOR)
+
+
+def test_an_error_is_the_tests_own_if_it_ends_in_its_file_and_is_no_check_of_ttnns(project):
+    own = ["raise ValueError('mine')", "int('x')", "[][0]", "slip()", "math.sqrt(-1)", "wrap(refuse)"]
+    theirs = ["json.loads('{')", "refuse()", "wrap(check)", "int(CHECK)"]
+    project.write(
+        "sweeps/_library.py",
+        f"""
+        CHECK = "TT_FATAL @ op.cpp:1: x > 0 info: no"
+        def refuse(): raise ValueError("no")
+        def check(): raise RuntimeError({wrapped("no")!r})
+        """,
+    )
+    branches = "".join(f"    if line == {line!r}: {line}\n" for line in own + theirs)
+    project.suite(
+        "import json, math\n"
+        "from _library import CHECK, check, refuse\n"
+        "def slip(): raise IndexError\n"
+        "def wrap(call):\n"
+        "    try: call()\n"
+        "    except Exception as error: raise RuntimeError(f'failed: {error}')\n"
+        f"def run(line):\n{branches}"
+        f"s = Suite('s', dict(line={own + theirs}), [must_reject('r')], run=run)"
+    )
+    project("run", "mine", "--in-process", *EMULATOR, code=1)
+    is_own = {line: "the test raised this" in row["message"] for line, row in project.by("line").items()}
+    assert is_own == {line: line in own for line in own + theirs}

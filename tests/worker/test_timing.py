@@ -1,3 +1,5 @@
+"""What is timed, and how; and what --perf checks."""
+
 import os
 import threading
 import time
@@ -9,8 +11,8 @@ import pytest
 
 from cclsweep.analysis.slowdowns import change
 from cclsweep.machines.machine import T3000
-from cclsweep.run.devices import DeviceSession
-from cclsweep.run.supervisor import result_of
+from cclsweep.run.devices import worker_group
+from cclsweep.run.judge import result_of
 from cclsweep.statuses import Status
 from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.environment import provenance
@@ -49,7 +51,7 @@ class SlowDevice:
 def test_the_timer_covers_an_op_that_finishes_asynchronously_and_nothing_earlier():
     device = SlowDevice()
     device.launch(1_000_000)
-    assert timing.timed(device, lambda: device.launch(700))[1] == 700
+    assert timing.timed(device, lambda: device.launch(700)) == 700
 
 
 @pytest.mark.parametrize(
@@ -150,14 +152,14 @@ def test_a_result_says_how_ttnn_really_ran_it(project):
 
 def test_a_burst_on_a_simulator_is_not_synced_by_slow_dispatch():
     tasks = [Task.single({"op": "all_gather", "shape": (32, 32), "burst": burst}, T3000, "") for burst in (1, 2)]
-    assert [DeviceSession(Testbed(TTSIM)).group_of(task)[1] for task in tasks] == [None, "fast"]
+    assert [worker_group(Testbed(TTSIM), task)[1] for task in tasks] == [None, "fast"]
 
 
 def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
     def status(burst, **options):
         case = {"op": "reduce_scatter", "mesh": "1x2", "shape": (4, 6, 128), "dim": 1, "buffer": "l1", "burst": burst}
         wrong = Outcome(Status.MISMATCH, "wrong data on device 0: the sum has wrong values")
-        return result_of(Task.single(case, T3000, ""), wrong, DeviceSession(Testbed(TTSIM, **options))).status
+        return result_of(Task.single(case, T3000, ""), wrong, Testbed(TTSIM, **options)).status
 
     found = [status(1), status(1, dispatch="fast"), status(2), status(2, dispatch="slow")]
     assert found == ["mismatch", "xfail", "xfail", "mismatch"]
@@ -165,9 +167,9 @@ def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
 
 def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():
     def is_fast(needs_trace=False, **options):
-        settings = Testbed(TTSIM, **options).serving(needs_trace)
-        assert settings.has_trace == ("TT_METAL_SLOW_DISPATCH_MODE" not in provenance(settings).environment)
-        return settings.has_trace
+        testbed = Testbed(TTSIM, **options).serving(needs_trace)
+        assert testbed.has_trace == ("TT_METAL_SLOW_DISPATCH_MODE" not in provenance(testbed).environment)
+        return testbed.has_trace
 
     assert [is_fast(), is_fast(True), is_fast(samples=5), is_fast(dispatch="fast"), is_fast(True, dispatch="slow")] == [
         False,

@@ -1,8 +1,10 @@
+"""A tt-metal module runs unchanged, and what it says is never read as more than it is."""
+
 import numpy as np
 import pytest
 
 from cclsweep.errors import SweepError
-from cclsweep.worker.function import read_answer
+from cclsweep.worker.returned import read_returned
 from support import EMULATOR, MOCK
 
 NO_DEVICE = """
@@ -156,22 +158,20 @@ def test_without_a_fixture_it_gets_device_0_and_without_a_device_it_passes_on_th
 )
 def test_an_answer_that_could_hide_a_failure_is_refused(returned):
     with pytest.raises(SweepError, match="Return"):
-        read_answer(returned)
+        read_returned(returned)
 
 
 @pytest.mark.parametrize("message", [None, "", 0.9999, ["a", "b"], {"errors": 0}, 1500])
 def test_a_pass_may_say_anything_that_is_no_verdict(message):
-    assert read_answer((True, message)).ok
+    assert read_returned((True, message)).ok
 
 
 GATHERS = """
 from contextlib import contextmanager
-import numpy, ttnn
+import os, numpy, ttnn
 
-WRONG_DATA = ["returned", "asserted", "numpy", "flag", "collected", "helper", "wrapped", "caught", "context", "raised", "chosen", "sliced", "inline"]
-OTHER = ["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape", "other_shape", "deferred", "no_op", "input", "argument", "second", "typo", "refused", "refused_later", "sub_device"]
-LOOK_ALIKES = ["wrong_dim", "chosen_shape", "sliced_shape", "inline_shape", "helper_dtype", "words", "asserted_words", "swallowed"]
-parameters = {"s": {"does": WRONG_DATA + OTHER + LOOK_ALIKES}, "xfail_data": {"does": ["returned"]}}
+ON_MOCK = "TT_METAL_MOCK_CLUSTER_DESC_PATH" in os.environ and "TT_METAL_SIMULATOR" not in os.environ
+parameters = {"s": {"does": DOES}, "xfail_data": {"does": ["returned"]}}
 
 def mesh_device_fixture():
     ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
@@ -189,26 +189,6 @@ def forgiving():
 def read(tensor):
     return ttnn.get_device_tensors(tensor)[0].cpu().to_numpy()
 
-def compare(got, wanted):
-    return bool((got == wanted).all()), "they differ"
-
-def verdict(tensor, wanted):
-    same, text = compare(read(tensor), wanted)
-    return same, text
-
-def insist(tensor, wanted):
-    same, text = verdict(tensor, wanted)
-    assert same, text
-
-def insist_on(got, links):
-    assert links == 2
-
-def both(tensor, wanted):
-    return (read(tensor) == wanted).all(), 1
-
-def same_dtype(got, wanted):
-    return got.dtype == wanted.dtype
-
 def run(does, *, device):
     given = numpy.arange(2048, dtype="float32").reshape(2, 1, 32, 32) + 1
     wanted = numpy.concatenate(list(given), -1)[None]
@@ -220,122 +200,86 @@ def run(does, *, device):
         cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(3, 3))})
         device.load_sub_device_manager(device.create_sub_device_manager([ttnn.SubDevice([cores])], 0))
     out = ttnn.all_gather(source, 9 if does == "refused" else 3)
-    with forgiving():
-        if does == "context":
-            insist(out, wanted)
-        if does == "helper":
-            return [verdict(out, wanted), 5]
-        got = read(out)
-        eq, text = compare(got, wanted)
-        if does == "returned":
-            return [(eq, text), 5]
-        if does == "returned_shape" and got.shape != (1, 1, 32, 32):
-            return False, "not as planned"
+    if does == "shape_before":
+        assert tuple(out.shape) == (1, 1, 32, 32)
+    if does == "words_before":
+        return False, "PCC: 0.0"
+    if does == "skips_comparison" and ON_MOCK:
+        return True, "not compared"
+
+    got = read(out)
+    same = bool((got == wanted).all())
     if does == "asserted":
-        assert numpy.array_equal(got, wanted)
+        assert same
     if does == "numpy":
         numpy.testing.assert_array_equal(got, wanted)
-    if does == "raised" and not eq:
+    if does == "raised":
         raise ValueError("they differ")
-    if does in ("wrapped", "caught"):
+    if does == "context":
+        with forgiving():
+            assert same
+    if does == "wrapped":
         try:
-            insist(out, wanted)
+            assert same
         except AssertionError as error:
-            if does == "caught":
-                return False, error
             raise RuntimeError(f"Execution failed: {error}")
-    if does == "arithmetic":
-        assert 1 + 1 == 3
-    if does == "shape":
+    if does == "shape_after":
         assert got.shape == (1, 1, 32, 32)
-    if does == "and_shape":
-        return got.shape == (1, 1, 32, 32) and eq, text
-    if does == "other_shape":
-        assert numpy.array_equal(got, given)
-    if does == "deferred":
-        assert device.num_program_cache_entries() == 99
-    if does == "input":
-        assert given.min() == 0
-    if does == "argument":
-        insist_on(got, 1)
-    if does == "second":
-        same, links = both(out, wanted)
-        assert links == 2
     if does == "typo":
         assert numpy.array_equal(got, wanetd)
     if does == "refused_later":
         try:
-            assert eq
+            assert same
         finally:
             ttnn.all_gather(source, 9)
-    narrow = wanted[..., :32]
-    if does == "wrong_dim":
-        turned = wanted.reshape(1, 32, 1, 64)
-        return compare(got, turned)
-    if does in ("chosen", "chosen_shape"):
-        other = wanted if does == "chosen" else narrow
-        assert (numpy.array_equal if got.dtype == "float32" else numpy.allclose)(got, other)
-    if does == "sliced":
-        assert numpy.array_equal(got[0, 0, 1, :], wanted[0, 0, 1, :])
-    if does == "sliced_shape":
-        assert numpy.array_equal(got[0, 0, 1, :], narrow[0, 0, 1, :])
-    if does in ("inline", "inline_shape"):
-        other = wanted if does == "inline" else narrow
-        assert numpy.array_equal(ttnn.get_device_tensors(out)[0].cpu().to_numpy(), other)
-    if does == "helper_dtype":
-        assert same_dtype(got, wanted.astype("int8"))
-    if does == "words":
-        return device.num_program_cache_entries() == 99, "PCC: 0.0"
-    if does == "asserted_words":
-        assert device.num_program_cache_entries() == 99, "too few programs after the PCC loop"
     if does == "swallowed":
         try:
             ttnn.all_gather(source, 9)
         except Exception as error:
             print(error)
-        return eq, text
-    errors, passed = [], True
-    if not eq:
-        passed = False
-        errors.append("chip 0")
-    if does == "flag_shape" and len(got.shape) != 9:
-        passed = False
-    if does == "collected":
-        assert not errors
-    return passed, "a chip is wrong"
+    if does == "no_op_refused":
+        device.reshape(ttnn.MeshShape(3, 3))
+    if does == "no_op_quoted":
+        try:
+            device.reshape(ttnn.MeshShape(3, 3))
+        except RuntimeError as error:
+            return False, str(error)
+    return [(same, "they differ"), 5]
 """
+ON_THE_MOCK = {
+    "accepted": ["skips_comparison"],
+    "unsupported": ["returned", "asserted", "numpy", "raised", "context", "wrapped", "shape_after", "sub_device"],
+    "mismatch": ["no_op", "shape_before", "words_before", "swallowed"],
+    "error": ["typo", "refused", "refused_later", "no_op_refused", "no_op_quoted"],
+}
 
 
 @pytest.mark.ttnn
-def test_on_the_mock_only_a_failed_comparison_of_an_ops_data_is_accepted(project):
-    project.write("sweeps/gathers.py", GATHERS)
+def test_on_the_mock_a_failure_after_reading_an_ops_data_is_not_judged_and_no_failure_is_accepted(project):
+    expected = {does: status for status, listed in ON_THE_MOCK.items() for does in listed}
+    project.write("sweeps/gathers.py", f"DOES = {list(expected)}\n{GATHERS}")
     # Each failure is rerun in a new worker, which would open the mock again.
     project("run", "gathers", "--in-process", "--machine", "n300", *MOCK, code=1)
     rows = {(row["suite"], row["params"]["does"]): row for row in project.results()}
     assert rows.pop(("xfail_data", "returned"))["status"] == "unsupported"
-    accepted = [
-        "returned",
-        "asserted",
-        "numpy",
-        "flag",
-        "collected",
-        "helper",
-        "wrapped",
-        "caught",
-        "context",
-        "raised",
-        *("chosen", "sliced", "inline"),
-    ]
-    assert {does: row["status"] for (_, does), row in rows.items()} == {
-        **dict.fromkeys(accepted, "accepted"),
-        **dict.fromkeys(["arithmetic", "shape", "returned_shape", "and_shape", "flag_shape"], "mismatch"),
-        **dict.fromkeys(["other_shape", "deferred", "no_op", "input", "argument", "second"], "mismatch"),
-        **dict.fromkeys(["wrong_dim", "chosen_shape", "sliced_shape", "inline_shape", "helper_dtype"], "mismatch"),
-        **dict.fromkeys(["words", "asserted_words", "swallowed"], "mismatch"),
-        **dict.fromkeys(["typo", "refused", "refused_later"], "error"),
-        "sub_device": "unsupported",
-    }
-    assert all("no data was checked" in rows["s", does]["message"] for does in accepted)
+    assert {does: row["status"] for (_, does), row in rows.items()} == expected
+    assert rows["s", "returned"]["message"].endswith("the mock moves none: they differ")
+
+
+@pytest.mark.ttnn
+def test_on_the_mock_an_op_whose_data_was_read_was_not_rejected(project):
+    project.write("sweeps/_gathers.py", f"DOES = []\n{GATHERS}")
+    project.suite(
+        """
+        import _gathers
+        def gather(does):
+            for mesh, _ in _gathers.mesh_device_fixture():
+                _gathers.run(does, device=mesh)
+        s = Suite("s", dict(does=["raised"]), [must_reject("r")], run=gather)
+        """
+    )
+    done = project.json("run", "mine", "--in-process", "--machine", "n300", *MOCK, code=1)
+    assert done["counts"] == {"not_rejected": 1}
 
 
 @pytest.mark.ttnn

@@ -1,13 +1,20 @@
-"""A call is made in three separate steps: prepare, enqueue and verify. So several can be in flight at once."""
+"""One call of a collective, in three separate steps, so that several calls can be in flight at once.
+
+    call.prepare(turn, in_place=False)      # load the data
+    call.enqueue()
+    mesh.sync()                             # no step syncs, so the caller must
+    call.verify()
+
+A `Burst` takes all the calls that a case enqueues together through the same steps.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import count
 from typing import Any
 
 from cclsweep.cases.case import Case, Inputs
-from cclsweep.cases.checker import Error, Found, Mismatch, check
+from cclsweep.cases.checker import Error, Found, Mismatch, Reader, check
 from cclsweep.cases.data import inputs_for, turns_per_lap
 from cclsweep.cases.reference import Array
 from cclsweep.machines.placement import RanAs
@@ -16,42 +23,58 @@ from cclsweep.targets.mesh import Mesh
 # Where no data moves, a larger input is allocated and not filled, so that the mock can go up to full DRAM.
 MOCK_FILL_ELEMENTS = 2**16
 
+# Called after each step that shows the devices to be alive.
+Progress = Callable[[], None]
+
 
 class Call:
-    """A call holds the semaphores, buffers, inputs and output of one call of a case, and shares none with another.
+    """The semaphores, buffers, inputs and output of one call of a case. It shares none of them with another call."""
 
-    No step syncs. The caller does that, between `enqueue` and `verify`.
-    """
-
-    def __init__(self, case: Case, mesh: Mesh, seed: int, progress: Callable[[], None], *, moves_data: bool) -> None:
-        self._case, self._mesh, self._seed, self._moves_data = case, mesh, seed, moves_data
+    def __init__(self, case: Case, mesh: Mesh, seed: int, progress: Progress, *, moves_data: bool) -> None:
+        self._case = case
+        self._mesh = mesh
+        self._seed = seed
         self._progress = progress
+        self._moves_data = moves_data
+
         operands = mesh.prepare(case)
-        self._operands = replace(operands, buffers=[mesh.upload(spec, None) for spec in case.tensors.buffers])
+        buffers = [mesh.upload(spec, None) for spec in case.tensors.buffers]
+        self._operands = replace(operands, buffers=buffers)
+        # The host's copy of the data that was last prepared.
         self._inputs: Inputs | None = None
         self._output: Any = None
         self._spare_semaphores: Any = None
+
+        self.reuses_output = _reuses_output(case)
         self.output_shape: list[int] | None = None
+        # The largest error of any answer so far, if the answer allows one.
         self.error: Error | None = None
-        self.source = case.call_source(reusing=case.reuse_buffers)
-        # Some calls take no output to write into. Holding the last one for them would only use up memory.
-        ignores_it = self.source == case.call_source() and not self.source.startswith("#")
-        self.reuses_output = case.reuse_buffers and not ignores_it
 
     def prepare(self, turn: int, *, in_place: bool) -> None:
-        """Loads the data of a turn. Each checked call needs its own, or an output left in memory would pass."""
-        case, mesh, self._inputs = self._case, self._mesh, None
-        if self._operands.tensor is not None and not in_place and not self._moves_data:
+        """Loads the data of a turn. Each checked call needs its own, or an output left in memory would pass.
+
+        With `in_place`, the data goes into the tensors that the last call had, whose addresses a trace may hold.
+        """
+        specs = self._case.tensors.inputs
+        has_tensors = self._operands.tensor is not None
+        self._inputs = None
+        if has_tensors and not in_place and not self._moves_data:
             return  # fresh data in a fresh buffer would show the mock nothing new
-        specs = case.tensors.inputs
-        if self._moves_data or sum(spec.elements for spec in specs) * case.mesh_size <= MOCK_FILL_ELEMENTS:
-            self._inputs = [inputs_for(case, self._seed, turn, number) for number in range(len(specs))]
-        if not in_place or self._operands.tensor is None:
-            # This frees them before their successors need the room.
-            self._operands = replace(self._operands, tensor=None, _further_inputs=[None] * (len(specs) - 1))
-        arrays = [self._inputs[number] if self._inputs else None for number in range(len(specs))]
-        first, *further = map(mesh.upload, specs, arrays, self._operands.inputs)
-        self._operands = replace(self._operands, tensor=first, _further_inputs=further)
+
+        elements = sum(spec.elements for spec in specs) * self._case.mesh_size
+        if self._moves_data or elements <= MOCK_FILL_ELEMENTS:
+            self._inputs = [inputs_for(self._case, self._seed, turn, number) for number in range(len(specs))]
+        if not (in_place and has_tensors):
+            self._set_input_tensors([None] * len(specs))  # this frees them before their successors need the room
+
+        tensors = []
+        for number, spec in enumerate(specs):
+            arrays = self._inputs[number] if self._inputs else None
+            tensors.append(self._mesh.upload(spec, arrays, self._operands.inputs[number]))
+        self._set_input_tensors(tensors)
+
+    def _set_input_tensors(self, tensors: list[Any]) -> None:
+        self._operands = replace(self._operands, tensor=tensors[0], _further_inputs=tensors[1:])
 
     def enqueue(self) -> None:
         self._output = self._mesh.call(self._case, self._operands)
@@ -65,8 +88,9 @@ class Call:
         if self._spare_semaphores is None:
             self._spare_semaphores = self._mesh.prepare(self._case).semaphores
         self.drop_output()  # so that the calls need no more memory than one does
-        spare, self._spare_semaphores = self._spare_semaphores, self._operands.semaphores
-        self._operands = replace(self._operands, semaphores=spare)
+        just_used = self._operands.semaphores
+        self._operands = replace(self._operands, semaphores=self._spare_semaphores)
+        self._spare_semaphores = just_used
         self.enqueue()
 
     def verify(self) -> None:
@@ -74,32 +98,56 @@ class Call:
         specs = self._mesh.specs(self._output)
         if specs and specs[0]:
             self.output_shape = list(specs[0][0].shape)
-        readers = (
-            partial(self._read, each) if self._moves_data else None for each in (self._output, self._operands.inputs)
+        found = Found(
+            specs,
+            self._mesh.labels(self._case, self._output),
+            read_output=self._reader_of(self._output),
+            read_input=self._reader_of(self._operands.inputs),
         )
-        found = Found(specs, self._mesh.labels(self._case, self._output), *readers)
-        if error := check(self._case, found, self._inputs):
-            self.error = error.joined(self.error or error)
+        error = check(self._case, found, self._inputs)
+        if error:
+            self.error = error.joined(self.error) if self.error else error
         if self.reuses_output:
-            is_first, self._operands = self._operands.reused is None, replace(self._operands, reused=self._output)
-            if is_first:
-                self._operands = replace(self._operands, persistent=self._mesh.persistent(self._case, self._operands))
+            self._keep_output_for_next_call()
+
+    def _reader_of(self, tensors: Any) -> Reader | None:
+        return partial(self._read, tensors) if self._moves_data else None
 
     def _read(self, tensors: Any, number: int, device: int) -> Array:
         self._progress()  # on a simulator, reading every device takes far longer than the call
         return self._mesh.read(tensors, number, device)
+
+    def _keep_output_for_next_call(self) -> None:
+        is_first = self._operands.reused is None
+        self._operands = replace(self._operands, reused=self._output)
+        if is_first:
+            persistent = self._mesh.persistent(self._case, self._operands)
+            self._operands = replace(self._operands, persistent=persistent)
 
     def drop_output(self) -> None:
         """Frees the output, unless it is to be reused. One that a trace writes into must be kept instead."""
         self._output = None
 
 
-class Burst:
-    """A burst is the calls that a case enqueues with no sync between them. Usually there is one."""
+def _reuses_output(case: Case) -> bool:
+    """Returns whether later calls write into the first one's output.
 
-    def __init__(self, case: Case, mesh: Mesh, seed: int, progress: Callable[[], None], *, moves_data: bool) -> None:
+    Some calls take no output to write into, and their source text is then the same with one or without. Holding the
+    last output for them would only use up memory.
+    """
+    if not case.reuse_buffers:
+        return False
+    source = case.call_source(reusing=True)
+    is_unknown = source.startswith("#")  # a call that cannot be written down has a comment in its place
+    return is_unknown or source != case.call_source()
+
+
+class Burst:
+    """The calls that a case enqueues with no sync between them. Usually there is one."""
+
+    def __init__(self, case: Case, mesh: Mesh, seed: int, progress: Progress, *, moves_data: bool) -> None:
         self._calls = [Call(case, mesh, seed, progress, moves_data=moves_data) for _ in range(case.burst)]
-        self._laps = count(step=turns_per_lap(case.burst))
+        self._next_turn = 0
 
     @property
     def reuses_output(self) -> bool:
@@ -111,14 +159,15 @@ class Burst:
 
     @property
     def error(self) -> Error | None:
-        """This is the largest error of any call that has been checked, if the answer allows one."""
+        """The largest error of any call that has been checked, if the answer allows one."""
         errors = [call.error for call in self._calls if call.error]
         return reduce(Error.joined, errors) if errors else None
 
     def prepare(self, *, in_place: bool) -> None:
         """Gives each call data that no call has had."""
-        for turn, call in enumerate(self._calls, next(self._laps)):
+        for turn, call in enumerate(self._calls, self._next_turn):
             call.prepare(turn, in_place=in_place)
+        self._next_turn += turns_per_lap(len(self._calls))
 
     def enqueue(self) -> None:
         for call in self._calls:
@@ -133,8 +182,9 @@ class Burst:
 
     def enqueue_many(self, times: int) -> None:
         """Enqueues the whole burst several times."""
-        for call in self._calls * times:
-            call.enqueue_again()
+        for _ in range(times):
+            for call in self._calls:
+                call.enqueue_again()
 
     def verify(self) -> None:
         """Raises Mismatch unless every call's output is right."""

@@ -1,8 +1,14 @@
-"""This module tells faults apart. The exception or exit status comes first, since logs are full of routine alarms.
+"""Telling faults apart: each function here gives the outcome of one way in which a vector can go wrong.
 
-These are the texts by which ttnn's errors are told apart. A test holds each to the installed ttnn's libraries.
+    from_exception, from_users_exception    It raised
+    from_text                               It failed in words
+    from_death                              Its worker ended
+    from_silence                            It missed its deadline
+    from_waiting                            It is waiting for cards that another process holds
 
-Each is written as it is in those libraries, with {} where a value goes.
+The exception or the exit status comes first, since logs are full of routine alarms. ttnn raises RuntimeError for nearly
+everything, so its errors are told by their texts. Each text below is written as it is in ttnn's libraries, with {}
+where a value goes, and a test holds it to the ttnn that is installed.
 """
 
 import re
@@ -16,6 +22,7 @@ from cclsweep.loading.modules import import_remedy
 from cclsweep.statuses import FATAL, Status
 from cclsweep.text import clip
 from cclsweep.worker import blame
+from cclsweep.worker.blame import TEXT_LIMIT
 from cclsweep.worker.task import Outcome
 
 # The first status whose text is found decides.
@@ -73,71 +80,37 @@ CARD_LOCK = "CHIP_IN_USE"
 # Other releases of ttnn word these faults so.
 MACHINE_FAULTS_OF_OTHER_RELEASES = ("ARC startup error", " is hung")
 
-
-def pattern_of(texts: Iterable[str]) -> re.Pattern[str]:
-    """Returns a pattern that finds any of some texts."""
-    return re.compile(
-        "|".join(".*?".join(map(re.escape, text.strip("{}").split("{}"))) for text in texts), re.IGNORECASE
-    )
-
-
-_TEXT_LIMIT = 8000
-_CLASSES = {status: pattern_of(texts) for status, texts in BY_STATUS.items()}
-_OF_OTHER_RELEASES = pattern_of(MACHINE_FAULTS_OF_OTHER_RELEASES)
-_OUT_OF_MEMORY = re.compile(f"(?:{pattern_of(OUT_OF_MEMORY).pattern})(L1|DRAM)", re.IGNORECASE)
-_CARD_IS_HELD = re.compile(
-    re.escape(WAITING_FOR_LOCK).replace(r"\{\}", "{}").format(f"[^']*{CARD_LOCK}[^']*", r"\d+", r"(\d+)\s")
-)
-_TTNN_ERROR = re.compile(r"TT_(?:FATAL|THROW|ASSERT) @ \S+ ?(.*?)\s+info:\s+(.*?)\s*(?:backtrace:|\Z)", re.DOTALL)
-_SIMULATOR_ERROR = re.compile(r"^\[\d+\] ERROR: (\w+: .*)$", re.MULTILINE)
+# These are mistakes in the test, and say nothing about the op.
 _DEFECTS = (NameError, AttributeError, ImportError, SyntaxError, SweepError, SystemExit)
+# The simulator stops with one of these at what it does not model. An ebreak is a kernel's own failed assertion.
+_SIMULATOR_LIMITS = ("UnimplementedFunctionality", "UnsupportedFunctionality")
+_KERNEL_BREAK = "rv32_ecall_ebreak"
 
 
-def _status_of(text: str, otherwise: Status) -> Status:
-    head = text[:_TEXT_LIMIT]
-    if memory := _OUT_OF_MEMORY.search(head):
-        otherwise = Status.OOM_L1 if memory[1].upper() == "L1" else Status.OOM_DRAM
-    elif _OF_OTHER_RELEASES.search(head):
-        otherwise = Status.MACHINE_FAULT
-    return next((status for status, pattern in _CLASSES.items() if pattern.search(head)), otherwise)
+def _pattern_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Returns a pattern that finds any of some texts."""
+    alternatives = []
+    for text in texts:
+        fixed_parts = text.strip("{}").split("{}")
+        alternatives.append(".*?".join(map(re.escape, fixed_parts)))
+    return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
-def _stopping(error: SweepError) -> Outcome:
-    return Outcome(Status.MACHINE_FAULT, str(error), fatal=True, stops_run=error)
-
-
-def _bad_set_up(text: str) -> Outcome | None:
-    remedy = next((remedy for sign, remedy in NEEDS_A_PERSON.items() if sign in text), None)
-    return _stopping(MachineError(f"{remedy}.")) if remedy else None
-
-
-def from_waiting(log: str) -> Outcome | None:
-    """Returns the outcome of a worker that is waiting for cards which another process holds, if it is."""
-    held = _CARD_IS_HELD.search(log)
-    return (
-        _stopping(MachineError(f"the cards are held by process {held[1]}. Wait for it, or end it.")) if held else None
-    )
-
-
-def from_text(text: str, otherwise: Status) -> Outcome:
-    """Returns a failure that was reported in words. ttnn's wrapper, with its path and frames, is peeled off."""
-    if bad_set_up := _bad_set_up(text[:_TEXT_LIMIT]):
-        return bad_set_up
-    wrapped = _TTNN_ERROR.search(text[:_TEXT_LIMIT])
-    if wrapped:
-        condition, info = (" ".join(part.split()) for part in wrapped.groups())
-        text = info if condition in ("tt::exception", "") else f"{info} | {condition}"
-    status = _status_of(text, Status.ERROR if wrapped else otherwise)
-    return Outcome(status, clip(text, _TEXT_LIMIT), fatal=status in (*FATAL, Status.MACHINE_FAULT))
+_PATTERNS = {status: _pattern_of(texts) for status, texts in BY_STATUS.items()}
+_MACHINE_FAULT_OF_OTHER_RELEASE = _pattern_of(MACHINE_FAULTS_OF_OTHER_RELEASES)
+_OUT_OF_MEMORY = re.compile(f"(?:{_pattern_of(OUT_OF_MEMORY).pattern})(L1|DRAM)", re.IGNORECASE)
+_WATCHER_LINE = re.compile(f"(?:{_PATTERNS[Status.WATCHER].pattern}).*")
+_SIMULATOR_ERROR = re.compile(r"^\[\d+\] ERROR: (\w+: .*)$", re.MULTILINE)
+_ANY_LOCK = re.escape(WAITING_FOR_LOCK).replace(r"\{\}", "{}")
+# Its group is the holder's process id. The space after it shows that all its digits have been printed.
+_CARD_IS_HELD = re.compile(_ANY_LOCK.format(f"[^']*{CARD_LOCK}[^']*", r"\d+", r"(\d+)\s"))
 
 
 def from_exception(error: BaseException) -> Outcome:
     """Returns the outcome of an exception that came through our own code, and so may be our own mistake."""
     outcome = from_users_exception(error)
-    is_expected = isinstance(error, (SweepError, Unsupported, Mismatch)) or _TTNN_ERROR.search(
-        _text_of(error)[:_TEXT_LIMIT]
-    )
-    is_unexplained = not is_expected and outcome.status in (Status.ERROR, Status.MISMATCH)
+    is_deliberate = isinstance(error, (SweepError, Unsupported, Mismatch))
+    is_unexplained = not is_deliberate and outcome.status in (Status.ERROR, Status.MISMATCH)
     outcome.internal = isinstance(error, InternalError) or (is_unexplained and blame.is_internal(error))
     return outcome
 
@@ -147,45 +120,83 @@ def from_users_exception(error: BaseException) -> Outcome:
     if isinstance(error, Unsupported):
         return Outcome(Status.UNSUPPORTED, str(error))
     if isinstance(error, WrongMachine):
-        return _stopping(error)
+        return _stopping_the_run(error)
+
     if isinstance(error, Mismatch):
         outcome = Outcome(Status.MISMATCH, str(error))
     elif isinstance(error, MachineError):
         outcome = Outcome(Status.MACHINE_FAULT, str(error), fatal=True)
     elif isinstance(error, SweepError):
         outcome = Outcome(Status.ERROR, str(error))
+    elif blame.is_assertion(error):
+        outcome = from_text(_message_of(error), Status.MISMATCH)
     else:
-        # A bare assert has no message, and its source line keeps it apart from every other.
-        frames = traceback.extract_tb(error.__traceback__)
-        detail = _text_of(error) or (frames[-1].line if frames else "")
-        text = f"{type(error).__name__}: {detail}{import_remedy(error)}"
-        outcome = from_text(text, Status.MISMATCH if _is_assertion(error) else Status.ERROR)
-    outcome.traceback = "".join(clip(part, _TEXT_LIMIT // 2) for part in traceback.format_exception(error))[
-        -_TEXT_LIMIT:
-    ]
-    outcome.defect = isinstance(error, _DEFECTS) or not (isinstance(error, Exception) or _is_assertion(error))
+        outcome = from_text(_message_of(error), Status.ERROR)
+    outcome.traceback = _traceback_of(error)
+    # pytest.skip, for one, is neither.
+    is_failure = isinstance(error, Exception) or blame.is_assertion(error)
+    outcome.defect = isinstance(error, _DEFECTS) or not is_failure
     return outcome
 
 
-def _is_assertion(error: BaseException) -> bool:
-    """Returns whether an exception is a failed assert, or pytest.fail, which is known without importing pytest."""
-    return isinstance(error, AssertionError) or (type(error).__name__ == "Failed" and hasattr(error, "pytrace"))
+def _message_of(error: BaseException) -> str:
+    detail = blame.text_of(error)
+    if not detail and error.__traceback__:
+        # A bare assert has no message, and its source line keeps it apart from every other.
+        detail = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    return f"{type(error).__name__}: {detail}{import_remedy(error)}"
 
 
-def _text_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:  # the user's own __str__
-        return ""
+def _traceback_of(error: BaseException) -> str:
+    # A long message must leave room for the frames.
+    parts = [clip(part, TEXT_LIMIT // 2) for part in traceback.format_exception(error)]
+    return "".join(parts)[-TEXT_LIMIT:]
 
 
-def from_death(code: int | None, log: str, *, simulated: bool) -> Outcome:
+def from_text(text: str, otherwise: Status) -> Outcome:
+    """Returns a failure that was reported in words. Its status is `otherwise` if they are none of ttnn's."""
+    if bad_set_up := _bad_set_up(text[:TEXT_LIMIT]):
+        return bad_set_up
+    check = blame.failed_ttnn_check(text)
+    if check is not None:
+        text = check
+        otherwise = Status.ERROR
+    status = _status_named_by(text[:TEXT_LIMIT]) or otherwise
+    return Outcome(status, clip(text, TEXT_LIMIT), fatal=status in (*FATAL, Status.MACHINE_FAULT))
+
+
+def _status_named_by(text: str) -> Status | None:
+    for status, pattern in _PATTERNS.items():
+        if pattern.search(text):
+            return status
+    if memory := _OUT_OF_MEMORY.search(text):
+        return Status.OOM_L1 if memory[1].upper() == "L1" else Status.OOM_DRAM
+    if _MACHINE_FAULT_OF_OTHER_RELEASE.search(text):
+        return Status.MACHINE_FAULT
+    return None
+
+
+def from_death(exit_code: int | None, log: str, *, simulated: bool) -> Outcome:
     """Returns the outcome of a worker that ended in the middle of a vector. Exit status 0 is a crash like any other."""
-    if simulated and (stopped := _SIMULATOR_ERROR.search(log)):
-        its_own_limit = stopped[1].startswith(("UnimplementedFunctionality", "UnsupportedFunctionality"))
-        status = Status.UNSUPPORTED if its_own_limit and "rv32_ecall_ebreak" not in stopped[1] else Status.CRASH
-        return Outcome(status, f"the simulator stopped: {stopped[1]}", fatal=True)
-    return _bad_set_up(log) or _watcher_trip(log) or Outcome(Status.CRASH, f"the worker {_ending(code)}", fatal=True)
+    simulator_error = _SIMULATOR_ERROR.search(log) if simulated else None
+    if simulator_error:
+        reason = simulator_error[1]
+        is_its_own_limit = reason.startswith(_SIMULATOR_LIMITS) and _KERNEL_BREAK not in reason
+        status = Status.UNSUPPORTED if is_its_own_limit else Status.CRASH
+        return Outcome(status, f"the simulator stopped: {reason}", fatal=True)
+    crash = Outcome(Status.CRASH, f"the worker {_how_it_ended(exit_code)}", fatal=True)
+    return _bad_set_up(log) or _watcher_trip(log) or crash
+
+
+def _how_it_ended(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "was killed from outside"
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    try:
+        return f"was killed by {signal.Signals(-exit_code).name}"
+    except ValueError:
+        return f"was killed by signal {-exit_code}"
 
 
 def from_silence(seconds: float, log: str) -> Outcome:
@@ -193,14 +204,25 @@ def from_silence(seconds: float, log: str) -> Outcome:
     return _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
 
 
+def from_waiting(log: str) -> Outcome | None:
+    """Returns the outcome of a worker that is waiting for cards which another process holds, if it is."""
+    held = _CARD_IS_HELD.search(log)
+    if not held:
+        return None
+    return _stopping_the_run(MachineError(f"the cards are held by process {held[1]}. Wait for it, or end it."))
+
+
 def _watcher_trip(log: str) -> Outcome | None:
-    line = re.search(f"(?:{_CLASSES[Status.WATCHER].pattern}).*", log)
+    line = _WATCHER_LINE.search(log)
     return Outcome(Status.WATCHER, line[0], fatal=True) if line else None
 
 
-def _ending(code: int | None) -> str:
-    if code is None:
-        return "was killed from outside"
-    if code >= 0:
-        return f"exited with status {code}"
-    return f"was killed by {next((each.name for each in signal.Signals if each == -code), f'signal {-code}')}"
+def _bad_set_up(text: str) -> Outcome | None:
+    for sign, remedy in NEEDS_A_PERSON.items():
+        if sign in text:
+            return _stopping_the_run(MachineError(f"{remedy}."))
+    return None
+
+
+def _stopping_the_run(error: SweepError) -> Outcome:
+    return Outcome(Status.MACHINE_FAULT, str(error), fatal=True, stops_run=error)

@@ -1,11 +1,22 @@
-"""This module runs every collective, on every target."""
+"""The executor of collective cases: the one run function of every op, on every target.
+
+A vector makes these calls. Each is a whole burst, if the case has one.
+
+1. The first call, which compiles. Its time is kept apart, as `cold_ns`.
+2. Its iterations, eagerly or as replays of a trace. Without --perf, these are its samples.
+3. With --perf, some warm-up calls and then the samples. Where there can be a trace, each is a replay of one that holds
+   enough calls to hide the sync (timing.py).
+
+A call that is checked gets fresh data before the timer starts, and its output is read after the timer stops.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 from cclsweep.cases.case import Case
 from cclsweep.cases.derived import case_of
@@ -25,213 +36,295 @@ from cclsweep.worker.call import Burst
 from cclsweep.worker.task import Outcome, Renew, Task
 
 _RENEW_EVERY_SECONDS = 0.5
+# It is in ttnn's refusal of what a trace cannot hold.
 _NOT_TRACEABLE = "during trace capture"
+# The length of a trace is chosen from this many bare syncs, and this many replays.
+_TRIAL_SYNCS = 5
+_TRIAL_REPLAYS = 2
 
 
 def seed_of(vector_id: str) -> int:
+    """Returns the seed of a vector's data."""
     return int(vector_id[:8], 16)
 
 
 class CollectiveExecutor:
-    """This executor holds one mesh open, and runs collective cases on it."""
+    """An `Executor` that holds one mesh open, and runs collective cases on it."""
 
-    def __init__(self, settings: Testbed, placement: Placement) -> None:
-        self._settings = settings
-        self._mesh: Mesh = TtnnMesh(settings, placement) if settings.target.uses_ttnn else EmulatedMesh(settings)
+    def __init__(self, testbed: Testbed, placement: Placement) -> None:
+        self._testbed = testbed
+        self._mesh: Mesh = TtnnMesh(testbed, placement) if testbed.target.uses_ttnn else EmulatedMesh(testbed)
         self._is_cache_empty = True
 
     def run(self, task: Task, renew: Renew) -> Outcome:
         if task.starts_afresh:
             self._clear_cache()
-        had_company, outcome = not self._is_cache_empty, self._try(task, renew)
-        if had_company and outcome.status in OUT_OF_MEMORY:
+        shares_cache = not self._is_cache_empty
+        outcome = self._attempt(task, renew)
+        if shares_cache and outcome.status in OUT_OF_MEMORY:
             # Cached programs hold L1, so what the others left may be all that is wrong.
             self._clear_cache()
-            outcome = replace(self._try(task, renew), emptied_cache=True)
-        if not (outcome.fatal or self._settings.keep_cache):
+            outcome = self._attempt(task, renew)
+            outcome.emptied_cache = True
+        if not (outcome.fatal or self._testbed.keep_cache):
             self._clear_cache()
-        return outcome
-
-    def _clear_cache(self) -> None:
-        self._mesh.clear_cache()
-        self._is_cache_empty = True
-
-    def _try(self, task: Task, renew: Renew) -> Outcome:
-        self._is_cache_empty = False
-        outcome = Outcome(Status.PASS if self._settings.target.moves_data else Status.ACCEPTED)
-        try:
-            case = case_of(task.values, self._settings.machine)
-            settings = replace(
-                self._settings, samples=self._settings.samples and (task.samples or self._settings.samples)
-            )
-            _Trial(case, self._mesh, settings, seed_of(task.vector.id), renew, outcome).run()
-        except Exception as error:
-            failure = classify.from_exception(error)
-            failure.call, failure.output_shape, failure.op_ran = outcome.call, outcome.output_shape, outcome.op_ran
-            if outcome.op_ran and task.vector.mark.of_kind("must_reject"):
-                failure.defect = False  # no reference can answer for a case that should have been refused
-            failure.ran_as, outcome = outcome.ran_as, failure
-        if not outcome.fatal:
-            self._mesh.end_case()
         return outcome
 
     def close(self) -> None:
         self._mesh.close()
 
+    def _clear_cache(self) -> None:
+        self._mesh.clear_cache()
+        self._is_cache_empty = True
 
-class _Trial:
-    """A trial is all the calls of one vector: one that compiles, its iterations, and any samples for --perf."""
+    def _attempt(self, task: Task, renew: Renew) -> Outcome:
+        self._is_cache_empty = False
+        testbed = self._testbed
+        if testbed.samples and task.samples:
+            testbed = replace(testbed, samples=task.samples)
+        outcome = Outcome(Status.PASS if testbed.target.moves_data else Status.ACCEPTED)
+        try:
+            case = case_of(task.values, testbed.machine)
+            _refuse_unsupported(case, self._mesh, testbed)
+            _CaseRun(case, self._mesh, testbed, seed_of(task.vector.id), renew, outcome).run()
+        except Exception as error:
+            outcome = _failure(task, error, so_far=outcome)
+        if not outcome.fatal:
+            self._mesh.end_case()
+        return outcome
 
-    def __init__(self, case: Case, mesh: Mesh, settings: Testbed, seed: int, renew: Renew, outcome: Outcome) -> None:
-        self._case, self._mesh, self._settings, self._outcome = case, mesh, settings, outcome
-        self._target = settings.target
-        self._tracing = False
-        self._refuse_unsupported()
+
+def _failure(task: Task, error: Exception, so_far: Outcome) -> Outcome:
+    """Returns the outcome of an exception, with what was learned before it."""
+    failure = classify.from_exception(error)
+    failure.call = so_far.call
+    failure.output_shape = so_far.output_shape
+    failure.op_ran = so_far.op_ran
+    failure.ran_as = so_far.ran_as
+    if so_far.op_ran and task.vector.mark.of_kind("must_reject"):
+        failure.defect = False  # no reference can answer for a case that should have been refused
+    return failure
+
+
+def _refuse_unsupported(case: Case, mesh: Mesh, testbed: Testbed) -> None:
+    """Raises Unsupported for a case that cannot run here, and SweepError if the op's own declaration is at fault."""
+    op = case.collective
+    for declaration, error in case.tensors.errors:
+        if declaration != "outputs":  # ttnn can still be asked to refuse a case that has no right output
+            raise SweepError(f"{op.name} cannot be called: {error}")
+    if case.api not in op.calls:
+        raise Unsupported(f"ttnn has no {case.api} call for {op.name}")
+    if lacking := call_takes_options(op, case.api, case._asked):
+        raise Unsupported(lacking)
+    if dropped := case.dropped_field():
+        raise SweepError(
+            f"the {case.api} call of {op.name} does not pass {dropped} to ttnn. "
+            "Pass operands.options(), or correct its honours or honours_links"
+        )
+    if case.names["_is_dispatched"] and not testbed.has_trace:
+        feature = "trace" if case.trace else "sub-devices"
+        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which has no {feature}")
+    needed = mesh.host_bytes(case) * case.burst
+    limit = testbed.host_memory_bytes
+    if needed > limit:
+        raise Unsupported(f"checking it takes about {size(needed)} of host memory; --host-memory is {size(limit)}")
+
+
+class _Sampling(NamedTuple):
+    """How a sample of --perf is taken."""
+
+    enqueue: Enqueue
+    # How many bursts that enqueues.
+    bursts: int
+    is_traced: bool
+
+
+class _CaseRun:
+    """All the calls of one vector. It fills in `outcome` as it goes, so that a failure can say how far it got."""
+
+    def __init__(self, case: Case, mesh: Mesh, testbed: Testbed, seed: int, renew: Renew, outcome: Outcome) -> None:
+        self._case = case
+        self._mesh = mesh
+        self._testbed = testbed
+        self._target = testbed.target
+        self._outcome = outcome
         outcome.call = case.call_source(reusing=case.reuse_buffers)
+
         self._renew_deadline = renew
         self._renewed_at = time.monotonic()
-        self._allowance = 0 if settings.timeout else settings.allowance_for(mesh.host_bytes(case) * case.burst)
-        self._burst = Burst(case, mesh, seed, self._progress, moves_data=self._target.moves_data)
+        # A large case gets more time, unless --timeout says how much it has.
+        self._seconds_for_size = 0 if testbed.timeout else testbed.allowance_for(mesh.host_bytes(case) * case.burst)
 
-    def _renew(self, extra: float) -> None:
-        self._renewed_at = time.monotonic()
-        self._renew_deadline(extra + self._allowance)
-
-    def _progress(self) -> None:
-        """Restarts the deadline after a step that shows the devices to be alive, unless that has just been done."""
-        if time.monotonic() - self._renewed_at > _RENEW_EVERY_SECONDS:
-            self._renew(0)
-
-    def _refuse_unsupported(self) -> None:
-        case, limit = self._case, self._settings.host_memory_bytes
-        for declaration, error in case.tensors.errors:
-            if declaration != "outputs":  # ttnn can still be asked to refuse a case that has no right output
-                raise SweepError(f"{case.collective.name} cannot be called: {error}")
-        if case.api not in case.collective.calls:
-            raise Unsupported(f"ttnn has no {case.api} call for {case.collective.name}")
-        if lacking := call_takes_options(case.collective, case.api, case._asked):
-            raise Unsupported(lacking)
-        if dropped := case.dropped_field():
-            raise SweepError(
-                f"the {case.api} call of {case.collective.name} does not pass {dropped} to ttnn. "
-                "Pass operands.options(), or correct its honours or honours_links"
-            )
-        if case.names["_is_dispatched"] and not self._settings.has_trace:
-            lacks = "trace" if case.trace else "sub-devices"
-            raise Unsupported(f"{self._target.name} is running under slow dispatch, which has no {lacks}")
-        if (needed := self._mesh.host_bytes(case) * case.burst) > limit:
-            raise Unsupported(f"checking it takes about {size(needed)} of host memory; --host-memory is {size(limit)}")
+        self._has_trace_open = False
+        self._burst = Burst(case, mesh, seed, self._note_progress, moves_data=self._target.moves_data)
 
     def run(self) -> None:
-        case, moves_data = self._case, self._target.moves_data
-        self._renew(0)
-        self._burst.prepare(in_place=False)
-        cold = self._timed(self._first_call, verified=True)
+        """Makes the calls. It raises at the first that goes wrong."""
+        self._renew()
+        cold_ns = self._checked(self._first_call, in_place=False)
         if self._burst.reuses_output:
             # A call with an output to reuse is a program of its own, whose compile no sample may hold.
-            self._timed(self._compile, verified=False)
-        with self._enqueuer(case.trace) as enqueue:
-            samples = []
-            for _ in range(case.iterations):
-                self._burst.prepare(in_place=case.reuse_buffers or case.trace)
-                samples.append(self._timed(enqueue, verified=True))
-        if self._settings.samples:
-            perf, checked = self._measure(cold), 1
+            self._unchecked(partial(self._compile, self._burst.enqueue))
+        iterations_ns = self._iterate()
+
+        if self._testbed.samples:
+            perf = self._measure(cold_ns)
+            samples_checked = 1
         else:
-            each_call = samples if case.burst == 1 else [elapsed / case.burst for elapsed in samples]
-            perf, checked = timing.summary("trace" if case.trace else "host", cold, each_call), len(samples)
-        if error := self._burst.error:
-            perf |= {"largest_error": error.largest, "error_share_of_bound": error.share_of_bound}
-            self._outcome.message = (
-                f"the largest error is {error.largest:.3g}; none is over {error.share_of_bound:.0%} of its bound"
-            )
-        perf |= {"bytes": case.message_bytes, "samples_checked": checked if moves_data else 0}
-        if moves_data:
-            timing.add_bandwidth(perf, case, self._outcome.ran_as)
+            timed_by = "trace" if self._case.trace else "host"
+            perf = timing.summary(timed_by, cold_ns, _per_call(iterations_ns, self._case.burst))
+            samples_checked = len(iterations_ns)
+        self._add_error(perf)
+        perf["bytes"] = self._case.message_bytes
+        perf["samples_checked"] = samples_checked if self._target.moves_data else 0
+        if self._target.moves_data:
+            timing.add_bandwidth(perf, self._case, self._outcome.ran_as)
         self._outcome.perf = perf
 
     def _first_call(self) -> None:
-        self._renew(self._target.compile_seconds)
-        self._outcome.ran_as = self._burst.enqueue_observed()
-        self._renew(0)
+        with self._compiling():
+            self._outcome.ran_as = self._burst.enqueue_observed()
 
-    def _compile(self, calls: int = 1) -> None:
-        self._renew(self._target.compile_seconds)
-        self._burst.enqueue() if calls == 1 else self._burst.enqueue_many(calls)
-        self._renew(0)  # a hang shows in the sync that follows, which gets no allowance
+    def _compile(self, enqueue: Enqueue) -> None:
+        with self._compiling():
+            enqueue()
 
-    def _timed(self, enqueue: Enqueue, *, verified: bool) -> int:
-        _, elapsed = timing.timed(self._mesh, enqueue)
-        self._outcome.op_ran = True
-        try:
-            if verified:
-                self._burst.verify()
-        finally:
-            self._outcome.output_shape = self._burst.output_shape
-        if not self._tracing:
-            self._burst.drop_output()
-        self._renew(0)
-        return elapsed
-
-    @contextmanager
-    def _enqueuer(self, traced: bool, calls: int = 1) -> Iterator[Enqueue]:
-        if not traced:
-            yield self._burst.enqueue
-            return
-        if calls > 1:
-            # A capture can compile nothing, and make no semaphore.
-            self._timed(partial(self._compile, 2), verified=False)
-        with self._mesh.traced(
-            self._burst.enqueue if calls == 1 else partial(self._burst.enqueue_many, calls)
-        ) as replay:
-            self._tracing = True
-            try:
-                yield replay
-            finally:
-                self._tracing = False
-                self._burst.drop_output()
-
-    def _measure(self, cold: int) -> Timing:
-        """Returns the figures of --perf. Only its last sample is checked: a read-back costs far more than a call."""
-        traced, calls = self._settings.has_trace, 1
+    def _iterate(self) -> list[int]:
+        """Runs and checks the case's iterations, and returns the nanoseconds of each."""
+        case = self._case
+        in_place = case.reuse_buffers or case.trace
         with ExitStack() as stack:
+            enqueue = stack.enter_context(self._trace(bursts=1)) if case.trace else self._burst.enqueue
+            return [self._checked(enqueue, in_place=in_place) for _ in range(case.iterations)]
+
+    def _add_error(self, perf: Timing) -> None:
+        error = self._burst.error
+        if error is None:
+            return
+        perf["largest_error"] = error.largest
+        perf["error_share_of_bound"] = error.share_of_bound
+        self._outcome.message = (
+            f"the largest error is {error.largest:.3g}; none is over {error.share_of_bound:.0%} of its bound"
+        )
+
+    # Sampling, for --perf.
+
+    def _measure(self, cold_ns: int) -> Timing:
+        """Returns the figures of --perf. Only its last sample is checked: a read-back costs far more than a call."""
+        is_profiled = self._testbed.device_perf and self._target.uses_cards
+        host_ns: list[int] = []
+        device_ns: list[int | None] = []
+        with ExitStack() as stack:
+            sampling = self._choose_sampling(stack)
+            total = timing.WARM_UP_CALLS + self._testbed.samples
+            for number in range(1, total + 1):
+                if number == total:
+                    host_ns.append(self._checked(sampling.enqueue, in_place=True))
+                else:
+                    host_ns.append(self._unchecked(sampling.enqueue))
+                device_ns.append(self._mesh.device_time() if is_profiled else None)
+        del host_ns[: timing.WARM_UP_CALLS]
+        del device_ns[: timing.WARM_UP_CALLS]
+
+        calls = sampling.bursts * self._case.burst
+        timed_by = "trace" if sampling.is_traced else "host"
+        perf = timing.summary(timed_by, cold_ns, _per_call(host_ns, calls))
+        perf["calls_per_sample"] = calls
+        perf["sync_is_spread"] = sampling.is_traced and not self._testbed.device_perf
+        if self._testbed.device_perf:
+            timing.add_device_times(perf, [None if elapsed is None else elapsed // calls for elapsed in device_ns])
+        return perf
+
+    def _choose_sampling(self, stack: ExitStack) -> _Sampling:
+        """Returns the replay of a trace, which `stack` holds open; or eager calls, where there can be no trace."""
+        if self._testbed.has_trace:
             try:
-                enqueue, calls = self._long_enough_trace(stack) if traced else (self._burst.enqueue, 1)
+                return self._long_enough_trace(stack)
             except RuntimeError as error:
                 # Some composite ops write from the host, which a trace cannot hold. They are still worth timing.
                 if _NOT_TRACEABLE not in str(error):
                     raise
-                enqueue, traced = self._burst.enqueue, False
-            unchecked = timing.WARM_UP_CALLS + self._settings.samples - 1
-            samples = [self._sample(enqueue, verified=False) for _ in range(unchecked)][timing.WARM_UP_CALLS :]
-            self._burst.prepare(in_place=True)  # or what an earlier sample left in the output would pass
-            host, device = zip(*samples, self._sample(enqueue, verified=True), strict=True)
-        calls *= self._case.burst
-        each_call = host if calls == 1 else [elapsed / calls for elapsed in host]
-        perf = timing.summary("trace" if traced else "host", cold, each_call)
-        perf |= {"calls_per_sample": calls, "sync_is_spread": traced and not self._settings.device_perf}
-        device = tuple(elapsed and elapsed // calls for elapsed in device)
-        if self._settings.device_perf:
-            timing.add_device_times(perf, device)
-        return perf
+        return _Sampling(self._burst.enqueue, bursts=1, is_traced=False)
 
-    def _long_enough_trace(self, stack: ExitStack) -> tuple[Enqueue, int]:
-        """Returns the replay of a trace beside which a sync takes little time, and the number of calls in it."""
-        calls, sync_ns = 1, median(timing.timed(self._mesh, lambda: None)[1] for _ in range(5))
+    def _long_enough_trace(self, stack: ExitStack) -> _Sampling:
+        """Captures longer and longer traces, until a sync takes little time beside one."""
+        sync_ns = median(timing.timed(self._mesh, lambda: None) for _ in range(_TRIAL_SYNCS))
+        most_calls = timing.MOST_SIMULATED_CALLS if self._target.is_simulator else timing.MOST_CALLS_PER_SAMPLE
+        most_bursts = max(1, most_calls // self._case.burst)
+        bursts = 1
         while True:
-            replay = stack.enter_context(self._enqueuer(True, calls))
-            # The profiler times the kernels themselves, and has room for only so many.
-            if self._settings.device_perf:
-                return replay, calls
-            sample_ns = min(self._timed(replay, verified=False) for _ in range(2))
-            most = timing.MOST_SIMULATED_CALLS if self._target.is_simulator else timing.MOST_CALLS_PER_SAMPLE
-            most = max(1, most // self._case.burst)
-            if (wanted := min(most, timing.calls_to_hide(sync_ns, sample_ns, calls))) == calls:
-                return replay, calls
+            replay = stack.enter_context(self._trace(bursts))
+            if self._testbed.device_perf:
+                break  # the profiler times the kernels themselves, and has room for only so many
+            sample_ns = min(self._unchecked(replay) for _ in range(_TRIAL_REPLAYS))
+            needed = min(most_bursts, timing.calls_to_hide(sync_ns, sample_ns, bursts))
+            if needed == bursts:
+                break
             stack.close()
-            calls = wanted
+            bursts = needed
+        return _Sampling(replay, bursts, is_traced=True)
 
-    def _sample(self, enqueue: Enqueue, *, verified: bool) -> tuple[int, int | None]:
-        elapsed = self._timed(enqueue, verified=verified)
-        profiled = self._settings.device_perf and self._target.uses_cards
-        return elapsed, self._mesh.device_time() if profiled else None
+    # The steps of which all the above are made.
+
+    def _checked(self, enqueue: Enqueue, *, in_place: bool) -> int:
+        """Loads fresh data, times the calls, and checks their outputs. Returns the nanoseconds of the calls alone."""
+        self._burst.prepare(in_place=in_place)
+        elapsed = timing.timed(self._mesh, enqueue)
+        self._outcome.op_ran = True
+        try:
+            self._burst.verify()
+        finally:
+            self._outcome.output_shape = self._burst.output_shape
+        self._end_step()
+        return elapsed
+
+    def _unchecked(self, enqueue: Enqueue) -> int:
+        """Times the calls on the data that is loaded, and returns their nanoseconds."""
+        elapsed = timing.timed(self._mesh, enqueue)
+        self._end_step()
+        return elapsed
+
+    def _end_step(self) -> None:
+        if not self._has_trace_open:
+            self._burst.drop_output()
+        self._renew()
+
+    @contextmanager
+    def _trace(self, bursts: int) -> Iterator[Enqueue]:
+        """Captures so many bursts, and yields the function that replays them."""
+        enqueue: Enqueue = self._burst.enqueue
+        if bursts > 1:
+            # A capture can compile nothing, and make no semaphore. Two bursts use both sets of them.
+            self._unchecked(partial(self._compile, partial(self._burst.enqueue_many, 2)))
+            enqueue = partial(self._burst.enqueue_many, bursts)
+        with self._mesh.traced(enqueue) as replay:
+            self._has_trace_open = True
+            try:
+                yield replay
+            finally:
+                self._has_trace_open = False
+                self._burst.drop_output()
+
+    # The deadline.
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        """Gives a block the time to compile. A hang shows in the sync that follows, which does not get that time."""
+        self._renew(self._target.compile_seconds)
+        yield
+        self._renew()
+
+    def _note_progress(self) -> None:
+        if time.monotonic() - self._renewed_at > _RENEW_EVERY_SECONDS:
+            self._renew()
+
+    def _renew(self, extra_seconds: float = 0) -> None:
+        self._renewed_at = time.monotonic()
+        self._renew_deadline(extra_seconds + self._seconds_for_size)
+
+
+def _per_call(samples_ns: Sequence[int], calls: int) -> Sequence[float]:
+    """Returns the time of one call in each sample. Times of single calls stay whole numbers."""
+    if calls == 1:
+        return samples_ns
+    return [elapsed / calls for elapsed in samples_ns]

@@ -1,4 +1,7 @@
-"""This module opens, uses and closes the devices that a task needs. Each step ends in an outcome, and never raises."""
+"""Opening, using and closing the executor that a task needs. Both kinds of worker do so through these functions.
+
+Whatever goes wrong in a step is returned as an outcome. Only KeyboardInterrupt is let through.
+"""
 
 from cclsweep.cases.registry import built_in
 from cclsweep.statuses import Status
@@ -10,21 +13,26 @@ from cclsweep.worker.function import FunctionExecutor, UsersError
 from cclsweep.worker.task import Executor, Outcome, Renew, Task
 
 
-def open_executor(settings: Testbed, task: Task) -> Executor | Outcome:
+def open_executor(testbed: Testbed, task: Task) -> Executor | Outcome:
     """Returns the executor, or why there is none."""
     try:
         if task.kind == COLLECTIVE:
-            return CollectiveExecutor(settings, task.placement(settings.machine))
-        return FunctionExecutor(settings, task)
+            return CollectiveExecutor(testbed, task.placement(testbed.machine))
+        return FunctionExecutor(testbed, task)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        outcome = _outcome_of(error)
+        return _why_it_did_not_open(task, error)
+
+
+def _why_it_did_not_open(task: Task, error: BaseException) -> Outcome:
+    outcome = _outcome_of(error)
     if outcome.status == Status.UNSUPPORTED or outcome.stops_run or outcome.internal:
         return outcome
     if task.kind == COLLECTIVE or outcome.fatal:
-        return unopened(outcome)
-    outcome.status, outcome.defect = Status.ERROR, True
+        return failure_to_open(outcome)
+    outcome.status = Status.ERROR
+    outcome.defect = True
     outcome.message = f"the module's set-up failed: {outcome.message}"
     return outcome
 
@@ -39,12 +47,19 @@ def run_task(executor: Executor, task: Task, renew: Renew) -> Outcome:
         outcome = _outcome_of(error)
         outcome.fatal = True  # it did not tidy up after the vector
         return outcome
-    if outcome.internal and task.kind == COLLECTIVE:
-        # Our code may trip over a case that is malformed on purpose, or over what the user's own op returned.
-        is_users_op = task.values["op"] not in built_in().ops
-        if is_users_op or any(note.kind == "must_reject" for note in task.vector.mark.notes):
-            outcome.internal, outcome.defect = False, outcome.defect or not outcome.op_ran
+    if outcome.internal and _may_trip_our_code(task):
+        outcome.internal = False
+        if not outcome.op_ran:
+            outcome.defect = True
     return outcome
+
+
+def _may_trip_our_code(task: Task) -> bool:
+    """Returns whether a case is malformed on purpose, or is of the user's own op, which may return anything."""
+    if task.kind != COLLECTIVE:
+        return False
+    is_users_op = task.values["op"] not in built_in().ops
+    return is_users_op or bool(task.vector.mark.of_kind("must_reject"))
 
 
 def close_executor(executor: Executor) -> Outcome | None:
@@ -59,21 +74,23 @@ def close_executor(executor: Executor) -> Outcome | None:
 
 
 def _outcome_of(error: BaseException) -> Outcome:
-    return (
-        classify.from_users_exception(error.error) if isinstance(error, UsersError) else classify.from_exception(error)
-    )
+    if isinstance(error, UsersError):
+        return classify.from_users_exception(error.error)
+    return classify.from_exception(error)
 
 
-def unopened(outcome: Outcome) -> Outcome:
+def failure_to_open(outcome: Outcome) -> Outcome:
     """Returns a failure as the machine's. No op has been called yet, so none is to blame."""
-    outcome.status, outcome.fatal = Status.MACHINE_FAULT, True
+    outcome.status = Status.MACHINE_FAULT
+    outcome.fatal = True
     outcome.message = f"cannot open the devices: {outcome.message}"
     return outcome
 
 
-def in_teardown(outcome: Outcome | None, module: str) -> Outcome | None:
+def teardown_failure(outcome: Outcome | None, module: str) -> Outcome | None:
     """Returns what went wrong as a worker closed, worded for a report, or None if nothing did."""
     if outcome is None or outcome.status in (Status.PASS, Status.UNSUPPORTED):
         return None
-    outcome.defect, outcome.message = True, f"the teardown of {module} failed: {outcome.message}"
+    outcome.defect = True
+    outcome.message = f"the teardown of {module} failed: {outcome.message}"
     return outcome

@@ -1,165 +1,58 @@
-"""This module runs a module's own `run`: a tt-metal module's, or that of a Suite(run=...).
+"""The executor of a module's own `run`: that of a tt-metal module, or of a `Suite(run=...)`.
 
-This module reads what a module's `run` returned.
+The module is loaded once for each worker, and a tt-metal module's fixture stays open as long. For each vector, `run` is
+called with the module's own objects. With --perf it is called again for each sample, and every call must pass.
 
-This module catches the exceptions that Python only prints: those of other threads, and of destructors.
+returned.py reads what it returns, and strays.py catches what it raises in other threads. no_kernels.py says what its
+outcome is worth on the mock and the emulator.
 """
 
 import importlib
 import inspect
-import os
-import re
 import sys
-import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from math import inf
-from numbers import Real
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from cclsweep.errors import SweepError, Unsupported
 from cclsweep.loading import declarations
-from cclsweep.loading.declarations import native_suites
 from cclsweep.loading.modules import loading
+from cclsweep.space.expansion import Space
 from cclsweep.space.formula import is_users
-from cclsweep.space.rules import SlowPattern, describes
 from cclsweep.space.values import Values, encode, holds_object
 from cclsweep.statuses import Status
+from cclsweep.store.records import Timing
 from cclsweep.store.vectors import TT_METAL
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line
 from cclsweep.worker import blame, classify, timing
-from cclsweep.worker.comparisons import is_only_data
+from cclsweep.worker.no_kernels import Activity, TtnnWatch, judged_without_kernels
+from cclsweep.worker.returned import Returned, read_returned
+from cclsweep.worker.strays import Strays
 from cclsweep.worker.task import Outcome, Renew, Task
-from cclsweep.worker.ttnn_watch import Activity, TtnnWatch
 
-_PROTOCOL = "Return (ok, message), or [(ok, message), nanoseconds]"
+Item = TypeVar("Item")
+# A suite's values as its module made them, each by its axis and its stable form.
+LiveValues = dict[tuple[str, str], object]
 
-
-class Answer(NamedTuple):
-    """An answer is one call's verdict, and the time that it reported."""
-
-    ok: bool
-    message: str
-    nanoseconds: float | None
-
-
-def read_answer(returned: Any) -> Answer:
-    """Returns the answer, or refuses one that could hide a failure.
-
-    It is strict, since any list or tuple is true: a loose reading would turn [(False, ...), 12] into a pass.
-    """
-    verdict, nanoseconds = returned, None
-    if isinstance(returned, (list, tuple)) and len(returned) == 2 and isinstance(returned[0], (list, tuple)):
-        verdict, nanoseconds = returned
-    ok, message, *rest = verdict if isinstance(verdict, (list, tuple)) and len(verdict) >= 2 else (verdict, "")
-    if getattr(ok, "shape", None) == ():  # a numpy or torch scalar
-        ok = ok.item()
-    is_number = isinstance(nanoseconds, Real) and not isinstance(nanoseconds, bool)
-    # Anything more could be another device's verdict, and that one could be False.
-    has_more = isinstance(message, (bool, np.bool_, tuple)) or _may_be_failure(message)
-    has_more = has_more or any(each is not None for each in rest)
-    if not isinstance(ok, int) or ok not in (0, 1) or (ok and (has_more or not (is_number or nanoseconds is None))):
-        raise SweepError(f"run returned {one_line(repr(returned), 100)}. {_PROTOCOL}")
-    time_taken = float(nanoseconds or 0) if is_number else 0
-    return Answer(bool(ok), "" if message is None else str(message), time_taken if 0 < time_taken < inf else None)
-
-
-def _may_be_failure(message: object, depth: int = 0, *, is_named: bool = False) -> bool:
-    """Returns whether a message holds a False, a 0 or an exception. A named 0, as in {"errors": 0}, is a count."""
-    if hasattr(message, "tolist"):
-        message = message.tolist()
-    if isinstance(message, int):
-        return message is False or (message == 0 and not is_named)
-    if isinstance(message, Collection) and not isinstance(message, (str, bytes)):
-        is_named = is_named or isinstance(message, Mapping)
-        parts = message.values() if isinstance(message, Mapping) else message
-        return depth > 16 or any(_may_be_failure(part, depth + 1, is_named=is_named) for part in parts)
-    return isinstance(message, (BaseException, Iterator))
-
-
-# A thread may be meant to live on, so the wait for it has a limit. A later failure is still reported.
-_GRACE_SECONDS = 2.0
-
-
-class Strays:
-    """This holds the stray exceptions that nobody has been told of yet."""
-
-    def __init__(self) -> None:
-        self._caught: list[tuple[str, BaseException]] = []
-        self._known = set(threading.enumerate())
-        self._lingering: list[threading.Thread] = []
-
-    @contextmanager
-    def catching(self) -> Iterator[None]:
-        """Catches stray exceptions for the length of a block. They are still printed."""
-        of_threads, of_destructors = threading.excepthook, sys.unraisablehook
-
-        def in_thread(event: threading.ExceptHookArgs) -> None:
-            error = event.exc_value
-            if error and not (isinstance(error, SystemExit) and not error.code):
-                self._caught.append(("in a thread", error))
-            of_threads(event)
-
-        def in_destructor(event: Any) -> None:
-            if isinstance(event.exc_value, AssertionError):  # libraries' destructors often raise others, harmlessly
-                self._caught.append(("in a destructor", event.exc_value))
-            of_destructors(event)
-
-        threading.excepthook, sys.unraisablehook = in_thread, in_destructor
-        try:
-            yield
-        finally:
-            threading.excepthook, sys.unraisablehook = of_threads, of_destructors
-
-    def ignore_running_threads(self) -> None:
-        """Stops waiting for the threads that exist now, such as a fixture's. Their failures still count."""
-        self._known = set(threading.enumerate())
-
-    def take(self, renew: Callable[[float], None]) -> tuple[str, BaseException] | None:
-        """Waits for new threads to end, and returns where the first stray exception was raised, and what it was."""
-        fresh = [thread for thread in threading.enumerate() if thread not in self._known]
-        self._known.update(fresh)
-        # A pool's threads never end, and it hands their exceptions to whoever asks for the results.
-        if awaited := [each for each in fresh if not each.daemon and not each.name.startswith("ThreadPoolExecutor")]:
-            renew(_GRACE_SECONDS)
-            self._lingering += awaited
-        return self._after(awaited)
-
-    def take_last(self) -> tuple[str, BaseException] | None:
-        """Returns what `take` does, after one more wait for the threads that outlived their vectors."""
-        return self._after(self._lingering)
-
-    def _after(self, threads: list[threading.Thread]) -> tuple[str, BaseException] | None:
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
-        caught, self._caught = self._caught, []
-        return caught[0] if caught else None
-
-
-Returned = TypeVar("Returned")
-
-# The mock runs under slow dispatch, and ttnn refuses these there alone.
-_MOCK_LIMIT = re.compile(r"(not |un)supported (for|with) slow dispatch|fast dispatch must be enabled", re.IGNORECASE)
+_LONGEST_PASS_MESSAGE = 1000
 
 
 class UsersError(Exception):
-    """This carries what the user's code raised, so that it is never taken for a mistake of ours."""
+    """Carries what the user's code raised, so that it is never taken for a mistake of ours."""
 
     def __init__(self, error: BaseException) -> None:
         super().__init__(error)
         self.error = error
 
 
-def _users(call: Callable[[], Returned]) -> Returned:
+def _call_users(function: Callable[[], Item]) -> Item:
+    """Calls the user's code, and raises UsersError if that raises."""
     try:
-        return call()
+        return function()
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # pytest.fail and sys.exit raise no Exception
@@ -167,112 +60,135 @@ def _users(call: Callable[[], Returned]) -> Returned:
 
 
 class FunctionExecutor:
-    """This holds one module, loaded, and its fixture, open."""
+    """An `Executor` that holds one module, loaded, and its fixture, open."""
 
-    def __init__(self, settings: Testbed, task: Task) -> None:
-        self._settings, self._strays, self._watch = settings, Strays(), TtnnWatch(__file__)
+    def __init__(self, testbed: Testbed, task: Task) -> None:
+        self._testbed = testbed
+        self._is_tt_metal = task.kind == TT_METAL
+        self._strays = Strays()
+        self._watch = TtnnWatch()
+        self._live_values: dict[str, LiveValues] = {}
         with ExitStack() as stack:
             stack.enter_context(self._strays.catching())
-            if not settings.target.runs_kernels:
+            if not testbed.target.runs_kernels:
                 stack.enter_context(self._watch.installed())
             self._module = stack.enter_context(loading(Path(task.path), in_worker=True))
-            self._is_tt_metal = task.kind == TT_METAL
-            self._suites = native_suites(self._module)
-            self._theirs = cache(lambda: declarations.spaces(self._module, lambda _: None))
-            self._live = cache(self._live_values)
-            self._fixture = self._open_fixture() if self._is_tt_metal else iter([(None, "")])
-            opened = _users(partial(next, self._fixture, None))
+            self._native_suites = declarations.native_suites(self._module)
+
+            self._fixture = self._run_fixture()
+            opened = _call_users(self._advance_fixture)
             if not isinstance(opened, tuple) or len(opened) != 2:
                 raise SweepError("mesh_device_fixture must yield (device, label)")
             self._device = opened[0]
             self._strays.ignore_running_threads()
-            self._scope = stack.pop_all()
+            self._loaded = stack.pop_all()
 
-    def _open_fixture(self) -> Iterator[Any]:
-        if fixture := getattr(self._module, "mesh_device_fixture", None):
-            yield from fixture()
-            return
-        if not self._settings.target.uses_ttnn:
+    def _run_fixture(self) -> Iterator[tuple[Any, str]]:
+        """Yields the device and its label. When it is resumed, it tears them down."""
+        own_fixture = getattr(self._module, "mesh_device_fixture", None)
+        if not self._is_tt_metal:
+            yield None, ""
+        elif own_fixture:
+            yield from own_fixture()
+        elif self._testbed.target.uses_ttnn:
+            ttnn = importlib.import_module("ttnn")
+            device = ttnn.open_device(device_id=0)
+            yield device, "device 0"
+            ttnn.close_device(device)
+        else:
             raise Unsupported("a module with no mesh_device_fixture gets ttnn's device 0, and the emulator has none")
-        ttnn = importlib.import_module("ttnn")
-        device = ttnn.open_device(device_id=0)
-        yield device, "device 0"
-        ttnn.close_device(device)
+
+    def _advance_fixture(self) -> object:
+        return next(self._fixture, None)
 
     def close(self) -> None:
         """Tears the fixture down. It raises UsersError if that fails, or if a thread has since the last vector."""
-        with self._scope:
-            _users(partial(next, self._fixture, None))
+        with self._loaded:
+            _call_users(self._advance_fixture)
             if stray := self._strays.take_last():
-                raise UsersError(stray[1])
+                raise UsersError(stray.error)
 
     def abandon(self) -> None:
         """Forgets the module without tearing its fixture down."""
-        self._scope.close()
+        self._loaded.close()
 
     def run(self, task: Task, renew: Renew) -> Outcome:
-        error = None
-        with self._watch.vector() as activity:
-            try:
-                outcome = self._sampled(task, renew)
-            except (UsersError, SweepError) as caught:
-                error = caught.error if isinstance(caught, UsersError) else caught
-                outcome = self._failure(task, error)
-        if not self._settings.target.runs_kernels:
-            outcome = self._without_kernels(task, outcome, error, activity)
-        if not outcome.fatal and (stray := self._strays.take(renew)):
-            # It outweighs the vector's own failure, which a mark may excuse.
-            outcome = self._failure(task, stray[1])
-            outcome.message = f"{outcome.message} ({stray[0]})"
-            if not self._settings.target.runs_kernels:
-                outcome = self._without_kernels(task, outcome, stray[1], activity)
-        outcome.call = f"{task.module}.run"
-        activity.readers, activity.run = {}, None  # their frames hold tensors, which must not crowd the next vector
-        return outcome
-
-    def _failure(self, task: Task, error: BaseException) -> Outcome:
-        outcome = classify.from_users_exception(error)
-        suite = self._suites.get(task.suite)
-        run = suite._run.declared if suite and suite._run else getattr(self._module, "run", None)
-        file = getattr(getattr(run, "__code__", None), "co_filename", "")
-        outcome.raised_by_test = blame.is_tests_own(error, (task.path, file if is_users(file) else task.path))
-        return outcome
-
-    def _sampled(self, task: Task, renew: Renew) -> Outcome:
-        wanted = self._settings.samples
-        if self._settings.target.runs_kernels and not self._settings.timeout and "ttnn" in sys.modules:
-            renew(self._settings.target.compile_seconds)
-        answers = [self._call(task)]
-        while wanted and answers[-1].ok and answers[-1].nanoseconds and len(answers) <= wanted + timing.WARM_UP_CALLS:
-            renew(0)
-            answers.append(self._call(task))
-        last = answers[-1]
-        if not last.ok:
-            return classify.from_text(last.message, Status.MISMATCH)
-        outcome = Outcome(Status.PASS, last.message[:1000])
-        if last.nanoseconds:
-            samples = [answer.nanoseconds or 0 for answer in answers[-(wanted or 1) :]]
-            timed_by = "module" if self._is_tt_metal else "host"
-            outcome.perf = timing.summary(timed_by, answers[0].nanoseconds if wanted else None, samples)
-            if self._settings.device_perf:
-                # What the module does on its device, and when, is its own affair, so no program can be picked out.
-                timing.add_device_times(outcome.perf, [])
-        return outcome
-
-    def _call(self, task: Task) -> Answer:
-        arguments = self._arguments(task)
-        if not self._is_tt_metal:
-            run = self._suites[task.suite]._run
-            if run is None or not set(run.reads) <= set(arguments):
-                raise SweepError(f"suite '{task.suite}' has changed since it was expanded. Start a new run")
-            call = partial(run.function, *(arguments[name] for name in run.reads))
-            start = time.perf_counter_ns()
-            returned = _users(call)
-            elapsed = time.perf_counter_ns() - start
-            answer = Answer(True, "", None) if returned is None else _users(partial(read_answer, returned))
-            return answer._replace(nanoseconds=elapsed)
+        activity = self._watch.start_vector()
         try:
-            return _users(lambda: read_answer(self._module.run(**arguments, device=self._device)))
+            outcome = self._outcome_of(self._make_calls(task, renew), activity)
+        except UsersError as caught:
+            outcome = self._failure(task, caught.error, activity)
+        except SweepError as error:
+            outcome = self._failure(task, error, activity)
+
+        stray = None if outcome.fatal else self._strays.take(renew)
+        if stray:
+            # It outweighs the vector's own failure, which a mark may excuse.
+            outcome = self._failure(task, stray.error, activity)
+            outcome.message = f"{outcome.message} ({stray.place})"
+        if not self._testbed.target.runs_kernels:
+            outcome = judged_without_kernels(outcome, task, self._testbed, activity, self._device)
+        outcome.call = f"{task.module}.run"
+        return outcome
+
+    def _make_calls(self, task: Task, renew: Renew) -> list[Returned]:
+        """Calls `run` once, and with --perf goes on for as long as it passes and gives a time."""
+        testbed = self._testbed
+        if testbed.target.runs_kernels and not testbed.timeout and "ttnn" in sys.modules:
+            renew(testbed.target.compile_seconds)
+        calls = [self._call(task)]
+        further_calls = timing.WARM_UP_CALLS + testbed.samples if testbed.samples else 0
+        for _ in range(further_calls):
+            if not (calls[-1].ok and calls[-1].nanoseconds):
+                break
+            renew(0)
+            calls.append(self._call(task))
+        return calls
+
+    def _outcome_of(self, calls: Sequence[Returned], activity: Activity) -> Outcome:
+        last = calls[-1]
+        if not last.ok:
+            activity.note_failure(last.message)
+            return classify.from_text(last.message, Status.MISMATCH)
+        perf = self._timing_of(calls) if last.nanoseconds else None
+        return Outcome(Status.PASS, last.message[:_LONGEST_PASS_MESSAGE], perf=perf)
+
+    def _timing_of(self, calls: Sequence[Returned]) -> Timing:
+        timed_by = "module" if self._is_tt_metal else "host"
+        times_ns = [call.nanoseconds or 0 for call in calls]
+        if self._testbed.samples:
+            perf = timing.summary(timed_by, times_ns[0], times_ns[-self._testbed.samples :])
+        else:
+            perf = timing.summary(timed_by, None, times_ns)
+        if self._testbed.device_perf:
+            # What the module does on its device, and when, is its own affair, so no program can be picked out.
+            timing.add_device_times(perf, [])
+        return perf
+
+    def _failure(self, task: Task, error: BaseException, activity: Activity) -> Outcome:
+        activity.note_failure(blame.text_of(error))
+        outcome = classify.from_users_exception(error)
+        outcome.raised_by_test = blame.is_tests_own(error, self._test_files(task))
+        return outcome
+
+    def _test_files(self, task: Task) -> list[str]:
+        """Returns the module's file, and that of its `run` if the user keeps that elsewhere."""
+        suite = self._native_suites.get(task.suite)
+        run = suite._run.declared if suite and suite._run else getattr(self._module, "run", None)
+        code = getattr(run, "__code__", None)
+        if code and is_users(code.co_filename):
+            return [task.path, code.co_filename]
+        return [task.path]
+
+    def _call(self, task: Task) -> Returned:
+        arguments = self._arguments(task)
+        if self._is_tt_metal:
+            return self._call_tt_metal(arguments)
+        return self._call_native(task.suite, arguments)
+
+    def _call_tt_metal(self, arguments: Values) -> Returned:
+        try:
+            return _call_users(lambda: read_returned(self._module.run(**arguments, device=self._device)))
         except UsersError as caught:
             if isinstance(caught.error, TypeError):
                 self._check_signature(arguments)
@@ -284,63 +200,55 @@ class FunctionExecutor:
         except TypeError as error:
             raise SweepError(f"run does not take the suite's axes and `device`: {error}") from None
 
+    def _call_native(self, suite: str, arguments: Values) -> Returned:
+        """Calls the function of a `Suite(run=...)`, which the host times, and which passes if it returns nothing."""
+        run = self._native_suites[suite]._run
+        if run is None or not set(run.reads) <= set(arguments):
+            raise SweepError(f"suite '{suite}' has changed since it was expanded. Start a new run")
+        call = partial(run.function, *(arguments[name] for name in run.reads))
+        start = time.perf_counter_ns()
+        value = _call_users(call)
+        elapsed = time.perf_counter_ns() - start
+        if value is None:
+            return Returned(ok=True, nanoseconds=elapsed)
+        return _call_users(partial(read_returned, value))._replace(nanoseconds=elapsed)
+
     def _arguments(self, task: Task) -> Values:
         """Returns the vector's values as the module's own objects, which are found by their stable form."""
-        live, arguments = self._live(task.suite), {}
+        if task.suite not in self._live_values:
+            self._live_values[task.suite] = _live_values_of(self._space_of(task.suite))
+        live = self._live_values[task.suite]
+        arguments = {}
         for name, text in task.vector.texts.items():
-            if (name, text) not in live and holds_object(text):
-                raise SweepError(
-                    f"axis '{name}' no longer lists {one_line(text)}. List the same values in every process"
-                )
-            arguments[name] = declarations.fresh(live[name, text] if (name, text) in live else task.values[name])
+            if (name, text) in live:
+                value = live[name, text]
+            elif holds_object(text):
+                shown = one_line(text)
+                raise SweepError(f"axis '{name}' no longer lists {shown}. List the same values in every process")
+            else:
+                value = task.values[name]
+            arguments[name] = declarations.fresh(value)
         return arguments
 
-    def _live_values(self, suite: str) -> dict[tuple[str, str], Any]:
-        if self._is_tt_metal:
-            space = self._theirs().get(suite)
-        else:
-            space = self._suites[suite]._space(self._settings.machine) if suite in self._suites else None
-        if space is None:
-            raise SweepError(f"the module no longer declares suite '{suite}'. Start a new run")
-        # Numbers and text need no look-up, and a long range of them would cost every new worker seconds.
-        axes = [axis for axis in space.axes if not isinstance(axis.listed, range)]
-        pairs = (pair for axis in axes for row in axis.rows() for pair in zip(axis.names, row, strict=True))
-        return {(name, encode(value)): value for name, value in pairs if type(value) not in (int, float, str)}
+    def _space_of(self, suite: str) -> Space:
+        if self._is_tt_metal and suite in self._tt_metal_spaces:
+            return self._tt_metal_spaces[suite]
+        if not self._is_tt_metal and suite in self._native_suites:
+            return self._native_suites[suite]._space(self._testbed.machine)
+        raise SweepError(f"the module no longer declares suite '{suite}'. Start a new run")
 
-    def _without_kernels(self, task: Task, outcome: Outcome, error: BaseException | None, did: Activity) -> Outcome:
-        """Returns what an outcome is worth where ttnn's devices are only the mock."""
-        has_device = type(self._device).__module__.startswith("ttnn")
-        # A pass may rest on a device that an earlier vector opened. Only this vector's own use excuses a failure.
-        if not (has_device or did.used_ttnn or (outcome.status == Status.PASS and _has_opened_a_device())):
-            return outcome
-        if not self._settings.target.uses_ttnn:
-            reason = "the module opens a ttnn device, and the emulator has none. Use another target"
-            return Outcome(Status.UNSUPPORTED, reason)
-        if outcome.status == Status.PASS:
-            outcome.status = Status.ACCEPTED if has_device or _has_opened_a_device() else Status.PASS
-        elif outcome.status == Status.ERROR and not outcome.defect and _MOCK_LIMIT.search(outcome.message[:500]):
-            return Outcome(Status.UNSUPPORTED, f"the mock runs under slow dispatch: {one_line(outcome.message)}")
-        elif outcome.status in (Status.MISMATCH, Status.ERROR) and is_only_data(did, error, outcome.message):
-            return self._unchecked(task, outcome)
-        return outcome
-
-    def _unchecked(self, task: Task, failure: Outcome) -> Outcome:
-        said = one_line(failure.message)
-        known = task.vector.mark.on(self._settings.setup).known_failures
-        try:
-            is_expected = any(describes(note, failure.status, failure.message) for note in known)
-        except SlowPattern:
-            return failure
-        if is_expected:
-            # Accepted, it would be reported as a known failure that has been fixed.
-            return Outcome(Status.UNSUPPORTED, f"it is expected to give wrong data, and the mock moves none: {said}")
-        message = (
-            f"the op ran, and no data was checked, since the mock moves none. The module's comparison said: {said}"
-        )
-        return Outcome(Status.ACCEPTED, message, op_ran=True)
+    @cached_property
+    def _tt_metal_spaces(self) -> dict[str, Space]:
+        return declarations.spaces(self._module, lambda _warning: None)
 
 
-def _has_opened_a_device() -> bool:
-    """Returns whether this worker has opened a mock device, which makes its private kernel cache."""
-    cache_folder = os.environ.get("TT_METAL_CACHE")
-    return "ttnn" in sys.modules and bool(cache_folder and Path(cache_folder).exists())
+def _live_values_of(space: Space) -> LiveValues:
+    # Numbers and text need no look-up, and a long range of them would cost every new worker seconds.
+    axes = [axis for axis in space.axes if not isinstance(axis.listed, range)]
+    live: LiveValues = {}
+    for axis in axes:
+        for row in axis.rows():
+            for name, value in zip(axis.names, row, strict=True):
+                if type(value) not in (int, float, str):
+                    live[name, encode(value)] = value
+    return live

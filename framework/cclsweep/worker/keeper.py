@@ -1,7 +1,15 @@
-"""This is the worker's side. A keeper process forks the worker, and sees that nothing of it outlives the runner.
+"""The keeper, a process that forks the worker and sees that nothing of it outlives the runner; and the worker's loop.
 
-The runner holds the other end of the lifeline. However the runner ends, the kernel closes that end, and the
-keeper, which no stuck device call can block, kills the worker and all that the worker started.
+The runner holds the other end of the lifeline. However the runner ends, the kernel closes that end. The keeper, which
+no stuck device call can block, then kills the worker and all that the worker started.
+
+The worker answers each request on the channel with an `Outcome`:
+
+    (testbed, task)     Open the devices that this task needs. It is the first request.
+    task                Run it.
+    None                Close the devices. It is the last.
+
+While it works, it may send a number of seconds, which renews its deadline. child.py is the runner's side.
 """
 
 import ctypes
@@ -15,41 +23,42 @@ import threading
 import traceback
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from typing import NoReturn
 
 import psutil
 
 from cclsweep.startup import importing
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# From linux/prctl.h.
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
     """Forks the worker, waits for it, kills what it left, and tells the runner how it ended."""
-    channel, lifeline, scratch = int(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), sys.argv[3]
+    channel = int(sys.argv[1])
+    lifeline = socket.socket(fileno=int(sys.argv[2]))
+    scratch = sys.argv[3]
+
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to the keeper, even those that left its session
     worker = os.fork()
     if worker == 0:
         lifeline.close()
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        os.set_inheritable(channel, False)
-        try:
-            _serve(Connection(channel))
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)  # ttnn's exit handlers can take minutes
+        _be_the_worker(channel)
     os.close(channel)
+
     # A batch system signals every process of a job. The runner decides what then becomes of the worker.
     for ignored in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(ignored, signal.SIG_IGN)
     threading.Thread(target=_kill_when_cut, args=(lifeline,), daemon=True).start()
-    code = _wait_for(worker)
+    exit_code = _wait_for(worker)
+
     while _kill_descendants():
         with suppress(ChildProcessError):
             os.wait()
     shutil.rmtree(scratch, ignore_errors=True)
     with suppress(OSError):
-        lifeline.sendall(str(code).encode())
+        lifeline.sendall(str(exit_code).encode())
     os._exit(0)
 
 
@@ -65,6 +74,7 @@ def _kill_when_cut(lifeline: socket.socket) -> None:
 
 
 def _kill_descendants() -> bool:
+    """Kills every descendant, and returns whether there was any."""
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
         with suppress(psutil.Error):
@@ -73,14 +83,26 @@ def _kill_descendants() -> bool:
 
 
 def _wait_for(worker: int) -> int:
+    """Returns the worker's exit code. Orphans that end meanwhile are reaped."""
     while True:
         pid, status = os.wait()
         if pid == worker:
             return os.waitstatus_to_exitcode(status)
 
 
+def _be_the_worker(channel: int) -> NoReturn:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.set_inheritable(channel, False)
+    try:
+        _serve(Connection(channel))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)  # ttnn's exit handlers can take minutes
+
+
 def _serve(channel: Connection) -> None:
-    """Takes (settings, first task), then tasks until None. Sends extra seconds to renew a deadline, or an Outcome."""
+    """Answers the runner's requests, until the last one or until the runner is gone."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
     with importing():
         from cclsweep.loading.extensions import extended
@@ -103,16 +125,19 @@ def _serve(channel: Connection) -> None:
     faulthandler.enable()
     allow_ttnn()
     with suppress(EOFError, ConnectionError), ExitStack() as stack:
-        settings, first = channel.recv()
+        testbed, first_task = channel.recv()
         channel.send(0)  # all that has run so far is ours, so the runner blames an earlier death on nobody else
         try:
-            stack.enter_context(extended(settings.root))
+            stack.enter_context(extended(testbed.root))
         except Exception as error:
             answer(classify.from_exception(error))
             return
-        executor = open_executor(settings, first)
-        answer(executor if isinstance(executor, Outcome) else Outcome(Status.PASS))
-        if not isinstance(executor, Outcome):
-            while task := channel.recv():
-                answer(run_task(executor, task, channel.send))
-            answer(close_executor(executor) or Outcome(Status.PASS))
+        opened = open_executor(testbed, first_task)
+        if isinstance(opened, Outcome):
+            answer(opened)
+            return
+        answer(Outcome(Status.PASS))
+
+        while task := channel.recv():
+            answer(run_task(opened, task, channel.send))
+        answer(close_executor(opened) or Outcome(Status.PASS))

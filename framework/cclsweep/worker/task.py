@@ -1,12 +1,12 @@
-"""A task is one vector as it goes to a worker, and an executor is what runs it there.
+"""What passes between the runner and a worker: a `Task` goes in, and an `Outcome` comes back.
 
-An outcome is what a worker sends back for a task.
+Both are pickled on the way. In the worker, an `Executor` turns the one into the other.
 """
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 from cclsweep.cases.derived import Resolved, case_of, params_of
 from cclsweep.cases.registry import current
@@ -14,17 +14,91 @@ from cclsweep.errors import SweepError
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement, RanAs
 from cclsweep.marks.collective import mark_of
+from cclsweep.space.formula import Value
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.statuses import Status
-from cclsweep.store.records import Result, Timing
+from cclsweep.store.records import Key, Result, Timing
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
 from cclsweep.targets.testbed import Testbed
+
+# Restarts the vector's deadline. Its argument is extra seconds, for a compile or a large copy.
+Renew = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One vector to run, with where its suite came from."""
+
+    module: str
+    suite: str
+    vector: Vector
+    kind: str = COLLECTIVE
+    path: str = ""
+    timeout: float | None = None
+    # Under --keep-cache, the cache is emptied before it runs.
+    starts_afresh: bool = False
+    # Under --perf, this many samples are taken in place of the run's.
+    samples: int = 0
+    # Its status is what really happened. A known failure is only named in its message.
+    keeps_real_status: bool = False
+    # A vector that was drawn has its value on every axis here, by which it can be found in its suite again.
+    point: dict[str, str] | None = None
+
+    @classmethod
+    def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
+        """Returns the task of one of a suite's vectors."""
+        point = suite.point_of(vector.id) if suite.drawn_from else None
+        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout, point=point)
+
+    @classmethod
+    def single(cls, values: Mapping[str, Value], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
+        """Returns the task of a collective case that no suite declares. By default the built-in rules mark it."""
+        if mark is None:
+            mark = mark_of(values, machine)
+        texts = {name: encode(value) for name, value in values.items()}
+        vector = Vector(vector_id(values, current().defaults), texts, mark)
+        return cls(values["op"], suite, vector)
+
+    @property
+    def key(self) -> Key:
+        return self.module, self.suite, self.vector.id
+
+    @cached_property
+    def values(self) -> Values:
+        return self.vector.values
+
+    def params(self, machine: Machine) -> Values:
+        """Returns its values as a result holds them. A collective's include the fields that it leaves unsaid."""
+        values = params_of(self.values, machine) if self.kind == COLLECTIVE else self.values
+        params: Values = plain(values)
+        return params
+
+    def placement(self, machine: Machine) -> Placement:
+        """Returns the mesh and the fabric that a collective needs."""
+        return case_of(self.values, machine).placement
+
+    def worker_group(self, machine: Machine) -> Hashable:
+        """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
+        return self.placement(machine) if self.kind == COLLECTIVE else self.path
+
+    def served_by(self, testbed: Testbed) -> Testbed:
+        """Returns the testbed of its worker in a run. It may need fast dispatch to be a real test."""
+        wants_fast_dispatch = self.kind == COLLECTIVE and Resolved(self.values, testbed.machine)["_wants_fast_dispatch"]
+        return testbed.serving(wants_fast_dispatch)
+
+    def mark_under(self, testbed: Testbed) -> Mark:
+        """Returns the part of its mark that is in force in a run."""
+        return self.vector.mark.on(self.served_by(testbed).setup)
+
+    def not_run(self, reason: str, target: str, machine: Machine) -> Result:
+        """Returns the result which says that it did not run."""
+        return Result(0, *self.key, self.params(machine), Status.NOT_RUN, reason, target=target)
 
 
 @dataclass
 class Outcome:
-    """An outcome is one attempt at a vector, before the vector's mark has been applied."""
+    """One attempt at a vector, before the vector's mark has been applied."""
 
     status: Status
     message: str = ""
@@ -54,78 +128,11 @@ class Outcome:
     duration_s: float = 0.0
 
 
-@dataclass(frozen=True)
-class Task:
-    """A task is one vector, with where its suite came from."""
-
-    module: str
-    suite: str
-    vector: Vector
-    kind: str = COLLECTIVE
-    path: str = ""
-    timeout: float | None = None
-    # Under --keep-cache, the cache is emptied before it runs.
-    starts_afresh: bool = False
-    # Under --perf, this many samples are taken in place of the run's.
-    samples: int = 0
-    # Its status is what really happened. A known failure is only named in its message.
-    keeps_real_status: bool = False
-    # A vector that was drawn has its value on every axis here, by which it can be found in its suite again.
-    point: dict[str, str] | None = None
-
-    @classmethod
-    def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
-        point = suite.point_of(vector.id) if suite.drawn_from else None
-        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout, point=point)
-
-    @classmethod
-    def single(cls, values: Mapping[str, Any], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
-        """Returns the task of a collective case that no suite declares."""
-        texts = {name: encode(value) for name, value in values.items()}
-        vector = Vector(
-            vector_id(values, current().defaults), texts, mark_of(values, machine) if mark is None else mark
-        )
-        return cls(values["op"], suite, vector)
-
-    @property
-    def key(self) -> tuple[str, str, str]:
-        return self.module, self.suite, self.vector.id
-
-    @cached_property
-    def values(self) -> Values:
-        return self.vector.values
-
-    def worker_group(self, machine: Machine) -> Hashable:
-        """Returns what tasks must share to share a worker. A change of fabric in a live process hangs a T3000."""
-        return self.placement(machine) if self.kind == COLLECTIVE else self.path
-
-    def served_by(self, settings: Testbed) -> Testbed:
-        """Returns the settings of its worker in a run. It may need fast dispatch to be a real test."""
-        is_wanted = self.kind == COLLECTIVE and Resolved(self.values, settings.machine)["_wants_fast_dispatch"]
-        return settings.serving(is_wanted)
-
-    def mark_under(self, settings: Testbed) -> Mark:
-        """Returns the part of its mark that is in force in a run."""
-        return self.vector.mark.on(self.served_by(settings).setup)
-
-    def placement(self, machine: Machine) -> Placement:
-        return case_of(self.values, machine).placement
-
-    def params(self, machine: Machine) -> Values:
-        params: Values = plain(params_of(self.values, machine) if self.kind == COLLECTIVE else self.values)
-        return params
-
-    def not_run(self, reason: str, target: str, machine: Machine) -> Result:
-        return Result(0, *self.key, self.params(machine), Status.NOT_RUN, reason, target=target)
-
-
-# This restarts the vector's deadline. The argument is extra seconds, for a compile or a large copy.
-Renew = Callable[[float], None]
-
-
 class Executor(Protocol):
-    """An executor holds one group's devices open, in the worker."""
+    """Holds the devices of one worker group open, and runs its tasks on them."""
 
-    def run(self, task: Task, renew: Renew) -> Outcome: ...
+    def run(self, task: Task, renew: Renew) -> Outcome:
+        """Runs one task. A failure of the vector is returned, so whatever this raises ends the worker."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes the devices. Nothing is called after it."""
