@@ -1,7 +1,11 @@
+"""From a failure to a bug report: try, shrink, fuzz and repro."""
+
 import ast
 import re
 import socket
+import sys
 from math import prod
+from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +13,7 @@ import pytest
 
 from cclsweep.cases.data import inputs_for
 from cclsweep.cases.derived import case_of, values_of
+from cclsweep.explore.fuzz import draw_cases
 from cclsweep.explore.repro import run_script
 from cclsweep.explore.subject import Subject
 from cclsweep.machines.machine import T3000
@@ -80,6 +85,42 @@ def test_fuzz_prints_a_new_seed_and_keeps_what_it_finds_as_vectors(project):
     }
     assert len(seeds) == 2
     assert not (project.path / ".hypothesis").exists()
+
+
+DRAWS = """
+from random import Random
+from cclsweep.explore.fuzz import draw_cases
+from cclsweep.machines.machine import T3000
+import numbers_of_mine
+print(draw_cases(["all_gather", "reduce_scatter"], T3000, 60, Random(7)))
+"""
+
+
+def test_a_seed_draws_the_same_cases_in_any_process_whatever_source_is_loaded(project):
+    """Hypothesis's own generator also draws the numbers that it finds in loaded files."""
+    project.write("numbers_of_mine.py", f"SIZES = {list(range(101, 300))}")
+    script = project.write("draw.py", DRAWS)
+    printed = project(script, program=sys.executable, env={"PYTHONHASHSEED": "5", "CI": "true"}).stdout
+    assert printed.strip() == str(draw_cases(["all_gather", "reduce_scatter"], T3000, 60, Random(7)))
+    assert not (project.path / ".hypothesis").exists()
+
+
+def test_draws_reach_both_ends_of_a_range():
+    """Older releases of Hypothesis turn bytes into no negative number, and miss the top of a range that skips 0."""
+    drawn = draw_cases(["all_gather"], T3000, 100, Random(0))
+    assert len(drawn) == 100
+    assert {-2, 1} <= {case.get("dim") for case in drawn}
+    assert {case.get("iterations", 1) for case in drawn} == {1, 2, 3}
+
+
+def test_shrink_changes_together_two_fields_that_cannot_change_alone(project):
+    project.environment["SWEEP_EMULATOR_FAULTS"] = (
+        "error if dtype=float32 and iterations=1 and burst=1; error if dtype=float32 and iterations=2 and burst=2"
+    )
+    start = failing(
+        project, "all_gather", "mesh=1x2", "shape=1,1", "dtype=float32", "iterations=2", "burst=2", *EMULATOR
+    )
+    assert not {"iterations", "burst"} & set(project.json("shrink", start)["params"])
 
 
 @pytest.mark.ttnn

@@ -1,6 +1,11 @@
-"""This module runs drawn cases, shrinks each new kind of failure, and stores it as an ordinary vector.
+"""Fuzzing: it runs random cases, shrinks each new kind of failure, and saves that as an ordinary vector.
 
-This module draws collective cases, each field from its own strategy.
+Each field of a case is drawn from the Hypothesis strategy that its op, or else the field, declares. A strategy may read
+other fields, which are drawn first, so that most cases are valid as drawn. The others are dropped.
+
+Hypothesis only turns bytes into cases, through `fuzz_one_input`, its entry point for outside fuzzers. The bytes come
+from the seed, and so nothing else decides the cases. Hypothesis's own generator would not do: it also draws on the
+numbers in every loaded source file. Reading those takes seconds, and a seed would give other cases after any edit.
 """
 
 import time
@@ -9,11 +14,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count
 from random import Random
-from typing import Any
+from types import SimpleNamespace
 
-from hypothesis import Phase, given, seed
+from hypothesis import Verbosity, given, settings
 from hypothesis import strategies as st
 
 from cclsweep.cases.common_fields import COMMON, bounded
@@ -22,165 +26,255 @@ from cclsweep.cases.field import Callback, Field
 from cclsweep.cases.op import Op, scaled
 from cclsweep.cases.registry import current
 from cclsweep.errors import NothingToRun, SweepError
-from cclsweep.explore.hypothesis_setup import quietly
-from cclsweep.explore.shrink import Shrinker, neighbour, refitted
+from cclsweep.explore.shrink import Shrinker
+from cclsweep.explore.simpler import neighbour, refitted
 from cclsweep.loading.generation import Expander
 from cclsweep.loading.modules import Module
 from cclsweep.machines.machine import Machine
 from cclsweep.marks.collective import mark_of
 from cclsweep.run.runner import Runner
-from cclsweep.space.formula import located
-from cclsweep.space.rules import Stage
+from cclsweep.space.expansion import Space
+from cclsweep.space.formula import Value, located
+from cclsweep.space.rules import Rule, Stage
 from cclsweep.space.values import Values, vector_id
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.store.writer import Declared
 from cclsweep.worker.task import Task
 
+SUITE = "fuzz"
+# Cases are drawn in batches, which double, so that a short budget is not spent on drawing.
+_FIRST_BATCH = 50
+_LARGEST_BATCH = 400
+_BUDGET_SHARE_OF_ONE_SHRINK = 0.2
+# Far more than a case of a shipped op takes. A case that needs more than there are is dropped.
+_BYTES_PER_CASE = 4096
 # A strategy that reads one of these derived names needs these fields to have been drawn.
-_DRAWN_FROM = {"rank": ("shape",), "num_devices": ("mesh", "cluster_axis")}
+_DERIVED_FROM = {"rank": ("shape",), "num_devices": ("mesh", "cluster_axis")}
+
+
+class Fuzzer:
+    """Runs random cases of the ops that one module sweeps."""
+
+    def __init__(self, module: Module, declared: Sequence[Declared], expander: Expander, runner: Runner) -> None:
+        self._module = module
+        self._expander = expander
+        self._runner = runner
+        self._machine = runner.testbed.machine
+
+        spaces = [suite.space for suite in declared if suite.kind == COLLECTIVE]
+        self._ops = _ops_in(spaces)
+        if not self._ops:
+            raise SweepError(f"{module.name} lists no collective op, so there is nothing to draw. Try all_gather.")
+        self._quarantines = _quarantines_in(spaces, self._machine)
+
+        # The runnable cases that have been drawn, by id.
+        self._drawn: dict[str, Values] = {}
+        # The simplest case of each kind of failure.
+        self.found: list[Result] = []
+
+    def run(self, seed: int, budget_s: float) -> None:
+        """Runs drawn cases. It ends by raising Stopped."""
+        runner = self._runner
+        signatures: set[str] = set()
+        for task in self._tasks(Random(f"seed {seed}")):  # as text, since Random takes -1 for 1
+            runner.stopper.between_vectors()
+            # Only a rerun can show that a failure needs the cases before it. Shrinking reruns it anyway.
+            result = runner.run_one(task, rerun=runner.testbed.keep_cache)
+            if not result.failed or result.signature in signatures:
+                continue
+            signatures.add(result.signature)
+            seconds_left = (runner.stopper.budget_ends or 0) - time.monotonic()
+            simplest = self._shrink_and_save(task, result, min(seconds_left, _BUDGET_SHARE_OF_ONE_SHRINK * budget_s))
+            self.found.append(simplest)
+            runner.record(simplest)
+
+    def _tasks(self, random: Random) -> Iterator[Task]:
+        """Yields tasks without end."""
+        size = _FIRST_BATCH
+        while True:
+            tasks = self._new_tasks(self._batch(size, random))
+            if not tasks:
+                raise NothingToRun(f"no drawn case of {self._module.name} can run on a {self._machine.title}.")
+            yield from self._by_mesh(tasks)
+            size = min(2 * size, _LARGEST_BATCH)
+
+    def _batch(self, size: int, random: Random) -> Iterator[Values]:
+        for case in draw_cases(self._ops, self._machine, size, random):
+            yield case
+            if self._runner.testbed.keep_cache:
+                # Cases that are drawn apart share no program, however wrong the cache's key is.
+                yield neighbour(case, random)
+
+    def _new_tasks(self, batch: Iterator[Values]) -> list[Task]:
+        """Returns the tasks of those cases that may run, and have not been drawn before."""
+        tasks = []
+        for case in batch:
+            task = Task.single(case, self._machine, SUITE, mark_of(case, self._machine, self._quarantines))
+            if task.mark_under(self._runner.testbed).may_run() and task.vector.id not in self._drawn:
+                self._drawn[task.vector.id] = task.values
+                tasks.append(replace(task, module=self._module.name))
+        return tasks
+
+    def _by_mesh(self, tasks: list[Task]) -> Iterator[Task]:
+        """Yields tasks mesh by mesh, and the fullest first, since opening one costs more than many cases."""
+        groups = [self._runner.group_of(task) for task in tasks]
+        for fullest, _ in Counter(groups).most_common():
+            yield from (task for task, group in zip(tasks, groups, strict=True) if group == fullest)
+
+    def _shrink_and_save(self, task: Task, result: Result, budget_s: float) -> Result:
+        """Returns the result of the simplest case. One that cannot be shrunk, as when it does not repeat, is kept."""
+        case = task.values
+        if not result.after:
+            with suppress(NothingToRun):
+                shrunk = Shrinker(self._runner, budget_s).shrink(case)
+                case = shrunk.values
+                result = replace(shrunk.result, module=task.module, suite=SUITE)
+        predecessors = [self._drawn[before["vector_id"]] for before in result.after or ()]
+        self._save([*predecessors, case])
+        return result
+
+    def _save(self, new_cases: list[Values]) -> None:
+        """Adds cases to the module's suite `fuzz`, each once, and with its fields in their usual order."""
+        registry = current()
+        saved = VectorStore(self._expander.root.vectors).saved_cases(self._module.name).get(SUITE, [])
+        by_id = {}
+        for case in map(values_of, [*saved, *new_cases]):
+            by_id[vector_id(case, registry.defaults)] = {name: case[name] for name in registry.fields if name in case}
+        self._expander.save_cases(self._module.name, SUITE, list(by_id.values()))
+
+
+def _ops_in(spaces: Sequence[Space]) -> list[str]:
+    ops: set[str] = set()
+    for space in spaces:
+        for axis in space.axes:
+            if "op" in axis.names:
+                column = axis.names.index("op")
+                ops.update(row[column] for row in axis.rows())
+    return sorted(ops)
+
+
+def _quarantines_in(spaces: Sequence[Space], machine: Machine) -> list[Rule]:
+    """Returns the quarantines that can be asked about any case.
+
+    A module's other rules speak of their own suites. A quarantine speaks of the machine.
+    """
+    known_names = set(namespace(machine).names())
+    quarantines = []
+    for space in spaces:
+        for rule in space.rules:
+            can_be_asked = all(known_names.issuperset(condition.reads) for condition in rule.conditions)
+            if rule.stage is Stage.QUARANTINE and can_be_asked:
+                quarantines.append(rule)
+    return list(dict.fromkeys(quarantines))
+
+
+def draw_cases(ops: Sequence[str], machine: Machine, count: int, random: Random) -> list[Values]:
+    """Returns up to `count` cases, which depend on `random` and on the strategies alone."""
+    drawn: list[Values] = []
+
+    @settings(database=None, verbosity=Verbosity.quiet)
+    @given(cases(ops, machine))
+    def collect(case: Values) -> None:
+        drawn.append(case)
+
+    for _ in range(count):
+        collect.hypothesis.fuzz_one_input(random.randbytes(_BYTES_PER_CASE))  # type: ignore[attr-defined]
+    return drawn
 
 
 @st.composite
 def cases(draw: st.DrawFn, ops: Sequence[str], machine: Machine) -> Values:
-    op, fields = current().op(draw(st.sampled_from(ops))), current().fields
+    """The strategy of whole cases of some ops."""
+    registry = current()
+    op = registry.op(draw(st.sampled_from(ops)))
     values: Values = {"op": op.name}
-    waiting = [name for name in fields if name in (*COMMON[1:], *op.own_fields)]
+    fields_of_op = {*COMMON, *op.own_fields} - {"op"}
+    undrawn = [name for name in registry.fields if name in fields_of_op]
 
-    def settle(name: str) -> None:
+    def draw_field(name: str) -> None:
         """Draws a field, after those that its strategy reads."""
-        if name in waiting:
-            waiting.remove(name)
-            strategy = op._strategies.get(name, fields[name]._strategy)
-            for read in strategy.reads if strategy else ():
-                for needed in _DRAWN_FROM.get(read, (read,)):
-                    settle(needed)
-            values[name] = _drawn(draw, op, fields[name], Resolved(values, machine))
+        undrawn.remove(name)
+        field = registry.fields[name]
+        strategy = op._strategies.get(name, field._strategy)
+        for needed in _fields_read_by(strategy):
+            if needed in undrawn:
+                draw_field(needed)
+        values[name] = _draw_value(draw, field, strategy, Resolved(values, machine))
 
-    while waiting:
-        settle(waiting[0])
-    return refitted(_divisible(values, op, machine), shard_too=True)
+    while undrawn:
+        draw_field(undrawn[0])
+    return refitted(_made_divisible(values, op, machine), shard_too=True)
 
 
-def _drawn(draw: st.DrawFn, op: Op, field: Field, names: Mapping[str, Any]) -> Any:
-    strategy = op._strategies.get(field.name, field._strategy)
+def _fields_read_by(strategy: Callback | None) -> Iterator[str]:
     if strategy is None:
-        return draw(st.sampled_from(field.choices)) if field.choices else field.default
-    return field.parse(draw(_built(strategy, *strategy.arguments(names).values())))
+        return
+    for name in strategy.reads:
+        yield from _DERIVED_FROM.get(name, [name])
+
+
+def _draw_value(draw: st.DrawFn, field: Field, strategy: Callback | None, names: Mapping[str, Value]) -> Value:
+    if strategy is not None:
+        arguments = strategy.arguments(names).values()
+        return field.parse(draw(_build_strategy(strategy, *arguments)))
+    if field.choices:
+        return draw(st.sampled_from(field.choices))
+    return field.default
+
+
+def _integers(min_value: int | None = None, max_value: int | None = None) -> st.SearchStrategy[int]:
+    """Returns what `st.integers` does, but draws a bounded number as its distance from the lower bound.
+
+    From bytes, Hypothesis 6.168 reaches all of a range only if that starts at 0: it would draw no negative dim. Later
+    releases mend that, but need Python 3.11.
+    """
+    if min_value is None or max_value is None:
+        return st.integers(min_value, max_value)
+    return st.integers(0, max_value - min_value).map(lambda distance: min_value + distance)
+
+
+# The `st` that a declared strategy is given.
+_STRATEGIES = SimpleNamespace(**vars(st))
+_STRATEGIES.integers = _integers
 
 
 # Building a strategy costs far more than drawing from it.
 @lru_cache(maxsize=1024, typed=True)
-def _built(strategy: Callback, *values: Any) -> st.SearchStrategy[Any]:
+def _build_strategy(declared: Callback, *arguments: Value) -> st.SearchStrategy[Value]:
+    names = dict(zip(declared.reads, arguments, strict=True))
     try:
-        found: st.SearchStrategy[Any] = strategy(dict(zip(strategy.reads, values, strict=True)), st)
-        found.validate()
+        strategy: st.SearchStrategy[Value] = declared(names, _STRATEGIES)
+        strategy.validate()
     except Exception as error:
-        raise SweepError(f"{strategy.label} must return one of Hypothesis's strategies: {located(error)}") from None
-    return found
+        raise SweepError(f"{declared.label} must return one of Hypothesis's strategies: {located(error)}") from None
+    return strategy
 
 
-def _divisible(values: Values, op: Op, machine: Machine) -> Values:
+def _made_divisible(case: Values, op: Op, machine: Machine) -> Values:
     """Returns the case with one dim multiplied by the size of the group, if the op's rules then stop refusing it."""
-    devices, shape = Resolved(values, machine)["num_devices"], values["shape"]
-    shapes = [shape, *(bounded(scaled(shape, dim, times=devices)) for dim in reversed(range(len(shape))))]
-    refusals = [rule for rule in op.rules if rule.stage.kind == "invalid"]
-
-    def is_refused(case: Values) -> bool:
-        names = Resolved(case, machine)
-        try:
-            return any(all(each(*map(names.__getitem__, each.reads)) for each in rule.conditions) for rule in refusals)
-        except SweepError:
-            return True  # an op's rule may count on the built-in ones, which have not been applied yet
-
-    return next((case for case in (values | {"shape": each} for each in shapes) if not is_refused(case)), values)
+    if not _is_refused(case, op, machine):
+        return case
+    devices = Resolved(case, machine)["num_devices"]
+    shape = case["shape"]
+    for dim in reversed(range(len(shape))):
+        larger = case | {"shape": bounded(scaled(shape, dim, times=devices))}
+        if not _is_refused(larger, op, machine):
+            return larger
+    return case
 
 
-SUITE = "fuzz"
-# Batches grow, so that a short budget is not spent on drawing.
-_FIRST_DRAWS, _MOST_DRAWS = 50, 400
-_SHARE_FOR_ONE_SHRINK = 0.2
+def _is_refused(case: Values, op: Op, machine: Machine) -> bool:
+    names = Resolved(case, machine)
+    try:
+        return any(_applies(rule, names) for rule in op.rules if rule.stage.kind == "invalid")
+    except SweepError:
+        return True  # an op's rule may count on the built-in ones, which have not been applied yet
 
 
-class Fuzzer:
-    """A fuzzer draws cases of the ops that one module sweeps."""
-
-    def __init__(self, module: Module, declared: Sequence[Declared], expander: Expander, runner: Runner) -> None:
-        self._module, self._expander, self._runner = module, expander, runner
-        # The cases that have been drawn, by id.
-        self._drawn: dict[str, Values] = {}
-        # The simplest case of each kind of failure.
-        self.found: list[Result] = []
-        self._machine = machine = runner.testbed.machine
-        spaces = [suite.space for suite in declared if suite.kind == COLLECTIVE]
-        axes = [axis for space in spaces for axis in space.axes if "op" in axis.names]
-        self._ops = sorted({row[axis.names.index("op")] for axis in axes for row in axis.rows()})
-        if not self._ops:
-            raise SweepError(f"{module.name} lists no collective op, so there is nothing to draw. Try all_gather.")
-        # The module's other rules speak of their own suites. A quarantine speaks of the machine.
-        readable = set(namespace(machine).names())
-        self._rules = [
-            rule
-            for rule in dict.fromkeys(rule for space in spaces for rule in space.rules)
-            if rule.stage is Stage.QUARANTINE and all(readable >= set(each.reads) for each in rule.conditions)
-        ]
-
-    def run(self, first_seed: int, budget_s: float) -> None:
-        """Runs drawn cases. It ends by raising Stopped."""
-        signatures: set[str] = set()
-        stopper = self._runner.stopper
-        for task in self._tasks(first_seed):
-            stopper.between_vectors()
-            # Only a rerun can show that a failure needs the cases before it. Shrinking reruns it anyway.
-            result = self._runner.run_one(task, rerun=self._runner.testbed.keep_cache)
-            if result.failed and result.signature not in signatures:
-                signatures.add(result.signature)
-                left = (stopper.budget_ends or 0) - time.monotonic()
-                self.found.append(self._keep(task, result, min(left, _SHARE_FOR_ONE_SHRINK * budget_s)))
-                self._runner.record(self.found[-1])
-
-    def _tasks(self, first_seed: int) -> Iterator[Task]:
-        for batch in count():
-            tasks = []
-            drawn, dice = self._draw(f"{first_seed}/{batch}", min(_FIRST_DRAWS << batch, _MOST_DRAWS)), Random(batch)
-            if self._runner.testbed.keep_cache:
-                # Cases that are drawn apart share no program, however wrong the cache's key is.
-                drawn = [each for values in drawn for each in (values, neighbour(values, dice))]
-            for values in drawn:
-                task = Task.single(values, self._machine, SUITE, mark_of(values, self._machine, self._rules))
-                if task.mark_under(self._runner.testbed).may_run() and task.vector.id not in self._drawn:
-                    self._drawn[task.vector.id] = task.values
-                    tasks.append(replace(task, module=self._module.name))
-            if not tasks:
-                raise NothingToRun(f"no drawn case of {self._module.name} can run on a {self._machine.title}.")
-            # By mesh, and the fullest first, since opening one costs more than many cases.
-            groups = Counter(map(self._runner.group_of, reversed(tasks)))
-            order = [group for group, _ in groups.most_common()]
-            yield from sorted(tasks, key=lambda task: order.index(self._runner.group_of(task)))
-
-    def _draw(self, batch_seed: str, size: int) -> list[Values]:
-        drawn: list[Values] = []
-        with quietly(size, Phase.generate) as settings:
-
-            @seed(batch_seed)
-            @settings
-            @given(cases(self._ops, self._machine))
-            def collect(values: Values) -> None:
-                drawn.append(values)
-
-            collect()
-        return drawn
-
-    def _keep(self, task: Task, result: Result, budget_s: float) -> Result:
-        """Shrinks a failure and saves it. One that cannot be shrunk, as when it does not repeat, is kept as it is."""
-        values = task.values
-        if not result.after:
-            with suppress(NothingToRun):
-                shrunk = Shrinker(self._runner, budget_s).shrink(values)
-                values, result = shrunk.values, replace(shrunk.result, module=task.module, suite=SUITE)
-        saved = VectorStore(self._expander.root.vectors).saved_cases(task.module).get(SUITE, [])
-        needed = [self._drawn[before["vector_id"]] for before in result.after or ()]
-        by_id = {vector_id(case, current().defaults): case for case in map(values_of, [*saved, *needed, values])}
-        ordered = [{name: case[name] for name in current().fields if name in case} for case in by_id.values()]
-        self._expander.save_cases(task.module, SUITE, ordered)
-        return result
+def _applies(rule: Rule, names: Mapping[str, Value]) -> bool:
+    for condition in rule.conditions:
+        arguments = [names[name] for name in condition.reads]
+        if not condition(*arguments):
+            return False
+    return True
