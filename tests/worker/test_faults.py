@@ -252,3 +252,52 @@ def test_an_error_is_the_tests_own_if_it_ends_in_its_file_and_is_no_check_of_ttn
     project("run", "mine", "--in-process", *EMULATOR, code=1)
     is_own = {line: "the test raised this" in row["message"] for line, row in project.by("line").items()}
     assert is_own == {line: line in own for line in own + theirs}
+
+
+SIGNED = wrapped("Fabric Router Sync: Timeout after 10000 ms")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "status"),
+    [
+        ("assert False, 'the reader kernel is hung'", "mismatch"),
+        ("assert False, 'sfpi not found at the usual place'", "mismatch"),
+        ("return False, 'NOC0 appears hung'", "mismatch"),
+        ("import pytest; pytest.fail('the board should be reset')", "mismatch"),
+        ("raise RuntimeError('the reader kernel is hung')", "error"),
+        (f"assert False, {SIGNED!r}", "error"),
+        (f"return False, {SIGNED!r}", "error"),
+    ],
+)
+def test_a_tests_own_verdict_is_never_the_machines_fault(project, verdict, status):
+    """It fails only once, so a second try would pass."""
+    project.module({"x": [1]}, f"if not Path('calls.log').exists():\n    note(x)\n    {verdict}")
+    assert project.json("run", "mod", *EMULATOR, code=1)["counts"] == {status: 1}
+
+
+def test_ttnns_own_machine_fault_is_tried_again_when_a_module_lets_it_through(project):
+    project.module({"x": [1]}, f"if not Path('calls.log').exists():\n    note(x)\n    raise RuntimeError({SIGNED!r})")
+    project("run", "mod", *EMULATOR)
+    assert [(row["status"], row["flag"]) for row in project.results()] == [("pass", "after_machine_fault")]
+
+
+@pytest.mark.parametrize(("module", "status"), [("ttnn.distributed", "machine_fault"), ("helper", "error")])
+def test_an_unsigned_error_is_the_machines_only_if_it_comes_out_of_ttnn(module, status):
+    with pytest.raises(RuntimeError) as caught:
+        exec("raise RuntimeError('NOC0 appears hung')", {"__name__": module})
+    assert classify.from_users_exception(caught.value).status == status
+
+
+@pytest.mark.parametrize("words", ["the reader kernel is hung", "potential hang detected"])
+def test_an_assertion_in_a_fixture_is_never_the_machines_fault(project, words):
+    project.write(
+        "sweeps/mod.py",
+        f"""
+        parameters = {{"s": {{"x": [1]}}}}
+        def mesh_device_fixture():
+            assert False, {words!r}
+            yield None, ""
+        def run(x, device): return True, ""
+        """,
+    )
+    assert project.json("run", "mod", *EMULATOR, code=1)["counts"] == {"error": 1}

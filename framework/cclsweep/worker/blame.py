@@ -33,6 +33,19 @@ def is_tests_own(error: BaseException, test_files: Collection[str]) -> bool:
     return ends_in_test and not failed_ttnn_check(text_of(error))
 
 
+def is_ttnns(error: BaseException) -> bool:
+    """Returns whether an exception is in ttnn's words, which alone may put a failure down to the machine.
+
+    It is so if its traceback ends in ttnn or in our own call of ttnn, or if a ttnn check failed. An assertion never is.
+    """
+    if is_assertion(error):
+        return False
+    frames = _frames_of(error)
+    if frames and (_is_in_ttnn(frames[-1]) or is_ours(frames[-1].f_code.co_filename)):
+        return True
+    return bool(failed_ttnn_check(text_of(error)))
+
+
 def is_internal(error: BaseException) -> bool:
     """Returns whether an exception is a mistake of cclsweep's own, and not ttnn's, the user's or the host's."""
     if isinstance(error, _FROM_HOST) or failed_ttnn_check(text_of(error)):

@@ -1,7 +1,7 @@
 """Telling faults apart: each function here gives the outcome of one way in which a vector can go wrong.
 
     from_exception, from_users_exception    It raised
-    from_text                               It failed in words
+    from_text, from_verdict                 It failed in ttnn's words, or in the test's
     from_death                              Its worker ended
     from_silence                            It missed its deadline
     from_waiting                            It is waiting for cards that another process holds
@@ -9,6 +9,9 @@
 The exception or the exit status comes first, since logs are full of routine alarms. ttnn raises RuntimeError for nearly
 everything, so its errors are told by their texts. Each text below is written as it is in ttnn's libraries, with {}
 where a value goes, and a test holds it to the ttnn that is installed.
+
+A machine fault is tried again, and the vector is not blamed for it. So a test's own words are never read as one,
+whatever they say. If the machine really is broken, the supervisor's probe finds that out.
 """
 
 import re
@@ -128,10 +131,12 @@ def from_users_exception(error: BaseException) -> Outcome:
         outcome = Outcome(Status.MACHINE_FAULT, str(error), fatal=True)
     elif isinstance(error, SweepError):
         outcome = Outcome(Status.ERROR, str(error))
-    elif blame.is_assertion(error):
-        outcome = from_text(_message_of(error), Status.MISMATCH)
-    else:
+    elif blame.is_ttnns(error):
         outcome = from_text(_message_of(error), Status.ERROR)
+    elif blame.is_assertion(error):
+        outcome = from_verdict(_message_of(error), Status.MISMATCH)
+    else:
+        outcome = from_verdict(_message_of(error), Status.ERROR)
     outcome.traceback = _traceback_of(error)
     # pytest.skip, for one, is neither.
     is_failure = isinstance(error, Exception) or blame.is_assertion(error)
@@ -154,26 +159,35 @@ def _traceback_of(error: BaseException) -> str:
 
 
 def from_text(text: str, otherwise: Status) -> Outcome:
-    """Returns a failure that was reported in words. Its status is `otherwise` if they are none of ttnn's."""
-    if bad_set_up := _bad_set_up(text[:TEXT_LIMIT]):
-        return bad_set_up
+    """Returns a failure that ttnn reported. Its status is `otherwise` if the text is none that is known."""
+    return _bad_set_up(text[:TEXT_LIMIT]) or _from_words(text, otherwise, may_blame_machine=True)
+
+
+def from_verdict(text: str, otherwise: Status) -> Outcome:
+    """Returns a failure that the test reported. It may quote an error of ttnn's, but is never the machine's fault."""
+    return _from_words(text, otherwise, may_blame_machine=False)
+
+
+def _from_words(text: str, otherwise: Status, *, may_blame_machine: bool) -> Outcome:
     check = blame.failed_ttnn_check(text)
     if check is not None:
         text = check
         otherwise = Status.ERROR
-    status = _status_named_by(text[:TEXT_LIMIT]) or otherwise
+    named = _statuses_named_by(text[:TEXT_LIMIT])
+    if not may_blame_machine:
+        named = [status for status in named if status != Status.MACHINE_FAULT]
+    status = named[0] if named else otherwise
     return Outcome(status, clip(text, TEXT_LIMIT), fatal=status in (*FATAL, Status.MACHINE_FAULT))
 
 
-def _status_named_by(text: str) -> Status | None:
-    for status, pattern in _PATTERNS.items():
-        if pattern.search(text):
-            return status
+def _statuses_named_by(text: str) -> list[Status]:
+    """Returns each status that has one of its texts in this one, the one that decides first."""
+    named = [status for status, pattern in _PATTERNS.items() if pattern.search(text)]
     if memory := _OUT_OF_MEMORY.search(text):
-        return Status.OOM_L1 if memory[1].upper() == "L1" else Status.OOM_DRAM
+        named.append(Status.OOM_L1 if memory[1].upper() == "L1" else Status.OOM_DRAM)
     if _MACHINE_FAULT_OF_OTHER_RELEASE.search(text):
-        return Status.MACHINE_FAULT
-    return None
+        named.append(Status.MACHINE_FAULT)
+    return named
 
 
 def from_death(exit_code: int | None, log: str, *, simulated: bool) -> Outcome:

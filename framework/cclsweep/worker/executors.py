@@ -7,7 +7,7 @@ from cclsweep.cases.registry import built_in
 from cclsweep.statuses import Status
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.testbed import Testbed
-from cclsweep.worker import classify
+from cclsweep.worker import blame, classify
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.function import FunctionExecutor, UsersError
 from cclsweep.worker.task import Executor, Outcome, Renew, Task
@@ -29,9 +29,12 @@ def _why_it_did_not_open(task: Task, error: BaseException) -> Outcome:
     outcome = _outcome_of(error)
     if outcome.status == Status.UNSUPPORTED or outcome.stops_run or outcome.internal:
         return outcome
-    if task.kind == COLLECTIVE or outcome.fatal:
+    cause = error.error if isinstance(error, UsersError) else error
+    is_device_fault = outcome.status == Status.MACHINE_FAULT or (outcome.fatal and blame.is_ttnns(cause))
+    if task.kind == COLLECTIVE or is_device_fault:
         return failure_to_open(outcome)
     outcome.status = Status.ERROR
+    outcome.fatal = False
     outcome.defect = True
     outcome.message = f"the module's set-up failed: {outcome.message}"
     return outcome

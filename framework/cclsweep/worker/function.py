@@ -149,7 +149,7 @@ class FunctionExecutor:
         last = calls[-1]
         if not last.ok:
             activity.note_failure(last.message)
-            return classify.from_text(last.message, Status.MISMATCH)
+            return classify.from_verdict(last.message, Status.MISMATCH)
         perf = self._timing_of(calls) if last.nanoseconds else None
         return Outcome(Status.PASS, last.message[:_LONGEST_PASS_MESSAGE], perf=perf)
 
