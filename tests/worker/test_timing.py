@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from itertools import count
 from types import SimpleNamespace
 from unittest import mock
 
@@ -14,7 +15,9 @@ from cclsweep.machines.machine import T3000
 from cclsweep.run.devices import worker_group
 from cclsweep.run.judge import result_of
 from cclsweep.statuses import Status
+from cclsweep.targets import faults
 from cclsweep.targets.catalog import TARGETS, TTSIM
+from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
@@ -81,12 +84,12 @@ def test_perf_keeps_its_samples_prints_a_table_and_still_checks(project):
     ] == []
     perf = project.results()[0]["perf"]
     assert (len(perf["samples_ns"]), perf["timed_by"], perf["device_median_ns"]) == (20, "trace", None)
-    assert perf["samples_checked"] == 1
+    assert perf["samples_checked"] == 20
     assert project.json(*options, code=1, env=WEARS_OUT)["counts"] == {"mismatch": 6}
     assert project.results()[0]["perf"] is None
 
 
-def test_only_the_check_of_the_last_sample_sees_a_device_that_wears_out():
+def test_samples_get_fresh_data_and_so_see_a_device_that_wears_out():
     """The calls before the samples pass, and the worn device leaves the right answer to older data in the output."""
     task = Task.single({"op": "all_gather", "shape": (32, 32), "iterations": 3}, T3000, "test")
 
@@ -97,6 +100,46 @@ def test_only_the_check_of_the_last_sample_sees_a_device_that_wears_out():
 
     assert (run(0).status, run(0).perf["samples_checked"]) == ("pass", 3)
     assert run(20).status == "mismatch"
+
+
+def measure(wrong_calls, monkeypatch, **fields):
+    """Returns the outcome of a vector under --perf, some of whose calls write zeros, and how many calls it made."""
+    numbers = count(1)
+
+    def spoil_some(injected):
+        injected.discard("zeros")
+        if next(numbers) in wrong_calls:
+            injected.add("zeros")
+
+    monkeypatch.setattr(faults, "fail_call", spoil_some)
+    task = Task.single({"op": "all_gather", "mesh": "1x2", "shape": (32, 32), **fields}, T3000, "test")
+    executor = CollectiveExecutor(Testbed(TARGETS["emulator"], samples=20), task.placement(T3000))
+    return executor.run(task, lambda _: None), next(numbers) - 1
+
+
+@pytest.mark.parametrize("fields", [{}, {"burst": 2}])
+def test_perf_sees_wrong_data_in_any_one_call(monkeypatch, fields):
+    right, calls = measure([], monkeypatch, **fields)
+    assert (right.status, right.perf["samples_checked"]) == ("pass", 20)
+    assert measure(range(4, 21), monkeypatch, **fields)[0].status == "mismatch"
+    missed = [call for call in range(1, calls + 1) if measure([call], monkeypatch, **fields)[0].status != "mismatch"]
+    assert missed == []
+
+
+def test_loading_and_checking_a_sample_are_outside_its_time(monkeypatch):
+    before, _ = measure([], monkeypatch)
+
+    def taking_a_second(method):
+        def slow(mesh, *arguments):
+            mesh._clock += 10**9
+            return method(mesh, *arguments)
+
+        return slow
+
+    for name in ("upload", "read"):
+        monkeypatch.setattr(EmulatedMesh, name, taking_a_second(getattr(EmulatedMesh, name)))
+    after, _ = measure([], monkeypatch)
+    assert after.perf["samples_ns"] == before.perf["samples_ns"]
 
 
 def test_the_summary_of_samples():

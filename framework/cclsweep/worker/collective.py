@@ -7,7 +7,9 @@ A vector makes these calls. Each is a whole burst, if the case has one.
 3. With --perf, some warm-up calls and then the samples. Where there can be a trace, each is a replay of one that holds
    enough calls to hide the sync (timing.py).
 
-A call that is checked gets fresh data before the timer starts, and its output is read after the timer stops.
+Each of these gets fresh data before the timer starts, and is checked after the timer stops. Where a sample holds
+several bursts, only the outputs of its last are left to check. The mock moves no data, so there the samples are not
+checked, but one more call after them is.
 """
 
 import time
@@ -169,7 +171,7 @@ class _CaseRun:
 
         if self._testbed.samples:
             perf = self._measure(cold_ns)
-            samples_checked = 1
+            samples_checked = self._testbed.samples
         else:
             timed_by = "trace" if self._case.trace else "host"
             perf = timing.summary(timed_by, cold_ns, _per_call(iterations_ns, self._case.burst))
@@ -210,19 +212,17 @@ class _CaseRun:
     # Sampling, for --perf.
 
     def _measure(self, cold_ns: int) -> Timing:
-        """Returns the figures of --perf. Only its last sample is checked: a read-back costs far more than a call."""
+        """Returns the figures of --perf."""
         is_profiled = self._testbed.device_perf and self._target.uses_cards
         host_ns: list[int] = []
         device_ns: list[int | None] = []
         with ExitStack() as stack:
             sampling = self._choose_sampling(stack)
-            total = timing.WARM_UP_CALLS + self._testbed.samples
-            for number in range(1, total + 1):
-                if number == total:
-                    host_ns.append(self._checked(sampling.enqueue, in_place=True))
-                else:
-                    host_ns.append(self._unchecked(sampling.enqueue))
+            for _ in range(timing.WARM_UP_CALLS + self._testbed.samples):
+                host_ns.append(self._sample(sampling.enqueue))
                 device_ns.append(self._mesh.device_time() if is_profiled else None)
+            if not self._target.moves_data:
+                self._checked(sampling.enqueue, in_place=True)
         del host_ns[: timing.WARM_UP_CALLS]
         del device_ns[: timing.WARM_UP_CALLS]
 
@@ -234,6 +234,12 @@ class _CaseRun:
         if self._testbed.device_perf:
             timing.add_device_times(perf, [None if elapsed is None else elapsed // calls for elapsed in device_ns])
         return perf
+
+    def _sample(self, enqueue: Enqueue) -> int:
+        """Returns the nanoseconds of one sample. A warm-up is taken in the same way, and so is checked too."""
+        if self._target.moves_data:
+            return self._checked(enqueue, in_place=True)
+        return self._unchecked(enqueue)
 
     def _choose_sampling(self, stack: ExitStack) -> _Sampling:
         """Returns the replay of a trace, which `stack` holds open; or eager calls, where there can be no trace."""
@@ -256,7 +262,7 @@ class _CaseRun:
             replay = stack.enter_context(self._trace(bursts))
             if self._testbed.device_perf:
                 break  # the profiler times the kernels themselves, and has room for only so many
-            sample_ns = min(self._unchecked(replay) for _ in range(_TRIAL_REPLAYS))
+            sample_ns = min(self._sample(replay) for _ in range(_TRIAL_REPLAYS))
             needed = min(most_bursts, timing.calls_to_hide(sync_ns, sample_ns, bursts))
             if needed == bursts:
                 break
