@@ -23,7 +23,7 @@ from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.testbed import Testbed
-from cclsweep.worker.collective import MOCK_FILL_ELEMENTS
+from cclsweep.worker.call import MOCK_FILL_ELEMENTS
 
 
 def bare_loop(all_values: list[dict[str, Any]]) -> None:

@@ -341,7 +341,8 @@ def test_asserts_hold_under_pythonoptimize(project, options):
 
 def test_an_error_is_the_tests_own_unless_the_code_under_test_raised_it(project):
     own = ["raise ValueError('mine')", "int('x')", "[][0]", "a, b = [1]", "'text'.index('z')", "slip()"]
-    theirs = ["json.loads('{')", "math.sqrt(-1)", "numpy.zeros(-1)", "refuse()", "wrap()"]
+    own += ["math.sqrt(-1)", "numpy.zeros(-1)", "wrap()"]
+    theirs = ["json.loads('{')", "refuse()"]
     project.write("sweeps/_library.py", "def refuse(): raise ValueError('no')")
     branches = "".join(f"    if line == {line!r}:\n        {line}\n" for line in own + theirs)
     helpers = """

@@ -139,3 +139,34 @@ def test_a_command_that_is_killed_as_sweepconf_loads_is_in_the_main_file(project
         collector("merge", shutil.copy(project.path / "results/results.db", collector.path), code=3)
         collector("report", "--check", *tag, code=3)
     project("report", "--check", *tag, code=3)
+
+
+GOLDEN = """
+import os, time
+from pathlib import Path
+def run(x):
+    with open("calls.log", "a") as log: print(x, file=log)
+    assert str(x) not in Path("bad.txt").read_text()
+    while os.environ.get("WAIT_AT") == str(x) and not Path("go").exists(): time.sleep(0.02)
+s = Suite("s", dict(x=range(6)), run=run)
+"""
+
+
+def test_a_file_that_a_function_reads_as_it_runs_is_part_of_what_the_run_tests(project):
+    project.suite(GOLDEN)
+    project.write("bad.txt", "")
+    interrupted(project, "mine")
+    project.write("bad.txt", "0")
+    assert project.json("run", "mine", "--resume", *EMULATOR, code=1)["run"] == 2
+    for shard, text in (("1/2", "8"), ("2/2", "9")):
+        project.write("bad.txt", text)
+        project("run", "mine", "--shard", shard, "--tag", "t", *EMULATOR)
+    assert "bad.txt was not the same" in project("report", "--tag", "t", "--check", code=3).stdout
+
+
+def test_a_run_whose_second_worker_loads_an_edited_helper_is_incomplete(project):
+    declare(project, bad=[2])
+    night = waiting(project, "mine")
+    declare(project, bad=[])
+    project.write("go", "")
+    assert (night.wait(), "_helper.py was not the same" in night.stdout.read()) == (3, True)

@@ -1,4 +1,4 @@
-"""`shrink`, `fuzz` and `repro`, which go from a failure to a bug report. They import Hypothesis, which is slow."""
+"""`shrink`, `fuzz` and `repro`, which go from a failure to a bug report."""
 
 import secrets
 from contextlib import ExitStack
@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from cclsweep.answers import Answer, FuzzResult, ShrinkResult
 from cclsweep.errors import Exit, NothingToRun, SweepError
-from cclsweep.explore.fuzz import Fuzzer
 from cclsweep.explore.repro import run_script, script_for
 from cclsweep.explore.shrink import Shrinker
 from cclsweep.explore.subject import Subject, find_subject
@@ -64,6 +63,9 @@ def shrink(
 
 def fuzz(workspace: Workspace, module: str, settings: Settings, budget_s: float, seed: int | None) -> FuzzResult:
     """Runs drawn cases until the budget ends."""
+    # Hypothesis is slow to import, and no other command needs it.
+    from cclsweep.explore.fuzz import Fuzzer
+
     if seed is None:
         seed = secrets.randbelow(10**9)
     with workspace.working(), ExitStack() as stack:

@@ -13,6 +13,7 @@ from cclsweep.analysis.lost import losses
 from cclsweep.analysis.summary import Summary
 from cclsweep.answers import RunResult
 from cclsweep.errors import Exit
+from cclsweep.loading.staleness import digest_of
 from cclsweep.options import Selection, Settings, fixed_in
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import terminal
@@ -93,7 +94,7 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
     new = runner.run
     again = replace(earlier, versions=new.versions)
     planned = _PlannedRun(workspace, runner, again, new.selection.max_vectors or earlier.selection.max_vectors)
-    if again.fingerprint != earlier.fingerprint:
+    if again.fingerprint != earlier.fingerprint or _has_an_edited_file(workspace, runner, earlier):
         workspace.warn(f"what run {earlier.id} tested has changed since it began, so it is all run again, as a new run")
         runner.recording.start_again(earlier if new.selection == Selection() else None)
         return None
@@ -101,6 +102,12 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
     planned.run = earlier
     workspace.note(terminal.resuming(earlier, runner.store.counts(earlier)))
     return planned
+
+
+def _has_an_edited_file(workspace: Workspace, runner: Runner, run: Run) -> bool:
+    """Returns whether a file that a run's vectors read as they ran is no longer as it was."""
+    used = runner.store.files_used([run])
+    return any(versions != {digest_of([workspace.root.path / path])} for path, versions in used.items())
 
 
 def _preview(runner: Runner, planned: _PlannedRun) -> RunResult:

@@ -68,6 +68,7 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         point=task.point,
         output_shape=outcome.output_shape,
         defect=outcome.defect,
+        files=outcome.files,
     )
     if outcome.fatal and task.kind == COLLECTIVE:
         # A dead worker reports nothing.

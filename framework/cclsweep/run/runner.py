@@ -23,8 +23,9 @@ from cclsweep.run.supervisor import Supervisor, supervised
 from cclsweep.statuses import Status, Stop, of_barred
 from cclsweep.store import queries
 from cclsweep.store.recording import Recording
-from cclsweep.store.records import Counts, Key, Result, Run, RunKind
+from cclsweep.store.records import Counts, Key, Result, Run, RunKind, tested_in
 from cclsweep.store.results import ResultStore
+from cclsweep.targets.environment import provenance
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
 
@@ -98,8 +99,14 @@ class Runner:
 
     def _ending(self, stopped: str) -> str:
         """Returns why the run ended. Neither a budget nor a plan's end may hide that the machine failed a vector."""
-        if stopped in ("", Stop.BUDGET) and (unanswered := self.store.first_not_run(self.run)):
+        if stopped not in ("", Stop.BUDGET):
+            return stopped
+        if unanswered := self.store.first_not_run(self.run):
             return unanswered.message
+        # Kernels are compiled as they are needed, so after an edit of one, a run has tested two versions of ttnn.
+        is_on_this_ttnn = self.run.plan_key and self._testbed.target.uses_ttnn and not self._farm
+        if is_on_this_ttnn and tested_in(provenance(self.testbed).versions) != tested_in(self.run.versions):
+            return "ttnn, its kernels or its compiler changed while it ran"
         return stopped
 
     def run_all(self, tasks: Iterable[Task], fetch: Callable[[Key], Iterable[Task]]) -> None:

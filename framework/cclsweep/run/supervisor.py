@@ -228,7 +228,8 @@ def _with_second_look(first: Result, second: Result, outcome: Outcome, had_compa
     elif flag in _SECOND_LOOKS:
         message += f"\n{_SECOND_LOOKS[flag]}"
     attempts = [*(first.attempts or []), attempt_of(second, outcome)]
-    return replace(first, flag=flag, message=message, attempts=attempts, worker=second.worker)
+    files = [*(first.files or []), *(second.files or [])] or None
+    return replace(first, flag=flag, message=message, attempts=attempts, files=files, worker=second.worker)
 
 
 def shortest(sequence: list[Task], fails_after: Callable[[Sequence[Task]], bool]) -> list[Task]:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 from cclsweep import statuses
 from cclsweep.errors import Exit
@@ -96,7 +97,7 @@ def gap_in(run: Run, counts: Counts) -> str:
 def ledger_of_run(store: ResultStore, run: Run) -> Ledger:
     """Returns the ledger of one command, which answers for its own shard alone."""
     counts = store.counts(run)
-    gap = gap_in(run, counts)
+    gap = gap_in(run, counts) or _changed_files(store, [run])
     return Ledger(counts, [gap] if gap else [], why_empty=_why_empty([run]))
 
 
@@ -104,11 +105,16 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
     """Returns the ledger of a night. Every failure in it counts, even if the vector passed in another of its runs."""
     counts = {run.id: store.counts(run) for run in night.runs}
     has_company = len(night.runs) > 1
-    own_gaps = {run.id: _gap_in_night(run, counts[run.id], has_company) for run in night.runs}
+    own_gaps = {
+        run.id: _gap_in_night(run, counts[run.id], has_company) or _changed_files(store, [run]) for run in night.runs
+    }
     whole = [run for run in night.runs if not own_gaps[run.id]]
     standing = [run for run in night.runs if not any(_makes_up_for(other, run, own_gaps[run.id]) for other in whole)]
     gaps = list(_missing_shards(standing))
     gaps += [own_gaps[run.id] for run in standing if own_gaps[run.id]]
+    for plan in {run.plan_key for run in standing if run.shard}:
+        shards = [run for run in standing if run.plan_key == plan and not own_gaps[run.id]]
+        gaps += filter(None, [_changed_files(store, shards)])
     if night.tag and night.runs:
         gaps += _gaps_of_tag(store, night)
     summed: Counter[Status] = Counter()
@@ -165,6 +171,14 @@ def plan_difference(one: Run, other: Run) -> str:
     if not differences and one.fingerprint != other.fingerprint:
         return "their suites, the files that those read, their marks or their edits of ttnn differ"
     return ", ".join(differences) or "other vectors or samples"
+
+
+def _changed_files(store: ResultStore, runs: Sequence[Run]) -> str:
+    """Returns a gap if some runs' vectors did not all use the same version of a file. Else it returns nothing."""
+    changed = sorted(path for path, versions in store.files_used(runs).items() if len(versions) > 1)
+    if not changed:
+        return ""
+    return f"{one_line(Path(changed[0]).name)} was not the same for all the vectors of {Night(runs).label}"
 
 
 def _suites_of(night: Night) -> set[tuple[str, str]]:

@@ -183,6 +183,8 @@ class Result:
     output_shape: list[int] | None = None
     # The test itself is at fault, as with a NameError, so the failure says nothing about the op.
     defect: bool = False
+    # The files that a module's own function used, each as its path and a hash. A worker names each file only once.
+    files: list[list[str]] | None = None
 
     def __post_init__(self) -> None:
         self.status = Status(self.status)
@@ -319,6 +321,11 @@ def toolchain_label(versions: Mapping[str, str]) -> str:
     if "ttsim" in versions:
         parts.append(f"ttsim {versions['ttsim']} ({versions['ttsim_sha256'][:12]})")
     return ", ".join(parts)
+
+
+def tested_in(versions: Mapping[str, str]) -> dict[str, str]:
+    """Returns those of some recorded versions that decide what a run tests. Two hosts may differ in the others."""
+    return {name: version for name, version in versions.items() if name not in ("python", "numpy")}
 
 
 def wrong_compiler(versions: Mapping[str, str]) -> str:

@@ -209,6 +209,15 @@ class ResultStore:
                     WHERE run IN {among(runs)} AND status IN {one_of(only)} GROUP BY 1, 2"""
         return {(module, suite): number for module, suite, number in self.db.execute(query)}
 
+    def files_used(self, runs: Sequence[Run]) -> dict[str, set[str]]:
+        """Returns each file that the functions of some runs used, with the hash of each version of it."""
+        versions: dict[str, set[str]] = {}
+        query = f"SELECT files FROM results WHERE run IN {among(runs)} AND files IS NOT NULL"
+        for (files,) in self.db.execute(query):
+            for path, digest in json.loads(files):
+                versions.setdefault(path, set()).add(digest)
+        return versions
+
     def first_not_run(self, run: Run) -> Result | None:
         """Returns the first of a run's results that is `not_run`, if it has one."""
         found = list(self.select("run = ? AND status = ?", run.id, Status.NOT_RUN, order="rowid LIMIT 1"))

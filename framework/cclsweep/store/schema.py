@@ -149,7 +149,9 @@ def split_requests(db: Database) -> None:
             sequence INTEGER, origin TEXT, put_off TEXT
         );
         ALTER TABLE results ADD COLUMN output_shape TEXT;
-        ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0
+        ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE results ADD COLUMN files TEXT;
+        CREATE INDEX results_with_files ON results (run) WHERE files IS NOT NULL
         """,
     )
     db.execute(trigger)

@@ -33,7 +33,6 @@ from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_mesh import TtnnMesh
 from cclsweep.text import size
 from cclsweep.worker import classify, timing
-from cclsweep.worker.call import MOCK_FILL_ELEMENTS as MOCK_FILL_ELEMENTS
 from cclsweep.worker.call import Burst
 from cclsweep.worker.task import Outcome, Renew, Task
 

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from cclsweep.errors import SweepError, Unsupported
 from cclsweep.loading import declarations
 from cclsweep.loading.modules import loading
+from cclsweep.loading.staleness import digest_of, files_read, source_files
 from cclsweep.space.expansion import Space
 from cclsweep.space.formula import is_users
 from cclsweep.space.values import Values, encode, holds_object
@@ -40,6 +41,9 @@ LiveValues = dict[tuple[str, str], object]
 
 _LONGEST_PASS_MESSAGE = 1000
 
+# The kernel stamps a file by a clock that can be this much behind.
+_FILE_CLOCK_TICK_NS = 10_000_000
+
 
 class UsersError(Exception):
     """Carries what the user's code raised, so that it is never taken for a mistake of ours."""
@@ -59,6 +63,13 @@ def _call_users(function: Callable[[], Item]) -> Item:
         raise UsersError(error) from None
 
 
+def _has_changed_since(file: Path, time_ns: int) -> bool:
+    try:
+        return file.stat().st_mtime_ns >= time_ns - _FILE_CLOCK_TICK_NS
+    except OSError:
+        return False
+
+
 class FunctionExecutor:
     """An `Executor` that holds one module, loaded, and its fixture, open."""
 
@@ -73,6 +84,8 @@ class FunctionExecutor:
             if not testbed.target.runs_kernels:
                 stack.enter_context(self._watch.installed())
             self._module = stack.enter_context(loading(Path(task.path), in_worker=True))
+            self._sources = source_files(self._module)
+            self._reported: set[Path] = set()
             self._native_suites = declarations.native_suites(self._module)
 
             self._fixture = self._run_fixture()
@@ -113,6 +126,22 @@ class FunctionExecutor:
         self._loaded.close()
 
     def run(self, task: Task, renew: Renew) -> Outcome:
+        started_ns = time.time_ns()
+        with files_read() as files:
+            outcome = self._run(task, renew)
+        files |= self._sources
+        # One that the vector changed is its own record, and no part of what is tested.
+        new = [file for file in sorted(files - self._reported) if not _has_changed_since(file, started_ns)]
+        self._reported |= files
+        outcome.files = [[self._name_of(file), digest_of([file])] for file in new] or None
+        return outcome
+
+    def _name_of(self, file: Path) -> str:
+        """Returns a file's name as it is stored, which within the project is the same on every host."""
+        root = self._testbed.root and self._testbed.root.resolve()
+        return str(file.relative_to(root) if root and file.is_relative_to(root) else file)
+
+    def _run(self, task: Task, renew: Renew) -> Outcome:
         activity = self._watch.start_vector()
         try:
             outcome = self._outcome_of(self._make_calls(task, renew), activity)

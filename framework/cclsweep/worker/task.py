@@ -124,6 +124,8 @@ class Outcome:
     emptied_cache: bool = False
     # The worker has ended, or cannot be trusted to close its devices.
     fatal: bool = False
+    # The user's files that it is the first in its worker to have used, each with a hash of its contents.
+    files: list[list[str]] | None = None
     worker: str = ""
     duration_s: float = 0.0
 
