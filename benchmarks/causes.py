@@ -1,4 +1,4 @@
-"""This plants one to three faults in a full suite, 200 times, and counts how often triage names just those."""
+"""How often triage names exactly the faults that were planted in a full suite, one to three at a time."""
 
 import random
 from itertools import combinations, product
@@ -6,7 +6,8 @@ from itertools import combinations, product
 import numpy as np
 from _measure import finish, goal
 
-from cclsweep.analysis.causes import Condition, FeatureTable, Search
+from cclsweep.analysis.causes import Search
+from cclsweep.analysis.features import Condition, FeatureTable
 
 MIXES = 200
 AXES: dict[str, list[object]] = {
@@ -21,6 +22,8 @@ AXES: dict[str, list[object]] = {
 }
 PLANTED_ON = [name for name in AXES if name != "shape"]
 
+Fault = frozenset[Condition]
+
 
 def is_valid(vector: dict[str, object]) -> bool:
     """Returns False for what a T3000 cannot run, so that the suite has the holes that a real one has."""
@@ -28,34 +31,51 @@ def is_valid(vector: dict[str, object]) -> bool:
     return not pairs & {("1x8", 2), ("row_major", "bfloat8_b")}
 
 
-def can_be_seen(faults: list[frozenset[Condition]], table: FeatureTable) -> bool:
-    """Returns whether each condition of each fault is all that some pass lacks. Else no data could show it."""
-    passing = ~np.any([table.rows_with(fault) for fault in faults], axis=0)
-    is_needed = all((table.rows_with(fault - {each}) & passing).any() for fault in faults for each in fault)
-    # A fault also needs a failure that no other explains.
-    alone = np.sum([table.rows_with(fault) for fault in faults], axis=0) == 1
-    is_needed &= all((table.rows_with(fault) & alone).any() for fault in faults)
+def drawn_fault(dice: random.Random, table: FeatureTable) -> Fault:
+    conditions = []
+    for name in dice.sample(PLANTED_ON, dice.randint(1, 3)):
+        code = table.values(name).index(dice.choice(AXES[name]))
+        condition = table.one_of(name, (code,))
+        assert condition is not None
+        conditions.append(condition)
+    return frozenset(conditions)
+
+
+def can_be_seen(faults: list[Fault], table: FeatureTable) -> bool:
+    """Returns whether the results could show just these faults, and no simpler ones."""
+    faults_met = np.sum([table.rows_with(fault) for fault in faults], axis=0)
+    for fault in faults:
+        # It needs a failure that no other explains, and for each condition a pass that lacks only that.
+        if not (table.rows_with(fault) & (faults_met == 1)).any():
+            return False
+        if not all((table.rows_with(fault - {condition}) & (faults_met == 0)).any() for condition in fault):
+            return False
     # Two faults that differ in one value are one cause, with two values.
-    return is_needed and all(len(one ^ other) > 2 for one, other in combinations(faults, 2))
+    return all(len(one ^ other) > 2 for one, other in combinations(faults, 2))
 
 
 def is_named(seed: int, table: FeatureTable) -> bool:
     """Returns whether the causes found are the faults of one mix. Each has one of two messages, which others share."""
-    dice, faults = random.Random(seed), list[frozenset[Condition]]()
-    while len(faults) <= seed % 3:
-        names = dice.sample(PLANTED_ON, dice.randint(1, 3))
-        fault = frozenset(Condition(name, "=", (dice.choice(AXES[name]),)) for name in names)
-        faults += [fault] if can_be_seen([*faults, fault], table) else []
+    dice = random.Random(seed)
+    faults: list[Fault] = []
+    while len(faults) < 1 + seed % 3:
+        fault = drawn_fault(dice, table)
+        if can_be_seen([*faults, fault], table):
+            faults.append(fault)
+    # A pass has message 0.
     messages = np.zeros(table.size, int)
     for fault in faults:
         messages[(messages == 0) & table.rows_with(fault)] = dice.choice([1, 1, 2])
-    searches = (Search(table, messages == message, messages == 0) for message in set(messages.tolist()) - {0})
-    return {frozenset(cause.conditions) for search in searches for cause in search.causes()} == set(faults)
+    found = set()
+    for message in set(messages.tolist()) - {0}:
+        for cause in Search(table, messages == message, messages == 0).causes():
+            found.add(frozenset(cause.conditions))
+    return found == set(faults)
 
 
 if __name__ == "__main__":
-    vectors = (dict(zip(AXES, each, strict=True)) for each in product(*AXES.values()))
-    suite = FeatureTable(each for each in vectors if is_valid(each))
+    vectors = (dict(zip(AXES, values, strict=True)) for values in product(*AXES.values()))
+    suite = FeatureTable(vector for vector in vectors if is_valid(vector))
     share = sum(is_named(seed, suite) for seed in range(MIXES)) / MIXES
     goal("mixes in which the causes that were named are those that were planted", share, at_least=0.95)
     finish()

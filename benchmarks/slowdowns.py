@@ -5,14 +5,17 @@ from _measure import finish, goal
 
 from cclsweep.analysis.slowdowns import change
 
-TRIALS, SAMPLES = 20_000, 20
+TRIALS = 20_000
+SAMPLES = 20
 
 
 def share_called_slower(slowdown: float, seed: int) -> float:
-    """1.5% normal noise; and 3% of samples are outliers, 1.2 to 3 times as long."""
+    """Noise is 1.5%, and 3% of samples take 1.2 to 3 times as long."""
     dice = np.random.default_rng(seed)
     shape = (TRIALS, 2, SAMPLES)
-    series = dice.normal(1, 0.015, shape) * np.where(dice.random(shape) < 0.03, dice.uniform(1.2, 3, shape), 1)
+    series = dice.normal(1, 0.015, shape)
+    is_outlier = dice.random(shape) < 0.03
+    series *= np.where(is_outlier, dice.uniform(1.2, 3, shape), 1)
     series[:, 1] *= 1 + slowdown
     return sum(change(before, after) > 0 for before, after in series.tolist()) / TRIALS
 

@@ -5,11 +5,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cclsweep.analysis.causes import FeatureTable
+from cclsweep.analysis.features import FeatureTable
+from cclsweep.analysis.slowdowns import name_of
 from cclsweep.analysis.steps import find_steps, still_slower
 
 VECTORS = [dict(zip("abc", values, strict=True)) for values in product(range(4), range(5), range(10))]
-TABLE, FAMILY = FeatureTable(VECTORS), list(range(10))
+TABLE = FeatureTable(VECTORS)
+FAMILY = list(range(10))
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def times():
 
 def standing(times):
     steps = still_slower(find_steps(times, TABLE, 0.02), len(VECTORS), 0.02)
-    return [(each.rows.tolist(), each.since, each.found, list(map(str, each.conditions))) for each in steps]
+    return [(step.rows.tolist(), step.since, step.found, name_of(step, times, TABLE)) for step in steps]
 
 
 def test_noise_and_drift_are_no_step(times):
@@ -29,7 +31,7 @@ def test_noise_and_drift_are_no_step(times):
 
 def test_a_family_is_found_on_its_first_night_and_stands_until_it_is_undone(times):
     times[FAMILY, 15:20] *= 1.04
-    assert standing(times[:, :16]) == standing(times[:, :20]) == [(FAMILY, 15, 15, ["a=0", "b=0"])]
+    assert standing(times[:, :16]) == standing(times[:, :20]) == [(FAMILY, 15, 15, "a=0 and b=0")]
     assert standing(times) == []
 
 
@@ -41,12 +43,12 @@ def test_one_vector_is_found_with_the_night_on_which_it_began(times):
 
 def test_a_slowdown_of_everything_is_not_taken_for_drift(times):
     times[:, 20:] *= 1.1
-    assert standing(times) == [(list(range(len(VECTORS))), 20, 20, [])]
+    assert standing(times) == [(list(range(len(VECTORS))), 20, 20, "")]
 
 
 def test_a_speed_up_that_is_lost_is_a_slowdown(times):
     times[FAMILY, 10:20] *= 0.9
-    assert standing(times) == [(FAMILY, 20, 20, ["a=0", "b=0"])]
+    assert standing(times) == [(FAMILY, 20, 20, "a=0 and b=0")]
 
 
 def test_a_second_slowdown_outlives_the_undoing_of_the_first(times):
@@ -58,7 +60,7 @@ def test_a_second_slowdown_outlives_the_undoing_of_the_first(times):
 def test_a_member_that_a_budget_left_out_is_no_news_when_it_next_runs(times):
     times[FAMILY, 15:] *= 1.1
     times[FAMILY[:3], 15:20] = np.nan
-    assert standing(times) == [(FAMILY, 15, 15, ["a=0", "b=0"])]
+    assert standing(times) == [(FAMILY, 15, 15, "a=0 and b=0")]
 
 
 def test_a_noisy_vector_is_held_to_its_own_noise(times):
@@ -68,7 +70,7 @@ def test_a_noisy_vector_is_held_to_its_own_noise(times):
 
 def test_a_slowdown_in_the_first_nights_stands_and_is_no_news(times):
     times[FAMILY, 3:] *= 1.3
-    assert standing(times) == [(FAMILY, 3, 3, ["a=0", "b=0"])]
+    assert standing(times) == [(FAMILY, 3, 3, "a=0 and b=0")]
 
 
 @pytest.mark.parametrize("rows", [FAMILY, range(len(VECTORS))])

@@ -36,14 +36,17 @@ def explanations(**faults):
         ),
         (
             lambda layout, dim, n, **_: (layout, dim, n) == ("tile", 3, 5),
-            "all 8 have layout=tile, dim=3 and n=5; nothing else with those passed",
+            "all 8 have layout=tile and dim=3 and n=5; nothing else with those passed",
         ),
         (lambda dim, **_: dim in (0, 3), "all 256 have dim in (0, 3); nothing else with that passed"),
         (
             lambda n, buffer, **_: n > 2 and buffer == "l1",
             "all 160 have buffer=l1 and n>=3; nothing else with those passed",
         ),
-        (lambda width, **_: width % 32, "all 256 have shape[-1] in whole tiles=false; nothing else with that passed"),
+        (
+            lambda width, **_: width % 32,
+            "all 256 have shape[-1] in (40, 70); nothing else with that passed. There, shape[-1] is not a whole number of tiles",
+        ),
         (lambda number, dim, **_: dim == 1 and number % 7 == 0, "all 18 have dim=1; 110 with that passed"),
         (lambda number, **_: number % 7 == 0, "no axis value sets them apart from the vectors that passed"),
         (lambda **_: True, "nothing passed to compare them with"),
@@ -82,7 +85,7 @@ def test_two_causes_with_one_message_are_parted():
     groups = groups_of(("same", {"dtype": "f32", "links": 2}), ("same", {"memory": "b", "links": 2, "api": "async"}))
     assert [group.explanation.partition(";")[0] for group in groups] == [
         "all 32 have links=2 and dtype=f32",
-        "all 8 have links=2, api=async and memory=b",
+        "all 8 have links=2 and api=async and memory=b",
     ]
 
 

@@ -1,31 +1,48 @@
-"""This module chooses the night that another is compared with, and says whether their times can be compared."""
+"""Baselines: what a night's vectors are compared with, and which times can be compared at all.
+
+Results are compared only within one place, which is a target and a machine. A result on the mock, or on another
+machine, says nothing about a failure here.
+
+Two times are *timed alike* if `why_not_alike` has nothing to say against them. That is the one rule for every
+comparison, history and chart.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from cclsweep.errors import NothingToRun
+from cclsweep.statuses import Status
+from cclsweep.store import queries
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History, Night
+from cclsweep.store.queries import Brief, Method, SuiteKey, VectorKey
 from cclsweep.store.records import Run
+from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS
+
+# A target and a machine.
+Place = tuple[str, str]
 
 
 def baseline_for(history: History, night: Night, name: str | None = None) -> Night | None:
     """Returns the named baseline; else the latest comparable night that is pinned; else the previous comparable one."""
     if name not in (None, "previous"):
         return history.to_judge(name)
-    suites, scopes = _suites_of(night), {run.scope for run in night.runs}
-    earlier = [
-        other
-        for other in earlier_nights(history, night)
-        if suites & _suites_of(other) or scopes & {run.scope for run in other.runs if run.suites}
-    ]
+    suites = suites_of(night)
+    scopes = {run.scope for run in night.runs}
 
     def merit(other: Night) -> tuple[bool, ...]:
-        whole = not any(gap_in(run, {}) for run in other.runs) and _shards_of(other) >= _shards_of(night)
+        is_finished = not any(gap_in(run, {}) for run in other.runs)
+        is_whole = is_finished and _share_of_shards(other) >= _share_of_shards(night)
+        asked_the_same = {run.scope for run in other.runs} >= scopes
         can_time = not why_not_timed(other, night) and (is_timed(other) or not is_timed(night))
+        has_half_the_suites = 2 * len(suites & suites_of(other)) >= len(suites)
         # A pin that cannot be timed against the night, or that lacks most of it, would switch the gate off.
-        is_pin = bool(other.pin) and name is None and can_time and 2 * len(suites & _suites_of(other)) >= len(suites)
-        return is_pin, whole, {run.scope for run in other.runs} >= scopes, can_time
+        is_usable_pin = name is None and bool(other.pin) and can_time and has_half_the_suites
+        return is_usable_pin, is_whole, asked_the_same, can_time
 
-    found = max(reversed(earlier), key=merit, default=None)
+    found = max(reversed(_comparable_nights(history, night)), key=merit, default=None)
     if found is None and name:
         raise NothingToRun(f"no earlier run on {night.target} shares a suite with {night.label}. Name a baseline.")
     return found
@@ -34,32 +51,95 @@ def baseline_for(history: History, night: Night, name: str | None = None) -> Nig
 def earlier_nights(history: History, night: Night) -> list[Night]:
     """Returns the nights before one, oldest first, that ran on its target and machine."""
     own = {run.night for run in night.runs}
-    return [
-        other
-        for other in history.nights
-        if other.sequence < night.sequence and other.runs[0].night not in own and other.places & night.places
-    ]
+    before = [other for other in history.nights if other.sequence < night.sequence and other.runs[0].night not in own]
+    return [other for other in before if other.places & night.places]
 
 
-def is_timed(night: Night) -> bool:
-    """Returns whether any run of a night was asked for samples."""
-    return any(run.settings.samples for run in night.runs)
+def _comparable_nights(history: History, night: Night) -> list[Night]:
+    """Returns the earlier nights that have a suite or a request in common with one."""
+    suites = suites_of(night)
+    scopes = {run.scope for run in night.runs}
+    found = []
+    for other in earlier_nights(history, night):
+        if suites & suites_of(other) or any(run.suites and run.scope in scopes for run in other.runs):
+            found.append(other)
+    return found
 
 
-def why_not_timed(base: Night, night: Night) -> str:
-    """Returns why no time of one night can be set against a time of the other, or nothing if some can."""
-    reasons = [why_runs_not_timed(earlier, run) for earlier in base.runs for run in night.runs if run.target]
-    return reasons[0] if reasons and all(reasons) else ""
+def suites_of(night: Night) -> set[SuiteKey]:
+    return {(suite["module"], suite["suite"]) for suite in night.suites}
+
+
+def runs_at(night: Night, place: Place) -> list[Run]:
+    return [run for run in night.runs if (run.target, run.machine) == place]
+
+
+def _share_of_shards(night: Night) -> float:
+    """Returns the share of its selection that the night's shards make up."""
+    shards = {(run.plan_key, run.shard_index, run.shard_count) for run in night.runs}
+    plans = {plan_key for plan_key, _, _ in shards}
+    return round(sum(1 / count for _, _, count in shards) / max(1, len(plans)), 6)
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """The nights in which a vector's baseline is looked for."""
+
+    store: ResultStore
+    chosen: Night
+
+    @classmethod
+    def of(cls, store: ResultStore, base: Night) -> "Baselines":
+        return cls(store, base)
+
+    @property
+    def nights(self) -> list[Night]:
+        """The nights, in the order in which they are asked."""
+        return [self.chosen]
+
+    def results_of(
+        self, vectors: Iterable[VectorKey], place: Place, until: Collection[Status]
+    ) -> dict[VectorKey, list[Brief]]:
+        """Returns each vector's results in the first night that gave it one of the statuses in `until`.
+
+        With no such night, they are those of the first that has it at all. A night may have it in several suites.
+        """
+        found: dict[VectorKey, list[Brief]] = {}
+        sought = set(vectors)
+        for night in self.nights:
+            if not sought:
+                break
+            by_vector = defaultdict(list)
+            for brief in queries.briefs_of(self.store, runs_at(night, place), sought):
+                by_vector[brief.vector].append(brief)
+            for vector, briefs in by_vector.items():
+                decisive = [brief for brief in briefs if brief.status in until]
+                if decisive:
+                    found[vector] = decisive
+                    sought.remove(vector)
+                else:
+                    found.setdefault(vector, briefs)
+        return found
+
+
+def why_not_alike(base: Run, base_method: Method, run: Run, method: Method) -> str:
+    """Returns why two times cannot be compared, or nothing if they can. The version of ttnn may differ."""
+    if why := why_runs_not_timed(base, run):
+        return why
+    if base_method.host != method.host:
+        return f"the hosts differ: {base_method.host} and {method.host}"
+    if base_method != method:
+        return f"the methods differ: {_in_words(base_method)}, and {_in_words(method)}"
+    return ""
 
 
 def why_runs_not_timed(base: Run, run: Run) -> str:
-    """Returns why the times of two runs cannot be compared, or nothing if they can."""
+    """Returns the part of `why_not_alike` that holds for all the times of two runs. The rest is an equal `Method`."""
     if base.target != run.target:
         return f"the targets differ: {base.target} and {run.target}"
     if base.machine != run.machine:
         return f"the machines differ: {base.machine} and {run.machine}"
-    shared_a_host = any(each.settings.jobs > 1 and TARGETS[each.target].uses_ttnn for each in (base, run))
-    if shared_a_host and base.uid != run.uid:
+    if base.uid != run.uid and (_shared_its_host(base) or _shared_its_host(run)):
         return "one of them ran several jobs, which share the host that their times depend on"
     if base.environment_hash != run.environment_hash:
         names = {name for name, _ in base.environment.items() ^ run.environment.items()}
@@ -67,11 +147,26 @@ def why_runs_not_timed(base: Run, run: Run) -> str:
     return ""
 
 
-def _suites_of(night: Night) -> set[tuple[str, str]]:
-    return {(suite["module"], suite["suite"]) for suite in night.suites}
+def why_not_timed(base: Night, night: Night) -> str:
+    """Returns why no run of one night can be timed against a run of the other, or nothing if some can."""
+    reasons = [why_runs_not_timed(earlier, run) for earlier in base.runs for run in night.runs if run.target]
+    return reasons[0] if reasons and all(reasons) else ""
 
 
-def _shards_of(night: Night) -> float:
-    """Returns the share of its selection that the night's shards make up."""
-    shards = {(run.plan_key, run.shard_index, run.shard_count) for run in night.runs}
-    return round(sum(1 / of for _, _, of in shards) / max(1, len({key for key, _, _ in shards})), 6)
+def is_timed(night: Night) -> bool:
+    """Returns whether any run of a night was asked for samples."""
+    return any(run.settings.samples for run in night.runs)
+
+
+def _shared_its_host(run: Run) -> bool:
+    # The emulator's clock is made up, so jobs do not slow each other there.
+    return run.settings.jobs > 1 and TARGETS[run.target].uses_ttnn
+
+
+def _in_words(method: Method) -> str:
+    words = f"timed by the {method.timed_by}"
+    if method.sync_is_spread:
+        words += " with many calls to a sync"
+    if method.on_device:
+        words += " with device times"
+    return words

@@ -1,277 +1,310 @@
-"""This module finds the fewest and simplest causes that set some failures apart from the vectors that passed.
+"""Causes: the fewest and simplest --where expressions that set some failures apart from the vectors that passed.
 
-A cause is up to three conditions that no pass meets. Every failure meets its true cause, so the candidates are the
-combinations of one failure's own values. The best is that which shortens the description of the failures most: what
-it explains, less what it takes to state. Sets of rows are held as the bits of an integer.
+The model is that a fault fails every vector that meets a few conditions, and that there may be several faults. So a
+cause is a conjunction of conditions that no pass meets. Causes are taken greedily, each for the failures that are left:
 
-A feature table holds the params of many vectors as small numbers, so that sets of vectors are quick to describe.
+1. Gather candidates. Every failure meets its true cause, so they are combinations of a failure's own values, and of
+   what all the failures share. A few failures, the seeds, are enough to meet each large cause.
+2. Widen the best few, from `dim=0` to `dim in (0, 3)` or `dim>=2`, wherever that lets in no pass.
+3. Drop what chance could explain, by description length. To say which f of n vectors failed takes log C(n, f). A cause
+   shortens that, and takes something to state. The difference is its gain, which must be positive. A cause that
+   explains all that is left needs no gain.
+4. Take the one that explains the most failures, and of those the plainest.
+
+Failures that no cause explains get what they share, though some passes share it too.
+
+The constants only bound the work and the length of a line. They are not derived from anything. benchmarks/causes.py
+measures how often, with them, planted faults are named exactly.
+
+A set of failures, or of passes, is held as the bits of an integer, so that an intersection is one `&`.
 """
 
-from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, reduce
+from collections.abc import Iterator, Sequence
+from functools import cache
 from math import lgamma, log
-from operator import and_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.space.block import Codes, Mask
-from cclsweep.space.values import show
-from cclsweep.text import clip
+from cclsweep.analysis.features import ABSENT, Condition, Conditions, FeatureTable
+from cclsweep.space.block import Mask
 
-# This is the code of a vector that lacks a feature.
-ABSENT = 0
+# Every combination of up to this many conditions is tried.
+_DEPTH = 3
+_MOST_CAUSES = 12
+# In one `in (...)`.
+_MOST_VALUES = 4
+_MOST_RIVALS = 3
+_SEEDS = 6
+# So many of the widest candidates are widened, and so many of the shortest.
+_WIDENED = 8
+# A condition is worth adding to a partial explanation if no more than this share of the passes still meet that.
+_MOST_PASSES_KEPT = 0.8
 
-
-def features(params: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yields the params, hashable, and for a shape the traits that ttnn's code paths turn on."""
-    for name, value in params.items():
-        yield name, show(value) if isinstance(value, (list, dict)) else value
-    shape = params.get("shape")
-    if isinstance(shape, list) and len(shape) >= 2 and all(type(size) is int for size in shape):
-        yield "rank", len(shape)
-        for back in (-1, -2):
-            yield f"shape[{back}]", shape[back]
-            yield f"shape[{back}] in whole tiles", shape[back] % 32 == 0
-
-
-class Condition(NamedTuple):
-    """A condition says that a feature has one of some values, or is at least or at most a number."""
-
-    feature: str
-    operator: str  # "=", ">=" or "<="
-    values: tuple[Any, ...]
-
-    def holds(self, value: Any) -> bool:
-        if self.operator == "=":
-            return value in self.values
-        is_number = type(value) in (int, float)
-        return is_number and bool(value >= self.values[0] if self.operator == ">=" else value <= self.values[0])
-
-    def __str__(self) -> str:
-        texts = sorted(clip(show(value), 60) for value in self.values)
-        return f"{self.feature} in ({', '.join(texts)})" if texts[1:] else f"{self.feature}{self.operator}{texts[0]}"
-
-
-def in_words(conditions: Sequence[Condition]) -> str:
-    """Returns some conditions as in "a=1, b=2 and c=3"."""
-    *others, last = map(str, conditions)
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def meets(params: Mapping[str, Any], conditions: Iterable[Condition]) -> bool:
-    """Returns whether a vector meets all of some conditions."""
-    own = dict(features(params))
-    return all(each.feature in own and each.holds(own[each.feature]) for each in conditions)
-
-
-class FeatureTable:
-    """A feature table has a row for each vector, and for each feature a column of codes."""
-
-    def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        codes: dict[str, dict[Any, int]] = {}
-        columns: dict[str, array[int]] = {}
-        self.size = 0
-        for params in rows:
-            for name, value in dict(features(params)).items():
-                if name not in codes:
-                    codes[name], columns[name] = {}, array("i")
-                column, known = columns[name], codes[name]
-                if len(column) < self.size:
-                    column.extend([ABSENT] * (self.size - len(column)))
-                column.append(known.setdefault(value, len(known) + 1))
-            self.size += 1
-        # A value's code is one more than its place here.
-        self.values = {name: list(known) for name, known in codes.items()}
-        self.columns: dict[str, Codes] = {
-            name: np.pad(np.asarray(column), (0, self.size - len(column))) for name, column in columns.items()
-        }
-
-    def equality(self, feature: str, code: int) -> Condition:
-        """Returns the condition that a feature has the value with some code."""
-        return Condition(feature, "=", (self.values[feature][code - 1],))
-
-    def rows_with(self, conditions: Iterable[Condition]) -> Mask:
-        """Returns which rows meet all of some conditions."""
-        found = np.ones(self.size, bool)
-        for each in conditions:
-            found &= np.array([False, *map(each.holds, self.values[each.feature])])[self.columns[each.feature]]
-        return found
-
-    def in_order(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-        """Returns some conditions in the order of their columns."""
-        names = list(self.columns)
-        return tuple(sorted(conditions, key=lambda each: names.index(each.feature)))
-
-
-_MOST_CONDITIONS, _MOST_CAUSES, _MOST_VALUES, _MOST_RIVALS = 3, 12, 4, 3
-_SEEDS, _WIDENED = 6, 8
-Conditions = tuple[Condition, ...]
+# Bit i stands for the i-th failure, or for the i-th pass.
+Bits = int
 
 
 class Cause(NamedTuple):
-    """A cause is what some of the failures share. With no conditions, nothing sets them apart."""
+    """What some of the failures share. With no conditions, nothing sets them apart."""
 
     conditions: Conditions
+    # The failures that it explains, as rows of the table.
     rows: Mask
     # Other causes, as simple as this, that fit the same failures and no pass.
     rivals: Sequence[Conditions] = ()
 
 
-def _bits(rows: Mask) -> int:
-    return int.from_bytes(np.packbits(rows, bitorder="little").tobytes(), "little")
+class _Rank(NamedTuple):
+    """The key by which the best cause sorts first: the widest, and of those the plainest."""
 
-
-def _ways(total: int, chosen: int) -> float:
-    return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
+    unexplained: int
+    values_named: int
+    bounds: int
+    # Features that some passes lack altogether. Those tell suites apart, more than faults.
+    partial_features: int
+    # A whole shape separates almost anything, and explains least.
+    has_whole_shape: bool
+    cost: float
 
 
 class Search:
-    """A search explains the failing rows of a table by its passing rows. Any other row may be either."""
+    """Explains the failing rows of a table by its passing rows. Any other row may be either."""
 
     def __init__(self, table: FeatureTable, failing: Mask, passing: Mask) -> None:
-        self._table, self._failing, self._passing = table, failing, passing
-        self._failed = {name: column[failing] for name, column in table.columns.items()}
-        self._passed = {name: column[passing] for name, column in table.columns.items()}
-        self._failures, self._passes = int(failing.sum()), int(passing.sum())
-        self._met = cache(self._meeting)
+        self._table = table
+        self._failing = failing
+        self._codes_of_failures = {feature: column[failing] for feature, column in table.columns.items()}
+        self._codes_of_passes = {feature: column[passing] for feature, column in table.columns.items()}
+        self._partial_features = {feature for feature, codes in self._codes_of_passes.items() if ABSENT in codes}
+        self._failure_count = int(failing.sum())
+        self._pass_count = int(passing.sum())
+        self._all_failures: Bits = (1 << self._failure_count) - 1
+        self._all_passes: Bits = (1 << self._pass_count) - 1
+        self._meeting = cache(self._failures_and_passes_with)
 
     def causes(self) -> list[Cause]:
         """Returns the causes, which share out all the failures. The last may be the best that can be said of some."""
-        chosen: list[Conditions] = []
-        left = (1 << self._failures) - 1
-        while left and self._passes and len(chosen) < _MOST_CAUSES and (best := self._best(left)):
-            chosen.append(best)
-            left &= ~self._covered(best)
-        for each in chosen[::-1]:
-            # An early choice may have been a mixture of the true causes that were found after it.
-            if not self._covered(each) & ~reduce(int.__or__, (self._covered(o) for o in chosen if o != each), 0):
-                chosen.remove(each)
-        found, unexplained = [], self._failing.copy()
-        for each in chosen:
-            rows = unexplained & self._table.rows_with(each)
-            found.append(Cause(self._table.in_order(each), rows, self._rivals(each, _bits(rows[self._failing]))))
-            unexplained &= ~rows
-        return found + ([Cause(self._best_effort(left), unexplained)] if left else [])
-
-    def _meeting(self, condition: Condition) -> tuple[int, int]:
-        """Returns the failures and the passes that meet a condition."""
-        name = condition.feature
-        by_code = np.array([False, *map(condition.holds, self._table.values[name])])
-        return _bits(by_code[self._failed[name]]), _bits(by_code[self._passed[name]])
-
-    def _covered(self, conditions: Conditions) -> int:
-        return reduce(and_, (self._met(each)[0] for each in conditions), (1 << self._failures) - 1)
-
-    def _passes_with(self, conditions: Conditions) -> int:
-        return reduce(and_, (self._met(each)[1] for each in conditions), (1 << self._passes) - 1)
-
-    def _rows(self, bits: int, size: int) -> Mask:
-        packed = np.frombuffer(bits.to_bytes(size // 8 + 1, "little"), np.uint8)
-        return np.unpackbits(packed, count=size, bitorder="little").astype(bool)
-
-    def _cost(self, conditions: Conditions) -> float:
-        """Returns how much it takes to state a cause. A whole shape separates almost anything, and explains least."""
-        features, values = log(len(self._table.columns) + 1), self._table.values
-        return sum(
-            features + len(each.values) * log(len(values[each.feature]) + 1) + (each.operator != "=")
-            for each in conditions
-        )
-
-    def _gain(self, conditions: Conditions, left: int) -> float:
-        failures, explained = left.bit_count(), (self._covered(conditions) & left).bit_count()
-        total = failures + self._passes
-        return _ways(total, failures) - _ways(total - explained, failures - explained) - self._cost(conditions)
-
-    def _rank(self, conditions: Conditions, left: int) -> tuple[int, int, int, int, bool, float]:
-        """Returns the key by which the best cause sorts first: the widest, and of those the plainest."""
-        partial = sum(not self._passed[each.feature].all() for each in conditions)
-        size = sum(len(each.values) for each in conditions)
-        loose = sum(each.operator != "=" for each in conditions)
-        is_whole_shape = any(each.feature == "shape" for each in conditions)
-        return (
-            -(self._covered(conditions) & left).bit_count(),
-            size,
-            loose,
-            partial,
-            is_whole_shape,
-            self._cost(conditions),
-        )
-
-    def _best(self, left: int) -> Conditions | None:
-        rows = np.flatnonzero(self._rows(left, self._failures))
-        seeds, shared = rows[:: max(1, len(rows) // _SEEDS)][:_SEEDS], self._shared(left)
-        found = {each: None for seed in seeds for each in self._separating([*self._values_of(seed), *shared])}
-        widest = sorted(found, key=lambda each: self._rank(each, left))[:_WIDENED]
-        simplest = sorted(found, key=len)[:_WIDENED]
-        found |= {self._widened(each, left): None for each in (*widest, *simplest)}
-        # What explains all that is left needs no more evidence. A part of it might be chance.
-        credible = [each for each in found if self._gain(each, left) > 0 or not left & ~self._covered(each)]
-        return min(credible, key=lambda each: self._rank(each, left), default=None)
-
-    def _values_of(self, failure: int) -> Iterator[Condition]:
-        for name, column in self._failed.items():
-            if column[failure] != ABSENT:
-                yield self._table.equality(name, column[failure])
-
-    def _shared(self, failures: int) -> list[Condition]:
-        """Returns all that every one of some failures meets."""
-        rows, found = self._rows(failures, self._failures), []
-        for name, column in self._failed.items():
-            if ABSENT not in (codes := np.unique(column[rows])):
-                values = tuple(self._table.values[name][code - 1] for code in codes)
-                found += [Condition(name, "=", values)] if len(values) <= _MOST_VALUES else []
-                if values[1:] and all(type(value) in (int, float) for value in values):
-                    found += [Condition(name, ">=", (min(values),)), Condition(name, "<=", (max(values),))]
+        found = []
+        left = self._all_failures
+        for conditions in self._without_needless(self._greedy_causes()):
+            explained = left & self._failures_with(conditions)
+            rivals = self._rivals(conditions, explained)
+            found.append(Cause(self._table.in_order(conditions), self._rows_of(explained), rivals))
+            left &= ~explained
+        if left:
+            found.append(Cause(self._partial_explanation(left), self._rows_of(left)))
         return found
 
+    def _greedy_causes(self) -> list[Conditions]:
+        chosen: list[Conditions] = []
+        left = self._all_failures
+        while left and self._pass_count and len(chosen) < _MOST_CAUSES:
+            best = self._best_cause(left)
+            if best is None:
+                break
+            chosen.append(best)
+            left &= ~self._failures_with(best)
+        return chosen
+
+    def _without_needless(self, causes: list[Conditions]) -> list[Conditions]:
+        """Drops each cause that the others cover. An early choice may be a mixture of true causes found after it."""
+        kept = list(causes)
+        for cause in reversed(causes):
+            its_alone = self._failures_with(cause)
+            for other in kept:
+                if other != cause:
+                    its_alone &= ~self._failures_with(other)
+            if not its_alone:
+                kept.remove(cause)
+        return kept
+
+    def _best_cause(self, left: Bits) -> Conditions | None:
+        """Returns the best cause for some or all of the failures that are left, if any is credible."""
+
+        def rank(conditions: Conditions) -> _Rank:
+            return self._rank(conditions, left)
+
+        candidates = self._candidates(left)
+        widest = sorted(candidates, key=rank)[:_WIDENED]
+        shortest = sorted(candidates, key=len)[:_WIDENED]
+        candidates += [self._widened(conditions, left) for conditions in widest + shortest]
+        credible = [conditions for conditions in candidates if self._is_credible(conditions, left)]
+        return min(credible, key=rank, default=None)
+
+    def _candidates(self, left: Bits) -> list[Conditions]:
+        shared = self._shared_by(left)
+        found: list[Conditions] = []
+        for seed in self._seeds(left):
+            found += self._separating([*self._shared_by(seed), *shared])
+        return list(dict.fromkeys(found))
+
+    def _seeds(self, left: Bits) -> list[Bits]:
+        """Returns a few of the failures, evenly spaced."""
+        places = np.flatnonzero(_to_mask(left, self._failure_count)).tolist()
+        stride = max(1, len(places) // _SEEDS)
+        return [1 << place for place in places[::stride][:_SEEDS]]
+
+    def _shared_by(self, failures: Bits) -> list[Condition]:
+        """Returns the narrowest conditions on each feature that every one of some failures meets."""
+        places = np.flatnonzero(_to_mask(failures, self._failure_count))
+        found = []
+        for feature, column in self._codes_of_failures.items():
+            codes = np.unique(column[places]).tolist()
+            if ABSENT in codes:
+                continue
+            found += self._listing(feature, codes)
+            if len(codes) > 1:
+                found += self._table.bounds(feature, codes)
+        return found
+
+    def _listing(self, feature: str, codes: list[int]) -> list[Condition]:
+        """Returns the condition that lists some values, unless they are too many or cannot be written."""
+        condition = self._table.one_of(feature, tuple(codes)) if 0 < len(codes) <= _MOST_VALUES else None
+        return [condition] if condition else []
+
     def _separating(self, pool: Sequence[Condition]) -> Iterator[Conditions]:
-        """Yields the combinations from a pool that no pass meets, and in which every condition is needed."""
-        everyone = (1 << self._passes) - 1
-        telling = [each for each in dict.fromkeys(pool) if self._met(each)[1] != everyone]
-        passes = [self._met(each)[1] for each in telling]
-        level: dict[tuple[int, ...], int] = {(): everyone}
-        for size in range(1, _MOST_CONDITIONS + 1):
+        """Yields the combinations from a pool that no pass meets, and in which every condition is needed.
+
+        They grow by one condition in each round, as in the Apriori algorithm. A combination is tried only if all its
+        parts were still open, which means that some pass meets them, and that each of their conditions rules one out.
+        """
+        useful = [condition for condition in dict.fromkeys(pool) if self._passes_with([condition]) != self._all_passes]
+        passes_of = [self._passes_with([condition]) for condition in useful]
+        # Each is given by its places in `useful`, in order, with the passes that meet it.
+        still_open: dict[tuple[int, ...], Bits] = {(): self._all_passes}
+        for _ in range(_DEPTH):
             longer = {}
-            for chosen, meeting in level.items():
-                for at in range(chosen[-1] + 1 if chosen else 0, len(telling)):
-                    if all((*chosen[:drop], *chosen[drop + 1 :], at) in level for drop in range(size - 1)):
-                        if not (rest := meeting & passes[at]):
-                            yield tuple(telling[each] for each in (*chosen, at))
-                        elif rest != meeting and size < _MOST_CONDITIONS:
-                            longer[(*chosen, at)] = rest
-            level = longer
+            for places, passes in still_open.items():
+                parts = [places[:drop] + places[drop + 1 :] for drop in range(len(places))]
+                for added in range(max(places, default=-1) + 1, len(useful)):
+                    if not all((*part, added) in still_open for part in parts):
+                        continue
+                    remaining = passes & passes_of[added]
+                    if not remaining:
+                        yield tuple(useful[place] for place in (*places, added))
+                    elif remaining != passes and len(places) + 1 < _DEPTH:
+                        longer[(*places, added)] = remaining
+            still_open = longer
 
-    def _widened(self, conditions: Conditions, left: int) -> Conditions:
+    def _widened(self, conditions: Conditions, left: Bits) -> Conditions:
         """Returns a cause in which each feature may also have any value with which vectors fail and none passes."""
-        for at, (name, operator, _) in enumerate(conditions):
-            others, values = (*conditions[:at], *conditions[at + 1 :]), self._table.values[name]
-            failed = self._failed[name][self._rows(self._covered(others) & left, self._failures)]
-            passed = self._passed[name][self._rows(self._passes_with(others), self._passes)]
-            bad = tuple(values[code - 1] for code in np.setdiff1d(failed, passed) if code != ABSENT)
-            options = [Condition(name, "=", bad)] if len(bad) <= _MOST_VALUES else []
-            if bad[2:] and all(type(value) in (int, float) for value in bad):
-                options[:0] = [Condition(name, ">=", (min(bad),)), Condition(name, "<=", (max(bad),))]
-            if operator == "=" and (pure := [each for each in options if not self._passes_with((*others, each))]):
-                conditions = (*others[:at], pure[0], *others[at:])
-        return conditions
+        widened = list(conditions)
+        for place, condition in enumerate(conditions):
+            if condition.is_bound:
+                continue
+            feature = condition.feature
+            others = widened[:place] + widened[place + 1 :]
+            failures = _to_mask(self._failures_with(others) & left, self._failure_count)
+            passes = _to_mask(self._passes_with(others), self._pass_count)
+            only_failing = np.setdiff1d(
+                self._codes_of_failures[feature][failures], self._codes_of_passes[feature][passes]
+            )
+            codes = [code for code in only_failing.tolist() if code != ABSENT]
+            # Two values are too few to suggest a bound.
+            options = self._table.bounds(feature, codes) if len(codes) > 2 else []
+            for option in options + self._listing(feature, codes):
+                if not self._passes_with([*others, option]):
+                    widened[place] = option
+                    break
+        return tuple(widened)
 
-    def _rivals(self, cause: Conditions, failures: int) -> list[Conditions]:
-        size, own = self._rank(cause, failures)[1], set(cause)
-        rivals = (each for each in self._separating(self._shared(failures)) if set(each) != own)
-        plain = (each for each in rivals if self._rank(each, failures)[1] <= size)
-        return list(
-            map(self._table.in_order, sorted(plain, key=lambda each: self._rank(each, failures))[:_MOST_RIVALS])
+    def _is_credible(self, conditions: Conditions, left: Bits) -> bool:
+        explains_all = not left & ~self._failures_with(conditions)
+        return explains_all or self._gain(conditions, left) > 0
+
+    def _gain(self, conditions: Conditions, left: Bits) -> float:
+        """Returns by how much a cause shortens the description of the failures that are left, in nats."""
+        failures = left.bit_count()
+        explained = (self._failures_with(conditions) & left).bit_count()
+        vectors = failures + self._pass_count
+        without_it = _log_choose(vectors, failures)
+        with_it = _log_choose(vectors - explained, failures - explained) + self._cost(conditions)
+        return without_it - with_it
+
+    def _cost(self, conditions: Conditions) -> float:
+        """Returns what it takes to state a cause, in nats: for each condition, which feature and which values."""
+        which_feature = log(len(self._table.columns) + 1)
+        cost = 0.0
+        for condition in conditions:
+            which_value = log(self._table.count_values(condition.feature) + 1)
+            which_direction = 1 if condition.is_bound else 0
+            cost += which_feature + condition.values_named * which_value + which_direction
+        return cost
+
+    def _rank(self, conditions: Conditions, left: Bits) -> _Rank:
+        return _Rank(
+            unexplained=(left & ~self._failures_with(conditions)).bit_count(),
+            values_named=sum(condition.values_named for condition in conditions),
+            bounds=sum(condition.is_bound for condition in conditions),
+            partial_features=sum(condition.feature in self._partial_features for condition in conditions),
+            has_whole_shape=any(condition.feature == "shape" for condition in conditions),
+            cost=self._cost(conditions),
         )
 
-    def _best_effort(self, failures: int) -> Conditions:
-        """Returns what the failures share that most passes lack."""
-        chosen: Conditions = ()
-        pool = sorted(self._shared(failures), key=lambda each: self._rank((each,), failures))
-        while pool and len(chosen) <= _MOST_CONDITIONS and (before := self._passes_with(chosen).bit_count()):
-            best = min(pool, key=lambda each: self._passes_with((*chosen, each)).bit_count())
-            if self._passes_with((*chosen, best)).bit_count() > 0.8 * before:
+    def _rivals(self, cause: Conditions, failures: Bits) -> list[Conditions]:
+        values_named = self._rank(cause, failures).values_named
+        candidates = sorted(self._separating(self._shared_by(failures)), key=lambda rival: self._rank(rival, failures))
+        # Two features can give the same text: the sizes that are not whole tiles may be just one size.
+        seen = {frozenset(map(str, cause))}
+        rivals = []
+        for rival in candidates:
+            texts = frozenset(map(str, rival))
+            if texts not in seen and self._rank(rival, failures).values_named <= values_named:
+                seen.add(texts)
+                rivals.append(self._table.in_order(rival))
+        return rivals[:_MOST_RIVALS]
+
+    def _partial_explanation(self, failures: Bits) -> Conditions:
+        """Returns what some failures share that most passes lack."""
+        pool = sorted(self._shared_by(failures), key=lambda condition: self._rank((condition,), failures))
+        chosen: list[Condition] = []
+        passes = self._all_passes
+        while pool and passes and len(chosen) <= _DEPTH:
+            best = self._most_selective(pool, passes)
+            remaining = passes & self._passes_with([best])
+            if remaining.bit_count() > _MOST_PASSES_KEPT * passes.bit_count():
                 break
-            chosen = (*chosen, best)
+            chosen.append(best)
+            passes = remaining
         return self._table.in_order(chosen)
+
+    def _most_selective(self, pool: Sequence[Condition], passes: Bits) -> Condition:
+        """Returns the first of the conditions that the fewest of some passes meet."""
+        return min(pool, key=lambda condition: (passes & self._passes_with([condition])).bit_count())
+
+    def _failures_with(self, conditions: Sequence[Condition]) -> Bits:
+        failures = self._all_failures
+        for condition in conditions:
+            failures &= self._meeting(condition)[0]
+        return failures
+
+    def _passes_with(self, conditions: Sequence[Condition]) -> Bits:
+        passes = self._all_passes
+        for condition in conditions:
+            passes &= self._meeting(condition)[1]
+        return passes
+
+    def _failures_and_passes_with(self, condition: Condition) -> tuple[Bits, Bits]:
+        feature = condition.feature
+        holds = np.zeros(len(self._table.values(feature)), bool)
+        holds[list(condition.codes)] = True
+        return _to_bits(holds[self._codes_of_failures[feature]]), _to_bits(holds[self._codes_of_passes[feature]])
+
+    def _rows_of(self, failures: Bits) -> Mask:
+        rows = np.zeros(self._table.size, bool)
+        rows[self._failing] = _to_mask(failures, self._failure_count)
+        return rows
+
+
+def _to_bits(mask: Mask) -> Bits:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+def _to_mask(bits: Bits, size: int) -> Mask:
+    packed = np.frombuffer(bits.to_bytes(size // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=size, bitorder="little").astype(bool)
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)

@@ -1,52 +1,77 @@
-"""This module works out what changed between a baseline and a night."""
+"""The comparison: which of a night's vectors are newly failing, fixed, flaky, slower, faster or lost.
 
-from collections import Counter
+baselines.py says what each vector is compared with, slowdowns.py has the tests of time, and lost.py finds the losses.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import median
+from typing import TypeVar
 
 from cclsweep import statuses
-from cclsweep.analysis.baselines import why_not_timed, why_runs_not_timed
+from cclsweep.analysis.baselines import Baselines, Place, is_timed, runs_at, why_not_alike, why_not_timed
 from cclsweep.analysis.lost import losses
-from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD, FEWEST_SAMPLES, Change, Judgement, change, judge
+from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD, FEWEST_SAMPLES, Judgement, TimeStep, change, judge
 from cclsweep.analysis.steps import FEWEST_NIGHTS
 from cclsweep.statuses import Status
 from cclsweep.store import queries
+from cclsweep.store.changes import Change, change_of
 from cclsweep.store.nights import Night
-from cclsweep.store.queries import Earlier
-from cclsweep.store.records import Json, Result, Timing
+from cclsweep.store.queries import Brief, Method, Sampled, VectorKey
+from cclsweep.store.records import Result, Timing
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, duration, one_line
 
 KINDS = ("new_failures", "fixed", "flaky", "slower", "faster", "lost")
+# The baselines of this many results are looked up at a time, so that memory stays flat.
+_BATCH = 5000
+
+Item = TypeVar("Item")
 
 
 @dataclass
 class Comparison:
-    """A comparison lists the vectors that changed, by kind, each as `compare --json` gives it."""
+    """The vectors that changed, and what could be said of times."""
 
     base: Night
-    changes: dict[str, list[Json]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    # For each of KINDS.
+    changes: dict[str, list[Change]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    # The slower and faster vectors that history shows to have moved together.
+    steps: list[TimeStep] = field(default_factory=list)
     timings_compared: int = 0
-    # Empty if timing was compared.
-    why_no_timing: str = ""
-    # Why some times were not compared, though others were.
-    why_partly_timed: str = ""
-    # These are the steps that history shows, and the number of vectors that had too little of it.
-    steps: list[Change] = field(default_factory=list)
+    # So many of those had too little history, and were set against their baseline alone.
     without_history: int = 0
+    # Empty if any time was compared.
+    why_no_timing: str = ""
+    # Why some vector's time could not be set against its earlier one. Empty if every one could.
+    why_partly_timed: str = ""
 
     @property
-    def newly_slower(self) -> list[Json]:
-        """These are the slowdowns that fail the gate. The others were found on an earlier night."""
-        return [each for each in self.changes["slower"] if each["is_new"]]
+    def newly_slower(self) -> list[Change]:
+        """The slowdowns that fail the gate. The others have failed it on an earlier night."""
+        return [slower for slower in self.changes["slower"] if slower["is_new"]]
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether anything newly fails or is slower. A vector that has turned flaky is a new failure too."""
+        newly_flaky = any(flaky["before"] not in statuses.FAILING for flaky in self.changes["flaky"])
+        return bool(self.changes["new_failures"] or self.newly_slower or newly_flaky)
+
+    @property
+    def headline(self) -> str:
+        """The number of changes of each kind: "2 new, 0 fixed, ..."."""
+        return ", ".join(f"{len(self.changes[kind]):,} {kind.removesuffix('_failures')}" for kind in KINDS)
 
     @property
     def timing_remark(self) -> str:
-        """This sentence says which times were not judged by their history, if any."""
+        """The sentences that say which times were not judged by their history, if any."""
         remarks = []
-        if self.why_no_timing or self.why_partly_timed:
-            start = "Timing was" if self.why_no_timing else "Some times were"
-            remarks.append(f"{start} not compared: {self.why_no_timing or self.why_partly_timed}.")
+        if self.why_no_timing:
+            remarks.append(f"Timing was not compared: {self.why_no_timing}.")
+        elif self.why_partly_timed:
+            remarks.append(f"Some times were not compared: {self.why_partly_timed}.")
         if self.without_history:
             vectors = count(self.without_history, "vector")
             remarks.append(
@@ -56,29 +81,18 @@ class Comparison:
         return " ".join(remarks)
 
     @property
-    def is_worse(self) -> bool:
-        """Whether anything newly fails or is slower. A vector that has turned flaky is a new failure too."""
-        newly_flaky = any(each["before"] not in statuses.FAILING for each in self.changes["flaky"])
-        return bool(self.changes["new_failures"] or self.newly_slower or newly_flaky)
-
-    @property
-    def headline(self) -> str:
-        """This is the number of changes of each kind."""
-        return ", ".join(f"{len(self.changes[kind]):,} {kind.removesuffix('_failures')}" for kind in KINDS)
-
-    @property
     def lost_by_reason(self) -> list[tuple[str, int]]:
-        """These are the reasons for lost coverage, each with its number of vectors, the commonest first."""
-        return Counter(f"{each['status']}: {one_line(each['reason'])}" for each in self.changes["lost"]).most_common()
+        """The reasons for lost coverage, each with its number of vectors, the commonest first."""
+        return Counter(f"{lost['status']}: {one_line(lost['reason'])}" for lost in self.changes["lost"]).most_common()
 
 
-def what_changed(change: Json) -> str:
-    """Returns one change in a few words."""
+def what_changed(change: Change) -> str:
+    """Returns one change in a few words: "pass to error", or "+10.0% (10 us to 11 us)"."""
     if "change" in change:
-        standing = "" if change["is_new"] else f", standing since run {change['since']}"
-        return f"{change['change']:+.1%} ({duration(change['before_ns'])} to {duration(change['after_ns'])}){standing}"
-    reason = f" ({one_line(change['reason'], 120)})" if "reason" in change else ""
-    return f"{change['before'] or 'not in the baseline'} to {change['status']}{reason}"
+        words = f"{change['change']:+.1%} ({duration(change['before_ns'])} to {duration(change['after_ns'])})"
+        return words if change["is_new"] else f"{words}, standing since run {change['since']}"
+    words = f"{change['before'] or 'not in the baseline'} to {change['status']}"
+    return f"{words} ({one_line(change['reason'], 120)})" if "reason" in change else words
 
 
 def compare(
@@ -88,67 +102,132 @@ def compare(
 
     With `by_history`, a time is compared with the baseline's only if its vector has too few earlier nights.
     """
+    baselines = Baselines.of(store, base)
+    comparison = Comparison(base)
     history = judge(store, night, threshold) if by_history else Judgement()
-    comparison = Comparison(base, steps=history.changes, timings_compared=len(history.judged))
-    comparison.why_no_timing = "" if history.judged else why_not_timed(base, night)
-    for step in history.changes:
+    for place in sorted(night.places):
+        _compare_statuses(comparison, baselines, night, place)
+        timed = queries.sampled(store, runs_at(night, place), FEWEST_SAMPLES)
+        for batch in _batches(now for now in timed if (now.brief.run, *now.brief.vector) not in history.judged):
+            _compare_samples(comparison, baselines, night, batch, threshold)
+    if by_history:
+        comparison.without_history = comparison.timings_compared
+    comparison.timings_compared += len(history.judged)
+    if not comparison.timings_compared:
+        comparison.why_no_timing = _why_no_timing(comparison, night)
+
+    comparison.steps = history.steps
+    for step in history.steps:
         comparison.changes["slower" if step.size > 0 else "faster"] += step.vectors
-    for now, earlier in queries.maybe_changed(store, base.runs, night.runs, FEWEST_SAMPLES):
-        run = night.run(now.run)
-        # A result on the mock or on another machine says nothing about a failure here.
-        here = [
-            each
-            for each in earlier
-            if (base.run(each.run).target, base.run(each.run).machine) == (run.target, run.machine)
-        ]
-        # The same suite's, or else a renamed one's; and of several, one that failed.
-        before = max(here, key=lambda each: (each.suite == now.suite, each.status in statuses.FAILING), default=None)
-        kind, timing = _status_change(now, before), {}
-        is_judged = (now.run, now.module, now.vector_id) in history.judged
-        if not (kind or is_judged) and before and (series := _series(before.perf, now.perf)):
-            if obstacle := why_runs_not_timed(base.run(before.run), run) or _why_hosts_differ(before, now):
-                comparison.why_partly_timed = obstacle
-                continue
-            comparison.timings_compared += 1
-            comparison.without_history += by_history
-            if relative := change(*series, threshold):
-                kind = "slower" if relative > 0 else "faster"
-                timing = {"change": relative, "before_ns": median(series[0]), "after_ns": median(series[1])}
-                timing |= {"since": now.run, "is_new": True}
-        if kind:
-            comparison.changes[kind].append(now.described | {"before": before and before.status} | timing)
-    for loss in losses(store, base, night):
-        news = {"before": loss.before.status, "status": loss.now, "message": loss.reason, "reason": loss.reason}
-        comparison.changes["lost"].append(loss.before.described | news)
     for kind in ("slower", "faster"):
-        comparison.changes[kind].sort(key=lambda each: (not each["is_new"], -abs(each["change"])))
-    if not comparison.timings_compared and not comparison.why_no_timing:
-        too_few = f"no vector has {FEWEST_SAMPLES} samples, timed alike, in both runs; use --perf"
-        comparison.why_no_timing = comparison.why_partly_timed or too_few
+        comparison.changes[kind].sort(key=lambda moved: (not moved["is_new"], -abs(moved["change"])))
+
+    for loss in losses(store, base, night):
+        lost = change_of(loss.before, loss.before.status, loss.before.run)
+        lost["status"] = loss.now
+        lost["message"] = lost["reason"] = loss.reason
+        comparison.changes["lost"].append(lost)
     return comparison
 
 
-def _why_hosts_differ(before: Earlier, now: Result) -> str:
-    return f"the hosts differ: {before.host} and {now.host}" if before.host != now.host else ""
+def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
 
 
-def method_of(perf: Timing) -> tuple[object, ...]:
-    """Returns how a time was taken. Times are compared only if this is equal."""
-    return perf["timed_by"], perf.get("sync_is_spread", False), "device_samples_ns" in perf
+def _compare_statuses(comparison: Comparison, baselines: Baselines, night: Night, place: Place) -> None:
+    """Adds the vectors that are newly failing, fixed or flaky."""
+    earlier_runs = [run for earlier in baselines.nights for run in runs_at(earlier, place)]
+    for batch in _batches(queries.failing_now_or_earlier(baselines.store, runs_at(night, place), earlier_runs)):
+        vectors = [(now.module, now.vector_id) for now in batch]
+        earlier = baselines.results_of(vectors, place, until=statuses.JUDGED)
+        for now in batch:
+            before = _counterpart(now, earlier.get((now.module, now.vector_id), []))
+            kind = _kind_of_change(now, before)
+            if kind and before:
+                comparison.changes[kind].append(change_of(now, Status(before.status), before.run))
+            elif kind:
+                comparison.changes[kind].append(change_of(now, before=None, base_run=None))
 
 
-def _status_change(now: Result, before: Earlier | None) -> str | None:
-    failure = before if before and before.status in statuses.FAILING else None
+def _counterpart(now: Result, earlier: Sequence[Brief]) -> Brief | None:
+    """Returns the same suite's result, or else a renamed one's; and of several, one that failed."""
+    return max(earlier, key=lambda brief: (brief.suite == now.suite, brief.status in statuses.FAILING), default=None)
+
+
+def _kind_of_change(now: Result, before: Brief | None) -> str | None:
+    old_failure = before if before and before.status in statuses.FAILING else None
     if not now.failed:
-        return "fixed" if failure and now.status in (*statuses.CLEAN, Status.REJECTED) else None
+        is_fixed = old_failure and now.status in (*statuses.CLEAN, Status.REJECTED)
+        return "fixed" if is_fixed else None
     if now.flag in statuses.PASSED_ON_RERUN:
         return "flaky"
-    return None if failure and failure.signature == now.signature else "new_failures"
+    is_standing = old_failure and old_failure.signature == now.signature
+    return None if is_standing else "new_failures"
 
 
-def _series(before: Timing | None, after: Timing | None) -> tuple[list[float], list[float]] | None:
-    """Returns both sets of samples: the device's own if both have them, since those leave out the host's noise."""
-    if not before or not after or method_of(before) != method_of(after):
-        return None
-    key = "device_samples_ns" if before.get("device_median_ns") and after.get("device_median_ns") else "samples_ns"
-    return (before[key], after[key]) if min(len(before[key]), len(after[key])) >= FEWEST_SAMPLES else None
+def _compare_samples(
+    comparison: Comparison, baselines: Baselines, night: Night, batch: list[Sampled], threshold: float
+) -> None:
+    """Adds those of some results that are slower or faster than their baselines."""
+    alike, obstacles = _last_timed_alike(baselines.store, baselines.nights, night, batch)
+    for now in batch:
+        before = alike.get(now.brief)
+        if before is None:
+            comparison.why_partly_timed = obstacles.get(now.brief, comparison.why_partly_timed)
+            continue
+        comparison.timings_compared += 1
+        if relative := change(before.samples_ns, now.samples_ns, threshold):
+            moved = _change_in_time(baselines.store, before, now, relative)
+            comparison.changes["slower" if relative > 0 else "faster"].append(moved)
+
+
+def _last_timed_alike(
+    store: ResultStore, nights: Sequence[Night], night: Night, batch: list[Sampled]
+) -> tuple[dict[Brief, Sampled], dict[Brief, str]]:
+    """Returns, for some results of a night, their samples in the first of `nights` that timed them alike.
+
+    It returns too what stood in the way, for those that were timed in another way.
+    """
+    alike: dict[Brief, Sampled] = {}
+    obstacles: dict[Brief, str] = {}
+    run = night.run(batch[0].brief.run)
+    for earlier in nights:
+        sought = [now for now in batch if now.brief not in alike]
+        if not sought:
+            break
+        by_vector: dict[VectorKey, list[Sampled]] = defaultdict(list)
+        runs = runs_at(earlier, (run.target, run.machine))
+        for before in queries.sampled(store, runs, FEWEST_SAMPLES, {now.brief.vector for now in sought}):
+            by_vector[before.brief.vector].append(before)
+        for now in sought:
+            for before in by_vector[now.brief.vector]:
+                why = why_not_alike(earlier.run(before.brief.run), before.method, night.run(now.brief.run), now.method)
+                if why:
+                    obstacles.setdefault(now.brief, why)
+                elif now.brief not in alike or before.brief.suite == now.brief.suite:
+                    alike[now.brief] = before
+    return alike, obstacles
+
+
+def _change_in_time(store: ResultStore, before: Sampled, now: Sampled, relative: float) -> Change:
+    moved = change_of(queries.result_of(store, now.brief), Status(before.brief.status), before.brief.run)
+    moved["change"] = relative
+    moved["before_ns"] = median(before.samples_ns)
+    moved["after_ns"] = median(now.samples_ns)
+    moved["since"] = now.brief.run
+    moved["is_new"] = True
+    return moved
+
+
+def _why_no_timing(comparison: Comparison, night: Night) -> str:
+    if why := comparison.why_partly_timed or why_not_timed(comparison.base, night):
+        return why
+    why = f"no vector has {FEWEST_SAMPLES} samples both now and in its baseline"
+    return why if is_timed(night) else f"{why}; use --perf"
+
+
+def method_of(perf: Timing) -> Method:
+    """Returns how a time was taken, on whichever host."""
+    return Method("", perf["timed_by"], perf.get("sync_is_spread", False), bool(perf.get("device_median_ns")))

@@ -1,106 +1,170 @@
-"""This module finds lost coverage: what the baseline judged, and a night can no longer judge."""
+"""Lost coverage: the vectors that their baseline judged, and that a night can no longer judge.
+
+A new rule or mark can turn a night green by no longer testing what failed. A vector is lost in one of two ways:
+
+- It has a result that proves nothing, such as `unsupported`. An xfail counts, since it hides whether the vector is
+  right, unless it was an xfail before.
+- It has no result, and could not have had one: it is invalid, quarantined or gone. The night's inventories tell that
+  from a vector that a sample, a cover, a budget or --where merely did not pick.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cclsweep import statuses
+from cclsweep.analysis.baselines import Baselines, Place, runs_at
 from cclsweep.space.rules import Setup
 from cclsweep.statuses import Status
 from cclsweep.store import inventories, queries
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Result, Run, RunKind
+from cclsweep.store.queries import Brief, SuiteKey, VectorKey
+from cclsweep.store.records import Result, Run, RunKind, SuiteCounts
 from cclsweep.store.results import ResultStore
 
 GONE = "gone"
+_REACHED = frozenset(statuses.ALL) - {Status.NOT_RUN}
 
 
 class Loss(NamedTuple):
-    """A loss is one vector that is xfail, invalid, quarantined, unsupported or gone, and was judged before."""
+    """One vector that was judged before."""
 
     before: Result
+    # "xfail", "invalid", "quarantined", "unsupported" or "gone".
     now: str
     reason: str
 
 
+class _Fate(NamedTuple):
+    """Why a vector could not have had a result."""
+
+    state: str
+    reason: str
+
+
 def losses(store: ResultStore, base: Night, night: Night) -> Iterator[Loss]:
-    """Yields the losses on each target and machine that both nights ran on. What merely was not picked is none."""
-    for place in sorted(base.places & night.places):
-        then, now = ([run for run in each.runs if (run.target, run.machine) == place] for each in (base, night))
-        absent: dict[tuple[str, str], dict[str, Run]] = defaultdict(dict)
-        seen: set[tuple[str, str, str]] = set()
-        for before in queries.no_longer_proven(store, then, now):
-            results = queries.in_any_suite(store, now, before.module, before.vector_id)
-            if not results:
-                absent[before.module, before.suite][before.vector_id] = base.run(before.run)
-            elif before.key not in seen:
-                seen.add(before.key)
-                known = results[0].known
-                yield Loss(before, results[0].status, known["reason"] if known else results[0].message)
-        for (module, suite), vectors in absent.items():
-            for vector_id, state, reason in _fates(store, now, module, suite, vectors):
-                if found := store.result(vectors[vector_id], module, suite, vector_id):
-                    yield Loss(found, state, reason)
+    """Yields a night's losses, on each of its targets and machines."""
+    baselines = Baselines.of(store, base)
+    for place in sorted(night.places):
+        runs = runs_at(night, place)
+        yield from _unproven(baselines, runs, place)
+        for brief, fate in _absent(baselines, runs, place).items():
+            yield Loss(queries.result_of(store, brief), *fate)
+
+
+def _unproven(baselines: Baselines, runs: Sequence[Run], place: Place) -> Iterator[Loss]:
+    """Yields the losses among the vectors that have a result."""
+    store = baselines.store
+    tonight: dict[VectorKey, list[Brief]] = defaultdict(list)
+    for brief in queries.unproven(store, runs):
+        tonight[brief.vector].append(brief)
+    for vector, earlier in baselines.results_of(tonight, place, until=_REACHED).items():
+        is_xfail = any(brief.status == Status.XFAIL for brief in tonight[vector])
+        judged = [brief for brief in earlier if brief.status in statuses.JUDGED]
+        lost = {brief.suite: brief for brief in judged if not (is_xfail and brief.status == Status.XFAIL)}
+        for before in lost.values():
+            now = queries.result_of(store, tonight[vector][0])
+            reason = now.known["reason"] if now.known else now.message
+            yield Loss(queries.result_of(store, before), now.status, reason)
+
+
+def _absent(baselines: Baselines, runs: Sequence[Run], place: Place) -> dict[Brief, _Fate]:
+    """Returns the losses among the vectors that have no result, each by its result in its baseline."""
+    store = baselines.store
+    earlier = runs_at(baselines.chosen, place)
+    return _fates(store, runs, queries.judged_only_earlier(store, runs, earlier), earlier)
 
 
 def _fates(
-    store: ResultStore, runs: list[Run], module: str, suite: str, vectors: dict[str, Run]
-) -> Iterator[tuple[str, str, str]]:
-    """Yields the id, state and reason of each vector with no result that could not have had one."""
-    runnable: set[str] = set()
-    barred: dict[str, tuple[str, str]] = {}
-    declared = {
-        (each["inventory"], each["suite"]): run for run in runs for each in run.suites if each["module"] == module
-    }
-    for (key, name), run in declared.items():
-        setup = Setup(run.target, run.versions.get("ttnn", ""), run.versions.get("ttnn_commit"))
-        for vector_id, mark in inventories.marks_of(store, key, vectors):
+    store: ResultStore, runs: Sequence[Run], absent: Iterable[Brief], earlier: Sequence[Run]
+) -> dict[Brief, _Fate]:
+    """Returns those of some results of the earlier runs whose vectors `runs` could not have run."""
+    by_suite: dict[SuiteKey, dict[str, Brief]] = defaultdict(dict)
+    for brief in absent:
+        by_suite[brief.module, brief.suite][brief.vector_id] = brief
+    run_by_number = {run.id: run for run in earlier}
+    found = {}
+    for suite, briefs in by_suite.items():
+        runnable, barred = _marked(store, runs, suite, briefs)
+        is_declared = bool(_declarations(runs, suite))
+        numbers = {brief.run for brief in briefs.values()}
+        if_unlisted = {number: _fate_if_unlisted(runs, suite, run_by_number[number]) for number in numbers}
+        for vector_id, brief in briefs.items():
+            fate = barred[vector_id] if is_declared and vector_id in barred else if_unlisted[brief.run]
+            if fate and vector_id not in runnable:
+                found[brief] = fate
+    return found
+
+
+def _marked(
+    store: ResultStore, runs: Sequence[Run], suite: SuiteKey, vectors: Mapping[str, Brief]
+) -> tuple[set[str], dict[str, _Fate]]:
+    """Returns the ids that may run in any suite of the module, and those that a mark bars, by the runs' inventories."""
+    module, own_name = suite
+    versions = {}
+    for run in runs:
+        for counts in run.suites:
+            if counts["module"] == module:
+                versions[counts["inventory"], counts["suite"]] = run
+    runnable = set()
+    barred: dict[str, _Fate] = {}
+    for (inventory, name), run in versions.items():
+        setup = _setup_of(run)
+        for vector_id, mark in inventories.marks_of(store, inventory, vectors):
             in_force = mark.on(setup)
             if in_force.may_run(run.selection.include_quarantined):
                 runnable.add(vector_id)
-            elif name == suite or vector_id not in barred:
-                state = Status.INVALID if in_force.kind == "invalid" else Status.QUARANTINED
-                barred[vector_id] = (
-                    GONE if mark in (inventories.GONE, inventories.NOT_FOUND) else state,
-                    in_force.reason,
-                )
-    # For each version of the suite, this is whether its inventory holds all of it.
-    own = [
-        bool(each["inventory"]) and not each.get("estimated")
-        for run in runs
-        for each in run.suites
-        if (each["module"], each["suite"]) == (module, suite)
-    ]
-    for vector_id, earlier in vectors.items():
-        if vector_id in runnable:
-            continue
-        if own and vector_id in barred:
-            yield vector_id, *barred[vector_id]
-        elif own and all(own):
-            yield vector_id, GONE, inventories.GONE.reason
-        elif own and any(_ran_all_of(run, module, suite, len(runs)) for run in runs):
-            yield vector_id, GONE, "it is no longer a runnable vector of its suite"
-        elif not own and any(_would_have_taken(run, earlier, module, suite) for run in runs):
-            yield vector_id, GONE, "its suite is no longer declared"
+            elif name == own_name or vector_id not in barred:
+                has_left = mark in (inventories.GONE, inventories.NOT_FOUND)
+                state = GONE if has_left else statuses.of_barred(in_force.kind or "")
+                barred[vector_id] = _Fate(state, in_force.reason)
+    return runnable, barred
 
 
-def _ran_all_of(run: Run, module: str, suite: str, shards_present: int) -> bool:
-    """Returns whether every runnable vector of a suite with no inventory has a result, so that any other is lost."""
-    counts = next((each for each in run.suites if (each["module"], each["suite"]) == (module, suite)), None)
-    is_whole = run.kind is RunKind.SWEEP and run.finished and not run.stopped and not run.selection.where
-    has_all_shards = shards_present >= run.shard_count
-    return bool(counts and is_whole and has_all_shards and counts["selected"] == counts["runnable"])
+def _fate_if_unlisted(runs: Sequence[Run], suite: SuiteKey, earlier: Run) -> _Fate | None:
+    """Returns what it means that no inventory has a vector of an earlier run, or None if that proves nothing."""
+    declarations = _declarations(runs, suite)
+    if not declarations:
+        is_gone = any(_would_have_taken(run, earlier, suite) for run in runs)
+        return _Fate(GONE, "its suite is no longer declared") if is_gone else None
+    if all(counts["inventory"] and not counts["estimated"] for _, counts in declarations):
+        return _Fate(GONE, inventories.GONE.reason)
+    if any(_ran_all_of(run, counts, shards_present=len(runs)) for run, counts in declarations):
+        return _Fate(GONE, "it is no longer a runnable vector of its suite")
+    return None
 
 
-def _would_have_taken(run: Run, earlier: Run, module: str, suite: str) -> bool:
-    """Returns whether a run's request takes in a suite that an earlier run had."""
-    request = run.selection
-    if run.kind is not RunKind.SWEEP or not run.plan_key or request.where not in (None, earlier.selection.where):
+def _declarations(runs: Sequence[Run], suite: SuiteKey) -> list[tuple[Run, SuiteCounts]]:
+    """Returns each run that has a suite, with its counts of it."""
+    return [(run, counts) for run in runs for counts in run.suites if (counts["module"], counts["suite"]) == suite]
+
+
+def _setup_of(run: Run) -> Setup:
+    return Setup(run.target, run.versions.get("ttnn", ""), run.versions.get("ttnn_commit"))
+
+
+def _ran_all_of(run: Run, counts: SuiteCounts, shards_present: int) -> bool:
+    """Returns whether every runnable vector of a suite has a result, so that any other is lost."""
+    is_finished = run.kind is RunKind.SWEEP and bool(run.finished) and not run.stopped
+    took_all = not run.selection.where and counts["selected"] == counts["runnable"]
+    return is_finished and took_all and shards_present >= run.shard_count
+
+
+def _would_have_taken(run: Run, earlier: Run, suite: SuiteKey) -> bool:
+    """Returns whether a run's selection takes in a suite that an earlier run had."""
+    selection = run.selection
+    if run.kind is not RunKind.SWEEP or not run.plan_key or selection.where not in (None, earlier.selection.where):
         return False
     if run.scope == earlier.scope:
         return True
-    modules, skipped = (
-        {Path(name).stem if name.endswith(".py") else name for name in names}
-        for names in (request.modules, request.skip_modules)
-    )
-    return module not in skipped and (not modules or module in modules) and suite in (request.suites or [suite])
+    module, name = suite
+    if module in _module_names(selection.skip_modules):
+        return False
+    takes_module = not selection.modules or module in _module_names(selection.modules)
+    takes_suite = not selection.suites or name in selection.suites
+    return takes_module and takes_suite
+
+
+def _module_names(names_or_paths: Iterable[str]) -> set[str]:
+    return {Path(name).stem if name.endswith(".py") else name for name in names_or_paths}

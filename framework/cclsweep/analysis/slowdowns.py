@@ -1,6 +1,11 @@
-"""This module judges a night's times against each vector's own history.
+"""Slowdowns: whether a vector's time has changed, by at least a threshold and beyond chance. There are two tests.
 
-This module decides whether two sets of timings differ: by a threshold, and beyond chance.
+`judge` sets each time against the vector's own earlier nights, by the method of steps.py. It knows how much a time
+varies from night to night, and so it is the better test. But it needs `FEWEST_NIGHTS` earlier nights, timed alike.
+
+`change` sets one night's samples against a baseline's. Its model is that both come from one distribution, of any shape,
+and its test is a one-sided Mann-Whitney. It sees the noise within a run and not the drift between runs, so on a real
+host it can raise false alarms. benchmarks/slowdowns.py measures it.
 """
 
 from collections import Counter
@@ -11,66 +16,95 @@ from statistics import NormalDist, median
 
 import numpy as np
 
-from cclsweep.analysis.baselines import earlier_nights, why_runs_not_timed
-from cclsweep.analysis.causes import Condition, FeatureTable, in_words
+from cclsweep.analysis.baselines import earlier_nights, suites_of, why_runs_not_timed
+from cclsweep.analysis.families import FEWEST_IN_FAMILY, Floats
+from cclsweep.analysis.features import ABSENT, FeatureTable, expression
 from cclsweep.analysis.steps import FEWEST_NIGHTS, Step, find_steps, still_slower
 from cclsweep.store import queries
+from cclsweep.store.changes import Change, change_of
 from cclsweep.store.nights import History, Night
+from cclsweep.store.queries import Series
 from cclsweep.store.records import Json, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count
 
 DEFAULT_THRESHOLD = 0.05
+# The usual level of a strict test. benchmarks/slowdowns.py shows that, with the threshold, it is strict enough.
+_SIGNIFICANCE = 0.01
 # With fewer, even samples that do not overlap at all cannot reach the significance level.
 FEWEST_SAMPLES = 5
-_SIGNIFICANCE = 0.01
+# It bounds the time and the memory of a report.
+MOST_NIGHTS = 60
+# Features by which a family can be found. --where has no such names, so no condition is made of them.
+_MODULE = "<module>"
+_SUITE = "<suite>"
 
 
 def change(before: Sequence[float], after: Sequence[float], threshold: float = DEFAULT_THRESHOLD) -> float:
-    """Returns the median's relative change, or 0 if it is under the threshold or could be noise."""
+    """Returns the median's relative change, or 0 if it is under the threshold or could be noise.
+
+    >>> change([100, 101, 99, 100, 102], [125, 126, 124, 125, 127])
+    0.25
+    """
     relative = median(after) / median(before) - 1
     if abs(relative) < threshold - 1e-9:
         return 0.0
-    lower, higher = (before, after) if relative > 0 else (after, before)
-    return relative if _chance_of_no_shift(lower, higher) < _SIGNIFICANCE else 0.0
+    chance = _chance_of_no_shift(before, after) if relative > 0 else _chance_of_no_shift(after, before)
+    return relative if chance < _SIGNIFICANCE else 0.0
 
 
 def _chance_of_no_shift(lower: Sequence[float], higher: Sequence[float]) -> float:
-    """Returns p by a one-sided Mann-Whitney test. It uses ranks, so wild samples weigh no more than others."""
-    in_lower, in_higher = Counter(lower), Counter(higher)
-    wins, below, ties = 0.0, 0, 0
+    """Returns p by a one-sided Mann-Whitney test. It uses ranks, so wild samples weigh no more than others.
+
+    The statistic is the number of pairs that `higher` wins, with half for a tie. It is taken to be normal, with the
+    textbook corrections for ties and for continuity.
+    """
+    in_lower = Counter(lower)
+    in_higher = Counter(higher)
+    wins = 0.0
+    lower_so_far = 0
+    tie_correction = 0
     for value in sorted(in_lower | in_higher):
-        wins += in_higher[value] * (below + in_lower[value] / 2)
-        below += in_lower[value]
+        wins += in_higher[value] * (lower_so_far + in_lower[value] / 2)
+        lower_so_far += in_lower[value]
         tied = in_lower[value] + in_higher[value]
-        ties += tied**3 - tied
-    pairs, total = len(lower) * len(higher), len(lower) + len(higher)
-    variance = pairs / 12 * (total + 1 - ties / (total * (total - 1)))
-    return 1 - NormalDist().cdf((wins - pairs / 2 - 0.5) / sqrt(variance)) if variance > 0 else 1.0
-
-
-MOST_NIGHTS = 60
+        tie_correction += tied**3 - tied
+    pairs = len(lower) * len(higher)
+    total = len(lower) + len(higher)
+    variance = pairs / 12 * (total + 1 - tie_correction / (total * (total - 1)))
+    if variance <= 0:
+        return 1.0
+    return 1 - NormalDist().cdf((wins - pairs / 2 - 0.5) / sqrt(variance))
 
 
 @dataclass
-class Change:
-    """A change is one step in the times of some vectors, each of which is as `compare --json` gives it."""
+class TimeStep:
+    """One step in the times of some vectors, as reports show it."""
 
-    vectors: list[Json]
-    conditions: Sequence[Condition]
+    vectors: list[Change]
+    # The estimate for them all. 0.1 is 10% slower.
+    size: float
+    # What to give to `sweep run --where`, with `modules` and `suites`, to select them. It may be empty.
+    where: str
+    # Where it began.
     night: Night
     run: Run
     # Whether tonight is the first night on which it is beyond doubt.
     is_new: bool
 
     @property
-    def size(self) -> float:
-        return float(median(each["change"] for each in self.vectors))
+    def modules(self) -> list[str]:
+        return sorted({vector["module"] for vector in self.vectors})
+
+    @property
+    def suites(self) -> list[str]:
+        return sorted({vector["suite"] for vector in self.vectors})
 
     def __str__(self) -> str:
-        shared = f" with {in_words(self.conditions)}" if self.conditions else ""
         vectors = count(len(self.vectors), "vector")
-        return f"{self.size:+.1%} in {vectors}{shared}, since run {self.run.id} (ttnn {self.run.ttnn})"
+        if self.where:
+            vectors += f" with {self.where}"
+        return f"{self.size:+.1%} in {vectors}, since run {self.run.id} (ttnn {self.run.ttnn})"
 
     def to_json(self) -> Json:
         return {
@@ -78,61 +112,130 @@ class Change:
             "since": self.run.id,
             "ttnn": self.run.ttnn,
             "is_new": self.is_new,
-            "shared": list(map(str, self.conditions)),
-            "vector_ids": [each["vector_id"] for each in self.vectors],
+            "where": self.where,
+            "modules": self.modules,
+            "suites": self.suites,
+            "vector_ids": [vector["vector_id"] for vector in self.vectors],
         }
 
 
 @dataclass
 class Judgement:
-    """A judgement is what history says of a night: slowdowns that still stand, and new speed-ups."""
+    """What history says of a night."""
 
-    changes: list[Change] = field(default_factory=list)
-    # These are the run, module and id of each of tonight's results that had enough history.
+    # The slowdowns that still stand, and the new speed-ups: the new ones first, and then the largest.
+    steps: list[TimeStep] = field(default_factory=list)
+    # The run, module and id of each of tonight's results that had enough history.
     judged: set[tuple[int, str, str]] = field(default_factory=set)
 
 
 def judge(store: ResultStore, night: Night, threshold: float) -> Judgement:
-    """Returns the steps, the largest first. Each host and environment has a history of its own."""
-    nights, judgement = [*earlier_nights(History(store), night)[-MOST_NIGHTS:], night], Judgement()
-    suites = {(suite["module"], suite["suite"]) for suite in night.suites}
-    for run in {(run.host, run.target, run.machine, run.environment_hash): run for run in night.runs}.values():
-        alike = [
-            (each, runs)
-            for each in nights
-            if (runs := [other for other in each.runs if other.host == run.host and not why_runs_not_timed(other, run)])
-        ]
-        if len(alike) <= FEWEST_NIGHTS:
-            continue
-        series = queries.read(store, [runs for _, runs in alike], suites, FEWEST_SAMPLES)
-        is_timed = np.isfinite(series.times)
-        for row in np.flatnonzero(is_timed[:, -1] & (is_timed.sum(axis=1) > FEWEST_NIGHTS)):
-            module, vector_id, _ = series.keys[row]
-            judgement.judged.add((int(series.runs[row, -1]), module, vector_id))
-        if is_timed.any():
-            judgement.changes += _changes(store, series, [each for each, _ in alike], threshold)
-    judgement.changes.sort(key=lambda each: (not each.is_new, -abs(each.size)))
+    """Returns what the earlier nights say of a night's times."""
+    judgement = Judgement()
+    for history in _histories(store, night):
+        judgement.judged.update(history.judged_tonight())
+        judgement.steps += history.steps(threshold)
+    judgement.steps.sort(key=lambda step: (not step.is_new, -abs(step.size)))
     return judgement
 
 
-def _changes(store: ResultStore, series: queries.Series, nights: list[Night], threshold: float) -> Iterator[Change]:
-    steps = find_steps(series.times, FeatureTable(series.params(store)), threshold)
-    # A pin accepts a step only if its night timed some of those vectors after it.
-    in_pins = np.isfinite(series.times) & np.array([bool(night.pin) for night in nights])
-    standing = still_slower(steps, len(series.keys), threshold)
-    slower = (each for each in standing if not in_pins[each.rows, each.since :].any())
-    faster = (each for each in steps if each.found == len(nights) - 1 and each.sizes[0] < 0)
-    for step in (*slower, *faster):
-        if vectors := list(_vectors(store, series, step, is_new=step.found == len(nights) - 1)):
-            runs = {run.id: (night, run) for night in nights for run in night.runs}
-            began = min((runs[each["since"]] for each in vectors), key=lambda pair: pair[0].sequence)
-            yield Change(vectors, step.conditions, *began, vectors[0]["is_new"])
+def _histories(store: ResultStore, night: Night) -> Iterator["_HostHistory"]:
+    """Yields the times of the night's suites on each of its hosts, once for each kind of run that is timed alike."""
+    earlier = earlier_nights(History(store), night)
+    kinds: list[Run] = []
+    for run in night.runs:
+        if run.target and all(why_runs_not_timed(kind, run) for kind in kinds):
+            kinds.append(run)
+    for kind in kinds:
+        nights = [other for other in earlier if _runs_like(kind, other)][-MOST_NIGHTS:]
+        if len(nights) < FEWEST_NIGHTS:
+            continue
+        nights.append(night)
+        runs = [_runs_like(kind, other) for other in nights]
+        series = queries.series(store, runs, suites_of(night), FEWEST_SAMPLES)
+        is_timed = np.isfinite(series.times)
+        host_of_row = np.array([method.host for _, _, method in series.keys], object)
+        # On a cluster, results have other hosts than their run's.
+        hosts = {run.host for run in runs[-1]} | set(host_of_row[is_timed[:, -1]])
+        for host in sorted(hosts):
+            rows = np.flatnonzero(host_of_row == host)
+            timed_earlier = np.flatnonzero(is_timed[rows, :-1].any(axis=0))
+            if len(timed_earlier) >= FEWEST_NIGHTS:
+                columns = np.append(timed_earlier, len(nights) - 1)
+                its_nights = [nights[column] for column in columns]
+                yield _HostHistory(store, series.part(rows, columns), its_nights, kind.machine)
 
 
-def _vectors(store: ResultStore, series: queries.Series, step: Step, *, is_new: bool) -> Iterator[Json]:
-    """Yields the vectors of a step that have been timed since it began, each as its latest result has it."""
-    for row, before, size in zip(step.rows, step.before, step.sizes, strict=True):
-        if runs := [int(run) for run in series.runs[row, step.since :] if run]:
-            result = series.result(store, row, runs[-1])
-            times = {"change": expm1(size), "before_ns": exp(before), "after_ns": exp(before + size)}
-            yield result.described | {"before": result.status} | times | {"since": runs[0], "is_new": is_new}
+def _runs_like(run: Run, night: Night) -> list[Run]:
+    return [other for other in night.runs if not why_runs_not_timed(other, run)]
+
+
+class _HostHistory:
+    """Times that share one host's drift. The last column is tonight's."""
+
+    def __init__(self, store: ResultStore, series: Series, nights: list[Night], machine: str) -> None:
+        self._store = store
+        self._series = series
+        self._nights = nights
+        self._tonight = len(nights) - 1
+        self._is_timed = np.isfinite(series.times)
+        rows = (params | {_MODULE: module, _SUITE: suite} for module, suite, params in series.vectors(store))
+        self._table = FeatureTable(rows, machine)
+
+    def judged_tonight(self) -> Iterator[tuple[int, str, str]]:
+        has_history = self._is_timed[:, :-1].sum(axis=1) >= FEWEST_NIGHTS
+        for row in np.flatnonzero(self._is_timed[:, -1] & has_history):
+            module, vector_id, _ = self._series.keys[row]
+            yield int(self._series.runs[row, -1]), module, vector_id
+
+    def steps(self, threshold: float) -> Iterator[TimeStep]:
+        """Yields the slowdowns that stand and that no pin has accepted, and tonight's speed-ups."""
+        steps = find_steps(self._series.times, self._table, threshold)
+        is_pinned = np.array([bool(night.pin) for night in self._nights])
+        for step in still_slower(steps, self._table.size, threshold):
+            # A pin accepts a step only if its night timed some of those vectors after it.
+            is_accepted = (self._is_timed[step.rows] & is_pinned)[:, step.since :].any()
+            if not is_accepted:
+                yield from self._shown(step, is_new=step.found == self._tonight)
+        for step in steps:
+            if step.found == self._tonight and step.sizes[0] < 0:
+                yield from self._shown(step, is_new=True)
+
+    def _shown(self, step: Step, *, is_new: bool) -> Iterator[TimeStep]:
+        """Yields a step as reports show it, unless none of its vectors has been timed since it began."""
+        vectors = list(self._changes(step, is_new=is_new))
+        if not vectors:
+            return
+        first_runs = {vector["since"] for vector in vectors}
+        night, run = next((night, run) for night in self._nights for run in night.runs if run.id in first_runs)
+        size = expm1(float(np.median(step.sizes)))
+        yield TimeStep(vectors, size, name_of(step, self._series.times, self._table), night, run, is_new)
+
+    def _changes(self, step: Step, *, is_new: bool) -> Iterator[Change]:
+        """Yields the vectors of a step that have been timed since it began, each as its latest result has it."""
+        runs = self._series.runs
+        for row, level, size in zip(step.rows, step.before, step.sizes, strict=True):
+            timed = np.flatnonzero(self._is_timed[row])
+            later = timed[timed >= step.since]
+            if not len(later):
+                continue
+            result = self._series.result(self._store, row, later[-1])
+            found = change_of(result, result.status, base_run=None)
+            found["change"] = expm1(size)
+            found["before_ns"] = exp(level)
+            found["after_ns"] = exp(level + size)
+            found["since"] = int(runs[row, later[0]])
+            found["is_new"] = is_new
+            yield found
+
+
+def name_of(step: Step, times: Floats, table: FeatureTable) -> str:
+    """Returns a --where expression for the values that a step's vectors share, and most others lack."""
+    if len(step.rows) < FEWEST_IN_FAMILY:
+        return ""
+    shared = []
+    for feature, column in table.columns.items():
+        code, *others = np.unique(column[step.rows]).tolist()
+        if code != ABSENT and not others and np.mean(column == code) ** len(step.rows) < 0.05:
+            shared.append(table.one_of(feature, (code,)))
+    return expression([condition for condition in shared if condition][:3])

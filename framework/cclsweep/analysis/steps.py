@@ -1,359 +1,400 @@
-"""This module finds the nights on which vectors became slower or faster, from the logarithms of their medians.
+"""Steps: the nights on which vectors became slower or faster, and stayed so.
 
-The nights are replayed in order, so each step is found on one night, whenever the report is made. On each night the
-drift of the whole host is taken out. Then families of vectors are tested, and then single vectors, on the last few
-nights against all before. A step that is found is taken out too, so the history before it still measures the noise.
+The input is a matrix of median times, with a row for each vector and a column for each night.
 
-This module tells noise from change in the first few nights, and in the host's drift.
+The model
+---------
+In logarithms, so that 5% is the same distance for every vector:
 
-This module finds the families of vectors whose times moved together. A family shares a few axis values.
+    log time[vector, night] = level[vector] + drift[night] + the vector's steps so far + noise
+
+The drift is the host's, and moves all vectors alike. The noise is normal and independent. Its variance is much the same
+for all vectors, though some have more.
+
+The method
+----------
+The nights are replayed in order, and each sees only those before it. So a step is found on one night, whenever the
+report is made. What is found is subtracted from the matrix, so the history before a step still measures the noise. On
+each night, `_Replay.add_night` does this:
+
+1. Clean the first nights of each vector that now has enough history. A step or one stray time there would pass for
+   noise ever after, and hide later steps.
+2. Subtract the drift, which is the median move of the vectors. A drift far beyond the host's usual one is given back to
+   the vectors, since a change in ttnn can slow them all.
+3. Estimate each vector's variance, from its earlier nights.
+4. Test families of vectors (families.py). A small step in many vectors shows on its first night.
+5. Test single vectors. A small step in one may be found some nights after it began.
+
+The test
+--------
+For each of a few windows of w nights that end tonight, with n nights before it, a vector's score is a two-sample z:
+
+    score = (mean in the window - mean before it) / sqrt(variance * (1/n + 1/w))
+
+A step needs a high score, and a size of at least the user's threshold.
+
+The constants
+-------------
+Three are derived, and their comments say how: `_MEDIAN_DIFFERENCE`, the cube in `_variance`, and the score that a
+single vector needs. The rest are tuned, and no record says why each has just its value. Together they meet the goals of
+benchmarks/steps.py, so run that after changing one.
 """
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log1p, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cclsweep.analysis.causes import ABSENT, Condition, FeatureTable
+from cclsweep.analysis.families import FAMILY_SCORE, MOST_FAMILIES, Families, Floats, Shift
+from cclsweep.analysis.features import FeatureTable
 from cclsweep.space.block import Codes, Mask
 
-Floats = NDArray[np.float64]
+# A vector needs times from this many earlier nights before its own noise is known.
+FEWEST_NIGHTS = 5
+# The windows, in nights. A long one sees a small step, and a short one sees a large step sooner.
+_WINDOWS = (1, 2, 3, 5, 8)
+# The chance that noise alone makes some single vector slower on one night. It is shared out among the vectors and the
+# windows (Bonferroni), and a small suite is held to the score of one with _FEWEST_TESTS vectors.
+_FALSE_ALARMS = 0.01
+_FEWEST_TESTS = 100
+# This many standard errors are beyond doubt, where one thing is tested and not thousands.
+_CLEAR_SCORE = 4
 
-# For normal noise, this is the median size of a difference of two values, in standard deviations.
+# The usual variance is known from all the vectors, and one vector's own is believed only if it is this many of its
+# standard errors above that.
+_NOISY_SCORE = 3
+# A variance from f degrees of freedom may be too small by luck, and is multiplied by 1 + margin / f.
+_USUAL_MARGIN = 8
+_OWN_MARGIN = 4
+# The last nights are left out of a variance, since a step that has not been found yet may have begun in them.
+_NIGHTS_IN_DOUBT = 2
+# A made-up clock has no noise at all.
+_LEAST_VARIANCE = 1e-8
+# The difference of two normal values has a deviation of sqrt(2), and so a median size of 0.6745 * sqrt(2).
 _MEDIAN_DIFFERENCE = 0.954
-_TAIL, _REACH, _CLIMBS = 0.1, 1.5, 8
+
+# With fewer vectors than this, their own steps could not be told from the host's drift, so none is subtracted.
+_FEWEST_FOR_DRIFT = 8
+# The noise by which tonight's drift is judged is that of this many nights.
+_NIGHTS_FOR_DRIFT = 10
+# Two clusters of moves are sought from this quantile at each end, in so many rounds. The reach is in deviations.
+_CLUSTER_QUANTILE = 0.1
+_CLUSTER_ROUNDS = 8
+_CLUSTER_REACH = 1.5
+# The score for a step in the drift is multiplied by 1 + margin / n, since its deviation comes from only n nights.
+_HOST_MARGIN = 3
+# In the first nights that deviation has only three degrees of freedom, so far more is asked.
+_EARLY_HOST_SCORE = 12
+# An early break counts only if the vector's other times are within this many times the usual noise.
+_EARLY_QUIET = 2.5
 
 
-def usual_noise(logs: Floats) -> float:
+@dataclass
+class Step:
+    """A change that some vectors made together. Nights are columns of the matrix."""
+
+    rows: Codes
+    # The logarithms of each row's time before it, and of the factor by which that changed. Both are estimates.
+    before: Floats
+    sizes: Floats
+    # The first night that had it, and the night on which it was beyond doubt.
+    since: int
+    found: int
+
+
+def find_steps(times: Floats, table: FeatureTable, threshold: float) -> list[Step]:
+    """Returns every step, in the order of finding. `times` has NaN where a vector was not timed.
+
+    `table` has the features of the same rows. `threshold` is the least relative change that counts, such as 0.05.
+    """
+    replay = _Replay(times, table, threshold)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # The mean of no nights is NaN, as it should be.
+        for night in range(1, times.shape[1]):
+            replay.add_night(night)
+    return replay.steps
+
+
+def still_slower(steps: list[Step], row_count: int, threshold: float) -> Iterator[Step]:
+    """Yields the slowdowns, the latest first, less the vectors that later steps have made fast again.
+
+    A speed-up undoes the latest slowdowns first. One stands while over half of it is left, or the threshold.
+    """
+    regained = np.zeros(row_count)
+    for step in reversed(steps):
+        # For a speed-up this is its own negative size, which adds to what is regained.
+        undone = np.minimum(regained[step.rows], step.sizes)
+        regained[step.rows] -= undone
+        left = step.sizes - undone
+        stands = (left > 0) & ((left > step.sizes / 2) | (left >= log1p(threshold)))
+        if stands.any():
+            yield replace(step, rows=step.rows[stands], before=step.before[stands], sizes=left[stands])
+
+
+class _Replay:
+    """The matrix, and what has been found in it so far."""
+
+    def __init__(self, times: Floats, table: FeatureTable, threshold: float) -> None:
+        rows, nights = times.shape
+        self.steps: list[Step] = []
+        # The drift and the steps are subtracted from these as they are found, which leaves level and noise.
+        self._logs = np.log(times)
+        self._drift = np.zeros(nights)
+        # For each row: the sum of its steps, and how much of its slowdowns has not been undone.
+        self._sum_of_steps = np.zeros(rows)
+        self._slower_by = np.zeros(rows)
+        self._families = Families(table)
+        # A little less, so that rounding does not hide a change of exactly the threshold.
+        self._least_size = log1p(threshold) - 1e-9
+        tests = len(_WINDOWS) * max(rows, _FEWEST_TESTS)
+        self._single_score = NormalDist().inv_cdf(1 - _FALSE_ALARMS / tests)
+
+    def add_night(self, night: int) -> None:
+        """Finds the steps that this night puts beyond doubt."""
+        if night == FEWEST_NIGHTS:
+            self._clean_first_drifts()
+        self._clean_first_nights(night)
+        self._subtract_drift(night)
+        starts = [night + 1 - width for width in _WINDOWS if night + 1 - width >= FEWEST_NIGHTS]
+        if not starts:
+            return
+        self._give_back_unusual_drift(night, starts)
+        variance = self._variance(night)
+        shifts = [self._shift(since, night, variance) for since in starts]
+        self._test_families(night, shifts)
+        self._test_single_vectors(night, shifts)
+
+    # 1. The first nights.
+
+    def _clean_first_drifts(self) -> None:
+        """Takes a break out of the host's first drifts. If it is a step, it goes back to the vectors, as theirs."""
+        found = _largest_break(self._drift[None, :FEWEST_NIGHTS])
+        size = found.size[0]
+        error = found.error_over_noise[0] * sqrt(found.variance_left[0])
+        if abs(size) >= max(self._least_size, _EARLY_HOST_SCORE * error):
+            self._drift[:FEWEST_NIGHTS] -= size * found.moved[0]
+            if found.is_step[0]:
+                self._logs[:, :FEWEST_NIGHTS] += size * found.moved[0]
+
+    def _clean_first_nights(self, night: int) -> None:
+        """Takes a clear break out of the history of each row that is tested for the first time tonight.
+
+        A step there is recorded as found when it began, since the comparison with the baseline spoke of it then.
+        """
+        is_timed = np.isfinite(self._logs[:, : night + 1])
+        rows = np.flatnonzero(is_timed[:, -1] & (is_timed.sum(axis=1) == FEWEST_NIGHTS + 1))
+        if not len(rows):
+            return
+        # For each of those rows: its earlier nights, and its values on them.
+        nights = np.nonzero(is_timed[rows, :-1])[1].reshape(-1, FEWEST_NIGHTS)
+        values = self._logs[rows[:, None], nights]
+        noise = max(_usual_noise(self._logs[:, :night]), sqrt(_LEAST_VARIANCE))
+
+        found = _largest_break(values)
+        began = nights[np.arange(len(rows)), found.moved.argmax(axis=1)]
+        needed = np.maximum(self._least_size, self._single_score * found.error_over_noise * noise)
+        # The rest of a noisy row is noisy too.
+        is_clear = (np.abs(found.size) >= needed) & (found.variance_left <= (_EARLY_QUIET * noise) ** 2)
+
+        strays = is_clear & ~found.is_step
+        self._logs[rows[strays], began[strays]] -= found.size[strays]
+
+        stepped = is_clear & found.is_step
+        before = values.mean(axis=1, where=~found.moved)
+        for since in np.unique(began[stepped]).tolist():
+            for direction in (found.size < 0, found.size > 0):
+                together = stepped & (began == since) & direction
+                if together.any():
+                    sizes = _pooled(found.size[together], noise)
+                    self._record(rows[together], before[together], sizes, since, found=since)
+
+    # 2. The drift.
+
+    def _subtract_drift(self, night: int) -> None:
+        moves = self._logs[:, night] - np.nanmean(self._logs[:, :night], axis=1)
+        moves = moves[np.isfinite(moves)]
+        if len(moves) < _FEWEST_FOR_DRIFT:
+            return
+        noise = _usual_noise(self._logs[:, max(0, night - _NIGHTS_FOR_DRIFT) : night])
+        self._drift[night] = _drift_among(moves, noise, usual_drift=float(np.median(self._drift[:night])))
+        self._logs[:, night] -= self._drift[night]
+
+    def _give_back_unusual_drift(self, night: int, starts: list[int]) -> None:
+        """Tests the drift itself for a step. If it has one, the vectors get it back, and their own tests find it."""
+        for since in starts:
+            earlier = self._drift[:since]
+            later = self._drift[since : night + 1]
+            size = later.mean() - earlier.mean()
+            error = earlier.std(ddof=1) * sqrt(1 / len(earlier) + 1 / len(later))
+            score_needed = _CLEAR_SCORE * (1 + _HOST_MARGIN / since)
+            if abs(size) >= max(self._size_needed(size, self._slower_by), score_needed * error):
+                self._logs[:, since : night + 1] += size
+                self._drift[since : night + 1] -= size
+                return
+
+    # 3. The noise.
+
+    def _variance(self, night: int) -> Floats:
+        """Returns each row's variance between nights. It is near the usual one, unless the row has shown more."""
+        earlier = self._logs[:, :night].copy()
+        in_doubt_from = max(FEWEST_NIGHTS, night - _NIGHTS_IN_DOUBT)
+        # A row that is seldom timed needs even the nights that are in doubt.
+        can_spare_them = np.isfinite(earlier[:, :in_doubt_from]).sum(axis=1) >= FEWEST_NIGHTS
+        earlier[can_spare_them, in_doubt_from:] = np.nan
+
+        freedom = np.maximum(1, np.isfinite(earlier).sum(axis=1) - 1)
+        own = np.nanvar(earlier, axis=1, ddof=1)
+        # The median of a sample variance is this share of the true one (Wilson and Hilferty's form of chi-squared).
+        median_share = (1 - 2 / 9 / freedom) ** 3
+        usual = np.nanmedian(own / median_share) * (1 + _USUAL_MARGIN / freedom.sum())
+
+        relative_error = np.sqrt(2 / freedom)
+        is_noisy = own > usual * (1 + _NOISY_SCORE * relative_error)
+        if_noisy = own * (1 + _OWN_MARGIN / freedom)
+        otherwise = np.fmax(usual, (own + usual) / 2)
+        return np.asarray(np.fmax(np.where(is_noisy, if_noisy, otherwise), _LEAST_VARIANCE))
+
+    def _shift(self, since: int, night: int, variance: Floats) -> Shift:
+        earlier = self._logs[:, :since]
+        window = self._logs[:, since : night + 1]
+        times_before = np.isfinite(earlier).sum(axis=1)
+        times_in_window = np.isfinite(window).sum(axis=1)
+        can_tell = (times_before >= FEWEST_NIGHTS) & (times_in_window > 0)
+        before = np.nanmean(earlier, axis=1)
+        size = np.nanmean(window, axis=1) - before
+        weight = times_before * times_in_window / np.maximum(1, times_before + times_in_window) / variance
+        return Shift(since, before, np.where(can_tell, size, 0), np.where(can_tell, weight, 0))
+
+    # 4. Families.
+
+    def _test_families(self, night: int, shifts: list[Shift]) -> None:
+        # The search is the costly part, so it is made only in the windows of one night and of three.
+        searched = shifts[:1] + shifts[2:3]
+        for _ in range(MOST_FAMILIES):
+            family = max(map(self._families.strongest, searched), key=lambda found: found.score)
+            if family.score < FAMILY_SCORE:
+                return
+            dealt_with = self._test_family(np.flatnonzero(self._families.rows_of(family)), night, shifts)
+            # Whether or not that was a step, the next search must not find it again.
+            for shift in shifts:
+                shift.size[dealt_with] -= np.median(shift.size[dealt_with])
+
+    def _test_family(self, family: Codes, night: int, shifts: list[Shift]) -> Codes:
+        """Records a family's step, if it is large enough. It returns the timed rows that moved together."""
+        # The step began on the night that parts the family's history most sharply.
+        shift = max(shifts, key=lambda shift: shift.score_of(family))
+        members = self._families.without_unmoved_parts(family, shift)
+        timed = members[shift.weight[members] > 0]
+        size = float(np.median(shift.size[timed]))
+        error = self._error_of_family(timed, shift.since, night)
+        if abs(size) < max(self._size_needed(size, self._slower_by[timed]), _CLEAR_SCORE * error):
+            return timed
+
+        # How far each falls short of the family's step, in its own standard errors.
+        shortfall = np.sign(size) * (size - shift.size[timed]) * np.sqrt(shift.weight[timed])
+        stayed = shortfall >= _CLEAR_SCORE
+        # Those that were not timed are expected to have moved too, so they are no news when they next run.
+        with_history = members[np.isfinite(shift.before[members])]
+        rows = np.setdiff1d(with_history, timed[stayed])
+        self._record(rows, shift.before[rows], np.full(len(rows), size), shift.since, found=night)
+        return np.asarray(timed[~stayed])
+
+    def _error_of_family(self, rows: Codes, since: int, night: int) -> float:
+        """Returns the error of a family's shift, by its own history. Vectors on one mesh may share their noise."""
+        earlier = self._logs[rows, :since]
+        by_night = np.nanmean(earlier - np.nanmean(earlier, axis=1, keepdims=True), axis=0)
+        return float(np.nanstd(by_night, ddof=1) * sqrt(1 / since + 1 / (night + 1 - since)))
+
+    def _size_needed(self, size: float, slower_by: Floats) -> float:
+        """Returns the least size that counts. Half is enough to undo a slowdown, which may have only just counted."""
+        undoes_a_slowdown = size < 0 and np.median(slower_by) > 0
+        return self._least_size / 2 if undoes_a_slowdown else self._least_size
+
+    # 5. Single vectors.
+
+    def _test_single_vectors(self, night: int, shifts: list[Shift]) -> None:
+        """Tests each row in the window where its score is highest. Those that moved in one window are one step."""
+        best_window = np.abs([shift.scores for shift in shifts]).argmax(axis=0)
+        for window, shift in enumerate(shifts):
+            undoes_a_slowdown = (shift.size < 0) & (self._slower_by > 0)
+            is_large = np.abs(shift.size) >= np.where(undoes_a_slowdown, self._least_size / 2, self._least_size)
+            moved = (best_window == window) & is_large & (np.abs(shift.scores) >= self._single_score)
+            for direction in (shift.size > 0, shift.size < 0):
+                rows = np.flatnonzero(moved & direction)
+                if len(rows):
+                    self._record(rows, shift.before[rows], shift.size[rows], shift.since, found=night)
+
+    def _record(self, rows: Codes, levels: Floats, sizes: Floats, since: int, found: int) -> None:
+        """Adds a step, and subtracts it from the matrix."""
+        self.steps.append(Step(rows, levels + self._sum_of_steps[rows], sizes, since, found))
+        self._logs[rows, since:] -= sizes[:, None]
+        self._sum_of_steps[rows] += sizes
+        self._slower_by[rows] = np.maximum(0, self._slower_by[rows] + sizes)
+
+
+def _usual_noise(logs: Floats) -> float:
     """Returns the standard deviation of a usual row. It goes by moves between nights, so a step adds nothing."""
-    latest = np.maximum.accumulate(np.where(np.isfinite(logs), np.arange(logs.shape[1]), 0), axis=1)
-    moves = logs[:, 1:] - np.take_along_axis(logs, latest, axis=1)[:, :-1]
+    nights = np.arange(logs.shape[1])
+    last_timed = np.maximum.accumulate(np.where(np.isfinite(logs), nights, 0), axis=1)
+    last_values = np.take_along_axis(logs, last_timed, axis=1)
+    moves = logs[:, 1:] - last_values[:, :-1]
     return float(np.nanmedian(np.abs(moves))) / _MEDIAN_DIFFERENCE
 
 
-def drift_among(moves: Floats, noise: float, usual_drift: float) -> float:
-    """Returns the host's share in tonight's moves, which is their median.
+def _drift_among(moves: Floats, noise: float, usual_drift: float) -> float:
+    """Returns the host's share in one night's moves, which is their median.
 
     If they fall in two clusters, either could be the one that changed. The one nearer the usual drift is the host's.
+    Clusters are found by mean shift: a point at each end is moved, again and again, to the mean of the moves near it.
     """
-    peaks = np.quantile(moves, [_TAIL, 1 - _TAIL], method="nearest")
-    for _ in range(_CLIMBS if noise > 0 else 0):
-        peaks = np.array([moves[np.abs(moves - peak) <= _REACH * noise].mean() for peak in peaks])
-    is_split = peaks[1] - peaks[0] > _REACH * noise
-    return float(peaks[np.abs(peaks - usual_drift).argmin()] if is_split else np.median(moves))
+    reach = _CLUSTER_REACH * noise
+    centres = np.quantile(moves, [_CLUSTER_QUANTILE, 1 - _CLUSTER_QUANTILE], method="nearest")
+    if reach > 0:
+        for _ in range(_CLUSTER_ROUNDS):
+            centres = np.array([moves[np.abs(moves - centre) <= reach].mean() for centre in centres])
+    if centres[1] - centres[0] > reach:
+        return float(centres[np.abs(centres - usual_drift).argmin()])
+    return float(np.median(moves))
 
 
-class Oddity(NamedTuple):
-    """For each row of a few values, this is the one step or the one stray value that explains most of their spread."""
+class _Break(NamedTuple):
+    """For each row of a few values: the one step, or the one stray value, that explains most of their spread."""
 
-    # These are the values after the step, or the stray one.
+    # Which values are after the step, or which is the stray one.
     moved: Mask
     size: Floats
-    # The error of the size is this many times the noise.
-    error: Floats
+    # The standard error of the size, as a multiple of the noise.
+    error_over_noise: Floats
     variance_left: Floats
 
     @property
     def is_step(self) -> Mask:
         return np.asarray(self.moved[:, -1])
 
-    @property
-    def first(self) -> Codes:
-        return np.asarray(self.moved.argmax(axis=1))
 
+def _largest_break(values: Floats) -> _Break:
+    """Tries every step and every stray value in each row, and returns the one with the highest score."""
+    rows, length = values.shape
+    steps = np.triu(np.ones((length, length), bool))[1:]
+    # A stray value at either end is the same as a step.
+    strays = np.eye(length, dtype=bool)[1:-1]
+    patterns = np.concatenate([steps, strays])
+    moved = patterns.sum(axis=1)
+    unmoved = length - moved
+    sizes = values @ patterns.T / moved - values @ ~patterns.T / unmoved
+    errors = np.sqrt(1 / moved + 1 / unmoved)
 
-def oddity_in(values: Floats) -> Oddity:
-    """Returns each row's oddity."""
-    length = values.shape[1]
-    shapes = np.concatenate([np.triu(np.ones((length, length), bool))[1:], np.eye(length, dtype=bool)[1:-1]])
-    moved = shapes.sum(axis=1)
-    sizes, errors = (
-        values @ shapes.T / moved - values @ ~shapes.T / (length - moved),
-        np.sqrt(1 / moved + 1 / (length - moved)),
-    )
     best = np.abs(sizes / errors).argmax(axis=1)
-    size = sizes[np.arange(len(values)), best]
-    return Oddity(shapes[best], size, errors[best], np.var(values - size[:, None] * shapes[best], axis=1, ddof=2))
+    size = sizes[np.arange(rows), best]
+    without_it = values - size[:, None] * patterns[best]
+    return _Break(patterns[best], size, errors[best], np.var(without_it, axis=1, ddof=2))
 
 
-FAMILY_SCORE, MOST_FAMILIES = 5.5, 12
-_FEWEST_IN_FAMILY, _BEAM, _DEPTH, _MOST_VALUES = 3, 12, 3, 64
-
-
-class Shift(NamedTuple):
-    """This is how far each row's mean from one night on lies from its mean before. A row that cannot tell weighs 0."""
-
-    since: int
-    before: Floats
-    size: Floats
-    weight: Floats
-
-    @property
-    def scores(self) -> Floats:
-        return np.asarray(self.size * np.sqrt(self.weight))
-
-
-class Families:
-    """These are all the families that some rows make."""
-
-    def __init__(self, table: FeatureTable) -> None:
-        self._table = table
-        self._names = [name for name, values in table.values.items() if len(values) <= _MOST_VALUES]
-        self._width = _MOST_VALUES + 1
-        columns = [table.columns[name] + at * self._width for at, name in enumerate(self._names)]
-        self._cells = np.stack(columns, axis=1) if columns else np.zeros((table.size, 0), int)
-
-    def surest(self, shift: Shift) -> tuple[float, tuple[Condition, ...]]:
-        """Returns the conditions whose rows moved most surely. Each round narrows the best few of the last."""
-        # No one vector may make a family.
-        scores, everyone = np.clip(shift.scores, -4, 4), np.flatnonzero(shift.weight)
-        whole = abs(scores.sum()) / sqrt(len(everyone)) if len(everyone) >= _FEWEST_IN_FAMILY else 0.0
-        best: tuple[float, frozenset[int]] = (whole, frozenset())
-        beam: dict[frozenset[int], Codes] = {frozenset(): everyone}
-        for _ in range(_DEPTH):
-            found: dict[frozenset[int], tuple[float, Codes, int]] = {}
-            for chosen, rows in beam.items():
-                cells = self._cells[rows].ravel()
-                counts, sums = np.bincount(cells), np.bincount(cells, np.repeat(scores[rows], len(self._names)))
-                narrows = (counts >= _FEWEST_IN_FAMILY) & (counts < len(rows))
-                narrows[ABSENT :: self._width] = False
-                pooled = np.where(narrows, np.abs(sums) / np.sqrt(np.maximum(counts, 1)), 0)
-                for cell in np.argsort(-pooled, kind="stable")[:_BEAM].tolist():
-                    if pooled[cell]:
-                        found.setdefault(chosen | {cell}, (float(pooled[cell]), rows, cell))
-            beam = {}
-            for chosen in sorted(found, key=lambda each: -found[each][0])[:_BEAM]:
-                score, rows, cell = found[chosen]
-                beam[chosen] = rows[self._cells[rows, cell // self._width] == cell]
-                # A further condition must earn its place, or noise would choose a part of the true family.
-                if score**2 > best[0] ** 2 + 4 * (len(chosen) - len(best[1])):
-                    best = (score, chosen)
-        places = (divmod(cell, self._width) for cell in best[1])
-        return best[0], tuple(self._table.equality(self._names[at], code) for at, code in places)
-
-    def those_that_moved(
-        self, family: Codes, conditions: tuple[Condition, ...], shift: Shift
-    ) -> tuple[Codes, tuple[Condition, ...]]:
-        """Returns a family less any part of it that stayed as it was. If most rows move, all of them seem to."""
-        for _ in range(MOST_FAMILIES):
-            weight = np.where(np.isin(np.arange(len(shift.weight)), family), shift.weight, 0)
-            size = float(np.average(shift.size, weights=weight > 0))
-            score, more = self.surest(shift._replace(size=shift.size - size, weight=weight))
-            if score < FAMILY_SCORE or not more:
-                break
-            part = self._table.rows_with(more)
-            inside, outside = (float(np.mean(shift.size[(weight > 0) & side])) / size for side in (part, ~part))
-            if inside < outside / 2:
-                family = family[~part[family]]
-            elif outside < inside / 2:
-                family, conditions = family[part[family]], (*conditions, *more)
-            else:
-                break
-        return family, conditions
-
-    def shared(self, moved: Mask) -> tuple[Condition, ...]:
-        """Returns the values that several rows have, and most others lack."""
-        found = []
-        for name in self._names if moved.sum() >= _FEWEST_IN_FAMILY else ():
-            column = self._table.columns[name]
-            code, *others = np.unique(column[moved])
-            if code != ABSENT and not others and np.mean(column == code) ** moved.sum() < 0.05:
-                found.append(self._table.equality(name, code))
-        return tuple(found[:_DEPTH])
-
-
-# A vector needs times from this many earlier nights before its own noise is known.
-FEWEST_NIGHTS = 5
-_WINDOWS = (1, 2, 3, 5, 8)
-# This is the chance that noise alone makes some single vector a step on one night.
-_FALSE_ALARMS = 0.01
-_HOST_SCORE = 4.0
-_EARLY_HOST_SCORE, _EARLY_QUIET = 12.0, 2.5
-_FEWEST_FOR_DRIFT = 8
-# A made-up clock has no noise at all.
-_LEAST_VARIANCE = 1e-8
-
-
-@dataclass
-class Step:
-    """A step is a change that some vectors made together. Nights are columns, and vectors are rows."""
-
-    rows: Codes
-    # These are the logarithms of each row's time before it, and of the factor by which that changed.
-    before: Floats
-    sizes: Floats
-    since: int
-    found: int
-    conditions: tuple[Condition, ...]
-
-
-def find_steps(times: Floats, table: FeatureTable, threshold: float) -> list[Step]:
-    """Returns every step, in the order of finding. `times` has NaN where a vector was not timed."""
-    replay = _Replay(np.log(times), table, log1p(threshold) - 1e-9)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # the mean of no nights is NaN, as it should be
-        for night in range(1, times.shape[1]):
-            replay.take(night)
-    return replay.steps
-
-
-def still_slower(steps: list[Step], size: int, threshold: float) -> Iterator[Step]:
-    """Yields the slowdowns, the latest first, less the vectors that later steps have made fast again."""
-    regained = np.zeros(size)
-    for step in reversed(steps):
-        undone = np.minimum(regained[step.rows], step.sizes)
-        regained[step.rows] -= undone
-        left = step.sizes - undone
-        if (kept := (left > 0) & ((left > step.sizes / 2) | (left >= log1p(threshold)))).any():
-            yield Step(step.rows[kept], step.before[kept], left[kept], step.since, step.found, step.conditions)
-
-
-class _Replay:
-    def __init__(self, logs: Floats, table: FeatureTable, least: float) -> None:
-        # The drift and the steps so far have been taken out of these.
-        self._logs, self._table, self._least = logs, table, least
-        self._drift = np.zeros(logs.shape[1])
-        # For each row: the sum of its steps, and how much of its slowdowns has not been undone.
-        self._offset, self._net = np.zeros(len(logs)), np.zeros(len(logs))
-        self._families = Families(table)
-        self._single_score = NormalDist().inv_cdf(1 - _FALSE_ALARMS / len(_WINDOWS) / max(len(logs), 100))
-        self.steps: list[Step] = []
-
-    def take(self, night: int) -> None:
-        if night == FEWEST_NIGHTS:
-            self._settle_the_hosts_first_nights()
-        self._settle_first_nights(night)
-        moves = self._logs[:, night] - np.nanmean(self._logs[:, :night], axis=1)
-        if np.isfinite(moves).sum() >= _FEWEST_FOR_DRIFT:
-            noise, usual = usual_noise(self._logs[:, max(0, night - 10) : night]), np.median(self._drift[:night])
-            self._drift[night] = drift_among(moves[np.isfinite(moves)], noise, float(usual))
-            self._logs[:, night] -= self._drift[night]
-        if starts := [night + 1 - width for width in _WINDOWS if night + 1 - width >= FEWEST_NIGHTS]:
-            self._give_back_a_step_of_the_host(night, starts)
-            variance = self._variance(max(FEWEST_NIGHTS, night - 2), night)
-            shifts = [self._shift(since, night, variance) for since in starts]
-            self._take_families(night, shifts)
-            self._take_singles(night, shifts)
-
-    def _settle_the_hosts_first_nights(self) -> None:
-        odd = oddity_in(self._drift[None, :FEWEST_NIGHTS])
-        if abs(odd.size[0]) >= max(self._least, _EARLY_HOST_SCORE * odd.error[0] * sqrt(odd.variance_left[0])):
-            self._drift[:FEWEST_NIGHTS] -= odd.size * odd.moved[0]
-            self._logs[:, :FEWEST_NIGHTS] += odd.size * odd.moved[0] * odd.is_step
-
-    def _settle_first_nights(self, night: int) -> None:
-        """Takes out what happened to rows while they had too little history. It would pass for noise ever after.
-
-        A step among those nights is recorded as found when it began, since the baseline's test spoke of it then.
-        """
-        is_timed = np.isfinite(self._logs[:, : night + 1])
-        rows = np.flatnonzero(is_timed[:, -1] & (is_timed.sum(axis=1) == FEWEST_NIGHTS + 1))
-        if not len(rows):
-            return
-        nights = np.nonzero(is_timed[rows, :-1])[1].reshape(-1, FEWEST_NIGHTS)
-        values, noise = (
-            self._logs[rows[:, None], nights],
-            max(usual_noise(self._logs[:, :night]), sqrt(_LEAST_VARIANCE)),
-        )
-        odd = oddity_in(values)
-        is_clear = np.abs(odd.size) >= np.maximum(self._least, self._single_score * odd.error * noise)
-        # The rest of a noisy row is noisy too.
-        is_clear &= odd.variance_left <= (_EARLY_QUIET * noise) ** 2
-        strays = is_clear & ~odd.is_step
-        self._logs[rows[strays], nights[strays, odd.first[strays]]] -= odd.size[strays]
-        began, before = nights[np.arange(len(rows)), odd.first], np.zeros(len(self._logs))
-        before[rows] = values.mean(axis=1, where=~odd.moved)
-        for since, sign in sorted({*zip(began[is_clear].tolist(), np.sign(odd.size[is_clear]).tolist(), strict=True)}):
-            if (alike := is_clear & odd.is_step & (began == since) & (np.sign(odd.size) == sign)).any():
-                shared = self._families.shared(np.isin(np.arange(len(before)), rows[alike]))
-                # A size of its own for each row would take some of its noise out too.
-                common, sizes = np.median(odd.size[alike]), odd.size[alike]
-                sizes = np.where(np.abs(sizes - common) < 4 * noise, common, sizes)
-                self._record(rows[alike], sizes, before, since, since, shared)
-
-    def _give_back_a_step_of_the_host(self, night: int, starts: list[int]) -> None:
-        """Returns to the vectors a drift that is far beyond the usual. A change in ttnn can slow all of them."""
-        for since in starts:
-            earlier, later = self._drift[:since], self._drift[since : night + 1]
-            size, error = later.mean() - earlier.mean(), earlier.std(ddof=1) * sqrt(1 / len(earlier) + 1 / len(later))
-            if abs(size) >= max(self._needed(size, self._net), _HOST_SCORE * (1 + 3 / since) * error):
-                self._logs[:, since : night + 1] += size
-                self._drift[since : night + 1] -= size
-                return
-
-    def _variance(self, until: int, night: int) -> Floats:
-        """Returns each row's variance between nights. It is the usual one, unless the row has shown more."""
-        # A row that is seldom timed has no nights to spare, though a step may have begun in the last of them.
-        earlier = self._logs[:, :night].copy()
-        earlier[np.isfinite(earlier[:, :until]).sum(axis=1) >= FEWEST_NIGHTS, until:] = np.nan
-        freedom, own = np.maximum(1, np.isfinite(earlier).sum(axis=1) - 1), np.nanvar(earlier, axis=1, ddof=1)
-        usual = np.nanmedian(own / (1 - 2 / 9 / freedom) ** 3) * (1 + 8 / freedom.sum())
-        is_noisy = own > usual * (1 + 3 * np.sqrt(2 / freedom))
-        variance = np.where(is_noisy, own * (1 + 4 / freedom), np.fmax(usual, (own + usual) / 2))
-        return np.asarray(np.fmax(variance, _LEAST_VARIANCE))
-
-    def _shift(self, since: int, night: int, variance: Floats) -> Shift:
-        earlier, later = self._logs[:, :since], self._logs[:, since : night + 1]
-        then, now = np.isfinite(earlier).sum(axis=1), np.isfinite(later).sum(axis=1)
-        before, usable = np.nanmean(earlier, axis=1), (then >= FEWEST_NIGHTS) & (now > 0)
-        size = np.where(usable, np.nanmean(later, axis=1) - before, 0)
-        return Shift(since, before, size, np.where(usable, then * now / np.maximum(1, then + now) / variance, 0))
-
-    def _needed(self, size: float, net: Floats) -> float:
-        """Returns the least size that counts. Half is enough to undo a slowdown, which may have only just counted."""
-        return self._least / 2 if size < 0 < np.median(net) else self._least
-
-    def _take_families(self, night: int, shifts: list[Shift]) -> None:
-        for _ in range(MOST_FAMILIES):
-            score, conditions = max((self._families.surest(shift) for shift in shifts[:3:2]), key=lambda each: each[0])
-            if score < FAMILY_SCORE:
-                return
-            family: Codes = np.flatnonzero(self._table.rows_with(conditions))
-            # The step began on the night that parts the family's history most sharply.
-            shift = max(shifts, key=lambda each: _pooled(each, family))
-            family, conditions = self._families.those_that_moved(family, conditions, shift)
-            timed = family[shift.weight[family] > 0]
-            size, scores = float(np.median(shift.size[timed])), shift.scores[timed]
-            is_with = np.sign(size) * (size * np.sqrt(shift.weight[timed]) - scores) < 4
-            if abs(size) >= max(self._needed(size, self._net[timed]), 4 * self._error(timed, shift.since, night)):
-                # Those that were not timed are expected to have moved too, so they are no news when they next run.
-                rows = np.setdiff1d(family[np.isfinite(shift.before[family])], timed[~is_with])
-                self._record(
-                    rows, np.full(len(rows), size), shift.before, shift.since, night, self._table.in_order(conditions)
-                )
-                timed = timed[is_with]
-            for each in shifts:
-                each.size[timed] -= np.median(each.size[timed])
-
-    def _error(self, rows: Codes, since: int, night: int) -> float:
-        """Returns the error of a family's shift, by its own history. Vectors on one mesh may share their noise."""
-        earlier = self._logs[rows, :since]
-        together = np.nanmean(earlier - np.nanmean(earlier, axis=1, keepdims=True), axis=0)
-        return float(np.nanstd(together, ddof=1) * sqrt(1 / since + 1 / (night + 1 - since)))
-
-    def _take_singles(self, night: int, shifts: list[Shift]) -> None:
-        scores = np.array([each.scores for each in shifts])
-        sharpest = np.abs(scores).argmax(axis=0)
-        for number, shift in enumerate(shifts):
-            needed = np.where((shift.size < 0) & (self._net > 0), self._least / 2, self._least)
-            moved = (sharpest == number) & (np.abs(shift.scores) >= self._single_score) & (np.abs(shift.size) >= needed)
-            for way in (moved & (shift.size > 0), moved & (shift.size < 0)):
-                if len(rows := np.flatnonzero(way)):
-                    self._record(rows, shift.size[rows], shift.before, shift.since, night, self._families.shared(way))
-
-    def _record(
-        self, rows: Codes, sizes: Floats, before: Floats, since: int, night: int, shared: tuple[Condition, ...]
-    ) -> None:
-        self.steps.append(Step(rows, before[rows] + self._offset[rows], sizes, since, night, shared))
-        self._logs[rows, since:] -= sizes[:, None]
-        self._offset[rows] += sizes
-        self._net[rows] = np.maximum(0, self._net[rows] + sizes)
-
-
-def _pooled(shift: Shift, rows: Codes) -> float:
-    return abs(float(shift.scores[rows].sum())) / sqrt(max(1, np.count_nonzero(shift.weight[rows])))
+def _pooled(sizes: Floats, noise: float) -> Floats:
+    """Returns the median for each size that is near it. A size of its own would take a row's noise out too."""
+    common = np.median(sizes)
+    return np.where(np.abs(sizes - common) < _CLEAR_SCORE * noise, common, sizes)

@@ -1,4 +1,8 @@
-"""A summary holds the facts about a night that every report shows."""
+"""The summary: the facts about a night that every report shows, so that all of them agree.
+
+It joins the ledger's account of the night with its comparison and its triage. The functions at the end make the
+commands and the links that reports print.
+"""
 
 import re
 import shlex
@@ -19,18 +23,20 @@ from cclsweep.statuses import Flag, Status
 from cclsweep.store import queries
 from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, KnownFailure, Result, Run, RunKind, SuiteCounts, wrong_compiler
+from cclsweep.store.records import Counts, Key, KnownFailure, Result, Run, RunKind, SuiteCounts, wrong_compiler
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import TARGETS, Target
 from cclsweep.targets.faults import FAULTS_VARIABLE
 from cclsweep.text import count
 
 MOST_GROUPS = 30
+_MOST_UNSETTLED_NAMED = 3
+_NEEDS_ITS_PREDECESSORS = (Flag.ORDER_DEPENDENT, Flag.LEAK, Flag.NEEDS_EARLIER)
 
 
 @dataclass
 class Summary:
-    """A summary works each fact out once, and only if a report asks for it."""
+    """One night, for a report. Each fact is worked out once, and only if the report asks for it."""
 
     store: ResultStore
     night: Night
@@ -49,8 +55,9 @@ class Summary:
 
     @cached_property
     def _ledger(self) -> Ledger:
-        own = self.own_shard_only
-        return ledger_of_run(self.store, self.night.runs[0]) if own else ledger_of(self.store, self.night)
+        if self.own_shard_only:
+            return ledger_of_run(self.store, self.night.runs[0])
+        return ledger_of(self.store, self.night)
 
     @property
     def counts(self) -> Counts:
@@ -62,30 +69,34 @@ class Summary:
 
     @property
     def meaning(self) -> str:
-        """This says what a good result means on the night's targets."""
+        """What a good result means on the night's targets."""
         return "; ".join(target.meaning for target in self.targets) or "nothing ran"
 
     @cached_property
     def verdict(self) -> Verdict:
-        """This is the ledger's verdict, with what the comparison adds to the ledger."""
-        ledger, compared = self._ledger, self.comparison
-        if self.gates_timing and (why := self._why_no_gate()):
-            ledger = replace(ledger, gaps=[*ledger.gaps, f"times could not be compared: {why}"])
-        ledger = replace(ledger, gaps=[*ledger.gaps, *self.more_gaps])
-        slower = len(compared.newly_slower) if compared else 0
-        verdict = replace(ledger, slower=slower, checks_data=all(each.moves_data for each in self.targets)).verdict
-        # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
-        lost = len(compared.changes["lost"]) if compared else 0
-        return (
-            replace(verdict, reason=f"{verdict.reason}; coverage of {count(lost, 'vector')} was lost")
-            if lost
-            else verdict
-        )
-
-    def _why_no_gate(self) -> str:
-        """Returns why the night's times could not all be judged. Where neither night has samples, there are none."""
+        """The ledger's verdict, with what the comparison adds to the ledger."""
         compared = self.comparison
-        if not (is_timed(self.night) or (compared and is_timed(compared.base))):
+        gaps = list(self._ledger.gaps)
+        if why := self._why_times_were_not_judged():
+            gaps.append(f"times could not be compared: {why}")
+        ledger = replace(
+            self._ledger,
+            gaps=[*gaps, *self.more_gaps],
+            slower=len(compared.newly_slower) if compared else 0,
+            checks_data=all(target.moves_data for target in self.targets),
+        )
+        verdict = ledger.verdict
+        if compared and compared.changes["lost"]:
+            # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
+            lost = count(len(compared.changes["lost"]), "vector")
+            return replace(verdict, reason=f"{verdict.reason}; coverage of {lost} was lost")
+        return verdict
+
+    def _why_times_were_not_judged(self) -> str:
+        """Returns why the gate on time cannot pass, or nothing. Where neither night has samples, there is no gate."""
+        compared = self.comparison
+        has_samples = is_timed(self.night) or (compared is not None and is_timed(compared.base))
+        if not (self.gates_timing and has_samples):
             return ""
         if compared is None or compared.base.runs == self.night.runs:
             return "there is no earlier night to compare with"
@@ -93,14 +104,14 @@ class Summary:
 
     @cached_property
     def triage(self) -> tuple[list[Group], int]:
-        """These are the largest groups of failures, and the number of groups."""
+        """The largest groups of failures, and the number of groups."""
         return failure_groups(self.store, self.night.runs, MOST_GROUPS, self.new_failures)
 
     @cached_property
-    def new_failures(self) -> set[tuple[str, str, str]]:
-        """These are the module, suite and id of each failure that the baseline did not have."""
+    def new_failures(self) -> set[Key]:
+        """The failures that their baselines did not have."""
         changes = self.comparison.changes["new_failures"] if self.comparison else []
-        return {(each["module"], each["suite"], each["vector_id"]) for each in changes}
+        return {(change["module"], change["suite"], change["vector_id"]) for change in changes}
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -114,22 +125,23 @@ class Summary:
 
     @cached_property
     def fixed_findings(self) -> list[tuple[KnownFailure, int]]:
-        """These are the shipped findings that did not show on this ttnn, each with its number of vectors."""
+        """The shipped findings that did not show on this ttnn, each with its number of vectors."""
         return queries.fixed_findings(self.store, self.night.runs)
 
     @cached_property
     def remarks(self) -> list[str]:
-        """These sentences say what was not as asked: the compiler, rings, the order of vectors, and covers."""
-        compilers = dict.fromkeys(filter(None, (wrong_compiler(run.versions) for run in self.night.runs)))
-        lines = queries.rings_run_as_lines(self.store, self.night.runs)
-        demoted = [f"ttnn ran {count(lines, 'ring')} as lines, which is how they are credited"] * bool(lines)
-        put_off = [
-            f"Put off: {count(each['vectors'], 'vector')} with {each['like']} waited until the end of run {run.id}, "
-            f"since {each['fatal']:,} like them hung or crashed"
-            for run in self.night.runs
-            for each in run.put_off
-        ]
-        return [*compilers, *demoted, *put_off, *unsettled(self.night.suites)]
+        """The sentences that say what was not as asked: the compiler, rings, the order of vectors, and covers."""
+        compilers = [wrong_compiler(run.versions) for run in self.night.runs]
+        remarks = [sentence for sentence in dict.fromkeys(compilers) if sentence]
+        if rings := queries.rings_run_as_lines(self.store, self.night.runs):
+            remarks.append(f"ttnn ran {count(rings, 'ring')} as lines, which is how they are credited")
+        for run in self.night.runs:
+            for family in run.put_off:
+                remarks.append(
+                    f"Put off: {count(family['vectors'], 'vector')} with {family['like']} waited until the end of "
+                    f"run {run.id}, since {family['fatal']:,} like them hung or crashed"
+                )
+        return [*remarks, *unsettled(self.night.suites)]
 
     def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
         """Returns the commonest reasons for a status."""
@@ -137,36 +149,42 @@ class Summary:
 
     def rerun_command(self, result: Result) -> str:
         """Returns the command that runs one vector again, under the conditions that it ran in."""
-        run, program = self.night.run(result.run), self.program
+        run = self.night.run(result.run)
+        program = self.program
         if faults := run.environment.get(FAULTS_VARIABLE):
             program = f"{FAULTS_VARIABLE}={shlex.quote(faults)} {program}"
-        if run.kind not in (RunKind.SWEEP, RunKind.RERUN) and result.after:
-            return f"{program} repro {result.vector_id} --run"
         if run.kind not in (RunKind.SWEEP, RunKind.RERUN):
+            # It is in no suite.
+            if result.after:
+                return f"{program} repro {result.vector_id} --run"
             return try_command(program, result.params, run)
-        how = "--replay" if result.flag in (Flag.ORDER_DEPENDENT, Flag.LEAK, Flag.NEEDS_EARLIER) else "--vector"
-        suite = [result.module, "--suite", result.suite] if how == "--vector" else []
-        return f"{program} {shlex.join(['run', *suite, how, result.vector_id, *_conditions_of(run, 'run')])}"
+        if result.flag in _NEEDS_ITS_PREDECESSORS:
+            selection = ["--replay", result.vector_id]
+        else:
+            selection = [result.module, "--suite", result.suite, "--vector", result.vector_id]
+        return f"{program} {shlex.join(['run', *selection, *_options_of(run, 'run')])}"
 
 
 def try_command(program: str, values: Values, run: Run) -> str:
     """Returns the command that tries one case, under the conditions of a run."""
     fields = [f"{name}={show(value)}" for name, value in values.items() if name != "op"]
-    return f"{program} {shlex.join(['try', values['op'], *fields, *_conditions_of(run, 'try')])}"
+    return f"{program} {shlex.join(['try', values['op'], *fields, *_options_of(run, 'try')])}"
 
 
 def unsettled(suites: Iterable[SuiteCounts]) -> Iterator[str]:
     """Yields a sentence for each cover that could not settle some combinations, with the first of them."""
     for suite in suites:
-        if number := suite.get("unsettled"):
-            first = "; ".join(
-                f"{show_all(each['values'])} ({each['reason']})" for each in suite["unsettled_tuples"][:3]
-            )
-            yield (
-                f"The cover of {suite['module']}.{suite['suite']} left {count(number, 'combination')} unsettled. A "
-                "combination that no runnable draw had may be impossible (`run --json` lists each): "
-                f"{first}{'; ...' * (number > 3)}"
-            )
+        number = suite.get("unsettled")
+        if not number:
+            continue
+        first = suite["unsettled_tuples"][:_MOST_UNSETTLED_NAMED]
+        named = [f"{show_all(combination['values'])} ({combination['reason']})" for combination in first]
+        if number > _MOST_UNSETTLED_NAMED:
+            named.append("...")
+        yield (
+            f"The cover of {suite['module']}.{suite['suite']} left {count(number, 'combination')} unsettled. A "
+            f"combination that no runnable draw had may be impossible (`run --json` lists each): {'; '.join(named)}"
+        )
 
 
 def machine_of(run: Run) -> Machine | None:
@@ -177,7 +195,7 @@ def machine_of(run: Run) -> Machine | None:
         return None
 
 
-def _conditions_of(run: Run, command: str) -> list[str]:
+def _options_of(run: Run, command: str) -> list[str]:
     """Returns the options that say how a run ran. The reset command is left out, since it may hold a secret."""
     options = ["--target", run.target]
     if run.machine != T3000.name:

@@ -1,18 +1,24 @@
-"""This module groups a night's failures by cause. A message may have several causes, and a cause several messages."""
+"""Triage: a night's failures, in groups by cause.
+
+The failures of each signature are explained by themselves, against the passes of their modules. So one message may
+have several causes. Groups that turn out to have the same cause are joined, so one cause may have several messages.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from cclsweep import statuses
-from cclsweep.analysis.causes import Conditions, FeatureTable, Search, in_words, meets
+from cclsweep.analysis.causes import Search
+from cclsweep.analysis.features import Conditions, FeatureTable, expression
+from cclsweep.cases.tensors import TILE
 from cclsweep.space.values import Values
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
 from cclsweep.store.queries import Brief
-from cclsweep.store.records import Result, Run
+from cclsweep.store.records import Key, Result, Run
 from cclsweep.store.results import ResultStore
 
 # With more than this many passes, causes are held against a sample of them, so that memory stays flat.
@@ -21,20 +27,21 @@ MOST_PASSES = 100_000
 
 @dataclass
 class Group:
-    """A group is the failures that have one cause. Its example is the first of them."""
+    """The failures that have one cause."""
 
+    # The first of them.
     example: Result
     members: list[Brief]
+    # The number of members with each signature.
+    signatures: Counter[str]
     conditions: Conditions
+    # Other causes that fit as well.
     rivals: Sequence[Conditions]
     # Of the vectors that passed in the same modules: how many were compared, and how many meet the conditions.
     passed: int
     passed_alike: int
+    # More passed than were compared.
     is_sampled: bool
-    signatures: Counter[str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.signatures = Counter(each.signature for each in self.members)
 
     @property
     def signature(self) -> str:
@@ -45,64 +52,117 @@ class Group:
         return len(self.members)
 
     @property
+    def where(self) -> str:
+        """The cause, to give to `sweep run --where` with `modules`. It is empty if nothing sets them apart."""
+        return expression(self.conditions)
+
+    @property
+    def modules(self) -> list[str]:
+        return sorted({member.module for member in self.members})
+
+    @property
     def explanation(self) -> str:
+        """The cause in one line: "all 32 have num_links=2 and dtype=float32; nothing else with those passed"."""
         if not self.passed:
             return "nothing passed to compare them with"
         if not self.conditions:
             return "no axis value sets them apart from the vectors that passed"
         subject = "it has" if self.size == 1 else f"all {self.size:,} have"
-        those = "those" if self.conditions[1:] else "that"
         alike = f"{self.passed_alike:,}" if self.passed_alike else "nothing else"
-        sample = f", in a sample of {self.passed:,}" if self.is_sampled else ""
-        doubt = f". The data fits these as well: {'; '.join(map(in_words, self.rivals))}" if self.rivals else ""
-        return f"{subject} {in_words(self.conditions)}; {alike} with {those} passed{sample}{doubt}"
+        those = "that" if len(self.conditions) == 1 else "those"
+        line = f"{subject} {self.where}; {alike} with {those} passed"
+        if self.is_sampled:
+            line += f", in a sample of {self.passed:,}"
+        for condition in self.conditions:
+            if condition.is_about_tiles:
+                line += f". There, {condition.subject} is {_in_tiles(int(condition.operands[0]))}"
+        if self.rivals:
+            line += f". The data fits these as well: {'; '.join(map(expression, self.rivals))}"
+        return line
+
+    def join(self, other: "Group") -> None:
+        """Takes in a group that has the same cause."""
+        self.members += other.members
+        self.signatures += other.signatures
+        self.rivals = [rival for rival in self.rivals if rival in other.rivals]
+
+
+def _in_tiles(size: int) -> str:
+    return "not a whole number of tiles" if size % TILE else "a whole number of tiles"
 
 
 def failure_groups(
-    store: ResultStore, runs: Sequence[Run], most: int, new: Collection[tuple[str, str, str]] = ()
+    store: ResultStore, runs: Sequence[Run], most: int, new: Collection[Key] = ()
 ) -> tuple[list[Group], int]:
     """Returns the largest groups, and how many there are in all. Only `most` signatures are studied.
 
-    `new` has the module, suite and id of each new failure. Those are never left out in favour of standing ones.
+    The failures in `new` are never left out in favour of standing ones.
     """
-    sizes = queries.failure_sizes(store, runs)
-    failures = queries.briefs(store, runs, statuses.FAILING) if len(sizes) > most else ()
-    with_news = {row.signature for row, _ in failures if row[1:4] in new}
-    if not (studied := sorted(sizes, key=lambda signature: signature not in with_news)[:most]):
+    signatures = list(queries.failure_sizes(store, runs))
+    if not signatures:
         return [], 0
-    rows: list[Brief] = []
-    table = FeatureTable(_failures_then_passes(store, runs, set(studied), rows))
-    signatures, modules = (np.array([hash(getattr(row, name)) for row in rows]) for name in ("signature", "module"))
-    is_pass = np.array([row.status in statuses.CLEAN for row in rows])
-    groups: dict[object, Group] = {}
+    if len(signatures) > most:
+        failures = queries.briefs(store, runs, statuses.FAILING)
+        with_news = {failure.signature for failure, _ in failures if failure.key in new}
+        signatures.sort(key=lambda signature: signature not in with_news)
+    studied = signatures[:most]
+
+    evidence = _Evidence(store, runs, set(studied))
+    by_cause: dict[object, Group] = {}
     for signature in studied:
-        failing = (signatures == hash(signature)) & ~is_pass
-        passing = is_pass & np.isin(modules, modules[failing])
-        for conditions, found, rivals in Search(table, failing, passing).causes():
-            members, alike = [rows[row] for row in np.flatnonzero(found)], passing & table.rows_with(conditions)
-            key = frozenset(conditions) if conditions and not alike.any() else signature
-            if same := groups.get(key):
-                same.members += members
-                same.signatures[signature] = len(members)
-                same.rivals = [each for each in same.rivals if each in rivals]
-                continue
-            figures = int(passing.sum()), int(alike.sum()), int(is_pass.sum()) == MOST_PASSES
-            groups[key] = Group(queries.result_of(store, members[0]), members, conditions, rivals, *figures)
-    kept = sorted(groups.values(), key=lambda group: (all(row[1:4] not in new for row in group.members), -group.size))
-    return sorted(kept[:most], key=lambda group: -group.size), len(groups) + len(sizes) - len(studied)
+        for group in evidence.groups_of(signature):
+            is_explained = group.conditions and not group.passed_alike
+            cause = frozenset(group.conditions) if is_explained else signature
+            if cause in by_cause:
+                by_cause[cause].join(group)
+            else:
+                by_cause[cause] = group
+
+    groups = sorted(by_cause.values(), key=lambda group: -group.size)
+    news_first = sorted(groups, key=lambda group: all(member.key not in new for member in group.members))
+    not_studied = len(signatures) - len(studied)
+    return sorted(news_first[:most], key=lambda group: -group.size), len(groups) + not_studied
 
 
-def _failures_then_passes(
-    store: ResultStore, runs: Sequence[Run], signatures: set[str], rows: list[Brief]
-) -> Iterator[Values]:
-    """Yields the params of each result that is to be studied, and adds the rest of it to `rows`."""
-    for row, params in queries.briefs(store, runs, statuses.FAILING):
-        if row.signature in signatures:
-            rows.append(row)
+class _Evidence:
+    """The failures that have certain signatures, and the passes of their modules, as the rows of one table."""
+
+    def __init__(self, store: ResultStore, runs: Sequence[Run], signatures: set[str]) -> None:
+        self._store = store
+        self._rows: list[Brief] = []
+        self._table = FeatureTable(self._read(runs, signatures), runs[-1].machine)
+        self._is_pass = np.array([row.status in statuses.CLEAN for row in self._rows])
+        # Numbers stand for the texts, so that numpy can compare them.
+        self._signatures = np.array([hash(row.signature) for row in self._rows])
+        self._modules = np.array([hash(row.module) for row in self._rows])
+
+    def _read(self, runs: Sequence[Run], signatures: set[str]) -> Iterator[Values]:
+        """Yields each row's params, which would take too much memory to keep, and keeps the rest."""
+        for failure, params in queries.briefs(self._store, runs, statuses.FAILING):
+            if failure.signature in signatures:
+                self._rows.append(failure)
+                yield params
+        modules = {failure.module for failure in self._rows}
+        for passed, params in queries.briefs(self._store, runs, statuses.CLEAN, modules, MOST_PASSES):
+            self._rows.append(passed)
             yield params
-    for row, params in queries.briefs(store, runs, statuses.CLEAN, {row.module for row in rows}, MOST_PASSES):
-        rows.append(row)
-        yield params
+
+    def groups_of(self, signature: str) -> Iterator[Group]:
+        """Yields a group for each cause of one signature's failures."""
+        failing = (self._signatures == hash(signature)) & ~self._is_pass
+        passing = self._is_pass & np.isin(self._modules, self._modules[failing])
+        for cause in Search(self._table, failing, passing).causes():
+            members = [self._rows[row] for row in np.flatnonzero(cause.rows)]
+            yield Group(
+                example=queries.result_of(self._store, members[0]),
+                members=members,
+                signatures=Counter({signature: len(members)}),
+                conditions=cause.conditions,
+                rivals=cause.rivals,
+                passed=int(passing.sum()),
+                passed_alike=int((passing & self._table.rows_with(cause.conditions)).sum()),
+                is_sampled=int(self._is_pass.sum()) == MOST_PASSES,
+            )
 
 
 def first_nights(store: ResultStore, groups: Sequence[Group], nights: Sequence[Night]) -> list[Night]:
@@ -111,12 +171,19 @@ def first_nights(store: ResultStore, groups: Sequence[Group], nights: Sequence[N
     A night had a group if a vector that meets its conditions failed with one of its signatures. It ends the search if
     it did not, and one of the group's vectors passed. Any other night tells nothing.
     """
-    first, searching = [nights[-1]] * len(groups), dict(enumerate(groups))
-    for night in reversed(nights[:-1]):
-        failures = list(queries.briefs(store, night.runs, statuses.FAILING)) if searching else []
+    *earlier, tonight = nights
+    first = [tonight] * len(groups)
+    searching = dict(enumerate(groups))
+    for night in reversed(earlier):
+        if not searching:
+            break
+        failures = list(queries.briefs(store, night.runs, statuses.FAILING))
+        names = {condition.name for group in searching.values() for condition in group.conditions}
+        table = FeatureTable((params for _, params in failures), night.runs[-1].machine, names)
         for number, group in list(searching.items()):
-            if any(row.signature in group.signatures and meets(params, group.conditions) for row, params in failures):
+            alike = np.flatnonzero(table.rows_with(group.conditions))
+            if any(failures[row][0].signature in group.signatures for row in alike):
                 first[number] = night
-            elif queries.any_passed(store, night.runs, [each.vector_id for each in group.members]):
+            elif queries.any_passed(store, night.runs, [member.vector_id for member in group.members]):
                 del searching[number]
     return first

@@ -1,14 +1,13 @@
-"""These are the questions that reports and planning ask of results.db.
+"""The questions that reports and planning ask of results.db, each as one query.
 
-A turn is the last time that a vector ran on a target and machine. results.db keeps them as results come.
-
-This module reads how vectors fared over many nights, without the cost of their samples and logs.
+A whole `Result` is costly to read, for its samples and its logs. So a query that may meet every vector of a night
+returns a small record with just the columns that its caller needs. Ids are hashes, so wherever a query takes the first
+results by id, it takes a fair sample.
 """
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,55 +17,38 @@ from cclsweep import statuses
 from cclsweep.space.block import Codes
 from cclsweep.space.values import Values, id_to_number
 from cclsweep.statuses import Flag, Status
-from cclsweep.store.records import KnownFailure, Result, Run, RunKind, Timing, as_run
+from cclsweep.store.records import Key, KnownFailure, Result, Run, RunKind, as_run
 from cclsweep.store.results import ResultStore, among, one_of
 from cclsweep.store.schema import NOT_PLAINLY_GOOD
 
-_FAILING, _JUDGED, _CLEAN = one_of(statuses.FAILING), one_of(statuses.JUDGED), one_of(statuses.CLEAN)
+# A module and an id. It names a vector from night to night, even if its suite is renamed.
+VectorKey = tuple[str, str]
+# A module and a suite.
+SuiteKey = tuple[str, str]
+
+_CLEAN = one_of(statuses.CLEAN)
+_FAILING = one_of(statuses.FAILING)
+_JUDGED = one_of(statuses.JUDGED)
+# Stands for a list that is given as one JSON parameter, since SQLite limits the number of parameters.
+_LISTED = "(SELECT value FROM json_each(?))"
+# With a plus sign, SQLite does not use the index by status, and so looks each listed id up.
+_STATUS_UNINDEXED = "+status"
+
+
+# One night's results, counted.
 
 
 class Reason(NamedTuple):
-    """A reason is why some vectors have their status, with the issue that tracks it, if one does."""
+    """Why some vectors have their status, with the issue that tracks it, if one does."""
 
     text: str
     vectors: int
     issue: str = ""
 
 
-class Brief(NamedTuple):
-    """A brief is the part of a result that names it, and says how it ended."""
-
-    run: int
-    module: str
-    suite: str
-    vector_id: str
-    status: str
-    signature: str
-
-
-class Judged(NamedTuple):
-    """This is the part of a judged result that the dashboard's charts need. Its params are as it really ran."""
-
-    suite: str
-    failed: bool
-    params: Values
-    message_bytes: int | None
-    busbw_gb_s: float | None
-
-
-class Earlier(NamedTuple):
-    """This is the part of a baseline's result that a comparison needs."""
-
-    run: int
-    suite: str
-    status: Status
-    signature: str
-    perf: Timing | None
-    host: str
-
-
 def reasons(store: ResultStore, runs: Sequence[Run], status: Status, most: int) -> list[Reason]:
     """Returns the commonest reasons for a status. For an xfail, the reason is the known failure's."""
+    # A result of format 1 has no `known`, and gives the known failure in its message.
     query = f"""SELECT coalesce(json_extract(known, '$.reason'), substr(message, instr(message, 'known failure: '))),
                     count(*), coalesce(json_extract(known, '$.issue'), '')
                 FROM results WHERE run IN {among(runs)} AND status = ?
@@ -101,65 +83,118 @@ def failure_sizes(store: ResultStore, runs: Sequence[Run]) -> dict[str, int]:
     return dict(store.db.execute(query).fetchall())
 
 
+def endings(store: ResultStore, runs: Sequence[Run]) -> defaultdict[SuiteKey, Counter[tuple[Status, str]]]:
+    """Counts each suite's results by status, and by message too where they were not judged."""
+    query = f"""SELECT module, suite, status, CASE WHEN status IN {_JUDGED} THEN '' ELSE substr(message, 1, 200) END,
+                count(*) FROM results WHERE run IN {among(runs)} GROUP BY 1, 2, 3, 4"""
+    found: defaultdict[SuiteKey, Counter[tuple[Status, str]]] = defaultdict(Counter)
+    for module, suite, status, message, number in store.db.execute(query):
+        found[module, suite][Status(status), message] = number
+    return found
+
+
+# One night's results, listed.
+
+
+class Brief(NamedTuple):
+    """The part of a result that names it, and says how it ended."""
+
+    run: int
+    module: str
+    suite: str
+    vector_id: str
+    status: str
+    signature: str
+
+    @property
+    def key(self) -> Key:
+        return self.module, self.suite, self.vector_id
+
+    @property
+    def vector(self) -> VectorKey:
+        return self.module, self.vector_id
+
+
+_BRIEF = ", ".join(Brief._fields)
+
+
 def briefs(
     store: ResultStore, runs: Sequence[Run], only: Sequence[Status], modules: Collection[str] = (), most: int = -1
 ) -> Iterator[tuple[Brief, Values]]:
     """Yields results in brief, each with its params. If there are more than `most`, it is a fair sample of them."""
-    among_modules = f"AND module IN ({', '.join('?' * len(modules))})" if modules else ""
-    # Ids are hashes, so the first by id are a fair sample.
-    query = f"""SELECT run, module, suite, vector_id, status, signature, params FROM results WHERE rowid IN (
-                    SELECT rowid FROM results WHERE run IN {among(runs)} AND status IN {one_of(only)} {among_modules}
-                    ORDER BY vector_id LIMIT {most})"""
-    return ((Brief(*brief), json.loads(params)) for *brief, params in store.db.execute(query, list(modules)))
+    condition = f"run IN {among(runs)} AND status IN {one_of(only)}"
+    values = []
+    if modules:
+        condition += f" AND module IN {_LISTED}"
+        values.append(json.dumps(list(modules)))
+    query = f"""SELECT {_BRIEF}, params FROM results
+                WHERE rowid IN (SELECT rowid FROM results WHERE {condition} ORDER BY vector_id LIMIT {most})"""
+    for *brief, params in store.db.execute(query, values):
+        yield Brief(*brief), json.loads(params)
+
+
+def briefs_of(store: ResultStore, runs: Sequence[Run], vectors: Collection[VectorKey]) -> Iterator[Brief]:
+    """Yields, in brief, the results that some runs have for certain vectors."""
+    query = f"SELECT {_BRIEF} FROM results WHERE run IN {among(runs)} AND vector_id IN {_LISTED}"
+    for row in store.db.execute(query, [_ids_of(vectors)]):
+        brief = Brief(*row)
+        if brief.vector in vectors:
+            yield brief
+
+
+def _ids_of(vectors: Collection[VectorKey]) -> str:
+    return json.dumps([vector_id for _, vector_id in vectors])
 
 
 def result_of(store: ResultStore, brief: Brief) -> Result:
     """Returns the whole of a result."""
-    return next(iter(store.select("run = ? AND module = ? AND suite = ? AND vector_id = ?", *brief[:4])))
+    return next(store.select("run = ? AND module = ? AND suite = ? AND vector_id = ?", brief.run, *brief.key))
+
+
+def in_any_suite(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> list[Result]:
+    """Returns the results that some runs have for one vector of a module."""
+    return list(store.select(f"run IN {among(runs)} AND vector_id = ? AND module = ?", vector_id, module))
 
 
 def any_passed(store: ResultStore, runs: Sequence[Run], vector_ids: Sequence[str]) -> bool:
     """Returns whether any of some vectors passed or was accepted."""
-    query = f"""SELECT 1 FROM results WHERE run IN {among(runs)} AND vector_id IN (SELECT value FROM json_each(?))
-                AND +status IN {_CLEAN} LIMIT 1"""
+    query = f"""SELECT 1 FROM results WHERE run IN {among(runs)} AND vector_id IN {_LISTED}
+                AND {_STATUS_UNINDEXED} IN {_CLEAN} LIMIT 1"""
     return bool(store.db.execute(query, [json.dumps(vector_ids)]).fetchall())
 
 
+class Judged(NamedTuple):
+    """The part of a judged result that the dashboard's charts need."""
+
+    suite: str
+    failed: bool
+    # As it really ran.
+    params: Values
+    message_bytes: int | None
+    busbw_gb_s: float | None
+
+
 def judged(store: ResultStore, runs: Sequence[Run]) -> Iterator[Judged]:
-    """Yields every judged vector, without the cost of reading its samples and logs."""
-    query = f"""SELECT suite, status IN {_FAILING}, params, ran_as, json_extract(perf, '$.bytes'),
+    """Yields every judged vector."""
+    query = f"""SELECT suite, status IN {_FAILING}, params, coalesce(ran_as, 'null'), json_extract(perf, '$.bytes'),
                     json_extract(perf, '$.busbw_gb_s')
                 FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"""
     for suite, failed, params, ran_as, message_bytes, busbw in store.db.execute(query):
-        yield Judged(
-            suite, bool(failed), as_run(json.loads(params), ran_as and json.loads(ran_as)), message_bytes, busbw
-        )
+        params_as_run = as_run(json.loads(params), json.loads(ran_as))
+        yield Judged(suite, bool(failed), params_as_run, message_bytes, busbw)
 
 
-def endings(store: ResultStore, runs: Sequence[Run]) -> defaultdict[tuple[str, str], Counter[tuple[str, str]]]:
-    """Counts each suite's results by status, and by message too where they were not judged."""
-    query = f"""SELECT module, suite, status, CASE WHEN status IN {_JUDGED} THEN '' ELSE substr(message, 1, 200) END,
-                count(*) FROM results WHERE run IN {among(runs)} GROUP BY 1, 2, 3, 4"""
-    found: defaultdict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
-    for module, suite, status, message, number in store.db.execute(query):
-        found[module, suite][status, message] = number
-    return found
-
-
-def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:
+def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[Key]:
     """Yields the module, suite and id of every judged vector."""
-    return store.db.execute(
-        f"SELECT module, suite, vector_id FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"
-    )
+    query = f"SELECT module, suite, vector_id FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"
+    return store.db.execute(query)
 
 
 def timed(store: ResultStore, runs: Sequence[Run], or_suite: str) -> Iterator[Result]:
     """Yields the right answers that were timed with --perf, and those of one suite however they were timed."""
     with_perf = among(run for run in runs if run.settings.samples)
-    return store.select(
-        f"run IN {among(runs)} AND status IN {_CLEAN} AND perf IS NOT NULL AND (run IN {with_perf} OR suite = ?)",
-        or_suite,
-    )
+    is_timed = f"run IN {among(runs)} AND status IN {_CLEAN} AND perf IS NOT NULL"
+    return store.select(f"{is_timed} AND (run IN {with_perf} OR suite = ?)", or_suite)
 
 
 def longest(store: ResultStore, runs: Sequence[Run], most: int) -> list[str]:
@@ -169,176 +204,235 @@ def longest(store: ResultStore, runs: Sequence[Run], most: int) -> list[str]:
     return [vector_id for (vector_id,) in store.db.execute(query, [most])]
 
 
-def run_before_in_worker(store: ResultStore, failure: Result) -> list[Result]:
-    """Returns the vectors that a failure is known to need, or else all that its first worker had run before it."""
-    if failure.after:
-        return [Result(failure.run, status=Status.NOT_RUN, **each) for each in failure.after]
-    worker = failure.attempts[0]["worker"] if failure.attempts else failure.worker
-    return list(
-        store.select("run = ? AND worker = ? AND started < ?", failure.run, worker, failure.started, order="started")
-    )
+# One night against earlier ones.
 
 
-def around_hangs(store: ResultStore, runs: Sequence[Run], most: int) -> Iterator[Result]:
-    """Yields some passes, and then, in order, every result of the vectors that hung or crashed."""
-    signatures = " OR ".join(f"signature LIKE '{status}:%'" for status in statuses.FATAL)
-    fatal = f"run IN {among(runs)} AND status IN {one_of((*statuses.FATAL, Status.XFAIL))} AND ({signatures})"
-    if store.db.execute(f"SELECT 1 FROM results WHERE {fatal} LIMIT 1").fetchall():
-        # Ids are hashes, so the first by id are a fair sample.
-        yield from store.select(f"run IN {among(runs)} AND status IN {_CLEAN}", order=f"vector_id LIMIT {most}")
-        yield from store.select(f"run IN {among(runs)} AND vector_id IN (SELECT vector_id FROM results WHERE {fatal})")
+def failing_now_or_earlier(store: ResultStore, runs: Sequence[Run], earlier: Sequence[Run]) -> Iterator[Result]:
+    """Yields the results of `runs` that fail, and those whose vector failed in any of the earlier runs."""
+    failed_earlier = f"SELECT vector_id, module FROM results WHERE run IN {among(earlier)} AND status IN {_FAILING}"
+    return store.select(f"run IN {among(runs)} AND (status IN {_FAILING} OR (vector_id, module) IN ({failed_earlier}))")
 
 
-def maybe_changed(
-    store: ResultStore, base: Sequence[Run], runs: Sequence[Run], fewest_samples: int
-) -> Iterator[tuple[Result, list[Earlier]]]:
-    """Yields each result that failed, had failed or has samples, with the baseline's for the vector in any suite."""
-    width = len(Result.__dataclass_fields__)
-    query = f"""SELECT a.*, b.run, b.suite, b.status, b.signature, b.perf, b.host FROM results a
-                LEFT JOIN results b ON b.run IN {among(base)} AND b.vector_id = a.vector_id AND b.module = a.module
-                WHERE a.run IN {among(runs)} AND (a.status IN {_FAILING} OR b.status IN {_FAILING}
-                    OR json_array_length(a.perf, '$.samples_ns') >= {fewest_samples})"""
-    for now, rows in groupby(store.db.execute(query), key=lambda row: row[:width]):
-        found = (row[width:] for row in rows if row[width] is not None)
-        earlier = [
-            Earlier(run, suite, Status(status), signature, perf and json.loads(perf), host)
-            for run, suite, status, signature, perf, host in found
-        ]
-        yield store.as_result(now), earlier
+def unproven(store: ResultStore, runs: Sequence[Run]) -> Iterator[Brief]:
+    """Yields the results of the vectors that were reached, and of which nothing shows whether they are right."""
+    no_proof = one_of([Status.XFAIL, Status.INVALID, Status.QUARANTINED, Status.UNSUPPORTED])
+    query = f"""SELECT {_BRIEF} FROM results WHERE run IN {among(runs)} AND status IN {no_proof} AND NOT EXISTS (
+                    SELECT 1 FROM results other WHERE other.run IN {among(runs)} AND other.vector_id = results.vector_id
+                    AND other.module = results.module AND other.status NOT IN {no_proof})"""
+    return (Brief(*row) for row in store.db.execute(query))
 
 
-def no_longer_proven(store: ResultStore, base: Sequence[Run], runs: Sequence[Run]) -> Iterator[Result]:
-    """Yields the baseline's judged results for which the runs have no verdict as good, nor one pending.
-
-    An xfail is as good only as an xfail, since it hides whether the vector is right.
-    """
-    return store.select(
-        f"""run IN {among(base)} AND status IN {_JUDGED} AND NOT EXISTS (
-                SELECT 1 FROM results now WHERE now.run IN {among(runs)} AND now.vector_id = results.vector_id
-                AND now.module = results.module AND (
-                    now.status = '{Status.NOT_RUN}'
-                    OR now.status IN {_JUDGED} AND (now.status != '{Status.XFAIL}' OR results.status = now.status)))"""
-    )
+def judged_only_earlier(store: ResultStore, runs: Sequence[Run], earlier: Sequence[Run]) -> Iterator[Brief]:
+    """Yields the judged results of the earlier runs whose vectors have no result at all in `runs`."""
+    query = f"""SELECT {_BRIEF} FROM results WHERE run IN {among(earlier)} AND status IN {_JUDGED} AND NOT EXISTS (
+                    SELECT 1 FROM results now WHERE now.run IN {among(runs)} AND now.vector_id = results.vector_id
+                    AND now.module = results.module)"""
+    return (Brief(*row) for row in store.db.execute(query))
 
 
-def in_any_suite(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> list[Result]:
-    """Returns the results that some runs have for one vector of a module."""
-    return list(store.select(f"run IN {among(runs)} AND vector_id = ? AND module = ?", vector_id, module))
+# Times.
 
 
-def recently_judged(store: ResultStore, run: Run, suite: tuple[str, str], nights: int, most: int) -> list[Result]:
-    """Returns a suite's judged results, failures first: of the last nights before a run that had it, and of pins."""
-    query = """SELECT night, max(pin) FROM runs WHERE target = ? AND machine = ? AND night != ? AND kind = ?
-               AND instr(suites, ?) GROUP BY night ORDER BY max(sequence) DESC"""
-    as_stored = json.dumps({"module": suite[0], "suite": suite[1]})[1:-1]
-    had_it = store.db.execute(query, [run.target, run.machine, run.night, RunKind.SWEEP, as_stored]).fetchall()
-    names = [night for place, (night, pin) in enumerate(had_it) if place < nights or pin]
-    of_those = "run IN (SELECT id FROM runs WHERE night IN (SELECT value FROM json_each(?)))"
-    condition = f"{of_those} AND module = ? AND suite = ? AND status IN {_JUDGED}"
-    return list(
-        store.select(condition, json.dumps(names), *suite, order=f"status NOT IN {_FAILING}, run DESC LIMIT {most}")
-    )
+class Method(NamedTuple):
+    """How one result was timed. analysis/baselines.py has the rule for which times can be compared."""
+
+    host: str
+    # "host", "trace" or "module".
+    timed_by: str
+    sync_is_spread: bool
+    # Device times leave out the host's noise, so they are used wherever there are any.
+    on_device: bool
 
 
-FAILURE = np.dtype([("id", np.int64), ("started", float), ("seconds", float)])
-_OWN = "target = ? AND machine = ? AND module = ?"
+# What `_time_and_method` reads.
+_FIGURES = "host, json_extract(perf, '$.device_median_ns', '$.median_ns', '$.timed_by', '$.sync_is_spread')"
 
 
-class Turns:
-    """These are the turns of one module's vectors, where a run runs."""
-
-    def __init__(self, store: ResultStore, run: Run, module: str) -> None:
-        self._db, self._place = store.db, [run.target, run.machine, module]
-
-    def started(self, ids: Codes) -> NDArray[np.float64]:
-        """Returns when the last run of each vector began, or 0 for one that has never run."""
-        query = f"""SELECT key, started FROM json_each(?) CROSS JOIN turns
-                    WHERE {_OWN} AND vector_id = printf('%016x', value)"""
-        started = np.zeros(len(ids))
-        if rows := self._db.execute(query, [json.dumps(ids.tolist()), *self._place]).fetchall():
-            places, times = zip(*rows, strict=True)
-            started[list(places)] = times
-        return started
-
-    def failures(self) -> NDArray[Any]:
-        """Returns the turns that ended in a failure."""
-        query = f"""SELECT vector_id, started, duration_s FROM turns INDEXED BY turns_that_may_have_failed
-                    WHERE {_OWN} AND {NOT_PLAINLY_GOOD} AND status IN {one_of(statuses.FAILING)}"""
-        return np.fromiter(
-            ((id_to_number(text), *rest) for text, *rest in self._db.execute(query, self._place)), FAILURE
-        )
-
-    def runs_so_far(self) -> int:
-        """Returns a number that grows with each run that ends, and that pruning does not lower."""
-        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM runs WHERE finished IS NOT NULL").fetchone()[0])
+def _time_and_method(host: str, figures: str) -> tuple[float, Method]:
+    on_device, on_host, timed_by, sync_is_spread = json.loads(figures)
+    return on_device or on_host, Method(host, timed_by, bool(sync_is_spread), bool(on_device))
 
 
-# Device times leave out the host's noise, so they are used wherever there are any.
-_FIGURES = "json_extract(perf, '$.device_median_ns', '$.median_ns', '$.timed_by', '$.sync_is_spread')"
+def _has_samples(fewest: int) -> str:
+    return f"{_STATUS_UNINDEXED} IN {_CLEAN} AND json_array_length(perf, '$.samples_ns') >= {fewest}"
+
+
+class Sampled(NamedTuple):
+    """A right answer, with its samples of time."""
+
+    brief: Brief
+    method: Method
+    samples_ns: list[float]
+
+
+def sampled(
+    store: ResultStore, runs: Sequence[Run], fewest_samples: int, vectors: Collection[VectorKey] | None = None
+) -> Iterator[Sampled]:
+    """Yields the right answers that have enough samples: all of them, or those of certain vectors."""
+    query = f"""SELECT {_BRIEF}, {_FIGURES}, json_extract(perf, '$.device_samples_ns', '$.samples_ns') FROM results
+                WHERE run IN {among(runs)} AND {_has_samples(fewest_samples)}"""
+    values = []
+    if vectors is not None:
+        query += f" AND vector_id IN {_LISTED}"
+        values.append(_ids_of(vectors))
+    for *cells, host, figures, samples in store.db.execute(query, values):
+        brief = Brief(*cells)
+        time, method = _time_and_method(host, figures)
+        if time > 0 and (vectors is None or brief.vector in vectors):
+            on_device, on_host = json.loads(samples)
+            yield Sampled(brief, method, on_device if method.on_device else on_host)
 
 
 class Series(NamedTuple):
-    """This has a row for each vector and way of timing it, and a column for each night."""
+    """Median times, with a row for each vector and method, and a column for each night."""
 
-    # A row's key is its module, its vector id and its method.
-    keys: list[tuple[str, str, object]]
+    # For each row: its module, its vector id and its method.
+    keys: list[tuple[str, str, Method]]
     # These are NaN and 0 where a vector was not timed.
     times: NDArray[np.float64]
     runs: NDArray[np.int32]
 
-    def params(self, store: ResultStore) -> Iterator[Values]:
-        """Yields each row's params, with its module and suite."""
+    def part(self, rows: Codes, nights: Codes) -> "Series":
+        """Returns some of the rows, on some of the nights."""
+        cells = np.ix_(rows, nights)
+        return Series([self.keys[row] for row in rows], self.times[cells], self.runs[cells])
+
+    def vectors(self, store: ResultStore) -> Iterator[tuple[str, str, Values]]:
+        """Yields each row's module, suite and params."""
         query = "SELECT suite, params FROM results WHERE run = ? AND vector_id = ? AND module = ?"
         for (module, vector_id, _), run in zip(self.keys, self.runs.max(axis=1).tolist(), strict=True):
             suite, params = store.db.conn.execute(query, [run, vector_id, module]).fetchone()
-            yield json.loads(params) | {"module": module, "suite": suite}
+            yield module, suite, json.loads(params)
 
-    def result(self, store: ResultStore, row: int, run: int) -> Result:
-        """Returns a row's result in one run."""
-        return next(iter(store.select("run = ? AND module = ? AND vector_id = ?", run, *self.keys[row][:2])))
+    def result(self, store: ResultStore, row: int, night: int) -> Result:
+        """Returns the result that a cell was read from."""
+        module, vector_id, _ = self.keys[row]
+        run = int(self.runs[row, night])
+        return next(
+            store.select(f"run = ? AND module = ? AND vector_id = ? AND {_has_samples(1)}", run, module, vector_id)
+        )
 
 
-def _time_and_method(figures: str) -> tuple[float, object]:
-    on_device, on_host, timed_by, is_spread = json.loads(figures)
-    return on_device or on_host, (timed_by, bool(is_spread), bool(on_device))
-
-
-def read(
-    store: ResultStore, nights: Sequence[Sequence[Run]], suites: Collection[tuple[str, str]], fewest_samples: int
+def series(
+    store: ResultStore, nights: Sequence[Sequence[Run]], suites: Collection[SuiteKey], fewest_samples: int
 ) -> Series:
     """Returns the medians of the right answers in some suites. Of two in one night, the later counts."""
-    rows: dict[tuple[str, str, object], int] = {}
+    row_of: dict[tuple[str, str, Method], int] = {}
+    # For each night: the rows that it timed, and the time and the run of each.
     columns = []
     for runs in nights:
         query = f"""SELECT run, module, suite, vector_id, {_FIGURES} FROM results
-                    WHERE run IN {among(runs)} AND status IN {one_of(statuses.CLEAN)}
-                    AND json_array_length(perf, '$.samples_ns') >= {fewest_samples} ORDER BY run"""
-        found = {}
-        for run, module, suite, vector_id, figures in store.db.execute(query):
-            time, method = _time_and_method(figures)
+                    WHERE run IN {among(runs)} AND {_has_samples(fewest_samples)} ORDER BY run"""
+        cells = {}
+        for run, module, suite, vector_id, host, figures in store.db.execute(query):
+            time, method = _time_and_method(host, figures)
             if (module, suite) in suites and time > 0:
-                found[rows.setdefault((module, vector_id, method), len(rows))] = (time, run)
-        columns.append((np.array(list(found), int), np.array(list(found.values())).reshape(-1, 2)))
-    series = Series(list(rows), np.full((len(rows), len(nights)), np.nan), np.zeros((len(rows), len(nights)), np.int32))
-    for night, (at, values) in enumerate(columns):
-        series.times[at, night], series.runs[at, night] = values.T
-    return series
+                row = row_of.setdefault((module, vector_id, method), len(row_of))
+                cells[row] = (time, run)
+        columns.append((np.array(list(cells), int), np.array(list(cells.values())).reshape(-1, 2)))
+
+    shape = (len(row_of), len(nights))
+    found = Series(list(row_of), np.full(shape, np.nan), np.zeros(shape, np.int32))
+    for night, (rows, times_and_runs) in enumerate(columns):
+        found.times[rows, night] = times_and_runs[:, 0]
+        found.runs[rows, night] = times_and_runs[:, 1]
+    return found
 
 
 class Turn(NamedTuple):
-    """A turn is what became of a vector in one run. Its time is 0 if it has none."""
+    """What became of a vector in one run."""
 
     run: int
     status: Status
+    # These are 0 and None if it has no time.
     time_ns: float
-    # Times can be compared only if this is equal.
-    method: object
+    method: Method | None
 
 
 def turns(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> Iterator[Turn]:
-    """Yields the turns of one vector in some runs."""
-    query = f"""SELECT run, status, host, {_FIGURES} FROM results
-                WHERE run IN {among(runs)} AND vector_id = ? AND module = ?"""
+    """Yields what became of one vector in each of some runs."""
+    query = f"SELECT run, status, {_FIGURES} FROM results WHERE run IN {among(runs)} AND vector_id = ? AND module = ?"
     for run, status, host, figures in store.db.conn.execute(query, [vector_id, module]):
-        time, method = _time_and_method(figures) if figures else (0, None)
-        yield Turn(run, Status(status), time or 0, (host, method))
+        if figures:
+            yield Turn(run, Status(status), *_time_and_method(host, figures))
+        else:
+            yield Turn(run, Status(status), 0, None)
+
+
+# What planning asks.
+
+
+def run_before_in_worker(store: ResultStore, failure: Result) -> list[Result]:
+    """Returns the vectors that a failure is known to need, or else all that its first worker had run before it."""
+    if failure.after:
+        return [Result(failure.run, status=Status.NOT_RUN, **needed) for needed in failure.after]
+    worker = failure.attempts[0]["worker"] if failure.attempts else failure.worker
+    condition = "run = ? AND worker = ? AND started < ?"
+    return list(store.select(condition, failure.run, worker, failure.started, order="started"))
+
+
+def around_hangs(store: ResultStore, runs: Sequence[Run], most: int) -> Iterator[Result]:
+    """Yields a sample of the passes, and then, in order, every result of the vectors that hung or crashed."""
+    # A hang that was expected is an xfail, and keeps its signature.
+    signatures = " OR ".join(f"signature LIKE '{status}:%'" for status in statuses.FATAL)
+    fatal = f"run IN {among(runs)} AND status IN {one_of((*statuses.FATAL, Status.XFAIL))} AND ({signatures})"
+    if not store.db.execute(f"SELECT 1 FROM results WHERE {fatal} LIMIT 1").fetchall():
+        return
+    yield from store.select(f"run IN {among(runs)} AND status IN {_CLEAN}", order=f"vector_id LIMIT {most}")
+    yield from store.select(f"run IN {among(runs)} AND vector_id IN (SELECT vector_id FROM results WHERE {fatal})")
+
+
+def recently_judged(store: ResultStore, run: Run, suite: SuiteKey, nights: int, most: int) -> list[Result]:
+    """Returns a suite's judged results, failures first: of the last nights before a run that had it, and of pins."""
+    query = """SELECT night, max(pin) FROM runs WHERE target = ? AND machine = ? AND night != ? AND kind = ?
+               AND instr(suites, ?) GROUP BY night ORDER BY max(sequence) DESC"""
+    module, name = suite
+    # How the suite's counts begin, within the JSON of `runs.suites`.
+    as_stored = json.dumps({"module": module, "suite": name}).strip("{}")
+    had_it = store.db.execute(query, [run.target, run.machine, run.night, RunKind.SWEEP, as_stored]).fetchall()
+    chosen = [night for night, _ in had_it[:nights]]
+    chosen += [night for night, pin in had_it if pin]
+    of_chosen = f"run IN (SELECT id FROM runs WHERE night IN {_LISTED})"
+    condition = f"{of_chosen} AND module = ? AND suite = ? AND status IN {_JUDGED}"
+    order = f"status NOT IN {_FAILING}, run DESC LIMIT {most}"
+    return list(store.select(condition, json.dumps(chosen), module, name, order=order))
+
+
+# An array with named columns, which numpy has no type for.
+Records = NDArray[Any]
+# A vector that failed when it last ran: its id, when that run began, and how long the vector took.
+FAILURE = np.dtype([("id", np.int64), ("started", float), ("seconds", float)])
+
+
+class Turns:
+    """When and how each vector of a module last ran, on a run's target and machine.
+
+    A trigger keeps that in the table `turns` as results come, so it outlasts pruning and takes no search of history.
+    """
+
+    _HERE = "target = ? AND machine = ? AND module = ?"
+
+    def __init__(self, store: ResultStore, run: Run, module: str) -> None:
+        self._db = store.db
+        self._here = [run.target, run.machine, module]
+
+    def started(self, ids: Codes) -> NDArray[np.float64]:
+        """Returns when the last run of each vector began, or 0 for one that has never run."""
+        query = f"""SELECT key, started FROM json_each(?) CROSS JOIN turns
+                    WHERE {self._HERE} AND vector_id = printf('%016x', value)"""
+        rows = self._db.execute(query, [json.dumps(ids.tolist()), *self._here]).fetchall()
+        started = np.zeros(len(ids))
+        started[[place for place, _ in rows]] = [time for _, time in rows]
+        return started
+
+    def failures(self) -> Records:
+        """Returns the vectors that failed when they last ran, as an array of `FAILURE`."""
+        query = f"""SELECT vector_id, started, duration_s FROM turns INDEXED BY turns_that_may_have_failed
+                    WHERE {self._HERE} AND {NOT_PLAINLY_GOOD} AND status IN {_FAILING}"""
+        rows = self._db.execute(query, self._here)
+        return np.fromiter(((id_to_number(text), started, seconds) for text, started, seconds in rows), FAILURE)
+
+    def runs_so_far(self) -> int:
+        """Returns a number that grows with each run that ends, and that pruning does not lower."""
+        query = "SELECT coalesce(max(id), 0) FROM runs WHERE finished IS NOT NULL"
+        return int(self._db.execute(query).fetchone()[0])
