@@ -1,5 +1,9 @@
 """Baselines: what a night's vectors are compared with, and which times can be compared at all.
 
+Each vector has its own baseline, since budgets, samples and shards give each night other vectors. For its status, that
+is the last night that judged it. For its time, it is the last night that timed it alike. A pinned night comes before
+all others, for the vectors that it has. A night that the user names is the only baseline.
+
 Results are compared only within one place, which is a target and a machine. A result on the mock, or on another
 machine, says nothing about a failure here.
 
@@ -8,7 +12,7 @@ comparison, history and chart.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from cclsweep.errors import NothingToRun
@@ -26,7 +30,10 @@ Place = tuple[str, str]
 
 
 def baseline_for(history: History, night: Night, name: str | None = None) -> Night | None:
-    """Returns the named baseline; else the latest comparable night that is pinned; else the previous comparable one."""
+    """Returns the night that a comparison is headed with, or None if no vector can have a baseline.
+
+    That is the named one; else the latest comparable night that is pinned; else the previous comparable one.
+    """
     if name not in (None, "previous"):
         return history.to_judge(name)
     suites = suites_of(night)
@@ -86,16 +93,23 @@ class Baselines:
     """The nights in which a vector's baseline is looked for."""
 
     store: ResultStore
-    chosen: Night
+    # The night that was named or pinned, if one was.
+    chosen: Night | None
+    # The comparable nights, the latest first. There are none if a night was named.
+    recent: Sequence[Night]
 
     @classmethod
-    def of(cls, store: ResultStore, base: Night) -> "Baselines":
-        return cls(store, base)
+    def of(cls, store: ResultStore, base: Night, night: Night, *, by_history: bool) -> "Baselines":
+        """Returns the baselines of a night. `base` is from `baseline_for`, and without `by_history` it was named."""
+        if not by_history:
+            return cls(store, base, [])
+        recent = _comparable_nights(History(store), night)
+        return cls(store, base if base.pin else None, recent[::-1])
 
     @property
     def nights(self) -> list[Night]:
         """The nights, in the order in which they are asked."""
-        return [self.chosen]
+        return [self.chosen, *self.recent] if self.chosen else list(self.recent)
 
     def results_of(
         self, vectors: Iterable[VectorKey], place: Place, until: Collection[Status]

@@ -35,6 +35,7 @@ Item = TypeVar("Item")
 class Comparison:
     """The vectors that changed, and what could be said of times."""
 
+    # The pinned or named night, or else the previous one. A vector's own baseline is its change's `base_run`.
     base: Night
     # For each of KINDS.
     changes: dict[str, list[Change]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
@@ -100,9 +101,10 @@ def compare(
 ) -> Comparison:
     """Returns what changed. `threshold` is the least relative change in time that counts.
 
-    With `by_history`, a time is compared with the baseline's only if its vector has too few earlier nights.
+    With `by_history`, each vector has its own baseline, and its time is set against that only if it has too few earlier
+    nights. Without it, everything is set against `base` alone.
     """
-    baselines = Baselines.of(store, base)
+    baselines = Baselines.of(store, base, night, by_history=by_history)
     comparison = Comparison(base)
     history = judge(store, night, threshold) if by_history else Judgement()
     for place in sorted(night.places):
@@ -122,7 +124,7 @@ def compare(
     for kind in ("slower", "faster"):
         comparison.changes[kind].sort(key=lambda moved: (not moved["is_new"], -abs(moved["change"])))
 
-    for loss in losses(store, base, night):
+    for loss in losses(store, base, night, by_history=by_history):
         lost = change_of(loss.before, loss.before.status, loss.before.run)
         lost["status"] = loss.now
         lost["message"] = lost["reason"] = loss.reason
@@ -171,15 +173,21 @@ def _compare_samples(
     comparison: Comparison, baselines: Baselines, night: Night, batch: list[Sampled], threshold: float
 ) -> None:
     """Adds those of some results that are slower or faster than their baselines."""
-    alike, obstacles = _last_timed_alike(baselines.store, baselines.nights, night, batch)
+    store = baselines.store
+    in_chosen, chosen_obstacles = _last_timed_alike(store, [baselines.chosen] if baselines.chosen else [], night, batch)
+    in_recent, recent_obstacles = _last_timed_alike(store, baselines.recent, night, batch)
+    obstacles = chosen_obstacles | recent_obstacles
     for now in batch:
-        before = alike.get(now.brief)
-        if before is None:
+        earlier = [found[now.brief] for found in (in_chosen, in_recent) if now.brief in found]
+        if not earlier:
             comparison.why_partly_timed = obstacles.get(now.brief, comparison.why_partly_timed)
             continue
         comparison.timings_compared += 1
+        # A pin comes first. But a vector that has become faster since the pin must not lose that in silence.
+        slower_than = [before for before in earlier if change(before.samples_ns, now.samples_ns, threshold) > 0]
+        before = (slower_than or earlier)[0]
         if relative := change(before.samples_ns, now.samples_ns, threshold):
-            moved = _change_in_time(baselines.store, before, now, relative)
+            moved = _change_in_time(store, before, now, relative)
             comparison.changes["slower" if relative > 0 else "faster"].append(moved)
 
 

@@ -6,6 +6,8 @@ A new rule or mark can turn a night green by no longer testing what failed. A ve
   right, unless it was an xfail before.
 - It has no result, and could not have had one: it is invalid, quarantined or gone. The night's inventories tell that
   from a vector that a sample, a cover, a budget or --where merely did not pick.
+
+A loss is listed on the first night that has it. One since a pinned or named night is listed every time.
 """
 
 from collections import defaultdict
@@ -14,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cclsweep import statuses
-from cclsweep.analysis.baselines import Baselines, Place, runs_at
+from cclsweep.analysis.baselines import Baselines, Place, runs_at, suites_of
 from cclsweep.space.rules import Setup
 from cclsweep.statuses import Status
 from cclsweep.store import inventories, queries
@@ -43,9 +45,9 @@ class _Fate(NamedTuple):
     reason: str
 
 
-def losses(store: ResultStore, base: Night, night: Night) -> Iterator[Loss]:
-    """Yields a night's losses, on each of its targets and machines."""
-    baselines = Baselines.of(store, base)
+def losses(store: ResultStore, base: Night, night: Night, *, by_history: bool = True) -> Iterator[Loss]:
+    """Yields a night's losses. Without `by_history`, they are since `base` alone."""
+    baselines = Baselines.of(store, base, night, by_history=by_history)
     for place in sorted(night.places):
         runs = runs_at(night, place)
         yield from _unproven(baselines, runs, place)
@@ -72,8 +74,77 @@ def _unproven(baselines: Baselines, runs: Sequence[Run], place: Place) -> Iterat
 def _absent(baselines: Baselines, runs: Sequence[Run], place: Place) -> dict[Brief, _Fate]:
     """Returns the losses among the vectors that have no result, each by its result in its baseline."""
     store = baselines.store
-    earlier = runs_at(baselines.chosen, place)
-    return _fates(store, runs, queries.judged_only_earlier(store, runs, earlier), earlier)
+    found = {}
+    if baselines.chosen:
+        chosen = runs_at(baselines.chosen, place)
+        found = _fates(store, runs, queries.judged_only_earlier(store, runs, chosen), chosen)
+    since_chosen = {brief.vector for brief in found}
+
+    # The runs of the nights that the search has passed, the latest first.
+    later: list[list[Run]] = []
+    # An older vector of these suites, if it is lost, was lost on one of those nights already.
+    settled: set[SuiteKey] = set()
+    for night in baselines.recent:
+        earlier = runs_at(night, place)
+        unsettled = suites_of(night) - settled
+        settled.update(suite for suite in unsettled if _bar_the_same(runs, earlier, suite))
+        suites = {suite for suite in unsettled - settled if _may_be_lost(runs, later, earlier, suite)}
+        if suites:
+            judged = queries.judged_only_earlier(store, runs, earlier)
+            lost = _fates(store, runs, (brief for brief in judged if (brief.module, brief.suite) in suites), earlier)
+            for brief in _still_news(store, set(lost), later, earlier):
+                if brief.vector not in since_chosen:
+                    found[brief] = lost[brief]
+        later.append(earlier)
+    return found
+
+
+def _bar_the_same(runs: Sequence[Run], earlier: Sequence[Run], suite: SuiteKey) -> bool:
+    """Returns whether two nights are known to have had the same vectors in a suite, and could run the same of them.
+
+    It only saves work: a suite seldom changes, so the search of its history mostly ends at the first night.
+    """
+    now = _declarations(runs, suite)
+    then = _declarations(earlier, suite)
+    if not now or not then or not all(counts["inventory"] for _, counts in now):
+        return False
+    first_run, first = now[0]
+    for run, counts in now + then:
+        includes_the_same = run.selection.include_quarantined == first_run.selection.include_quarantined
+        same_rules = includes_the_same and _setup_of(run) == _setup_of(first_run)
+        # A mark may depend on the version of ttnn. If whole suites were counted, the counts show whether one did.
+        counted_all = not (run.selection.where or first_run.selection.where)
+        same_counts = counts["reasons"] == first["reasons"] and counts["quarantines"] == first["quarantines"]
+        if counts["inventory"] != first["inventory"] or not (same_rules or (counted_all and same_counts)):
+            return False
+    return True
+
+
+def _may_be_lost(runs: Sequence[Run], later: Sequence[Sequence[Run]], earlier: Sequence[Run], suite: SuiteKey) -> bool:
+    """Returns False for a suite that tonight did not ask for, or that a night in between found gone."""
+    if _declarations(runs, suite):
+        return True
+
+    def is_gone_from(others: Sequence[Run]) -> bool:
+        if _declarations(others, suite):
+            return False
+        return any(_fate_if_unlisted(others, suite, run) for run, _ in _declarations(earlier, suite))
+
+    return is_gone_from(runs) and not any(map(is_gone_from, later))
+
+
+def _still_news(
+    store: ResultStore, lost: set[Brief], later: Sequence[Sequence[Run]], earlier: Sequence[Run]
+) -> list[Brief]:
+    """Returns those of some lost vectors that no night in between reached, or had lost already."""
+    for runs in later:
+        if not lost:
+            break
+        results = queries.briefs_of(store, runs, {brief.vector for brief in lost})
+        reached = {brief.vector for brief in results if brief.status in _REACHED}
+        lost = {brief for brief in lost if brief.vector not in reached}
+        lost -= _fates(store, runs, lost, earlier).keys()
+    return sorted(lost)
 
 
 def _fates(

@@ -1,0 +1,73 @@
+"""Each vector is set against its own last night, and no slowdown gets past the gate of a night."""
+
+import pytest
+
+from cclsweep import Project as Library
+from support import EMULATOR
+
+AXES = {"x": list("abcdefgh")}
+# A vector takes its time, or fails, as the environment says: STATE="a:1.1 b:fail".
+BODY = """
+state = dict(pair.split(":") for pair in os.environ["STATE"].split()).get(x, "1")
+if state == "fail": return False, "wrong"
+return [(True, ""), 1000 * float(state)]
+"""
+
+
+@pytest.fixture
+def night(project):
+    """Runs a night, with some of the vectors, and returns its verdict and its changes."""
+    project.module(AXES, BODY)
+    library = Library(project.path)
+
+    def run(state="", only="", *, tag=None, without=""):
+        rule = f"def invalidate_vector(vector): return vector['x'] in {without!r}, 'a new rule'"
+        project.module(AXES, BODY, extra=rule)
+        options = ["--where", f"x in ({', '.join(only)})"] if only else []
+        options += ["--tag", tag] if tag else []
+        done = project("run", "mod", "--samples", 5, *options, *EMULATOR, env={"STATE": state}, code=None)
+        run.warnings = done.stderr
+        return judged(library)
+
+    return run
+
+
+def judged(library, tag=None):
+    found = {"verdict": library.report(tag=tag).verdict.word}
+    if len(library.runs()) > 1:
+        changes = library.compare(tag=tag).to_json()
+        changes["standing"] = [change for change in changes["slower"] if not change["is_new"]]
+        changes["slower"] = [change for change in changes["slower"] if change["is_new"]]
+        for kind in ("new_failures", "fixed", "slower", "standing", "faster", "lost"):
+            if changes[kind]:
+                found[kind] = "".join(sorted(change["params"]["x"] for change in changes[kind]))
+    return found
+
+
+def test_a_vector_is_set_against_the_last_night_that_had_it(night):
+    night("a:fail b:fail", "abcde")
+    night("", "fg")
+    night("", "h")
+    assert night("a:fail c:fail d:1.1 f:1.1", without="eg") == {
+        "verdict": "Failed",
+        "new_failures": "c",
+        "fixed": "b",
+        "slower": "df",
+        "lost": "eg",
+    }
+    assert "coverage of 2 vectors was lost" in night.warnings
+    assert night("d:1.1 f:1.1", "abcdf", without="egh") == {"verdict": "Passed", "fixed": "ac", "lost": "h"}
+    assert night("d:1.1 f:1.1", without="egh") == {"verdict": "Passed"}
+
+
+def test_a_vector_that_comes_back_slower_from_a_failure_is_slower(night):
+    night()
+    night("a:fail")
+    assert night("a:1.1") == {"verdict": "Slower", "fixed": "a", "slower": "a"}
+
+
+def test_a_pin_hides_neither_what_it_lacks_nor_the_loss_of_a_speed_up(project, night):
+    night("", "abcd")
+    project("pin")
+    night("a:0.8")
+    assert night("h:1.1") == {"verdict": "Slower", "slower": "ah"}
