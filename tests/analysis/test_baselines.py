@@ -3,6 +3,9 @@
 import pytest
 
 from cclsweep import Project as Library
+from cclsweep.analysis.triage import failure_groups, first_nights
+from cclsweep.store.nights import History
+from cclsweep.store.results import ResultStore
 from support import EMULATOR
 
 AXES = {"x": list("abcdefgh")}
@@ -25,7 +28,9 @@ def night(project):
         project.module(AXES, BODY, extra=rule)
         options = ["--where", f"x in ({', '.join(only)})"] if only else []
         options += ["--tag", tag] if tag else []
-        done = project("run", "mod", "--samples", 5, *options, *EMULATOR, env={"STATE": state}, code=None)
+        done = project(
+            "run", "mod", "--samples", 5, "--in-process", *options, *EMULATOR, env={"STATE": state}, code=None
+        )
         run.warnings = done.stderr
         return judged(library)
 
@@ -71,3 +76,23 @@ def test_a_pin_hides_neither_what_it_lacks_nor_the_loss_of_a_speed_up(project, n
     project("pin")
     night("a:0.8")
     assert night("h:1.1") == {"verdict": "Slower", "slower": "ah"}
+
+
+@pytest.mark.parametrize(("nights_before", "are_tagged"), [(1, True), (5, True), (1, False), (5, False)])
+def test_a_slowdown_that_an_untagged_run_met_first_fails_the_next_tagged_night_once(night, nights_before, are_tagged):
+    for number in range(nights_before):
+        night(tag=f"night-{number}" if are_tagged else None)
+    assert night("a:1.1") == {"verdict": "Slower", "slower": "a"}
+    assert night("a:1.1", "bc", tag="monday") == {"verdict": "Passed"}
+    assert night("a:1.1", tag="tuesday") == {"verdict": "Slower", "slower": "a"}
+    assert night("a:1.1", tag="wednesday")["verdict"] == "Passed"
+
+
+def test_a_failure_and_a_loss_that_an_untagged_run_met_first_are_news_to_the_tagged_night(project, night):
+    night(tag="monday")
+    night("a:fail c:0.5", without="b")
+    assert night("a:fail", without="b", tag="tuesday") == {"verdict": "Failed", "new_failures": "a", "lost": "b"}
+    with ResultStore(project.path / "results/results.db") as store:
+        nights = History(store).nights
+        groups, _ = failure_groups(store, nights[-1].runs, 1)
+        assert first_nights(store, groups, nights) == [nights[-1]]

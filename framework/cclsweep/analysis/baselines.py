@@ -4,6 +4,9 @@ Each vector has its own baseline, since budgets, samples and shards give each ni
 is the last night that judged it. For its time, it is the last night that timed it alike. A pinned night comes before
 all others, for the vectors that it has. A night that the user names is the only baseline.
 
+A tagged night is a gate, and what a developer's untagged run met first must still be news to it. So for a tagged night,
+the untagged runs between are no baseline and no history: see `nights_that_count`.
+
 Results are compared only within one place, which is a target and a machine. A result on the mock, or on another
 machine, says nothing about a failure here.
 
@@ -62,12 +65,34 @@ def earlier_nights(history: History, night: Night) -> list[Night]:
     return [other for other in before if other.places & night.places]
 
 
+def nights_that_count(earlier: Sequence[Night], night: Night) -> list[Night]:
+    """Returns those of some earlier nights, oldest first, that a night may be judged by.
+
+    For a tagged night, an untagged one counts only if it is pinned, or ran before any of its suites had a tagged night.
+    """
+    if not is_tagged(night):
+        return list(earlier)
+    found = []
+    with_a_tagged_night: set[SuiteKey] = set()
+    for other in earlier:
+        if is_tagged(other):
+            with_a_tagged_night |= suites_of(other)
+        if is_tagged(other) or other.pin or with_a_tagged_night.isdisjoint(suites_of(other)):
+            found.append(other)
+    return found
+
+
+def is_tagged(night: Night) -> bool:
+    """Returns whether a night has a tag, or is a part of one that has."""
+    return any(run.tag for run in night.runs)
+
+
 def _comparable_nights(history: History, night: Night) -> list[Night]:
     """Returns the earlier nights that have a suite or a request in common with one."""
     suites = suites_of(night)
     scopes = {run.scope for run in night.runs}
     found = []
-    for other in earlier_nights(history, night):
+    for other in nights_that_count(earlier_nights(history, night), night):
         if suites & suites_of(other) or any(run.suites and run.scope in scopes for run in other.runs):
             found.append(other)
     return found
@@ -97,14 +122,21 @@ class Baselines:
     chosen: Night | None
     # The comparable nights, the latest first. There are none if a night was named.
     recent: Sequence[Night]
+    # The same nights, in the order in which they are asked for a time.
+    recent_for_times: Sequence[Night]
 
     @classmethod
     def of(cls, store: ResultStore, base: Night, night: Night, *, by_history: bool) -> "Baselines":
         """Returns the baselines of a night. `base` is from `baseline_for`, and without `by_history` it was named."""
         if not by_history:
-            return cls(store, base, [])
-        recent = _comparable_nights(History(store), night)
-        return cls(store, base if base.pin else None, recent[::-1])
+            return cls(store, base, [], [])
+        recent = _comparable_nights(History(store), night)[::-1]
+        for_times = recent
+        if is_tagged(night):
+            # No gate has seen what changed from one untagged night to the next, so of those the first is asked first.
+            for_times = [other for other in recent if is_tagged(other) or other.pin]
+            for_times += [other for other in reversed(recent) if not (is_tagged(other) or other.pin)]
+        return cls(store, base if base.pin else None, recent, for_times)
 
     @property
     def nights(self) -> list[Night]:

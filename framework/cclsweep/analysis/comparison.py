@@ -175,7 +175,7 @@ def _compare_samples(
     """Adds those of some results that are slower or faster than their baselines."""
     store = baselines.store
     in_chosen, chosen_obstacles = _last_timed_alike(store, [baselines.chosen] if baselines.chosen else [], night, batch)
-    in_recent, recent_obstacles = _last_timed_alike(store, baselines.recent, night, batch)
+    in_recent, recent_obstacles = _last_timed_alike(store, baselines.recent_for_times, night, batch)
     obstacles = chosen_obstacles | recent_obstacles
     for now in batch:
         earlier = [found[now.brief] for found in (in_chosen, in_recent) if now.brief in found]

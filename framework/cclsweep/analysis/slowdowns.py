@@ -6,6 +6,9 @@ varies from night to night, and so it is the better test. But it needs `FEWEST_N
 `change` sets one night's samples against a baseline's. Its model is that both come from one distribution, of any shape,
 and its test is a one-sided Mann-Whitney. It sees the noise within a run and not the drift between runs, so on a real
 host it can raise false alarms. benchmarks/slowdowns.py measures it.
+
+A slowdown is new, and fails the gate, once. After that it stands, until it is undone or a pin accepts it. To a tagged
+night it is new until a tagged night has met it.
 """
 
 from collections import Counter
@@ -16,7 +19,7 @@ from statistics import NormalDist, median
 
 import numpy as np
 
-from cclsweep.analysis.baselines import earlier_nights, suites_of, why_runs_not_timed
+from cclsweep.analysis.baselines import earlier_nights, is_tagged, nights_that_count, suites_of, why_runs_not_timed
 from cclsweep.analysis.families import FEWEST_IN_FAMILY, Floats
 from cclsweep.analysis.features import ABSENT, FeatureTable, expression
 from cclsweep.analysis.steps import FEWEST_NIGHTS, Step, find_steps, still_slower
@@ -89,7 +92,7 @@ class TimeStep:
     # Where it began.
     night: Night
     run: Run
-    # Whether tonight is the first night on which it is beyond doubt.
+    # No earlier night has reported it.
     is_new: bool
 
     @property
@@ -141,7 +144,7 @@ def judge(store: ResultStore, night: Night, threshold: float) -> Judgement:
 
 def _histories(store: ResultStore, night: Night) -> Iterator["_HostHistory"]:
     """Yields the times of the night's suites on each of its hosts, once for each kind of run that is timed alike."""
-    earlier = earlier_nights(History(store), night)
+    earlier = nights_that_count(earlier_nights(History(store), night), night)
     kinds: list[Run] = []
     for run in night.runs:
         if run.target and all(why_runs_not_timed(kind, run) for kind in kinds):
@@ -195,11 +198,24 @@ class _HostHistory:
         for step in still_slower(steps, self._table.size, threshold):
             # A pin accepts a step only if its night timed some of those vectors after it.
             is_accepted = (self._is_timed[step.rows] & is_pinned)[:, step.since :].any()
-            if not is_accepted:
-                yield from self._shown(step, is_new=step.found == self._tonight)
+            if is_accepted:
+                continue
+            if self._has_failed_a_gate(step):
+                yield from self._shown(step, is_new=False)
+            elif step.found == self._tonight or self._is_timed[step.rows, -1].any():
+                yield from self._shown(step, is_new=True)
         for step in steps:
             if step.found == self._tonight and step.sizes[0] < 0:
                 yield from self._shown(step, is_new=True)
+
+    def _has_failed_a_gate(self, step: Step) -> bool:
+        """Returns whether a slowdown was new on an earlier night, and on a tagged one if tonight is tagged."""
+        needs_a_tag = is_tagged(self._nights[-1])
+        for night in range(step.found, self._tonight):
+            met_it = night == step.found or self._is_timed[step.rows, night].any()
+            if met_it and (is_tagged(self._nights[night]) or not needs_a_tag):
+                return True
+        return False
 
     def _shown(self, step: Step, *, is_new: bool) -> Iterator[TimeStep]:
         """Yields a step as reports show it, unless none of its vectors has been timed since it began."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cclsweep import statuses
+from cclsweep.analysis.baselines import nights_that_count
 from cclsweep.analysis.causes import Search
 from cclsweep.analysis.features import Conditions, FeatureTable, expression
 from cclsweep.cases.tensors import TILE
@@ -174,7 +175,7 @@ def first_nights(store: ResultStore, groups: Sequence[Group], nights: Sequence[N
     *earlier, tonight = nights
     first = [tonight] * len(groups)
     searching = dict(enumerate(groups))
-    for night in reversed(earlier):
+    for night in reversed(nights_that_count(earlier, tonight)):
         if not searching:
             break
         failures = list(queries.briefs(store, night.runs, statuses.FAILING))

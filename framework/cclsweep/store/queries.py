@@ -17,7 +17,7 @@ from cclsweep import statuses
 from cclsweep.space.block import Codes
 from cclsweep.space.values import Values, id_to_number
 from cclsweep.statuses import Flag, Status
-from cclsweep.store.records import Key, KnownFailure, Result, Run, RunKind, as_run
+from cclsweep.store.records import Key, KnownFailure, Result, Run, RunKind, as_run, night_of_tag
 from cclsweep.store.results import ResultStore, among, one_of
 from cclsweep.store.schema import NOT_PLAINLY_GOOD
 
@@ -383,7 +383,10 @@ def around_hangs(store: ResultStore, runs: Sequence[Run], most: int) -> Iterator
 
 
 def recently_judged(store: ResultStore, run: Run, suite: SuiteKey, nights: int, most: int) -> list[Result]:
-    """Returns a suite's judged results, failures first: of the last nights before a run that had it, and of pins."""
+    """Returns a suite's judged results, failures first: of pins, and of the last nights before a run that had it.
+
+    The last tagged nights are taken too, however many untagged runs came after them.
+    """
     query = """SELECT night, max(pin) FROM runs WHERE target = ? AND machine = ? AND night != ? AND kind = ?
                AND instr(suites, ?) GROUP BY night ORDER BY max(sequence) DESC"""
     module, name = suite
@@ -391,6 +394,7 @@ def recently_judged(store: ResultStore, run: Run, suite: SuiteKey, nights: int, 
     as_stored = json.dumps({"module": module, "suite": name}).strip("{}")
     had_it = store.db.execute(query, [run.target, run.machine, run.night, RunKind.SWEEP, as_stored]).fetchall()
     chosen = [night for night, _ in had_it[:nights]]
+    chosen += [night for night, _ in had_it if night.startswith(night_of_tag(""))][:nights]
     chosen += [night for night, pin in had_it if pin]
     of_chosen = f"run IN (SELECT id FROM runs WHERE night IN {_LISTED})"
     condition = f"{of_chosen} AND module = ? AND suite = ? AND status IN {_JUDGED}"
