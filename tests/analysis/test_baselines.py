@@ -96,3 +96,24 @@ def test_a_failure_and_a_loss_that_an_untagged_run_met_first_are_news_to_the_tag
         nights = History(store).nights
         groups, _ = failure_groups(store, nights[-1].runs, 1)
         assert first_nights(store, groups, nights) == [nights[-1]]
+
+
+def test_shards_that_swap_hosts_are_incomplete_and_then_set_against_their_own_hosts_nights(project, night):
+    def sharded(tag, state, hosts):
+        for shard, host in enumerate(hosts, 1):
+            options = ("--samples", 5, "--in-process", "--shard", f"{shard}/2", "--tag", tag)
+            project("run", "mod", *options, *EMULATOR, env={"STATE": state})
+            project.sql("results", "UPDATE results SET host = ? WHERE run = (SELECT max(id) FROM runs)", host)
+        return Library(project.path).report(tag=tag).verdict
+
+    assert sharded("1", "", ["one", "two"]).word == "Passed"
+    swapped = sharded("2", "", ["two", "one"])
+    assert swapped.word == "Incomplete"
+    assert "the hosts differ" in swapped.reason
+    assert sharded("3", "a:1.1", ["one", "two"]).word == "Slower"
+
+
+def test_a_night_with_too_few_samples_to_compare_does_not_pass(project, night):
+    night()
+    project("run", "mod", "--samples", 3, *EMULATOR, env={"STATE": "a:2"})
+    assert "it takes 5 samples, and this night has 3" in project("report", "--check", code=3).stdout

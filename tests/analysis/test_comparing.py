@@ -39,7 +39,7 @@ def test_new_fixed_flaky_slower_and_faster(project, night):
         "faster": "e",
     }
     assert "1 new, 1 fixed, 1 flaky, 1 slower, 1 faster" in project("report").stdout
-    assert changes(project, "2", "2", code=0) == {"flaky": "c"}
+    assert changes(project, "2", "2", code=3) == {"flaky": "c"}
 
 
 def test_a_pinned_baseline_shows_slow_drift_and_survives_pruning(project, night):
@@ -59,16 +59,16 @@ def test_timing_is_not_compared_across_environments_or_machines(project, night):
     night("")
     night("a:2", *EMULATOR, "--watcher")
     night("a:2", *EMULATOR, "--machine", "n300")
-    assert "the environments differ in TT_METAL_WATCHER" in project("compare", "1", "2").stdout
-    assert "the machines differ" in project.json("compare", "1", "3")["timing_not_compared"]
+    assert "the environments differ in TT_METAL_WATCHER" in project("compare", "1", "2", code=3).stdout
+    assert "the machines differ" in project.json("compare", "1", "3", code=3)["timing_not_compared"]
 
 
 @pytest.mark.ttnn
 def test_another_target_neither_times_nor_fixes(project, night):
     night("b:fail")
     night("a:2", *MOCK)
-    assert changes(project, "1", code=0) == {}
-    assert "the targets differ" in project("compare", "1").stdout
+    assert changes(project, "1", code=3) == {}
+    assert "the targets differ" in project("compare", "1", code=3).stdout
     assert "no earlier run on mock" in project.error("compare", code=5)
 
 
@@ -84,4 +84,4 @@ def test_times_of_another_host_are_not_compared(project, night):
     night("")
     project.sql("results", "UPDATE results SET host = 'another'")
     night("a:2")
-    assert "the hosts differ: another and" in project.json("compare")["timing_not_compared"]
+    assert "the hosts differ: another and" in project.json("compare", code=3)["timing_not_compared"]

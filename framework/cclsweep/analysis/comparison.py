@@ -6,7 +6,7 @@ baselines.py says what each vector is compared with, slowdowns.py has the tests 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from statistics import median
 from typing import TypeVar
 
@@ -48,6 +48,8 @@ class Comparison:
     why_no_timing: str = ""
     # Why some vector's time could not be set against its earlier one. Empty if every one could.
     why_partly_timed: str = ""
+    # The vectors that --perf timed, and that have an earlier time, but none that theirs can be set against.
+    incomparable: int = 0
 
     @property
     def newly_slower(self) -> list[Change]:
@@ -109,7 +111,12 @@ def compare(
     history = judge(store, night, threshold) if by_history else Judgement()
     for place in sorted(night.places):
         _compare_statuses(comparison, baselines, night, place)
-        timed = queries.sampled(store, runs_at(night, place), FEWEST_SAMPLES)
+        runs = runs_at(night, place)
+        # Under --perf, even a vector with too few samples is taken, so that the gate can say so.
+        timed = chain(
+            queries.sampled(store, [run for run in runs if run.settings.samples], 1),
+            queries.sampled(store, [run for run in runs if not run.settings.samples], FEWEST_SAMPLES),
+        )
         for batch in _batches(now for now in timed if (now.brief.run, *now.brief.vector) not in history.judged):
             _compare_samples(comparison, baselines, night, batch, threshold)
     if by_history:
@@ -180,7 +187,10 @@ def _compare_samples(
     for now in batch:
         earlier = [found[now.brief] for found in (in_chosen, in_recent) if now.brief in found]
         if not earlier:
-            comparison.why_partly_timed = obstacles.get(now.brief, comparison.why_partly_timed)
+            if now.brief in obstacles:
+                comparison.why_partly_timed = obstacles[now.brief]
+                if night.run(now.brief.run).settings.samples:
+                    comparison.incomparable += 1
             continue
         comparison.timings_compared += 1
         # A pin comes first. But a vector that has become faster since the pin must not lose that in silence.
@@ -212,6 +222,8 @@ def _last_timed_alike(
         for now in sought:
             for before in by_vector[now.brief.vector]:
                 why = why_not_alike(earlier.run(before.brief.run), before.method, night.run(now.brief.run), now.method)
+                if len(now.samples_ns) < FEWEST_SAMPLES:
+                    why = f"it takes {FEWEST_SAMPLES} samples, and this night has {len(now.samples_ns)}"
                 if why:
                     obstacles.setdefault(now.brief, why)
                 elif now.brief not in alike or before.brief.suite == now.brief.suite:

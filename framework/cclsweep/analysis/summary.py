@@ -93,10 +93,17 @@ class Summary:
         return verdict
 
     def _why_times_were_not_judged(self) -> str:
-        """Returns why the gate on time cannot pass, or nothing. Where neither night has samples, there is no gate."""
+        """Returns why the gate on time cannot pass, or nothing.
+
+        It never passes if a vector's time could not be set against its earlier one. If a comparison was asked for, it
+        also needs something to have been compared, unless neither night has samples.
+        """
         compared = self.comparison
+        if compared and compared.incomparable:
+            return f"{compared.why_partly_timed} ({count(compared.incomparable, 'vector')})"
+        was_asked_for = self.gates_timing or not self.by_history
         has_samples = is_timed(self.night) or (compared is not None and is_timed(compared.base))
-        if not (self.gates_timing and has_samples):
+        if not (was_asked_for and has_samples):
             return ""
         if compared is None or compared.base.runs == self.night.runs:
             return "there is no earlier night to compare with"
