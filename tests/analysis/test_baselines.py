@@ -117,3 +117,16 @@ def test_a_night_with_too_few_samples_to_compare_does_not_pass(project, night):
     night()
     project("run", "mod", "--samples", 3, *EMULATOR, env={"STATE": "a:2"})
     assert "it takes 5 samples, and this night has 3" in project("report", "--check", code=3).stdout
+
+
+def test_a_step_gives_no_vector_a_time_that_was_not_measured(project, night):
+    for number in range(6):
+        night(f"a:1.00{number} b:1.00{number % 2}", "abcdefg" if number < 5 else "")
+    # All seem to step together. But g is left out, and h has one earlier night.
+    assert night("a:1.21 b:1.2 c:1.2 d:1.2 e:1.2 f:1.2", "abcdefh") == {"verdict": "Slower", "slower": "abcdef"}
+    assert night("a:1.22 b:1.2 c:1.2 d:1.2 e:1.2 f:1.2") == {"verdict": "Passed", "standing": "abcdef"}
+    query = "SELECT json_extract(perf, '$.median_ns') FROM results WHERE vector_id = ?"
+    for change in project.json("compare")["slower"]:
+        measured = {time for (time,) in project.sql("results", query, change["vector_id"])}
+        assert {change["before_ns"], change["after_ns"]} <= measured
+        assert change["change"] == pytest.approx(change["after_ns"] / change["before_ns"] - 1)

@@ -14,7 +14,7 @@ night it is new until a tagged night has met it.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import exp, expm1, sqrt
+from math import expm1, log, sqrt
 from statistics import NormalDist, median
 
 import numpy as np
@@ -228,18 +228,31 @@ class _HostHistory:
         yield TimeStep(vectors, size, name_of(step, self._series.times, self._table), night, run, is_new)
 
     def _changes(self, step: Step, *, is_new: bool) -> Iterator[Change]:
-        """Yields the vectors of a step that have been timed since it began, each as its latest result has it."""
+        """Yields the vectors of a step that have been timed since it began, each as its latest result has it.
+
+        A step's levels are estimates, so what is given for each is the vector's own time that lies nearest to it.
+        """
+        times = self._series.times
         runs = self._series.runs
         for row, level, size in zip(step.rows, step.before, step.sizes, strict=True):
             timed = np.flatnonzero(self._is_timed[row])
+            earlier = timed[timed < step.since]
             later = timed[timed >= step.since]
             if not len(later):
                 continue
+            before = earlier[np.abs(np.log(times[row, earlier]) - level).argmin()]
+            after = later[np.abs(np.log(times[row, later]) - level - size).argmin()]
+            ratio = float(times[row, after] / times[row, before])
+            # A vector that was not timed is only expected to move with its family. If it does not, it is not slower,
+            # and the speed-up that then undoes the step is none either.
+            is_in_doubt = later[0] > step.found or size < 0
+            if is_in_doubt and log(ratio) / size < 0.5:
+                continue
             result = self._series.result(self._store, row, later[-1])
-            found = change_of(result, result.status, base_run=None)
-            found["change"] = expm1(size)
-            found["before_ns"] = exp(level)
-            found["after_ns"] = exp(level + size)
+            found = change_of(result, result.status, base_run=int(runs[row, before]))
+            found["change"] = ratio - 1
+            found["before_ns"] = float(times[row, before])
+            found["after_ns"] = float(times[row, after])
             found["since"] = int(runs[row, later[0]])
             found["is_new"] = is_new
             yield found

@@ -297,8 +297,10 @@ class _Replay:
         # How far each falls short of the family's step, in its own standard errors.
         shortfall = np.sign(size) * (size - shift.size[timed]) * np.sqrt(shift.weight[timed])
         stayed = shortfall >= _CLEAR_SCORE
-        # Those that were not timed are expected to have moved too, so they are no news when they next run.
-        with_history = members[np.isfinite(shift.before[members])]
+        # Those that were not timed are expected to have moved too, so they are no news when they next run. That is not
+        # said of a row with too little history, which is compared with its baseline.
+        times_before = np.isfinite(self._logs[members, : shift.since]).sum(axis=1)
+        with_history = members[times_before >= FEWEST_NIGHTS]
         rows = np.setdiff1d(with_history, timed[stayed])
         self._record(rows, shift.before[rows], np.full(len(rows), size), shift.since, found=night)
         return np.asarray(timed[~stayed])
