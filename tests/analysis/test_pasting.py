@@ -56,7 +56,7 @@ def test_a_value_that_cannot_be_typed_is_no_cause(project):
     assert causes_and_failures(project)[0] == []
 
 
-@pytest.mark.parametrize("fault", ["buffer=l1 and dtype=float32"])
+@pytest.mark.parametrize("fault", ["buffer=l1 and dtype=float32", "buffer=l1 or dtype=float32"])
 def test_the_name_of_a_step(project, fault):
     project.suite(COLLECTIVES)
     for faults in [""] * 5 + [f"slow if {fault}"]:
@@ -64,3 +64,10 @@ def test_the_name_of_a_step(project, fault):
     (step,) = project.json("compare", code=1)["steps"]
     assert f" with {step['where']}, since run 6" in project("report").stdout
     assert selected(project, step["where"]) == set(step["vector_ids"]) == selected(project, fault)
+
+
+def test_a_step_in_one_of_two_suites_names_its_suite(project):
+    project.suite(COLLECTIVES + BURSTS.replace("[1, 2]", "[2]"))
+    for faults in [""] * 5 + ["slow if burst=1 and buffer=l1"]:
+        project("run", "mine", "--samples", 5, "--in-process", *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": faults})
+    assert "+10.0% in 12 vectors of mine.plain with buffer=l1, since run 6" in project("report").stdout

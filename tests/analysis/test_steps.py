@@ -8,6 +8,7 @@ import pytest
 from cclsweep.analysis.features import FeatureTable
 from cclsweep.analysis.slowdowns import name_of
 from cclsweep.analysis.steps import find_steps, still_slower
+from cclsweep.space import where
 
 VECTORS = [dict(zip("abc", values, strict=True)) for values in product(range(4), range(5), range(10))]
 TABLE = FeatureTable(VECTORS)
@@ -87,3 +88,17 @@ def test_when_most_vectors_slow_down_the_rest_are_not_called_faster(times):
     assert {(row, each.found, each.sizes[0] > 0) for each in steps for row in each.rows} == {
         (row, 12, True) for row in range(150)
     }
+
+
+@pytest.mark.parametrize(
+    "fault", ["a=0 and c<=6", "a in (0, 1, 2)", "a=0 and not (b=1 and c>=4)", "b=1 or c=2", "a=1 and b in (1, 2)"]
+)
+def test_a_step_is_named_by_conditions_that_no_unmoved_vector_meets(times, fault):
+    def rows_with(text):
+        return {row for row, vector in enumerate(VECTORS) if where.matches(where.parse(text), vector)}
+
+    times[sorted(rows_with(fault)), 15:] *= 1.1
+    steps = standing(times)
+    assert {row for rows, *_ in steps for row in rows} == rows_with(fault)
+    for rows, _, _, name in steps:
+        assert len(rows) == 1 or set(rows) <= rows_with(name) <= rows_with(fault)

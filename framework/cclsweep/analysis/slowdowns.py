@@ -20,9 +20,12 @@ from statistics import NormalDist, median
 import numpy as np
 
 from cclsweep.analysis.baselines import earlier_nights, is_tagged, nights_that_count, suites_of, why_runs_not_timed
+from cclsweep.analysis.causes import Search
 from cclsweep.analysis.families import FEWEST_IN_FAMILY, Floats
-from cclsweep.analysis.features import ABSENT, FeatureTable, expression
+from cclsweep.analysis.features import FeatureTable, expression
 from cclsweep.analysis.steps import FEWEST_NIGHTS, Step, find_steps, still_slower
+from cclsweep.space import where
+from cclsweep.space.block import Mask
 from cclsweep.store import queries
 from cclsweep.store.changes import Change, change_of
 from cclsweep.store.nights import History, Night
@@ -38,6 +41,8 @@ _SIGNIFICANCE = 0.01
 FEWEST_SAMPLES = 5
 # It bounds the time and the memory of a report.
 MOST_NIGHTS = 60
+# The name of a step has no more parts than this, joined by `or`.
+_MOST_ALTERNATIVES = 4
 # Features by which a family can be found. --where has no such names, so no condition is made of them.
 _MODULE = "<module>"
 _SUITE = "<suite>"
@@ -89,6 +94,8 @@ class TimeStep:
     size: float
     # What to give to `sweep run --where`, with `modules` and `suites`, to select them. It may be empty.
     where: str
+    # Other suites were timed too, and `where` says nothing of those.
+    spares_other_suites: bool
     # Where it began.
     night: Night
     run: Run
@@ -105,6 +112,8 @@ class TimeStep:
 
     def __str__(self) -> str:
         vectors = count(len(self.vectors), "vector")
+        if self.spares_other_suites:
+            vectors += " of " + ", ".join(sorted({f"{vector['module']}.{vector['suite']}" for vector in self.vectors}))
         if self.where:
             vectors += f" with {self.where}"
         return f"{self.size:+.1%} in {vectors}, since run {self.run.id} (ttnn {self.run.ttnn})"
@@ -225,7 +234,12 @@ class _HostHistory:
         first_runs = {vector["since"] for vector in vectors}
         night, run = next((night, run) for night in self._nights for run in night.runs if run.id in first_runs)
         size = expm1(float(np.median(step.sizes)))
-        yield TimeStep(vectors, size, name_of(step, self._series.times, self._table), night, run, is_new)
+        in_its_suites = np.ones(self._table.size, bool)
+        for feature in (_MODULE, _SUITE):
+            column = self._table.columns[feature]
+            in_its_suites &= np.isin(column, column[step.rows])
+        name = name_of(step, self._series.times, self._table, in_its_suites)
+        yield TimeStep(vectors, size, name, not in_its_suites.all(), night, run, is_new)
 
     def _changes(self, step: Step, *, is_new: bool) -> Iterator[Change]:
         """Yields the vectors of a step that have been timed since it began, each as its latest result has it.
@@ -258,13 +272,34 @@ class _HostHistory:
             yield found
 
 
-def name_of(step: Step, times: Floats, table: FeatureTable) -> str:
-    """Returns a --where expression for the values that a step's vectors share, and most others lack."""
+def name_of(step: Step, times: Floats, table: FeatureTable, among: Mask | None = None) -> str:
+    """Returns a --where expression that the vectors of a step meet, and none that stayed as they were.
+
+    It is found as a cause is, with those for failures and passes. It is empty if there is none that is short, or if all
+    the vectors moved. `among` limits the rows that it must tell them from.
+    """
     if len(step.rows) < FEWEST_IN_FAMILY:
         return ""
-    shared = []
-    for feature, column in table.columns.items():
-        code, *others = np.unique(column[step.rows]).tolist()
-        if code != ABSENT and not others and np.mean(column == code) ** len(step.rows) < 0.05:
-            shared.append(table.one_of(feature, (code,)))
-    return expression([condition for condition in shared if condition][:3])
+    moves = _moves_at(times, step.since)
+    size = float(np.median(step.sizes))
+    moved = np.zeros(table.size, bool)
+    moved[step.rows] = np.isfinite(moves[step.rows])
+    if not moved.any():
+        return ""
+    # A row that was not timed on both sides, or that moved much as they did, may be named with them or not.
+    stayed = ~moved & (np.abs(moves - np.median(moves[moved])) > abs(size) / 2)
+    if among is not None:
+        stayed &= among
+    causes = Search(table, moved, stayed).causes()
+    if len(causes) > _MOST_ALTERNATIVES or any((table.rows_with(cause.conditions) & stayed).any() for cause in causes):
+        return ""
+    name = " or ".join(expression(cause.conditions) for cause in causes)
+    return name if len(name) <= where.MAX_LENGTH else ""
+
+
+def _moves_at(times: Floats, night: int) -> Floats:
+    """Returns the logarithm of each row's first time from a night on, over its last before. NaN if it lacks one."""
+    rows = np.arange(len(times))
+    last_before = night - 1 - np.isfinite(times[:, :night])[:, ::-1].argmax(axis=1)
+    first_since = night + np.isfinite(times[:, night:]).argmax(axis=1)
+    return np.asarray(np.log(times[rows, first_since] / times[rows, last_before]))
