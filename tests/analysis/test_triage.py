@@ -47,7 +47,10 @@ def explanations(**faults):
             lambda width, **_: width % 32,
             "all 256 have shape[-1] in (40, 70); nothing else with that passed. There, shape[-1] is not a whole number of tiles",
         ),
-        (lambda number, dim, **_: dim == 1 and number % 7 == 0, "all 18 have dim=1; 110 with that passed"),
+        (
+            lambda number, dim, **_: dim == 1 and number % 7 == 0,
+            "all 18 have dim=1; 110 with that passed. This cause is unsure: `shrink` can settle it",
+        ),
         (lambda number, **_: number % 7 == 0, "no axis value sets them apart from the vectors that passed"),
         (lambda **_: True, "nothing passed to compare them with"),
     ],
@@ -101,3 +104,32 @@ def test_a_cause_that_the_data_cannot_tell_from_another_says_so():
     (group,) = groups_of(("one", {"dim": 3}))
     assert "The data fits these as well" in group.explanation
     assert ("dim=3" in group.explanation, "twin=true" in group.explanation) == (True, True)
+
+
+def groups_of_one_long_fault(conditions, also=lambda params: False):
+    """The fault is that the first few axes are all 1. Its vectors with z=1 stand out, for a hole in the suite."""
+    axes = "abcdefgh"[:conditions] + "xyz"
+    with ResultStore(None) as store:
+        store.save_run(run := Run())
+        for number, values in enumerate(itertools.product([0, 1], repeat=len(axes))):
+            params = dict(zip(axes, values, strict=True))
+            fails = all(values[:conditions])
+            if fails or not (params["z"] and params["a"] and params["b"]):
+                status = "error" if fails or also(params) else "pass"
+                store.put(Result(run.id, "m", "s", str(number), params, status, signature="one"))
+        return failure_groups(store, [run], 9)[0]
+
+
+@pytest.mark.parametrize("conditions", [4, 5, 6])
+def test_a_fault_that_needs_more_than_three_conditions_is_not_split(conditions):
+    (group,) = groups_of_one_long_fault(conditions)
+    assert (group.where, group.is_sure) == (" and ".join(f"{axis}=1" for axis in "abcdef"[:conditions]), True)
+
+
+def test_a_long_cause_is_found_beside_a_short_one():
+    groups = groups_of_one_long_fault(4, also=lambda params: not params["a"] and params["x"])
+    assert [group.where for group in groups] == ["a=0 and x=1", "a=1 and b=1 and c=1 and d=1"]
+
+
+def test_a_fault_that_needs_more_conditions_than_the_search_allows_says_that_it_is_unsure():
+    assert all("unsure" in group.explanation for group in groups_of_one_long_fault(8))

@@ -10,8 +10,11 @@ cause is a conjunction of conditions that no pass meets. Causes are taken greedi
    shortens that, and takes something to state. The difference is its gain, which must be positive. A cause that
    explains all that is left needs no gain.
 4. Take the one that explains the most failures, and of those the plainest.
+5. Every combination is tried only up to `_DEPTH` conditions. So longer causes are grown too, a condition at a time, and
+   one is taken instead if it has more gain. Otherwise a fault that needs four conditions would be split in pieces.
 
-Failures that no cause explains get what they share, though some passes share it too.
+Failures that no cause explains get what they share, though some passes share it too. That is marked as unsure. So is
+one of several causes, if it has no gain, or if it and another could be the pieces of one longer cause.
 
 The constants only bound the work and the length of a line. They are not derived from anything. benchmarks/causes.py
 measures how often, with them, planted faults are named exactly.
@@ -26,7 +29,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cclsweep.analysis.features import ABSENT, Condition, Conditions, FeatureTable
+from cclsweep.analysis.features import ABSENT, MOST_CONDITIONS, Condition, Conditions, FeatureTable
 from cclsweep.space.block import Mask
 
 # Every combination of up to this many conditions is tried.
@@ -52,7 +55,8 @@ class Cause(NamedTuple):
     # The failures that it explains, as rows of the table.
     rows: Mask
     # Other causes, as simple as this, that fit the same failures and no pass.
-    rivals: Sequence[Conditions] = ()
+    rivals: Sequence[Conditions]
+    is_sure: bool
 
 
 class _Rank(NamedTuple):
@@ -85,16 +89,27 @@ class Search:
 
     def causes(self) -> list[Cause]:
         """Returns the causes, which share out all the failures. The last may be the best that can be said of some."""
-        found = []
+        # The failures that each explains.
+        shares: dict[Conditions, Bits] = {}
         left = self._all_failures
         for conditions in self._without_needless(self._greedy_causes()):
-            explained = left & self._failures_with(conditions)
+            shares[conditions] = left & self._failures_with(conditions)
+            left &= ~shares[conditions]
+        found = []
+        for conditions, explained in shares.items():
+            others = [share for share in [*shares.values(), left] if share and share != explained]
+            is_sure = self._is_sure(conditions, explained, others)
             rivals = self._rivals(conditions, explained)
-            found.append(Cause(self._table.in_order(conditions), self._rows_of(explained), rivals))
-            left &= ~explained
+            found.append(Cause(self._table.in_order(conditions), self._rows_of(explained), rivals, is_sure))
         if left:
-            found.append(Cause(self._partial_explanation(left), self._rows_of(left)))
+            found.append(Cause(self._partial_explanation(left), self._rows_of(left), rivals=(), is_sure=False))
         return found
+
+    def _is_sure(self, cause: Conditions, explained: Bits, other_shares: list[Bits]) -> bool:
+        if not other_shares:
+            return True
+        could_be_one = any(not self._passes_with(self._shared_by(explained | share)) for share in other_shares)
+        return self._gain(cause, explained) > 0 and not could_be_one
 
     def _greedy_causes(self) -> list[Conditions]:
         chosen: list[Conditions] = []
@@ -130,7 +145,12 @@ class Search:
         shortest = sorted(candidates, key=len)[:_WIDENED]
         candidates += [self._widened(conditions, left) for conditions in widest + shortest]
         credible = [conditions for conditions in candidates if self._is_credible(conditions, left)]
-        return min(credible, key=rank, default=None)
+        best = min(credible, key=rank, default=None)
+        gain_to_beat = max(0.0, self._gain(best, left)) if best else 0.0
+        longer = [
+            conditions for conditions in self._long_candidates(left) if self._gain(conditions, left) > gain_to_beat
+        ]
+        return min(longer, key=rank, default=best)
 
     def _candidates(self, left: Bits) -> list[Conditions]:
         shared = self._shared_by(left)
@@ -138,6 +158,40 @@ class Search:
         for seed in self._seeds(left):
             found += self._separating([*self._shared_by(seed), *shared])
         return list(dict.fromkeys(found))
+
+    def _long_candidates(self, left: Bits) -> Iterator[Conditions]:
+        shared = self._shared_by(left)
+        for seed in self._seeds(left):
+            # Of conditions that do equally well, the plainest is taken.
+            pool = sorted([*shared, *self._shared_by(seed)], key=lambda condition: self._rank((condition,), left))
+            grown = self._grown(pool, left)
+            if _DEPTH < len(grown) <= MOST_CONDITIONS:
+                yield self._widened(grown, left)
+
+    def _grown(self, pool: Sequence[Condition], left: Bits) -> Conditions:
+        """Returns conditions from a pool that no pass meets, or none if there are no such.
+
+        Each one added is that with the most information gain, as in Quinlan's FOIL: it keeps many failures, and raises
+        their share of the vectors that are kept. Then any that the later ones made needless is dropped.
+        """
+        chosen: list[Condition] = []
+        while passes := self._passes_with(chosen):
+            failures = left & self._failures_with(chosen)
+            gains = {}
+            for condition in pool:
+                kept_failures = failures & self._failures_with([condition])
+                kept_passes = passes & self._passes_with([condition])
+                if kept_passes != passes:
+                    rise = _log_share(kept_failures, kept_passes) - _log_share(failures, passes)
+                    gains[condition] = kept_failures.bit_count() * rise
+            if not gains:
+                return ()
+            chosen.append(max(gains, key=gains.__getitem__))
+        for condition in list(chosen):
+            others = [other for other in chosen if other != condition]
+            if not self._passes_with(others):
+                chosen = others
+        return tuple(chosen)
 
     def _seeds(self, left: Bits) -> list[Bits]:
         """Returns a few of the failures, evenly spaced."""
@@ -304,6 +358,10 @@ def _to_bits(mask: Mask) -> Bits:
 def _to_mask(bits: Bits, size: int) -> Mask:
     packed = np.frombuffer(bits.to_bytes(size // 8 + 1, "little"), np.uint8)
     return np.unpackbits(packed, count=size, bitorder="little").astype(bool)
+
+
+def _log_share(failures: Bits, passes: Bits) -> float:
+    return log(failures.bit_count() / (failures.bit_count() + passes.bit_count()))
 
 
 def _log_choose(total: int, chosen: int) -> float:

@@ -38,6 +38,8 @@ class Group:
     conditions: Conditions
     # Other causes that fit as well.
     rivals: Sequence[Conditions]
+    # False if the conditions may be chance, or only a part of the cause.
+    is_sure: bool
     # Of the vectors that passed in the same modules: how many were compared, and how many meet the conditions.
     passed: int
     passed_alike: int
@@ -77,6 +79,8 @@ class Group:
         for condition in self.conditions:
             if condition.is_about_tiles:
                 line += f". There, {condition.subject} is {_in_tiles(int(condition.operands[0]))}"
+        if not self.is_sure:
+            line += ". This cause is unsure: `shrink` can settle it"
         if self.rivals:
             line += f". The data fits these as well: {'; '.join(map(expression, self.rivals))}"
         return line
@@ -85,6 +89,7 @@ class Group:
         """Takes in a group that has the same cause."""
         self.members += other.members
         self.signatures += other.signatures
+        self.is_sure = self.is_sure or other.is_sure
         self.rivals = [rival for rival in self.rivals if rival in other.rivals]
 
 
@@ -160,6 +165,7 @@ class _Evidence:
                 signatures=Counter({signature: len(members)}),
                 conditions=cause.conditions,
                 rivals=cause.rivals,
+                is_sure=cause.is_sure,
                 passed=int(passing.sum()),
                 passed_alike=int((passing & self._table.rows_with(cause.conditions)).sum()),
                 is_sampled=int(self._is_pass.sum()) == MOST_PASSES,
