@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cclsweep.analysis.features import FeatureTable
-from cclsweep.analysis.slowdowns import name_of
+from cclsweep.analysis.features import FeatureTable, any_of
+from cclsweep.analysis.slowdowns import conditions_of
 from cclsweep.analysis.steps import find_steps, still_slower
 from cclsweep.space import where
 
@@ -23,7 +23,7 @@ def times():
 
 def standing(times):
     steps = still_slower(find_steps(times, TABLE, 0.02), len(VECTORS), 0.02)
-    return [(step.rows.tolist(), step.since, step.found, name_of(step, times, TABLE)) for step in steps]
+    return [(step.rows.tolist(), step.since, step.found, any_of(conditions_of(step, times, TABLE))) for step in steps]
 
 
 def test_noise_and_drift_are_no_step(times):

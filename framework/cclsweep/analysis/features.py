@@ -86,7 +86,12 @@ def expression(conditions: Iterable[Condition]) -> str:
     return " and ".join(map(str, conditions))
 
 
-def is_number(value: object) -> bool:
+def any_of(alternatives: Iterable[Conditions]) -> str:
+    """Returns the --where expression that asks for any one of some alternatives."""
+    return " or ".join(map(expression, alternatives))
+
+
+def _is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
@@ -206,18 +211,18 @@ class FeatureTable:
         if feature.endswith(_IN_TILES):
             sizes = self.values(feature.removesuffix(_IN_TILES))[1:]
             values = [size for size in sizes if (size % TILE == 0) in values]
-        values.sort(key=None if all(map(is_number, values)) else show)
+        values.sort(key=None if all(map(_is_number, values)) else show)
         return self._condition(feature, "in", values, codes)
 
     def bounds(self, feature: str, codes: Iterable[int]) -> list[Condition]:
         """Returns "at least the least" and "at most the greatest" of some values, if they are all numbers."""
         values = self.values(feature)
         numbers = [values[code] for code in codes]
-        if not all(map(is_number, numbers)):
+        if not all(map(_is_number, numbers)):
             return []
         least = min(numbers)
         greatest = max(numbers)
-        by_code = {code: value for code, value in enumerate(values) if is_number(value)}
+        by_code = {code: value for code, value in enumerate(values) if _is_number(value)}
         found = [
             self._condition(feature, ">=", [least], [code for code in by_code if by_code[code] >= least]),
             self._condition(feature, "<=", [greatest], [code for code in by_code if by_code[code] <= greatest]),

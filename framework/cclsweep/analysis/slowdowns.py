@@ -22,7 +22,7 @@ import numpy as np
 from cclsweep.analysis.baselines import earlier_nights, is_tagged, nights_that_count, suites_of, why_runs_not_timed
 from cclsweep.analysis.causes import Search
 from cclsweep.analysis.families import FEWEST_IN_FAMILY, Floats
-from cclsweep.analysis.features import FeatureTable, expression
+from cclsweep.analysis.features import Conditions, FeatureTable, any_of
 from cclsweep.analysis.steps import FEWEST_NIGHTS, Step, find_steps, still_slower
 from cclsweep.space import where
 from cclsweep.space.block import Mask
@@ -92,8 +92,8 @@ class TimeStep:
     vectors: list[Change]
     # The estimate for them all. 0.1 is 10% slower.
     size: float
-    # What to give to `sweep run --where`, with `modules` and `suites`, to select them. It may be empty.
-    where: str
+    # Alternatives that its vectors meet, and none in its suites that stayed as they were. There may be none.
+    conditions: Sequence[Conditions]
     # Other suites were timed too, and `where` says nothing of those.
     spares_other_suites: bool
     # Where it began.
@@ -101,6 +101,11 @@ class TimeStep:
     run: Run
     # No earlier night has reported it.
     is_new: bool
+
+    @property
+    def where(self) -> str:
+        """What to give to `sweep run --where`, with `modules` and `suites`, to select its vectors. It may be empty."""
+        return any_of(self.conditions)
 
     @property
     def modules(self) -> list[str]:
@@ -238,8 +243,8 @@ class _HostHistory:
         for feature in (_MODULE, _SUITE):
             column = self._table.columns[feature]
             in_its_suites &= np.isin(column, column[step.rows])
-        name = name_of(step, self._series.times, self._table, in_its_suites)
-        yield TimeStep(vectors, size, name, not in_its_suites.all(), night, run, is_new)
+        conditions = conditions_of(step, self._series.times, self._table, in_its_suites)
+        yield TimeStep(vectors, size, conditions, not in_its_suites.all(), night, run, is_new)
 
     def _changes(self, step: Step, *, is_new: bool) -> Iterator[Change]:
         """Yields the vectors of a step that have been timed since it began, each as its latest result has it.
@@ -272,29 +277,28 @@ class _HostHistory:
             yield found
 
 
-def name_of(step: Step, times: Floats, table: FeatureTable, among: Mask | None = None) -> str:
-    """Returns a --where expression that the vectors of a step meet, and none that stayed as they were.
+def conditions_of(step: Step, times: Floats, table: FeatureTable, among: Mask | None = None) -> list[Conditions]:
+    """Returns the alternatives that the vectors of a step meet, and none that stayed as they were.
 
-    It is found as a cause is, with those for failures and passes. It is empty if there is none that is short, or if all
-    the vectors moved. `among` limits the rows that it must tell them from.
+    They are found as causes are, with those for failures and passes. There are none if no few will do, or if all the
+    vectors moved. `among` limits the rows that they must be told from.
     """
     if len(step.rows) < FEWEST_IN_FAMILY:
-        return ""
+        return []
     moves = _moves_at(times, step.since)
     size = float(np.median(step.sizes))
     moved = np.zeros(table.size, bool)
     moved[step.rows] = np.isfinite(moves[step.rows])
     if not moved.any():
-        return ""
+        return []
     # A row that was not timed on both sides, or that moved much as they did, may be named with them or not.
     stayed = ~moved & (np.abs(moves - np.median(moves[moved])) > abs(size) / 2)
     if among is not None:
         stayed &= among
-    causes = Search(table, moved, stayed).causes()
-    if len(causes) > _MOST_ALTERNATIVES or any((table.rows_with(cause.conditions) & stayed).any() for cause in causes):
-        return ""
-    name = " or ".join(expression(cause.conditions) for cause in causes)
-    return name if len(name) <= where.MAX_LENGTH else ""
+    found = [cause.conditions for cause in Search(table, moved, stayed).causes()]
+    is_short = len(found) <= _MOST_ALTERNATIVES and len(any_of(found)) <= where.MAX_LENGTH
+    tells_them_apart = all(conditions and not (table.rows_with(conditions) & stayed).any() for conditions in found)
+    return found if is_short and tells_them_apart else []
 
 
 def _moves_at(times: Floats, night: int) -> Floats:
