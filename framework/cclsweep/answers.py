@@ -11,6 +11,7 @@ from cclsweep.errors import Exit
 from cclsweep.machines.placement import RanAs
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
+from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict
 from cclsweep.store.records import Counts, Json, SuiteCounts, Timing
 
@@ -163,7 +164,7 @@ class Report(Answer):
     tag: str | None
     verdict: Verdict
     counts: Counts
-    lost: list[Json] = field(repr=False)
+    lost: list[Change] = field(repr=False)
     files: list[Path]
 
 
@@ -171,12 +172,12 @@ class Report(Answer):
 class Changes(Answer):
     """What changed since a baseline. Each list holds dicts with at least `vector_id` and `params`."""
 
-    new_failures: list[Json]
-    fixed: list[Json]
-    flaky: list[Json]
-    slower: list[Json]
-    faster: list[Json]
-    lost: list[Json]
+    new_failures: list[Change]
+    fixed: list[Change]
+    flaky: list[Change]
+    slower: list[Change]
+    faster: list[Change]
+    lost: list[Change]
     base: int | None
     run: int | None
     timing_not_compared: str | None

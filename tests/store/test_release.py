@@ -56,7 +56,9 @@ def test_every_run_of_format_2_opens_whole_with_its_verdict(project, is_migrated
         assert [{key: row[key] for key in old} for row, old in zip(rows, then["results"], strict=True)] == then[
             "results"
         ]
-        assert library.report(number, html=project.path / "page.html").exit_code == then["exit"]
+        # Runs 2 and 3 failed. Their times cannot be set against the pin's, which is now a gap too.
+        expected = 3 if number in ("2", "3") else then["exit"]
+        assert library.report(number, html=project.path / "page.html").exit_code == expected
     assert [(suite.suite, suite.invalid, suite.quarantine) for suite in library.suites("mine")] == [
         ("main", 1, 1),
         ("vast", 0, 0),

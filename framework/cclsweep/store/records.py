@@ -202,11 +202,6 @@ class Result:
         return as_run(self.params, self.ran_as)
 
     @property
-    def described(self) -> Json:
-        """What a list of changes says of it."""
-        return {name: getattr(self, name) for name in ("vector_id", "module", "suite", "status", "message", "params")}
-
-    @property
     def failed(self) -> bool:
         """Whether its status is one that fails a run."""
         return self.status in statuses.FAILING

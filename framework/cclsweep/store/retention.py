@@ -28,12 +28,12 @@ def pruned_whole(store: ResultStore) -> set[str]:
 
 
 def _old_nights(history: History, keep: int) -> Iterator[Night]:
-    """Yields all but the latest of each series, so that a day of mock runs or of tries evicts no hardware night."""
+    """Yields all but the latest of each series, so that a day of mock runs, tries or untagged runs evicts no night."""
     series: dict[object, list[Night]] = defaultdict(list)
     for night in map(Night.of, history.by_night.values()):
         if not night.pin:
             has_a_sweep = any(run.kind is RunKind.SWEEP for run in night.runs)
-            series[frozenset(night.places), has_a_sweep].append(night)
+            series[frozenset(night.places), has_a_sweep, bool(night.tag)].append(night)
     for nights in series.values():
         nights.sort(key=lambda night: night.sequence)
         for night in nights[:-keep]:
