@@ -11,11 +11,13 @@ import pytest
 
 from cclsweep import Suite, invalid
 from cclsweep.machines.machine import T3000
+from cclsweep.space.criteria import Criteria
 from cclsweep.space.drawing import Drawer, Sampler
 from cclsweep.space.drawn_cover import DrawnCover
 from cclsweep.space.expansion import Expansion
+from cclsweep.space.rules import Setup
 from cclsweep.store.inventories import NOT_FOUND
-from support import EMULATOR, Project
+from support import EMULATOR, SWEEP, Project
 
 TRILLION = """
 import os
@@ -28,6 +30,12 @@ Suite("s", dict(
     op=["all_gather", "line_all_gather"], mesh=["1x2", "1x3", "1x8"], num_links=[1, 2], dim=[1, 3],
     layout=["tile", "row_major"], dtype=["bfloat16", "bfloat8_b"], buffer=["dram", "l1"], w=range(1, 9),
     shape=lambda w: [(w, 1, 32, 32 * x) for x in range(1, w + 1)]))
+"""
+# Too many vectors to be listed for a sample, in orders that follow the hash seed.
+FROM_SETS = """
+letters = set("abcdefghij")
+Suite("s", dict(a=list(letters), b=lambda a: list(letters - {{a}}), c=range(20), d=range(20), {more}), run=lambda: None,
+      rules=[invalid("equal", when=lambda c, d: c == d), known_failure("k", matching="x", when=lambda a, c: (a, c) == ("a", 0))])
 """
 RUN = ("run", "mine", *EMULATOR)
 
@@ -42,7 +50,7 @@ def ids(project, *arguments):
 
 def drawer_of(axes, rules=()):
     space = Suite("s", axes, rules, run=lambda: None)._space(T3000)
-    return Drawer(space, None, lambda mark: mark.reason if mark.kind == "invalid" else "")
+    return Drawer(space, Criteria(Setup("emulator", "")))
 
 
 def values_by_id(drawer):
@@ -183,14 +191,55 @@ def test_shards_and_a_fresh_host_agree_and_a_failure_is_found_again(project, tmp
     assert project.json(*RUN, "--vector", min(failed)[:8])["counts"] == {"pass": 1}
 
 
-@pytest.mark.parametrize("how", [("--sample", 20), ("--cover", 2, "--max-vectors", 100)], ids=["stored", "drawn"])
-def test_hosts_plan_alike_whatever_their_hash_seeds(tmp_path, how):
+@pytest.mark.parametrize(
+    ("more", "how"),
+    [
+        ("", ("--sample", 40)),
+        ("", ("--cover", 2)),
+        ("", ("--budget", "1h")),
+        ("e=range(25), f=range(25), g=range(25)", ("--cover", 2)),
+        ("e=range(10**9)", ("--budget", "1m")),
+    ],
+)
+def test_hosts_plan_alike_whatever_their_hash_seeds(tmp_path, more, how):
+    """Each host is a fresh interpreter, in a folder of its own."""
     plans = []
     for seed in "12":
         with Project(tmp_path / seed) as host:
-            host.suite(COLLECTIVE)
-            plans.append(host.json(*RUN, *how, "--shard", "1/2", "--dry-run", env={"PYTHONHASHSEED": seed})["first"])
-    assert plans[0] == plans[1] != []
+            host.suite(FROM_SETS.format(more=more))
+            plan = host.json(*RUN, *how, "--shard", "1/2", "--dry-run", env={"PYTHONHASHSEED": seed}, program=SWEEP)
+            plans.append((plan["first"], plan["suites"][0]["source"], plan["suites"][0]["selected"]))
+    assert plans[0] == plans[1]
+    assert plans[0][0]
+
+
+@pytest.mark.parametrize(
+    ("suite", "how"),
+    [
+        (COLLECTIVE, ("--sample", 30)),
+        (COLLECTIVE, ("--cover", 2)),
+        (COLLECTIVE, ("--cover", 3, "--where", "w<4 and mesh!=1x3", "--seed", 5)),
+        (COLLECTIVE.replace("range(1, 9)", "range(1, 19)"), ("--sample", 30)),
+        (FROM_SETS.format(more=""), ("--sample", 30, "--where", "b=c and d<9", "--shard", "2/2")),
+        # Drawing finds too few of these, so the suite is listed after all.
+        (FROM_SETS.format(more=""), ("--sample", 30, "--where", "b=c and (c=1 and d=2 or c=2 and d=1)")),
+    ],
+    ids=["small sample", "pairs", "triples", "drawn sample", "narrowed", "rare"],
+)
+def test_whether_a_suite_is_stored_changes_no_sample_and_no_cover(project, suite, how):
+    project.suite(suite)
+    drawn = project.json(*RUN, *how, "--dry-run", "--max-vectors", 100)
+    stored = project.json(*RUN, *how, "--dry-run")
+    assert (drawn["estimated"], stored["estimated"]) == (True, False)
+    assert drawn["first"] == stored["first"] != []
+    assert drawn["planned"] == stored["planned"]
+
+
+def test_a_sample_is_whole_though_a_stored_suite_would_not_expand_alike_again(project):
+    project.suite(
+        'import random\nSuite("s", dict(a=range(200), b=range(200), c=lambda a: random.random()), run=lambda: 0)'
+    )
+    assert project.json(*RUN, "--sample", 30, "--dry-run")["planned"] == 30
 
 
 def test_a_budget_draws_afresh_each_night_with_last_nights_failures_first(project):

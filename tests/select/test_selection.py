@@ -31,11 +31,11 @@ def tuples(rows, strength):
     st.randoms(),
 )
 def test_a_cover_holds_every_tuple_that_any_row_holds(rows, strength, random):
-    preference = np.array([random.randrange(3) for _ in rows])
-    chosen = cover([rows_of(np.arange(len(rows)), 0, list(np.array(rows).T), preference)], strength)
+    ranks = np.array([random.randrange(3) for _ in rows])
+    chosen = cover([rows_of(np.arange(len(rows)), 0, list(np.array(rows).T), ranks)], strength)
     assert len(set(chosen)) == len(chosen)
     assert tuples([rows[index] for index in chosen], strength) == tuples(rows, strength)
-    best = [index for index in range(len(rows)) if preference[index] == preference.min()]
+    best = [index for index in range(len(rows)) if ranks[index] == ranks.min()]
     assert tuples([rows[index] for index in chosen if index in best], strength) == tuples(
         [rows[i] for i in best], strength
     )
@@ -156,3 +156,20 @@ def test_where_reads_derived_fields_defaults_and_ttnn_spellings(project):
     found = project.json(*options, "num_devices=2 and dtype=ttnn.bfloat16 and api=async and buffer=dram")["first"]
     assert sorted(each["params"]["num_links"] for each in found) == [1, 1, 2, 2]
     assert "nearest valid value is 'bfloat16'" in project.error(*options, "dtype!=bflaot16")
+
+
+@pytest.mark.parametrize("vast", ["", ", ".join(f"p{n}=range(10)" for n in range(8))], ids=["stored", "drawn"])
+def test_a_cover_takes_each_pair_from_a_vector_that_should_pass_and_still_tries_each_known_failure(project, vast):
+    project.suite(
+        f"""
+        Suite("s", dict(a=range(4), b=range(4), c=range(4), {vast}), run=lambda: None, rules=[
+            known_failure("of a pair", matching="x", when=lambda a, b: (a, b) == (0, 0)),
+            known_failure("of a triple", matching="x", when=lambda a, b, c: a > 0 and b == c == a),
+            known_failure("of another target", matching="x", when=lambda a: a == 3, targets=["hardware"]),
+        ])"""
+    )
+    project("run", "mine", "--cover", 2, *EMULATOR, code=1)  # The known failures pass.
+    rows = [(row["params"]["a"], row["params"]["b"], row["params"]["c"]) for row in project.results()]
+    should_pass = {(a, b, c) for a, b, c in np.ndindex(4, 4, 4) if (a, b) != (0, 0) and not 0 < a == b == c}
+    assert tuples([row for row in rows if row in should_pass], 2) == tuples(should_pass, 2)
+    assert sorted(row[0] > 0 for row in rows if row not in should_pass) == [False, True]

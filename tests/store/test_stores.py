@@ -1,6 +1,7 @@
 import json
 import resource
 import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from cclsweep.space.values import id_to_text
 from cclsweep.store import schema
 from cclsweep.store.database import open_database
-from cclsweep.store.vectors import VectorStore
+from cclsweep.store.vector_schema import VECTORS
+from cclsweep.store.vectors import VectorStore, holding
 from support import EMULATOR, REPOSITORY, wait_until
 
 LINKS = "8 devices with 2 links are not supported on T3000 devices"
@@ -175,12 +177,12 @@ def test_a_later_release_migrates_a_file_and_keeps_its_rows(project):
     db = open_database(project.path / "results/results.db", later, write=True)
     assert db.execute("SELECT status, extra FROM results").fetchall() == [("pass", None)]
     db.close()
-    assert "newer cclsweep (format 3" in project.error("results")
+    assert f"newer cclsweep (format {later.version}" in project.error("results")
 
 
 def test_stores_of_format_1_still_open(project):
     """The dumps were made by the first release, and are never regenerated."""
-    for name, form in (("vectors", schema.VECTORS), ("results", schema.RESULTS)):
+    for name, form in (("vectors", VECTORS), ("results", schema.RESULTS)):
         (project.path / name).mkdir()
         connection = sqlite3.connect(project.path / name / f"{name}.db")
         connection.executescript((REPOSITORY / f"tests/formats/{name}-1.sql").read_text())
@@ -216,3 +218,48 @@ def test_names_that_look_like_sql_stay_text(project):
     )
     project("run", "odd", *EMULATOR)
     assert project.results()[0]["params"] == {'a" b': "'); DROP TABLE marks; --"}
+
+
+@pytest.mark.parametrize("how", [(), ("--sample", 9, "--max-vectors", 1)], ids=["stored", "drawn"])
+def test_a_data_file_that_changes_makes_each_suite_that_used_it_stale(project, how):
+    """Only the first suite to ask would open the file."""
+    project.suite(
+        """
+        from functools import cache
+        skipped = cache(lambda: open("skip.txt").read().split())
+        for name in "st":
+            Suite(name, dict(a=range(4)), [invalid("skipped", when=lambda a: str(a) in skipped())], run=lambda: None)
+        """
+    )
+    plans = []
+    for skipped in ("0", "0", "0 1"):
+        project.write("skip.txt", skipped)
+        plans.append(project.json("run", "mine", *how, "--dry-run", *EMULATOR)["suites"])
+    first, again, edited = plans
+    assert first == again
+    assert [suite["planned"] for suite in first + edited] == [3, 3, 2, 2]
+    assert len({suite["source"] for suite in first} & {suite["source"] for suite in edited}) == 0
+
+
+def test_a_module_that_has_moved_is_stale_and_keeps_its_source(project):
+    sources = []
+    for folder in ("a", "b"):
+        path = project.write(f"{folder}/mine.py", "from cclsweep import *\n" + COUNTED.format(1, []))
+        sources.append(project.json("run", path, "--dry-run", *EMULATOR)["suites"][0]["source"])
+        assert project.sql("vectors", "SELECT path FROM suites") == [(str(path),)]
+    assert sources[0] == sources[1]
+
+
+@pytest.mark.parametrize("release", ["c6bbf10", "370f79d"])
+def test_reading_an_older_vector_store_leaves_it_as_it_is(project, release):
+    path = project.path / "vectors/vectors.db"
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript((REPOSITORY / f"tests/releases/{release}/vectors.sql").read_text())
+    before = path.read_bytes()
+    with holding(path):
+        store = VectorStore(path)
+        suites = store.suites()
+        assert [sum(chunk.size for chunk in suite.chunks()) for suite in suites] == [suite.total for suite in suites]
+        assert (len(suites) > 1, store.usage("mine", "main")) == (True, {})
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])

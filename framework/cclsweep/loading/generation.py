@@ -1,4 +1,14 @@
-"""This module brings the vector store up to date with the modules."""
+"""Bringing the vector store up to date with the modules.
+
+Each module is loaded, and each of its suites is compared with the stored one of its name. That is fresh if it has the
+same fingerprint and path, the data files that it read are unchanged, and it has all its rows. Otherwise the suite is
+expanded and stored again. One that is over the limit is drawn from, if a run has given a chooser, or else refused.
+
+A module that imports ttnn may open devices, which the runner must never hold. So all that is done in a child process.
+
+Suites are passed on by their numbers, and the store is held throughout. So the suites that are returned are those that
+were made or found fresh here, even if another command has replaced them since.
+"""
 
 import faulthandler
 import os
@@ -7,8 +17,8 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,59 +26,67 @@ from typing import NamedTuple
 from cclsweep.bar import Bar
 from cclsweep.errors import InternalError, SweepError, unknown
 from cclsweep.loading.declarations import declared_from_cases, declaring
-from cclsweep.loading.draws import Draws, Wanted, draw
+from cclsweep.loading.draws import Chooser, Draws, store_draws
 from cclsweep.loading.extensions import extended
 from cclsweep.loading.guards import ImportsTtnn, allow_ttnn
 from cclsweep.loading.modules import Module, declared_modules, find_modules, helpers_importable, shipped_folder
-from cclsweep.loading.staleness import helper_files
-from cclsweep.loading.writing import ChildError, Writing
-from cclsweep.space.expansion import DEFAULT_LIMIT, Expansion, TooLarge
+from cclsweep.loading.staleness import digest_of, files_read, helper_files
+from cclsweep.loading.writing import ChildError, ParallelWriter
+from cclsweep.space.expansion import DEFAULT_LIMIT, Batch, Expansion, TooLarge
 from cclsweep.space.values import Values
 from cclsweep.startup import python_calling, with_asserts
 from cclsweep.store.database import Root, explained
-from cclsweep.store.vectors import StoredSuite, Usage, VectorStore
-from cclsweep.store.writer import Change, Declared, contents
+from cclsweep.store.vectors import DataFiles, StoredSuite, Usage, VectorStore, holding, suite_numbered
+from cclsweep.store.writer import Change, Declared, Metadata, contents
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import printable
 
 # The child writes this before it runs any of the user's code, which a later death is then blamed on.
 _STARTED = "started"
+_LOG_BYTES_READ = 20_000
+_LOG_CHARACTERS_SHOWN = 2000
 
 
 class Generated(NamedTuple):
-    """This is a suite as it is now stored, and how that differs from before."""
+    """A suite that is up to date, and what was done to it."""
 
     suite: StoredSuite
-    # It is None if the suite was up to date, and what was drawn if the suite is too large to store.
+    # What was drawn from it, if anything was. Otherwise, how it differs from before, or None if it was fresh.
     change: Change | Draws | None
 
 
 @dataclass
-class _Visit:
-    """A visit records what one module held. It may have to cross from a child process."""
+class _ModuleReport:
+    """What loading one module found and did. It may have to cross from a child process."""
 
+    # All its suites, whether or not they were asked for.
     names: list[str] = field(default_factory=list)
-    changes: dict[str, Change | Draws | None] = field(default_factory=dict)
+    # For each suite that was asked for, its number in the store and what was done to it.
+    updated: dict[str, tuple[int, Change | Draws | None]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     # It has suites that cannot run on this machine.
-    left_out: bool = False
+    has_suites_left_out: bool = False
+    # Stale suites that must wait until the module has been loaded again.
+    postponed: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Expander:
-    """An expander loads modules, and stores the vectors of those suites that are stale."""
+    """Loads modules, and stores the vectors of those suites that are stale."""
 
     root: Root
     # The machine to mark for, and the target that tt-metal modules see as they load.
-    settings: Testbed
+    testbed: Testbed
+    # The most vectors that one suite may store.
     limit: int = DEFAULT_LIMIT
+    # Expand fresh suites too.
     force: bool = False
     warnings: list[str] = field(default_factory=list)
     # Show no progress bar.
     quiet: bool = False
-    # Without this, a suite over the limit is refused.
-    wanted: Wanted | None = None
+    # Without one, a suite over the limit is refused.
+    chooser: Chooser | None = None
 
     def generate(
         self,
@@ -80,29 +98,57 @@ class Expander:
     ) -> list[Generated]:
         """Returns the named suites of the named modules, up to date; all of either if none is named.
 
-        With `among_others`, the caller has more modules to ask for, so these need not have the suites.
+        With `among_others`, the caller has more modules to ask for, so these need not have the suites. A caller that
+        goes on to read vectors should be `holding` the store. Their counts can be read at any time.
         """
+        modules = self._modules(names, skip)
+        with holding(self.root.vectors):
+            reports = {module: self._update_safely(module, suites) for module in modules}
+            available: set[str] = set()
+            for module, report in reports.items():
+                self.warnings += [f"{module.name}: {warning}" for warning in report.warnings]
+                if not report.names:
+                    self._check_empty(module, report, is_named=bool(names) and not among_others)
+                available.update(report.names)
+            for suite in suites:
+                if suite not in available and not among_others:
+                    raise SweepError(unknown("suite", suite, sorted(available)))
+            return self._generated(reports.values())
+
+    def save_cases(
+        self, module: str, suite: str, cases: Sequence[Values], usage: Mapping[str, Usage] | None = None
+    ) -> Generated:
+        """Stores cases that no file declares, and their usage if it is given, in place of any that the suite had."""
+        declared = replace(declared_from_cases(module, suite, cases, self.testbed.machine), usage=usage)
+        report = _ModuleReport()
+        with holding(self.root.vectors):
+            with ParallelWriter(self.root.vectors) as writer:
+                self._expand(declared, None, writer, report)
+            report.updated.update(writer.written)
+            return self._generated([report])[0]
+
+    def _modules(self, names: Sequence[str], skip: Sequence[str]) -> list[Module]:
         store = VectorStore(self.root.vectors)
-        skipped = {module for name in skip for module in find_modules(self.root, store, [name])}
-        modules = [m for m in find_modules(self.root, store, names) if m not in skipped and m.name not in skip]
-        visits = {module: self._visit_safely(module, suites) for module in modules}
-        for module, visit in visits.items():
-            self.warnings += [f"{module.name}: {warning}" for warning in visit.warnings]
-            if not visit.names and (
-                (names and not among_others) or not (visit.left_out or self._needs_no_suites(module))
-            ):
-                remedy = "Make a Suite(...) in it, or define `parameters`; if it is a helper, start its name with _"
-                raise SweepError(f"{module.path} declares no suites. {'. '.join([*visit.warnings, remedy])}.")
-        available = sorted({name for visit in visits.values() for name in visit.names})
-        for suite in suites:
-            if suite not in available and not among_others:
-                raise SweepError(unknown("suite", suite, available))
-        return self._stored({module.name: visit.changes for module, visit in visits.items()})
+        skipped: set[Module] = set()
+        for name in skip:
+            skipped.update(find_modules(self.root, store, [name]))
+        named = find_modules(self.root, store, names)
+        return [module for module in named if module not in skipped and module.name not in skip]
+
+    def _check_empty(self, module: Module, report: _ModuleReport, *, is_named: bool) -> None:
+        """Refuses a module that has no suites, unless it was only come across and has a reason to have none."""
+        if not is_named and (report.has_suites_left_out or self._needs_no_suites(module)):
+            return
+        remedy = "Make a Suite(...) in it, or define `parameters`; if it is a helper, start its name with _"
+        raise SweepError(f"{module.path} declares no suites. {'. '.join([*report.warnings, remedy])}.")
 
     def _needs_no_suites(self, module: Module) -> bool:
         """Returns whether a file is pytest's, is outside sweeps/, or is a helper that another module imports."""
-        path, known = module.path, declared_modules(self.root)
-        if path is None or path.name.startswith("test_") or path.stem.endswith("_test") or module.name not in known:
+        path = module.path
+        known = declared_modules(self.root)
+        if path is None or module.name not in known:
+            return True
+        if path.name.startswith("test_") or path.stem.endswith("_test"):
             return True
         for other in known.values():
             if other and other != path:
@@ -111,130 +157,225 @@ class Expander:
                         return True
         return False
 
-    def save_cases(
-        self, module: str, suite: str, cases: Sequence[Values], usage: Mapping[str, Usage] | None = None
-    ) -> Generated:
-        """Stores cases that no file declares, and their usage if it is given, in place of any that the suite had."""
-        declared = replace(declared_from_cases(module, suite, cases, self.settings.machine), usage=usage)
-        with Writing(self.root.vectors) as writing:
-            self._store(writing, declared)
-        return self._stored({module: writing.changes})[0]
-
-    def _stored(self, changes: Mapping[str, Mapping[str, Change | Draws | None]]) -> list[Generated]:
+    def _generated(self, reports: Iterable[_ModuleReport]) -> list[Generated]:
+        """Returns the suites that some reports name by number, and notes their warnings."""
         store = VectorStore(self.root.vectors)
-        stored = {(suite.module, suite.name): suite for suite in store.suites(self.settings.machine.name)}
-        found = [
-            Generated(stored[module, name], change) for module, of in changes.items() for name, change in of.items()
-        ]
-        # Shipped suites hold cases for every machine, and nobody can act on a warning that one lacks some.
-        own = [suite for suite, _ in found if Path(suite.path).parent != shipped_folder()]
-        self.warnings += [f"{suite.label}: {warning}" for suite in own for warning in suite.warnings]
-        self.warnings += [
-            f"{suite.label}: {how.warning}" for suite, how in found if isinstance(how, Draws) and how.warning
-        ]
-        return found
+        generated = []
+        for report in reports:
+            for number, change in report.updated.values():
+                suite = suite_numbered(store.db, number)
+                # Shipped suites hold cases for every machine, and nobody can act on a warning that one lacks some.
+                if Path(suite.path).parent != shipped_folder():
+                    self.warnings += [f"{suite.label}: {warning}" for warning in suite.warnings]
+                if isinstance(change, Draws) and change.warning:
+                    self.warnings.append(f"{suite.label}: {change.warning}")
+                generated.append(Generated(suite, change))
+        return generated
 
-    def _visit_safely(self, module: Module, asked: Sequence[str]) -> _Visit:
+    def _update_safely(self, module: Module, asked: Sequence[str]) -> _ModuleReport:
         if module.is_native:
             with suppress(ImportsTtnn):
-                return self._visit(module, asked)
-        return self._visit_in_child(module, asked)
+                return self._update(module, asked)
+        return _update_in_child(self, module, asked)
 
-    def _visit(self, module: Module, asked: Sequence[str]) -> _Visit:
-        visit, writing = _Visit(), Writing(self.root.vectors)
-        with declaring(module, self.settings.machine, visit.warnings.append) as suites, writing:
-            visit.left_out = bool(visit.warnings)
-            self._update(module, {suite.name: suite for suite in suites}, asked, visit, writing)
-        visit.changes |= writing.changes
-        return visit
+    def _update(self, module: Module, asked: Sequence[str]) -> _ModuleReport:
+        """Brings those of a module's suites that were asked for up to date, in this process.
 
-    def _update(
-        self, module: Module, declared: dict[str, Declared], asked: Sequence[str], visit: _Visit, writing: Writing
-    ) -> None:
-        machine, store = self.settings.machine, VectorStore(self.root.vectors)
-        saved = store.saved_cases(module.name)
-        visit.names = list(declared | saved)
-        stored = {suite.name: suite for suite in store.suites(machine.name, module.name)}
-        for other in {suite.path for suite in stored.values() if Path(suite.path).is_file()} - {str(module.path)}:
-            visit.warnings.append(f"this name meant {other}, and now means {module.path}")
-        for name in declared.keys() & saved.keys():
-            visit.warnings.append(f"suite '{name}' hides the saved cases of that name, which do not run. Rename it")
-        for name in (name for name in visit.names if not asked or name in asked):
-            suite = declared.get(name) or declared_from_cases(module.name, name, saved[name], machine)
-            before = stored.get(name)
-            is_whole = before and before.fingerprint == suite.fingerprint and not before.drawn_from
-            if before and is_whole and before.is_damaged():
-                visit.warnings.append(
-                    f"rows of suite '{name}' were lost or added in the store, so it is generated again"
+        A suite's code may keep what it reads from a data file. The next suite would then use the file without being
+        seen to open it, and would not go stale with it. So after a suite that opens any, the module is loaded afresh.
+        """
+        report = self._load_and_update(module, asked)
+        while report.postponed:
+            later = self._load_and_update(module, report.postponed)  # It has no new warnings.
+            report.updated.update(later.updated)
+            report.postponed = later.postponed
+        report.updated = {name: report.updated[name] for name in report.names if name in report.updated}
+        return report
+
+    def _load_and_update(self, module: Module, asked: Sequence[str]) -> _ModuleReport:
+        machine = self.testbed.machine
+        report = _ModuleReport()
+        writer = ParallelWriter(self.root.vectors)
+        with declaring(module, machine, report.warnings.append) as in_file:
+            report.has_suites_left_out = bool(report.warnings)
+            store = VectorStore(self.root.vectors)
+            stored = {suite.name: suite for suite in store.suites(machine.name, module.name)}
+            other_files = {suite.path for suite in stored.values()} - {str(module.path)}
+            for other in sorted(filter(os.path.isfile, other_files)):
+                report.warnings.append(f"this name meant {other}, and now means {module.path}")
+            suites = self._suites_asked_for(module, in_file, store.saved_cases(module.name), asked, report)
+
+            # All the reading comes first, since it would have to wait for a child that is writing.
+            for suite in suites:
+                before = stored.get(suite.name)
+                if before and _is_fresh(before, suite, report.warnings) and not self.force:
+                    report.updated[suite.name] = (before.number, None)
+            with writer:
+                stale = [suite for suite in suites if suite.name not in report.updated]
+                while stale:
+                    suite = stale.pop(0)
+                    data_files = self._expand(suite, stored.get(suite.name), writer, report)
+                    if data_files:
+                        break
+                report.postponed = [suite.name for suite in stale]
+                for name in sorted(stored.keys() - report.names):
+                    writer.in_this_process().remove(stored[name])
+                    report.warnings.append(f"suite '{name}' is no longer declared, so its vectors were removed")
+            report.updated.update(writer.written)
+            self._draw_from_stored(suites, report)
+        return report
+
+    def _suites_asked_for(
+        self,
+        module: Module,
+        in_file: Sequence[Declared],
+        saved: Mapping[str, Sequence[Values]],
+        asked: Sequence[str],
+        report: _ModuleReport,
+    ) -> list[Declared]:
+        """Returns some of a module's suites, its saved cases among them. The report gets the names of all."""
+        report.names = [suite.name for suite in in_file]
+        suites = [suite for suite in in_file if not asked or suite.name in asked]
+        for name, cases in saved.items():
+            if name in report.names:
+                report.warnings.append(
+                    f"suite '{name}' hides the saved cases of that name, which do not run. Rename it"
                 )
-                is_whole = False
-            visit.changes[name] = None if is_whole and not self.force else self._store(writing, suite, before)
-        for name in stored.keys() - visit.names:
-            writing.here().remove(module.name, name, machine.name)
-            visit.warnings.append(f"suite '{name}' is no longer declared, so its vectors were removed")
+                continue
+            report.names.append(name)
+            if not asked or name in asked:
+                suites.append(declared_from_cases(module.name, name, cases, self.testbed.machine))
+        return suites
 
-    def _store(self, writing: Writing, suite: Declared, before: StoredSuite | None = None) -> Draws | None:
-        """Stores a suite whole. If it is too large for that, it returns what was drawn from it instead."""
-        try:
+    def _expand(
+        self, suite: Declared, before: StoredSuite | None, writer: ParallelWriter, report: _ModuleReport
+    ) -> set[Path]:
+        """Stores a suite whole, or else reports and stores what is drawn from it. It returns the data files opened."""
+        with _naming(suite), files_read() as opened:
             expansion = Expansion(suite.space)
             try:
                 total = expansion.size(self.limit)
             except TooLarge:
-                if self.wanted is None:
+                if self.chooser is None:
                     raise
-                return draw(suite, self.wanted, writing.here(), before)
-            with self._progress(suite.label, total) as progress:
-                writing.write(suite.header, contents(expansion, progress), total)
-        except ChildError:
-            raise
-        except SweepError as error:
-            raise type(error)(f"{suite.label}: {error}") from None
-        return None
+                draws, drawer = self.chooser.from_unstored(suite, before)
+                number = store_draws(writer.in_this_process(), suite, drawer, _data_files(opened))
+                report.updated[suite.name] = (number, draws)
+                return opened
+            with self._progress_bar(suite.label, total) as bar:
+                writer.write(suite, _watched(contents(suite, expansion), bar, opened), total)
+        return opened
 
-    @contextmanager
-    def _progress(self, label: str, total: int) -> Iterator[Callable[[int], object]]:
-        if self.quiet:
-            yield lambda _: None
+    def _draw_from_stored(self, suites: Sequence[Declared], report: _ModuleReport) -> None:
+        """Lets the chooser draw from each suite that is stored whole, just as it would if the suite were not."""
+        if self.chooser is None:
             return
-        with Bar(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
-            yield bar.update
+        store = VectorStore(self.root.vectors)
+        for suite in suites:
+            if suite.name in report.postponed:
+                continue
+            number, change = report.updated[suite.name]
+            if isinstance(change, Draws):
+                continue
+            with _naming(suite):
+                draws = self.chooser.from_stored(suite, suite_numbered(store.db, number))
+            if draws:
+                report.updated[suite.name] = (number, draws)
 
-    def _visit_in_child(self, module: Module, asked: Sequence[str]) -> _Visit:
-        """Returns a visit made by a child, since the module may open devices, which the runner must never hold."""
-        with tempfile.TemporaryDirectory(prefix="cclsweep-") as folder:
-            letter, log = Path(folder, "letter"), Path(folder, "log")
-            letter.write_bytes(pickle.dumps((self, module, asked)))
-            environment = with_asserts(worker_environment(self.settings, Path(folder)))
-            with log.open("wb") as output:
-                command = python_calling(__name__, letter, uses_store=True)
-                subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-            answer = pickle.loads(letter.read_bytes())
-            if isinstance(answer, _Visit):
-                return answer
-            output_text = printable(log.read_bytes()[-20_000:].decode(errors="replace"))
-        if isinstance(answer, SweepError):
-            raise answer
-        if answer != _STARTED:
-            raise InternalError(f"the child that loads {module.path} did not start:\n{output_text[-2000:]}")
-        # A fatal signal's report starts with the line that was running, and ends with a long list of extensions.
-        _, mark, report = output_text.rpartition("Fatal Python error")
-        tail = mark + report.partition("Extension modules")[0][:2000] if mark else report[-2000:]
-        raise SweepError(f"{module.path} crashed as it loaded:\n{tail}")
+    def _progress_bar(self, label: str, total: int) -> "AbstractContextManager[Bar | None]":
+        if self.quiet:
+            return nullcontext()
+        return Bar(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5)
+
+
+def _is_fresh(stored: StoredSuite, suite: Declared, warnings: list[str]) -> bool:
+    """Returns whether expanding a suite would give just what is stored."""
+    # A fingerprint is the same in every folder, but a worker loads the module from the stored path.
+    if stored.drawn_from or stored.fingerprint != suite.fingerprint or stored.path != suite.path:
+        return False
+    if _data_files(stored.data_files.paths) != stored.data_files:
+        return False
+    if stored.is_damaged():
+        warnings.append(f"rows of suite '{suite.name}' were lost or added in the store, so it is generated again")
+        return False
+    return True
+
+
+def _data_files(paths: Collection[str | Path]) -> DataFiles:
+    """Returns some files with a digest of what they hold now."""
+    if not paths:
+        return DataFiles()
+    return DataFiles(tuple(sorted(map(str, paths))), digest_of(paths))
+
+
+def _watched(
+    parts: Iterable[Batch | Metadata], bar: "Bar | None", opened: Collection[Path]
+) -> Iterator[Batch | Metadata]:
+    """Passes a suite's contents on. It shows their progress, and adds the files that were opened to make them."""
+    for part in parts:
+        if isinstance(part, Metadata):
+            yield replace(part, data_files=_data_files(opened))
+            continue
+        yield part
+        if bar is not None:
+            bar.update(len(part.marks))
+
+
+@contextmanager
+def _naming(suite: Declared) -> Iterator[None]:
+    """Puts a suite's name before the message of any SweepError."""
+    try:
+        yield
+    except ChildError:  # It may be about an earlier suite, which it names.
+        raise
+    except SweepError as error:
+        raise type(error)(f"{suite.label}: {error}") from None
+
+
+def _update_in_child(expander: Expander, module: Module, asked: Sequence[str]) -> _ModuleReport:
+    """Returns the report of a child that updates a module. One file carries the request, and then the answer."""
+    with tempfile.TemporaryDirectory(prefix="cclsweep-") as folder:
+        mailbox = Path(folder, "mailbox")
+        mailbox.write_bytes(pickle.dumps((expander, module, asked)))
+        command = python_calling(__name__, mailbox, uses_store=True)
+        environment = with_asserts(worker_environment(expander.testbed, Path(folder)))
+        log = Path(folder, "log")
+        with log.open("wb") as stream:
+            subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream)
+        answer = pickle.loads(mailbox.read_bytes())
+        if isinstance(answer, _ModuleReport):
+            return answer
+        output = printable(log.read_bytes()[-_LOG_BYTES_READ:].decode(errors="replace"))
+    if isinstance(answer, SweepError):
+        raise answer
+    if answer != _STARTED:
+        raise InternalError(f"the child that loads {module.path} did not start:\n{output[-_LOG_CHARACTERS_SHOWN:]}")
+    raise SweepError(f"{module.path} crashed as it loaded:\n{_crash_report(output)}")
+
+
+def _crash_report(output: str) -> str:
+    """Returns the part of a dead child's output that says most about its death."""
+    _, heading, report = output.rpartition("Fatal Python error")
+    if not heading:
+        return output[-_LOG_CHARACTERS_SHOWN:]
+    # A fatal signal's report starts with the line that was running, and ends with a long list of extensions.
+    stack, _, _ = report.partition("Extension modules")
+    return heading + stack[:_LOG_CHARACTERS_SHOWN]
 
 
 def main() -> None:
-    """Visits the module that a letter names, and writes the answer over the letter."""
-    letter = Path(sys.argv[1])
-    expander, module, asked = pickle.loads(letter.read_bytes())
-    letter.write_bytes(pickle.dumps(_STARTED))
+    """Runs the child that updates one module."""
+    mailbox = Path(sys.argv[1])
+    expander, module, asked = pickle.loads(mailbox.read_bytes())
+    mailbox.write_bytes(pickle.dumps(_STARTED))
     faulthandler.enable()
     allow_ttnn()
     try:
         with explained(expander.root.vectors), extended(expander.root.path):
-            answer = expander._visit(module, asked)
+            answer = expander._update(module, asked)
     except SweepError as error:
         answer = error
     except Exception:
         answer = InternalError(traceback.format_exc())
-    letter.write_bytes(pickle.dumps(answer))
-    os._exit(0)  # ttnn's exit handlers can take minutes, or crash
+    mailbox.write_bytes(pickle.dumps(answer))
+    os._exit(0)  # ttnn's exit handlers can take minutes, or crash.

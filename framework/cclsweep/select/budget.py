@@ -1,177 +1,288 @@
-"""This module orders a budgeted run as it goes, so that any prefix is worth having and every vector's turn comes.
+"""The order of work under --budget. The run may be stopped at any moment, so whatever has run must be worth having.
 
-A queue hands out one suite's vectors to a budgeted run, those that have waited longest first.
+There are three phases:
 
-The ids of the selection stay in a spool, and a vector's values are read when its turn is near. So planning is quick,
-and takes the same memory for any suite and any length of history.
+1. Every suite named `smoke`.
+2. The vectors whose last result was a failure, the oldest first, for up to half the budget.
+3. All the rest, sharing the time that is left.
+
+The third phase is fair-share scheduling at three levels. At each, the next turn goes to whichever has had least time:
+
+    worker groups (meshes)  ->  modules  ->  the suites of a module
+
+No cost is predicted. The plan is a generator, and a vector is charged the time until the next one is asked for. Moving
+to another group means opening a mesh, so a group keeps its turn for a while, which is called a stay.
+
+Within a suite, the vectors that have waited longest since they last ran go first, and one that has never run has waited
+longest of all. So over enough nights every vector has its turn. A suite's ids stay in a spool, and only a pool of the
+next few are read and queued. So planning is quick, and takes the same memory for any suite and any length of history.
+The first pool starts with a pairwise cover of itself, which makes even a short night broad.
+
+The constants are round numbers. Each bounds some waste, as its comment says, and the order is fair for any values.
 """
 
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.select.candidates import Candidates, joined
-from cclsweep.select.groups import Group, Groups
+from cclsweep.select.candidates import PAIRWISE, Candidates
+from cclsweep.select.groups import Group, Groups, order_for_shared_cache
 from cclsweep.space.block import Codes
 from cclsweep.space.cover import cover, shuffle_keys
+from cclsweep.space.drawing import Floats
 from cclsweep.space.spool import Spool
 from cclsweep.space.values import id_to_text
-from cclsweep.store.plans import answered
+from cclsweep.store.plans import ids_with_verdicts
 from cclsweep.store.queries import FAILURE, Turns
 from cclsweep.store.records import Key, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Chunk
 
-# This many of a suite's vectors are read at a time. The first such pool starts with a pairwise cover of itself.
+FIRST_SUITE = "smoke"
+
+# Standing failures may take this share of the budget, so that they never starve the rest.
+_SHARE_FOR_FAILURES = 0.5
+# A vector that fails is run once more, so it costs twice its recorded time.
+_ATTEMPTS_PER_FAILURE = 2
+
+# Each group gets about this many stays in a budget, so that one that is cut short loses only a part of its share.
+_STAYS_PER_GROUP = 4
+# A stay is at least this many times as long as its first vector, which opens the mesh. So that takes a fifth at most.
+_STAY_OVER_OPENING = 5
+# A vector that is only listed, or handed to a farm, takes no time here. It must still use up its suite's share.
+_LEAST_CHARGE_S = 0.001
+
+# This many of a suite's vectors are read at a time. More would give a broader first cover, and a slower start.
 _POOL = 1500
-# History is asked about this many vectors at a time, until a pool of them has never run.
+# The next pool is read before the last is empty, so that a group seldom has to sit out for want of vectors.
+_REFILL_BELOW = _POOL // 4
+# History is asked about this many vectors at a time: enough to fill a pool while a fifth of a suite has never run.
 _SLICE = 8000
 
-
-def among(spool: Spool, wanted: Codes) -> Codes:
-    """Returns those of a spool's ids that are wanted."""
-    return np.concatenate([wanted[:0], *(ids[np.isin(ids, wanted)] for ids in (spool if len(wanted) else ()))])
+_NO_IDS = np.zeros(0, np.int64)
+_NEVER_RAN = 0.0
 
 
-class Queue:
-    """A queue is one suite's pending vectors. Those whose turn is near are `waiting`, by group."""
+class BudgetPlan:
+    """A plan that decides its order as the run goes."""
 
-    def __init__(self, each: Candidates, ids: Spool, done: Codes, turns: Turns, groups: Groups) -> None:
-        self.each, self.module, self._groups = each, each.suite.module, groups
-        self._ids, self._turns, self._taken = ids, turns, among(ids, done)
-        self._is_first = True
+    def __init__(
+        self, store: ResultStore, selected: Sequence[tuple[Candidates, Spool]], groups: Groups, budget_s: float
+    ) -> None:
+        """`selected` has each suite's candidates, with the ids of those that this run owes."""
+        self._store = store
+        self._selected = selected
+        self._groups = groups
+        self._budget_s = budget_s
+
+    def pending(self, run: Run) -> Iterator[Key]:
+        """Yields each vector with no verdict. Ask for the next only when there is room to run it."""
+        done = ids_with_verdicts(self._store, run)
+        queues = []
+        for candidates, ids in self._selected:
+            suite = candidates.suite
+            history = Turns(self._store, run, suite.module)
+            queues.append(
+                _SuiteQueue(candidates, ids, done.get((suite.module, suite.name), _NO_IDS), history, self._groups)
+            )
+        yield from _by_group(self._smoke_tests(queues))
+        yield from _by_group(self._failures(queues))
+        yield from _FairShare(queues, self._budget_s).vectors()
+
+    def _smoke_tests(self, queues: Sequence["_SuiteQueue"]) -> list[tuple[Group, Key]]:
+        taken = []
+        for queue in queues:
+            if queue.name == FIRST_SUITE:
+                taken += queue.take_out_of_turn(queue.all_pending())
+        return taken
+
+    def _failures(self, queues: Sequence["_SuiteQueue"]) -> list[tuple[Group, Key]]:
+        """Takes the oldest failures that can start within their share of the budget."""
+        by_queue = [queue.last_failures() for queue in queues]
+        failures = np.concatenate([np.zeros(0, FAILURE), *by_queue])
+        failures = failures[np.argsort(failures["started"], kind="stable")]
+        costs = _ATTEMPTS_PER_FAILURE * failures["seconds"]
+        start_times = np.cumsum(costs) - costs
+        affordable = failures["id"][start_times < _SHARE_FOR_FAILURES * self._budget_s]
+        taken = []
+        for queue, own in zip(queues, by_queue, strict=True):
+            taken += queue.take_out_of_turn(np.intersect1d(own["id"], affordable))
+        return taken
+
+
+def _by_group(vectors: list[tuple[Group, Key]]) -> list[Key]:
+    """Returns vectors in the order that opens each mesh once."""
+    return [key for _, key in sorted(vectors, key=lambda vector: vector[0])]
+
+
+class _FairShare:
+    """The third phase: it shares time among groups, modules and suites."""
+
+    def __init__(self, queues: Sequence["_SuiteQueue"], budget_s: float) -> None:
+        self._queues = queues
+        self._budget_s = budget_s
+        # What each has been charged, in whole microseconds, so that equal charges add up to a tie on every host.
+        self._spent_by_group: Counter[Group] = Counter()
+        self._spent_by_module: Counter[str] = Counter()
+        self._spent_by_suite: Counter[_SuiteQueue] = Counter()
+
+    def vectors(self) -> Iterator[Key]:
+        """Yields all that the queues have left, one stay after another."""
+        while True:
+            groups: set[Group] = set()
+            for queue in self._queues:
+                queue.refill()
+                groups.update(group for group, ids in queue.waiting.items() if ids)
+            if not groups:
+                return
+            group = min(groups, key=lambda group: (group.is_last, self._spent_by_group[group], group.number))
+            yield from self._stay(group, self._budget_s / (_STAYS_PER_GROUP * len(groups)))
+
+    def _stay(self, group: Group, length_s: float) -> Iterator[Key]:
+        """Yields vectors of one group, until its time is up or it has none waiting."""
+        elapsed_s = 0.0
+        while elapsed_s < length_s:
+            queue = self._next_queue(group)
+            if queue is None:
+                return
+            started = time.monotonic()
+            yield queue.pop(group)
+            took_s = max(time.monotonic() - started, _LEAST_CHARGE_S)
+
+            charge = round(took_s * 1e6)
+            self._spent_by_group[group] += charge
+            if elapsed_s == 0:
+                # This vector opened the mesh, which is no suite's fault.
+                length_s = max(length_s, _STAY_OVER_OPENING * took_s)
+            else:
+                self._spent_by_module[queue.module] += charge
+                self._spent_by_suite[queue] += charge
+            elapsed_s += took_s
+
+    def _next_queue(self, group: Group) -> "_SuiteQueue | None":
+        ready = [queue for queue in self._queues if queue.waiting[group]]
+        if not ready:
+            return None
+        return min(ready, key=lambda queue: (self._spent_by_module[queue.module], self._spent_by_suite[queue]))
+
+
+class _SuiteQueue:
+    """One suite's vectors. Each is pending until it is taken from the spool, and may then be `waiting` for its turn."""
+
+    def __init__(self, candidates: Candidates, ids: Spool, done: Codes, history: Turns, groups: Groups) -> None:
+        """`done` has the ids that already have a verdict, as in a resumed run."""
+        self.module = candidates.suite.module
+        self.name = candidates.suite.name
+        self._candidates = candidates
+        self._ids = ids
+        self._history = history
+        self._groups = groups
+        self._taken = self._in_spool(done)
+        self._has_read_a_pool = False
+        # By group, the ids that are next, in order.
         self.waiting: dict[Group, deque[int]] = defaultdict(deque)
 
-    def key(self, number: int) -> Key:
-        """Returns the key of the suite's vector that has an id."""
-        return self.module, self.each.suite.name, id_to_text(number)
+    def pop(self, group: Group) -> Key:
+        """Returns the next vector that is waiting in a group."""
+        return self._key(self.waiting[group].popleft())
 
-    def failures(self) -> NDArray[Any]:
-        """Returns the last turns of the pending vectors that then failed."""
-        failed = self._turns.failures()
-        return np.asarray(failed[np.isin(failed["id"], self._pending(among(self._ids, failed["id"])))])
+    def all_pending(self) -> Codes:
+        return self._pending(self._ids.read())
 
-    def take(self, wanted: Codes | None) -> list[tuple[Group, Key]]:
-        """Takes some pending vectors out of turn, or with None all of them. Any that must be last is left to wait."""
-        rows = self._take(self._pending(self._ids.read()) if wanted is None else wanted)
-        pairs = list(zip(self._groups.of(self.each, rows), rows.ids.tolist(), strict=True)) if rows else []
-        for group, number in (pair for pair in pairs if pair[0].is_last):
-            self.waiting[group].append(number)
-        return [(group, self.key(number)) for group, number in pairs if not group.is_last]
+    def last_failures(self) -> NDArray[np.void]:
+        """Returns a FAILURE record for each pending vector whose last result was one."""
+        failures = self._history.failures()
+        pending = self._pending(self._in_spool(failures["id"]))
+        return np.asarray(failures[np.isin(failures["id"], pending)])
+
+    def take_out_of_turn(self, ids: Codes) -> list[tuple[Group, Key]]:
+        """Takes some pending vectors, and returns them with their groups. Any that must run last is left to wait."""
+        if len(ids) == 0:
+            return []
+        chunk = self._take(ids)
+        taken = []
+        for group, number in zip(self._groups.of(self._candidates, chunk), chunk.ids.tolist(), strict=True):
+            if group.is_last:
+                self.waiting[group].append(number)
+            else:
+                taken.append((group, self._key(number)))
+        return taken
 
     def refill(self) -> None:
-        """Reads the next pool, if few are waiting. One that is all for the end of the run does not count."""
-        while len(self._taken) < len(self._ids) and self._number_waiting() < _POOL // 4:
-            is_first, self._is_first = self._is_first, False
-            stalest, times = self._stalest()
-            if (rows := self._take(stalest)) is None:
-                continue
-            started = dict(zip(stalest.tolist(), times.tolist(), strict=True))
-            places = {number: place for place, number in enumerate(started)}
-            ids, groups = rows.ids.tolist(), self._groups.of(self.each, rows)
-            # The cover is drawn from the stalest, so that even a night with time for no more moves on.
-            is_fresher = np.array([started[number] for number in ids]) > times[0]
-            first = set(cover([self.each.to_cover(rows, is_fresher)], 2).tolist()) if is_first else set()
-            in_turn = sorted(range(len(ids)), key=lambda row: (ids[row] not in first, places[ids[row]]))
-            for row in self.each.chained(rows, groups).tolist() if self.each.settings.keep_cache else in_turn:
-                self.waiting[groups[row]].append(ids[row])
+        """Reads pools until enough vectors are waiting. Those that must run last do not count."""
+        while len(self._taken) < len(self._ids):
+            if sum(len(ids) for group, ids in self.waiting.items() if not group.is_last) >= _REFILL_BELOW:
+                return
+            self._read_pool()
 
-    def _number_waiting(self) -> int:
-        return sum(len(ids) for group, ids in self.waiting.items() if not group.is_last)
+    def _read_pool(self) -> None:
+        ids, last_run = self._longest_waiting()
+        chunk = self._take(ids)
+        groups = self._groups.of(self._candidates, chunk)
+        if self._candidates.testbed.keep_cache:
+            order = order_for_shared_cache(self._candidates.suite, chunk, groups)
+        else:
+            order = self._order_of_pool(chunk, ids, last_run)
+        for row in order:
+            self.waiting[groups[row]].append(int(chunk.ids[row]))
+        self._has_read_a_pool = True
+
+    def _order_of_pool(self, chunk: Chunk, ids: Codes, last_run: Floats) -> list[int]:
+        """Returns the rows of a pool in the order of its `ids`, but with the first pool's cover before the rest."""
+        place_of = {number: place for place, number in enumerate(ids.tolist())}
+        places = np.array([place_of[number] for number in chunk.ids.tolist()])
+        is_in_cover = np.zeros(chunk.size, bool)
+        if not self._has_read_a_pool:
+            # The cover prefers those that have waited longest, so that even a night with time for no more moves on.
+            ran_later = last_run[places] > last_run[0]
+            covering = cover([self._candidates.rows_to_cover(chunk, is_last_resort=ran_later)], PAIRWISE)
+            is_in_cover = np.isin(chunk.ids, covering)
+        return sorted(range(chunk.size), key=lambda row: (not is_in_cover[row], places[row]))
+
+    def _longest_waiting(self) -> tuple[Codes, Floats]:
+        """Returns a pool of pending ids, those that have waited longest first, and when each last ran.
+
+        To ask history about every vector would be slow. So the ids are cut into slices, and it stops at the first slice
+        that completes a pool of vectors that have never run. None can have waited longer than those.
+        """
+        seed = self._candidates.seed
+        slices = max(1, len(self._ids) // _SLICE)
+        # Each night starts at another slice, or it would first have to pass over all that earlier nights ran.
+        first_slice = int(shuffle_keys(np.array([self._history.runs_so_far()]), seed)[0])
+        ids: Codes = _NO_IDS
+        last_run: Floats = np.zeros(0)
+        for step in range(slices):
+            more = self._pending(self._slice((first_slice + step) % slices, slices))
+            ids = np.concatenate([ids, more])
+            last_run = np.concatenate([last_run, self._history.started(more)])
+            # By the time of the last run, and then at random.
+            best = np.lexsort((shuffle_keys(ids, seed), last_run))[:_POOL]
+            ids = ids[best]
+            last_run = last_run[best]
+            if len(ids) == _POOL and last_run[-1] == _NEVER_RAN:
+                break
+        return ids, last_run
+
+    def _slice(self, number: int, slices: int) -> Codes:
+        # An id's high bits decide. Its remainder has already decided its shard.
+        return np.concatenate([ids[(ids >> 32) % slices == number] for ids in self._ids])
+
+    def _take(self, ids: Codes) -> Chunk:
+        """Returns the values of one or more pending vectors, which are then no longer pending."""
+        self._taken = np.concatenate([self._taken, ids])
+        return Chunk.joined(list(self._candidates.suite.chunks(ids)))
 
     def _pending(self, ids: Codes) -> Codes:
         return ids[~np.isin(ids, self._taken)]
 
-    def _stalest(self) -> tuple[Codes, NDArray[np.float64]]:
-        """Returns a pool of ids in their order, and when each last ran."""
-        slices, seed = max(1, len(self._ids) // _SLICE), self.each.request.seed
-        # Each night starts at another slice, or it would first have to pass over all that earlier nights ran.
-        first = int(shuffle_keys(np.array([self._turns.runs_so_far()]), seed)[0]) % slices
-        ids, started = self._taken[:0], np.zeros(0)
-        for number in range(first, first + slices):
-            more = self._pending(np.concatenate([part[(part >> 32) % slices == number % slices] for part in self._ids]))
-            ids, started = np.concatenate([ids, more]), np.concatenate([started, self._turns.started(more)])
-            order = np.lexsort((shuffle_keys(ids, seed), started))[:_POOL]
-            ids, started = ids[order], started[order]
-            if len(ids) == _POOL and not started[-1]:
-                break
-        return ids, started
+    def _in_spool(self, ids: Codes) -> Codes:
+        """Returns those of some ids that this run owes."""
+        if len(ids) == 0:
+            return _NO_IDS
+        return np.concatenate([_NO_IDS, *(part[np.isin(part, ids)] for part in self._ids)])
 
-    def _take(self, ids: Codes) -> Chunk | None:
-        """Returns the values of some vectors. Any that has left its suite gets no result, and so counts as not run."""
-        self._taken = np.concatenate([self._taken, ids])
-        suite = self.each.suite.renewed() if len(ids) else None
-        if suite and suite is not self.each.suite:
-            self.each = replace(self.each, suite=suite)
-        return joined(suite.chunks(list(map(id_to_text, ids.tolist())))) if suite else None
-
-
-FIRST_SUITE = "smoke"
-# A stay on one mesh is at least this many times as long as its first vector, which includes opening the mesh.
-_STAY_OVER_OPENING = 5
-# Each mesh gets about this many stays in a long budget.
-_STAYS_IN_BUDGET = 4
-# A vector that is only listed, or handed to a farm, takes no time here. It still uses up its suite's share.
-_LEAST_SECONDS = 0.001
-
-
-class BudgetPlan:
-    """A budget plan runs every `smoke`, then what failed last time, and then shares the time that is left.
-
-    Meshes take turns, the one that has had least time first. On a mesh, so do modules, and within a module, suites.
-    """
-
-    def __init__(
-        self, store: ResultStore, chosen: Sequence[tuple[Candidates, Spool]], groups: Groups, budget_s: float
-    ) -> None:
-        self._store, self._chosen, self._groups, self._budget_s = store, chosen, groups, budget_s
-
-    def pending(self, run: Run) -> Iterator[Key]:
-        """Yields each vector with no verdict. The time until it is asked for the next is taken for that one's cost."""
-        done, queues = answered(self._store, run), []
-        for each, ids in self._chosen:
-            module, name = each.suite.module, each.suite.name
-            queues.append(Queue(each, ids, done[module, name], Turns(self._store, run, module), self._groups))
-        first = [pair for queue in queues if queue.each.suite.name == FIRST_SUITE for pair in queue.take(None)]
-        yield from (key for _, key in sorted(first, key=lambda pair: pair[0]))
-        failures = [pair for queue, ids in zip(queues, self._urgent(queues), strict=True) for pair in queue.take(ids)]
-        yield from (key for _, key in sorted(failures, key=lambda pair: pair[0]))
-        yield from self._in_turns(queues)
-
-    def _urgent(self, queues: Sequence[Queue]) -> list[Codes]:
-        """Returns each suite's failures that go first. They get half the budget, lest they starve the rest."""
-        failed = [queue.failures() for queue in queues]
-        turns = np.concatenate([np.zeros(0, FAILURE), *failed])
-        order = np.argsort(turns["started"], kind="stable")
-        cost = 2 * turns["seconds"][order]  # each is rerun once
-        affordable = turns["id"][order[np.cumsum(cost) - cost < self._budget_s / 2]]
-        return [each["id"][np.isin(each["id"], affordable)] for each in failed]
-
-    def _in_turns(self, queues: Sequence[Queue]) -> Iterator[Key]:
-        spent: Counter[object] = Counter()
-        while True:
-            for queue in queues:
-                queue.refill()
-            groups = {group for queue in queues for group, ids in queue.waiting.items() if ids}
-            if not groups:
-                return
-            group = min(groups, key=lambda group: (group.is_last, spent[group], group.number))
-            yield from self._stay(queues, group, spent, self._budget_s / (_STAYS_IN_BUDGET * len(groups)))
-
-    @staticmethod
-    def _stay(queues: Sequence[Queue], group: Group, spent: "Counter[object]", seconds: float) -> Iterator[Key]:
-        """Yields vectors of one group for a while. `spent` counts microseconds by group, module and queue."""
-        stayed = 0.0
-        while stayed < seconds and (ready := [queue for queue in queues if queue.waiting[group]]):
-            queue, start = min(ready, key=lambda queue: (spent[queue.module], spent[queue])), time.monotonic()
-            yield queue.key(queue.waiting[group].popleft())
-            took = max(time.monotonic() - start, _LEAST_SECONDS)
-            # Opening the mesh is no suite's fault.
-            charged = (group, queue.module, queue) if stayed else (group,)
-            spent.update(dict.fromkeys(charged, round(took * 1e6)))
-            seconds, stayed = seconds if stayed else max(seconds, _STAY_OVER_OPENING * took), stayed + took
+    def _key(self, number: int) -> Key:
+        return self.module, self.name, id_to_text(number)

@@ -1,13 +1,17 @@
-"""Candidates are the vectors of one suite that a run may choose from.
+"""Candidates: the vectors of one suite that a run may choose from. Every sample and every cover is taken from these.
 
-This module chooses stored vectors. A choice depends on the vectors and the seed alone, so all hosts agree.
+They are the stored vectors that match --where and may run. A rerun narrows them to the vectors that it names, and
+drawing to those that were drawn (drawing.py says when).
+
+A sample is the candidates with the lowest `shuffle_keys`, and a cover is what `space.cover` picks. Both depend on the
+set of candidates and on the seed alone, so all hosts agree.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain as in_turn
+from itertools import chain
 
 import numpy as np
 
@@ -17,262 +21,293 @@ from cclsweep.loading.draws import Draws
 from cclsweep.loading.generation import Generated
 from cclsweep.options import Selection
 from cclsweep.space import where
-from cclsweep.space.block import Block, Codes, Column, Mask
-from cclsweep.space.cover import Rows, alike_in_a_row, cover, rows_of, shuffle_keys
+from cclsweep.space.block import Block, Codes, Mask
+from cclsweep.space.cover import Rows, cover, is_covered, rows_of, shuffle_keys
+from cclsweep.space.criteria import WORST_RANK, Criteria
 from cclsweep.space.formula import Namespace
 from cclsweep.space.rules import Mark
-from cclsweep.space.values import id_to_text
+from cclsweep.space.values import id_to_number
 from cclsweep.store import inventories
 from cclsweep.store.records import SuiteCounts
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import COLLECTIVE, Chunk, StoredSuite
 from cclsweep.targets.testbed import Testbed
 
+# With no option, a target that has no cards runs all of a suite up to this size, and a pairwise cover of a larger one.
 RUN_ALL_UP_TO = 2000
-# A larger suite is sampled from a stretch of its ids, which as hashes are in random order. The rest is never read.
-_READ_WHOLE_UP_TO, _SHORTEST_STRETCH = 30_000, 2000
+PAIRWISE = 2
 
 
-def joined(chunks: Iterable[Chunk]) -> Chunk | None:
-    parts = list(chunks)
-    if not parts:
-        return None
-    columns = [np.concatenate(column) for column in zip(*(part.codes for part in parts), strict=True)]
-    return Chunk(np.concatenate([part.ids for part in parts]), np.concatenate([part.marks for part in parts]), columns)
+def criteria_for(
+    selection: Selection, testbed: Testbed, kind: str, axes: Sequence[str], helpers: Sequence[str]
+) -> Criteria | None:
+    """Returns what a run asks of a suite's vectors, or None if the suite lacks a name in --where and is passed over."""
+    is_collective = kind == COLLECTIVE
+    condition = None
+    if selection.where is not None:
+        condition = condition_for(selection.where, axes, helpers, collective=is_collective)
+        if condition is None:
+            return None
+    often_unsupported = OFTEN_UNSUPPORTED if is_collective else None
+    return Criteria(testbed.setup, selection.include_quarantined, condition, often_unsupported)
 
 
 @dataclass
 class Candidates:
-    """Candidates are the vectors of one suite that may run. Reading them counts those that may not."""
+    """The vectors of one suite that a run may choose from."""
 
     suite: StoredSuite
-    request: Selection
-    settings: Testbed
-    condition: where.Expression | None = None
-    ids: Sequence[str] | None = None
-    _by_mark: Counter[int] = field(default_factory=Counter)
+    criteria: Criteria
+    testbed: Testbed
+    seed: int
+    # What was drawn for this run, if anything was.
+    draws: Draws | None = None
+    # The ids that a rerun names.
+    named: Codes | None = None
+    # By the code of a mark, how many vectors match. It is noted whenever all that count have been read.
+    _tally: Counter[int] | None = field(default=None, init=False)
 
-    @cached_property
-    def _marks(self) -> list[Mark]:
-        return [mark.on(self.settings.setup) for mark, _ in self.suite.marks]
+    def chunks(self) -> Iterator[Chunk]:
+        """Yields the candidates."""
+        if self.draws is not None and self.named is None:
+            return self._runnable_among(self.draws.ids)
+        return self._read_and_tally()
 
-    @cached_property
-    def _may_run(self) -> Mask:
-        """This says of each mark, by its code, whether the run takes its vectors."""
-        return np.array([mark.may_run(self.request.include_quarantined) for mark in self._marks])
+    def ids(self, store: ResultStore) -> Iterator[Codes]:
+        """Yields the ids of the candidates. For a whole suite it reads no values, and is far quicker than `chunks`."""
+        if self.draws or self.named is not None or self.criteria.condition:
+            for chunk in self.chunks():
+                yield chunk.ids
+            return
+        if store.is_writable:  # The run will keep it anyway, and it is quicker to read than the suite.
+            inventories.keep(store, self.suite)
+        key = inventories.key_of(self.suite)
+        parts = inventories.parts(store, key) if inventories.exists(store, key) else self.suite.ids_and_marks()
+        for ids, marks in parts:
+            yield ids[self._may_run[marks]]
+
+    def recent_failures(self) -> Iterator[Chunk]:
+        """Yields the runnable vectors that failed lately and were not drawn. A fresh draw would seldom meet them."""
+        if self.draws is None or self.named is not None:
+            return iter(())
+        failed = np.fromiter(map(id_to_number, self.draws.failed_before), np.int64)
+        return self._runnable_among(np.setdiff1d(failed, self.draws.ids))
+
+    def sample(self, size: int) -> Chunk | None:
+        """Returns up to `size` candidates in a random order, or None if there are none."""
+        best = None
+        for chunk in self.chunks():
+            pool = chunk if best is None else Chunk.joined([best, chunk])
+            best = pool.take(np.argsort(shuffle_keys(pool.ids, self.seed))[:size])
+        return best
+
+    def cover(self, strength: int) -> Iterator[Chunk]:
+        """Yields a cover, in the order that it was picked."""
+        if self.draws is not None and self.named is None:  # It was picked while the module was loaded.
+            return self._in_order(self.draws.ids)
+        return self._cover_of(self.chunks(), strength)
+
+    def all_or_pairwise(self) -> Iterator[Chunk]:
+        """Yields all the candidates if they are few, and otherwise a pairwise cover."""
+        chunks = self.chunks()
+        first = []
+        for chunk in chunks:
+            first.append(chunk)
+            if sum(seen.size for seen in first) > RUN_ALL_UP_TO:
+                return self._cover_of(chain(first, chunks), PAIRWISE)
+        return iter([Chunk.joined(first)] if first else [])
+
+    def rows_to_cover(self, chunk: Chunk, is_last_resort: Mask | None = None) -> Rows:
+        """Returns some vectors as `cover` takes them. A last resort ranks below any vector that is not one."""
+        known_failures = self._known_failures[chunk.marks]
+        ranks = self.criteria.ranks(self.block(chunk), known_failures)
+        if is_last_resort is not None:
+            ranks = np.where(is_last_resort, ranks + WORST_RANK + 1, ranks)
+        columns = [chunk.codes[axis] for axis in self._covered_axes]
+        return rows_of(chunk.ids, self.seed, columns, ranks, known_failures)
 
     def block(self, chunk: Chunk) -> Block:
         """Returns some of the suite's vectors in the form that formulas read."""
-        return self.suite.block(
-            chunk, namespace(self.settings.machine) if self.suite.kind == COLLECTIVE else Namespace()
-        )
+        is_collective = self.suite.kind == COLLECTIVE
+        return self.suite.block(chunk, namespace(self.testbed.machine) if is_collective else Namespace())
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Yields the vectors that match and may run."""
-        self._by_mark.clear()
-        for chunk in self.suite.chunks(self.ids):
-            wanted = np.ones(len(chunk.ids), bool)
-            if self.condition:
-                wanted = where.evaluate(self.condition, self.block(chunk))
-            self._by_mark.update(dict(enumerate(np.bincount(chunk.marks[wanted]).tolist())))
-            if len(rows := np.flatnonzero(wanted & self._may_run[chunk.marks])):
-                yield chunk.take(rows)
-
-    def ids_alone(self, store: ResultStore) -> Iterator[Codes]:
-        """Yields the ids of what `chunks` would with no condition. It is far quicker, as it reads no values."""
-        self._by_mark.clear()
-        key = inventories.key_of(self.suite)
-        if store.is_writable:  # the run will keep it anyway, and it is quicker to read than the suite
-            self.keep_inventory(store)
-        for ids, marks in (
-            inventories.parts(store, key) if inventories.exists(store, key) else self.suite.ids_and_marks()
-        ):
-            self._by_mark.update(dict(enumerate(np.bincount(marks).tolist())))
-            yield ids[self._may_run[marks]]
-
-    def _matching(self) -> list[tuple[Mark, int]]:
-        return [(self._marks[code], number) for code, number in self._by_mark.items() if number]
+    def matching(self) -> list[tuple[Mark, int]]:
+        """Returns how many vectors match with each mark, whether or not they may run or were drawn."""
+        if self.named is None:
+            if self.draws and self.suite.drawn_from:
+                return list(self.draws.estimate)
+            if self.criteria.condition is None:
+                return self.suite.marks
+        if self._tally is None:
+            for _ in self._read_and_tally():
+                pass
+        assert self._tally is not None
+        return [(self._marks[code], number) for code, number in self._tally.items()]
 
     def counts(self, selected: int, planned: int) -> SuiteCounts:
-        """Returns the counts of the vectors that match. They must have been read."""
-        marks, reasons, quarantines = self._matching(), Counter[str](), Counter[str]()
-        for mark, number in marks:
-            if not mark.may_run(self.request.include_quarantined):
-                (reasons if mark.kind == "invalid" else quarantines)[mark.reason] += number
-        total = sum(number for _, number in marks)
-        return SuiteCounts(
+        """Returns the suite's counts, given how many of its vectors all the shards take, and how many this one does."""
+        invalid: Counter[str] = Counter()
+        quarantined: Counter[str] = Counter()
+        runnable = 0
+        for mark, number in self.matching():
+            in_force = mark.on(self.criteria.setup)
+            if number == 0:
+                continue
+            if in_force.may_run(self.criteria.include_quarantined):
+                runnable += number
+            elif in_force.kind == "invalid":
+                invalid[in_force.reason] += number
+            else:
+                quarantined[in_force.reason] += number
+        runnable = max(runnable, selected)  # No estimate may be less than what was really found.
+        total = runnable + invalid.total() + quarantined.total()
+
+        counts = SuiteCounts(
             module=self.suite.module,
             suite=self.suite.name,
             source=self.suite.source,
             inventory=inventories.key_of(self.suite),
-            total=total,
-            runnable=total - reasons.total() - quarantines.total(),
-            quarantined=quarantines.total(),
-            quarantines=dict(quarantines),
             declared=self.suite.total,
-            reasons=dict(reasons),
+            total=total,
+            runnable=runnable,
+            quarantined=quarantined.total(),
+            quarantines=dict(quarantined),
+            reasons=dict(invalid),
             selected=selected,
             planned=planned,
             estimated=False,
             unsettled=0,
             unsettled_tuples=[],
         )
-
-    def keep_inventory(self, store: ResultStore) -> None:
-        """Stores what the suite declares now, under the key that `counts` gives."""
-        inventories.keep(store, self.suite)
-
-    def also_owed(self) -> Iterator[Chunk]:
-        """Yields what a budget takes besides the selection, which for a whole suite has everything already."""
-        return iter(())
-
-    def sampled(self, size: int) -> Chunk | None:
-        """Returns up to `size` vectors, in an order that depends on their ids and the seed alone."""
-        best = None
-        for chunk in self._to_sample(size):
-            pool = joined([best, chunk]) if best else chunk
-            best = pool.take(np.argsort(shuffle_keys(pool.ids, self.request.seed))[:size]) if pool else None
-        return best
-
-    def _to_sample(self, size: int) -> Iterator[Chunk]:
-        if self.condition or self.ids is not None or self.suite.total <= _READ_WHOLE_UP_TO:
-            return self.chunks()
-        self._by_mark = Counter({code: number for code, (_, number) in enumerate(self.suite.marks)})
-        start = int(shuffle_keys(np.zeros(1, int), self.request.seed).view(np.int64)[0])
-        marks = np.flatnonzero(self._may_run).tolist()
-        return self.suite.chunks(self.suite.ids_from(start, marks, max(size, _SHORTEST_STRETCH)))
-
-    def covered(self, strength: int | None) -> Iterator[Chunk]:
-        """Yields a cover. With no strength, it yields all of a small suite, and a pairwise cover of any other."""
-        chunks, first = self.chunks(), []
-        for chunk in chunks:
-            first.append(chunk)
-            if strength or sum(len(each.ids) for each in first) > RUN_ALL_UP_TO:
-                ids = cover(map(self.to_cover, in_turn(first, chunks)), strength or 2)
-                first = list(self.suite.chunks(list(map(id_to_text, ids.tolist()))))
-                break
-        yield from filter(None, [joined(first)])
-
-    def to_cover(self, rows: Chunk, preference: Codes | int = 0) -> Rows:
-        """Returns some vectors as `cover` takes them. A dependent axis takes part, unless it is the longest by far."""
-        suite = self.suite
-        sizes = dict(zip(suite.axes, map(len, suite.texts), strict=True))
-        longest = max((size for name, size in sizes.items() if name not in suite.dependent), default=0)
-        columns = [codes for codes, size in zip(rows.codes, sizes.values(), strict=True) if size <= max(longest, 16)]
-        is_known = np.array([mark.kind == "known_failure" for mark, _ in suite.marks])[rows.marks]
-        skipped = np.zeros(len(rows.ids), np.int8)
-        if suite.kind == COLLECTIVE:
-            skipped[self.block(rows).map(OFTEN_UNSUPPORTED).truth()] = 1
-        return rows_of(rows.ids, self.request.seed, columns, skipped + 2 * preference, is_known)
-
-    def chained(self, rows: Chunk, groups: Sequence[Hashable]) -> Codes:
-        """Returns the order of some rows. Under --keep-cache, each is followed by the likest of its own group."""
-        if not (self.settings.keep_cache and groups):
-            return np.arange(len(groups))
-        named = zip(self.suite.axes, rows.codes, strict=True)
-        columns = [codes for name, codes in named if name not in self.suite.helpers]
-        numbers = Column(np.arange(len(groups)), groups).interned().codes
-        members = (np.flatnonzero(numbers == number) for number in np.unique(numbers))
-        return np.concatenate([each[alike_in_a_row([column[each] for column in columns])] for each in members])
-
-
-@dataclass(kw_only=True)
-class DrawnCandidates(Candidates):
-    """These are of a suite that is too large to store. They were chosen as they were drawn, and are all taken."""
-
-    draws: Draws
-
-    def ids_alone(self, store: ResultStore) -> Iterator[Codes]:
-        return (chunk.ids for chunk in self.chunks())
-
-    def covered(self, strength: int | None) -> Iterator[Chunk]:
-        return self.chunks()
-
-    def also_owed(self) -> Iterator[Chunk]:
-        """Yields the recent failures, which a fresh draw would hardly ever meet again."""
-        return replace(
-            self, ids=sorted(set(self.draws.recalled.failed).difference(self.ids or ())), _by_mark=Counter()
-        ).chunks()
-
-    def _matching(self) -> list[tuple[Mark, int]]:
-        if self.request.is_rerun:
-            return super()._matching()
-        return [(mark.on(self.settings.setup), number) for mark, number in self.draws.estimate if number]
-
-    def counts(self, selected: int, planned: int) -> SuiteCounts:
-        counts, draws = super().counts(selected, planned), self.draws
-        # No estimate may be less than what was really found.
-        counts["total"] += max(0, selected - counts["runnable"])
-        counts["runnable"] = max(counts["runnable"], selected)
-        counts["declared"] = max(self.suite.drawn_from or 0, counts["total"]) if self.condition else counts["total"]
-        counts["inventory"], counts["estimated"] = inventories.key_of_some(draws.recalled.marks), True
-        counts["unsettled"], counts["unsettled_tuples"] = draws.unsettled, draws.unsettled_tuples
+        if self.draws and self.suite.drawn_from:
+            counts["estimated"] = True
+            counts["declared"] = max(self.suite.drawn_from, total) if self.criteria.condition else total
+            counts["inventory"] = inventories.key_of_partial(self.draws.recalled)
+            counts["unsettled"] = self.draws.unsettled
+            counts["unsettled_tuples"] = list(self.draws.unsettled_tuples)
         return counts
 
     def keep_inventory(self, store: ResultStore) -> None:
-        inventories.keep_some(store, self.draws.recalled.marks)
+        """Stores what the suite declares now, under the key that `counts` gives."""
+        if self.draws and self.suite.drawn_from:
+            inventories.keep_partial(store, self.draws.recalled)
+        else:
+            inventories.keep(store, self.suite)
+
+    @cached_property
+    def _marks(self) -> list[Mark]:
+        return [mark for mark, _ in self.suite.marks]
+
+    @cached_property
+    def _may_run(self) -> Mask:
+        return self.criteria.may_run(self._marks)
+
+    @cached_property
+    def _known_failures(self) -> Codes:
+        return self.criteria.known_failures(self._marks)
+
+    @cached_property
+    def _covered_axes(self) -> list[int]:
+        sizes = [len(texts) for texts in self.suite.texts]
+        listed = [size for name, size in zip(self.suite.axes, sizes, strict=True) if name not in self.suite.dependent]
+        return [axis for axis, size in enumerate(sizes) if is_covered(size, max(listed, default=0))]
+
+    def _read_and_tally(self) -> Iterator[Chunk]:
+        tally: Counter[int] = Counter()
+        yield from self._runnable_among(self.named, tally)
+        self._tally = tally
+
+    def _runnable_among(self, ids: Codes | None, tally: Counter[int] | None = None) -> Iterator[Chunk]:
+        """Yields the runnable vectors that have some ids, or any id. It adds all that match to a tally."""
+        for chunk in self.suite.chunks(ids):
+            matches = self.criteria.matches(self.block(chunk)) if self.criteria.condition else np.ones(chunk.size, bool)
+            if tally is not None:
+                tally.update(dict(enumerate(np.bincount(chunk.marks[matches]).tolist())))
+            rows = np.flatnonzero(matches & self._may_run[chunk.marks])
+            if len(rows) > 0:
+                yield chunk.take(rows)
+
+    def _cover_of(self, chunks: Iterable[Chunk], strength: int) -> Iterator[Chunk]:
+        return self._in_order(cover(map(self.rows_to_cover, chunks), strength))
+
+    def _in_order(self, ids: Codes) -> Iterator[Chunk]:
+        """Yields the runnable vectors that have some ids, in the order of those."""
+        chunks = list(self._runnable_among(ids))
+        if chunks:
+            found = Chunk.joined(chunks)
+            place_of = {number: place for place, number in enumerate(ids.tolist())}
+            yield found.take(np.argsort([place_of[number] for number in found.ids.tolist()]))
 
 
-def candidates_of(generated: Generated, request: Selection, settings: Testbed) -> Candidates:
-    """Returns one suite's candidates."""
-    suite, draws = generated
-    if isinstance(draws, Draws):
-        return DrawnCandidates(suite, request, settings, ids=draws.ids, draws=draws)
-    return Candidates(suite, request, settings)
-
-
-def checked(found: Sequence[Candidates], request: Selection, ids: Mapping[str, list[str]] | None) -> list[Candidates]:
-    """Returns the candidates that a request leaves, or refuses its --where.
-
-    `ids` narrows each suite, by label, to some vectors. --where skips the suites that lack one of its names.
-    """
-    known = [
-        name
-        for each in found
-        for name in names_of(each.suite.axes, each.suite.helpers, collective=_is_collective(each))
-    ]
-    if ids is not None:
-        found = [replace(each, ids=ids[each.suite.label]) for each in found if ids.get(each.suite.label)]
-    if request.where is None:
-        return list(found)
-    condition = where.parse(request.where)
-    for name in sorted({comparison.name for comparison in where.comparisons(condition)} - set(known)):
-        raise SweepError(f"--where: {unknown('field', name, known)}")
-    found = narrowed(found, request)
-    check_condition(condition, (each.block(chunk) for each in found for chunk in each.suite.chunks()))
+def candidates_of(generated: Iterable[Generated], selection: Selection, testbed: Testbed) -> list[Candidates]:
+    """Returns the candidates of those suites that have all the names in --where."""
+    found = []
+    for suite, change in generated:
+        criteria = criteria_for(selection, testbed, suite.kind, suite.axes, suite.helpers)
+        if criteria is not None:
+            draws = change if isinstance(change, Draws) else None
+            found.append(Candidates(suite, criteria, testbed, selection.seed, draws))
     return found
 
 
-def _is_collective(each: Candidates) -> bool:
-    return each.suite.kind == COLLECTIVE
+def only_named(found: Iterable[Candidates], named: dict[str, list[str]]) -> list[Candidates]:
+    """Returns candidates narrowed to some ids, which are given by the label of their suite."""
+    narrowed = []
+    for candidates in found:
+        if ids := named.get(candidates.suite.label):
+            narrowed.append(replace(candidates, named=np.fromiter(map(id_to_number, ids), np.int64)))
+    return narrowed
 
 
-def narrowed(found: Sequence[Candidates], request: Selection) -> list[Candidates]:
-    """Returns the candidates of the suites that have all the names in --where, each with that as its condition."""
-    if request.where is None:
-        return list(found)
-    conditions = (
-        condition_for(request.where, each.suite.axes, each.suite.helpers, collective=_is_collective(each))
-        for each in found
-    )
-    return [replace(each, condition=own) for each, own in zip(found, conditions, strict=True) if own]
+def check_where(text: str | None, suites: Iterable[StoredSuite], found: Iterable[Candidates]) -> None:
+    """Refuses a --where with a name that none of the suites has, or a comparison that fits none of the candidates'."""
+    if text is None:
+        return
+    condition = where.parse(text)
+    known: list[str] = []
+    for suite in suites:
+        known += names_of(suite.axes, suite.helpers, collective=suite.kind == COLLECTIVE)
+    unknown_names = sorted(where.names(condition).difference(known))
+    if unknown_names:
+        raise SweepError(f"--where: {unknown('field', unknown_names[0], known)}")
+
+    def blocks() -> Iterator[Block]:
+        for candidates in found:
+            yield from map(candidates.block, candidates.suite.chunks())
+
+    check_condition(condition, blocks())
 
 
 def select(
-    found: Sequence[Candidates], request: Selection, *, all_by_default: bool
+    found: Sequence[Candidates], selection: Selection, *, all_by_default: bool
 ) -> Iterator[tuple[Candidates, Chunk]]:
-    """Yields the vectors that a request takes from the candidates."""
-    if request.sample:
-        yield from _sampled(found, request.sample)
+    """Yields the vectors that a selection takes from the candidates."""
+    if selection.sample:
+        yield from _dealt_sample(found, selection.sample)
         return
-    for each in found:
-        takes_all = not request.cover and (request.everything or all_by_default or each.ids)
-        yield from ((each, chunk) for chunk in (each.chunks() if takes_all else each.covered(request.cover)))
+    for candidates in found:
+        if selection.cover:
+            chunks = candidates.cover(selection.cover)
+        elif selection.everything or all_by_default or candidates.named is not None:
+            chunks = candidates.chunks()
+        else:
+            chunks = candidates.all_or_pairwise()
+        for chunk in chunks:
+            yield candidates, chunk
 
 
-def _sampled(found: Sequence[Candidates], size: int) -> Iterator[tuple[Candidates, Chunk]]:
-    """Yields `size` vectors, dealt to the suites in turn, so that a large suite does not crowd out a small one."""
-    hands = [(each, rows) for each in found if (rows := each.sampled(size))]
-    deals = sorted((turn, hand) for hand, (_, rows) in enumerate(hands) for turn in range(len(rows.ids)))
-    for hand, taken in sorted(Counter(hand for _, hand in deals[:size]).items()):
-        yield hands[hand][0], hands[hand][1].take(np.arange(taken))
+def _dealt_sample(found: Sequence[Candidates], size: int) -> Iterator[tuple[Candidates, Chunk]]:
+    """Yields `size` vectors, one from each suite in turn, so that a large suite does not crowd out a small one."""
+    samples = []
+    for candidates in found:
+        sample = candidates.sample(size)
+        if sample is not None:
+            samples.append((candidates, sample))
+    # Each vector as its place in its own sample, and its suite. Sorted, these go round the suites.
+    turns = []
+    for suite, (_, sample) in enumerate(samples):
+        turns += [(place, suite) for place in range(sample.size)]
+    taken = Counter(suite for _, suite in sorted(turns)[:size])
+    for suite, (candidates, sample) in enumerate(samples):
+        if taken[suite]:
+            yield candidates, sample.take(np.arange(taken[suite]))

@@ -1,6 +1,12 @@
-"""This module draws points of a space without expanding it. Each has the id and the mark that expansion would give.
+"""Drawing vectors from a space without expanding it. Each has the id and the mark that expansion would give it.
 
-This module draws a fair sample of a space, and estimates from it how many vectors have each mark.
+A space is a tree with one level for each axis, and its vectors are the leaves. A walk goes from the root to a leaf by
+one choice for each axis: a fraction from 0 up to 1, which picks among the values that the axis has at that point. The
+fractions are hashes of the seed, and the values are taken in an order of their own, not as they were listed. So what is
+drawn depends on the space and the seed alone, and all hosts agree.
+
+A `Drawer` turns choices into marked vectors. A `Sampler` makes random choices, so that each vector is about as likely
+as any other, and estimates from them how many vectors have each mark.
 """
 
 from collections import Counter, defaultdict
@@ -8,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from math import fsum, isclose, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,39 +24,60 @@ from cclsweep.space import where
 from cclsweep.space.axis import Axis, Row
 from cclsweep.space.block import Block, Codes, Column, Mask
 from cclsweep.space.cover import shuffle_keys
+from cclsweep.space.criteria import Criteria
 from cclsweep.space.expansion import Expansion, Space
-from cclsweep.space.formula import Formula, Namespace
-from cclsweep.space.rules import Mark
-from cclsweep.space.values import decode, encode, fingerprint
+from cclsweep.space.formula import Namespace, Value
+from cclsweep.space.rules import Mark, Setup
+from cclsweep.space.values import Values, decode, encode, fingerprint
 from cclsweep.text import one_line
 
 Floats = NDArray[np.float64]
-# A point is the stable form of a vector's value on every axis, helpers too. Its id alone cannot be turned back.
+# The stable form of a vector's value on every axis, helpers too. Its id alone cannot be turned back into those.
 Point = Mapping[str, str]
+
+# Batches double in size between these, so that a small sample is quick and a large one takes bounded memory.
+_FIRST_BATCH = 1024
+_LARGEST_BATCH = 16_384
+# Sampling gives up when this many walks in a row have given fewer than one in _RAREST that is new and runnable.
+PATIENCE = 20_000
+_RAREST = 1000
+# Sampling is exactly fair to the vectors that about this share of the walks reach. See `Sampler`.
+_FAIR_SHARE = 0.9
+_MOST_RULES_BLAMED = 10
+# The bits that a float can hold exactly.
+_FRACTION_BITS = 53
 
 
 def random_fractions(start: int, number: int, *seeds: object) -> Floats:
     """Returns part of an endless list of numbers from 0 up to 1. It depends on the seeds alone, so all hosts agree."""
     keys = shuffle_keys(np.arange(start, start + number), int(fingerprint(seeds), 16))
-    return np.asarray((keys >> np.uint64(11)).astype(float) / 2**53)
+    return np.asarray((keys >> np.uint64(64 - _FRACTION_BITS)).astype(float) / 2**_FRACTION_BITS)
+
+
+def random_choices(axes: Sequence[Axis], start: int, number: int, seed: object) -> Floats:
+    """Returns a row of choices for each of some walks. An axis has its own stream, which no other axis changes."""
+    return np.stack([random_fractions(start, number, seed, axis.names) for axis in axes], axis=1)
 
 
 class Drawn(NamedTuple):
-    """These are some drawn vectors."""
+    """Some drawn vectors. Each field has a row for each."""
 
     ids: Codes
     marks: Codes
-    # It has a row for each vector, and a column for each of Space.names.
+    # It has a column for each of Space.names.
     codes: Codes
+    # These three are as `Criteria` has them.
     matches: Mask
-    # These match the condition, and their marks let them run.
-    runnable: Mask
-    # These are runnable, and are neither known failures nor doubtful, which would prove less.
-    sound: Mask
+    is_runnable: Mask
+    ranks: Codes
+
+    @property
+    def should_pass(self) -> Mask:
+        return np.asarray(self.is_runnable & (self.ranks == 0))
 
 
 class Barrier(NamedTuple):
-    """A barrier is one reason that one rule gives. A draw ends at the first that bars it."""
+    """One reason that one rule gives, with how many draws it barred of those that no earlier rule had."""
 
     reason: str
     barred: int
@@ -58,240 +85,336 @@ class Barrier(NamedTuple):
 
 
 class Drawer:
-    """A drawer turns choices into vectors, and keeps all that it has drawn.
+    """Turns choices into marked vectors, and keeps all that it has drawn."""
 
-    A choice is a fraction for each axis, which picks among the values that the axis has after the earlier choices.
-    """
-
-    def __init__(
-        self,
-        space: Space,
-        condition: where.Expression | None,
-        bars: Callable[[Mark], str],
-        doubts: Formula | None = None,
-    ) -> None:
-        """`bars` gives the reason why a vector with some mark may not run. `doubts` says if it may go unjudged."""
-        self.space, self.condition, self._bars, self._doubts = space, condition, bars, doubts
+    def __init__(self, space: Space, criteria: Criteria) -> None:
+        self.space = space
+        self.criteria = criteria
+        # It numbers the values and the marks.
         self.expansion = Expansion(space)
         self.drawn: list[Drawn] = []
         # Each follows those that it reads. They lack the values that the condition rules out by themselves.
-        self.axes = [_narrowed(axis, condition) for axis in (*space.linked_axes(), *space.free_axes())]
-        self._places = {name: place for place, name in enumerate(space.names)}
-        self._decoded: dict[str, list[Any]] = {name: [] for name in space.names}
+        self.axes = [in_stable_order(_narrowed(axis, criteria.condition)) for axis in _in_walking_order(space)]
+        self._column_of = {name: column for column, name in enumerate(space.names)}
+        self._decoded: dict[str, list[Value]] = {name: [] for name in space.names}
 
     @property
     def barring_reasons(self) -> list[str]:
-        """These are, by the code of a mark, why its vectors may not run."""
-        return list(map(self._bars, self.expansion.marker.marks))
+        """By the code of a mark, why its vectors may not run."""
+        return list(map(self.criteria.barring_reason, self.expansion.marker.marks))
 
-    def choices(self, axes: Sequence[Axis], start: int, number: int, seed: object) -> Floats:
-        """Returns random choices. An axis has its own stream, so adding another axis changes none of its choices."""
-        return np.stack([random_fractions(start, number, seed, axis.names) for axis in axes], axis=1)
+    def columns_of(self, names: Sequence[str]) -> list[int]:
+        """Returns the columns that some names have in a table of codes."""
+        return [self._column_of[name] for name in names]
+
+    def all_drawn(self) -> Drawn:
+        """Returns all that it has drawn, in order."""
+        return Drawn(*(np.concatenate(pieces) for pieces in zip(*self.drawn, strict=True)))
 
     def walk(self, axes: Sequence[Axis], choices: Floats) -> tuple[Codes, Floats]:
-        """Returns the codes that some choices lead to, and how many values the dependent axes offered on each way."""
-        codes, ways = np.zeros((len(choices), len(self._places)), np.int32), np.ones(len(choices))
+        """Returns the codes that some choices lead to, and the branching of each walk.
+
+        A walk's branching is the product of the numbers of values that the dependent axes offered it.
+        """
+        codes = np.zeros((len(choices), len(self._column_of)), np.int32)
+        branching = np.ones(len(choices))
         for axis, fractions in zip(axes, choices.T, strict=True):
-            places = self.places(axis.names)
-            for rows, offered, check in self._offers(axis, codes):
-                length = len(offered) if axis.formula else axis.length()
-                picks = [min(int(fraction * length), length - 1) for fraction in fractions[rows].tolist()]
-                different = {pick: place for place, pick in enumerate(dict.fromkeys(picks))}
-                table = self.expansion.table(axis, [check(offered[pick]) for pick in different])
-                codes[np.ix_(rows, places)] = table[list(map(different.__getitem__, picks))]
-                ways[rows] *= length if axis.formula else 1
-        return codes, ways
+            columns = self.columns_of(axis.names)
+            if axis.formula is None:
+                codes[:, columns] = self._pick(axis, axis.listed, axis.length(), fractions)
+                continue
+            for walks, offered in self._offers(axis, axis.formula.reads, codes):
+                codes[np.ix_(walks, columns)] = self._pick(axis, offered, len(offered), fractions[walks])
+                branching[walks] *= len(offered)
+        return codes, branching
 
-    def places(self, names: Sequence[str]) -> list[int]:
-        """Returns the columns that some names have in a table of codes."""
-        return [self._places[name] for name in names]
+    def _offers(self, axis: Axis, reads: Sequence[str], codes: Codes) -> Iterator[tuple[list[int], Sequence[Value]]]:
+        """Yields each set of walks that give a dependent axis the same inputs, with the values that it offers them."""
+        walks_by_inputs: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for walk, input_codes in enumerate(codes[:, self.columns_of(reads)].tolist()):
+            walks_by_inputs[tuple(input_codes)].append(walk)
+        dictionaries = [self.expansion.dictionaries[name] for name in reads]
+        for key, walks in walks_by_inputs.items():
+            inputs = [dictionary.values[code] for dictionary, code in zip(dictionaries, key, strict=True)]
+            yield walks, _sorted_offer(axis, axis.offered_for(*inputs))
 
-    def _offers(self, axis: Axis, codes: Codes) -> Iterator[tuple[list[int], Sequence[Any], Callable[[Any], Row]]]:
-        """Yields the rows to which an axis offers the same values, those values, and what makes a row of one."""
+    def _pick(self, axis: Axis, values: Sequence[Value], length: int, fractions: Floats) -> Codes:
+        """Returns the codes of the values that some fractions pick. Each distinct pick is looked at once."""
+        # With Python's integers, since a range may be longer than numpy can count.
+        picks = [min(int(fraction * length), length - 1) for fraction in fractions.tolist()]
+        place_of = {pick: place for place, pick in enumerate(dict.fromkeys(picks))}
+        rows = [values[pick] for pick in place_of]
+        if axis.formula or isinstance(values, range):  # These are bare values, which nothing has checked yet.
+            rows = [_row_of(axis, value) for value in rows]
+        return self.expansion.table(axis, rows).take([place_of[pick] for pick in picks], axis=0)
 
-        def check(value: Any) -> Row:
-            return axis.checked_rows([value])[0]
+    def add(self, codes: Codes) -> Drawn:
+        """Returns the vectors that have some codes, marked and hashed, and keeps them."""
+        block = self._block(codes)
+        batch = self.expansion.batch(block)
+        marks = self.expansion.marker.marks
+        matches = self.criteria.matches(self._as_stored(block) if self.criteria.condition else block)
+        is_runnable = matches & self.criteria.may_run(marks)[batch.marks]
+        ranks = self.criteria.ranks(block, self.criteria.known_failures(marks)[batch.marks])
+        drawn = Drawn(batch.ids, batch.marks, codes, matches, is_runnable, ranks)
+        self.drawn.append(drawn)
+        return drawn
 
-        if not axis.formula:
-            yield list(range(len(codes))), axis.listed, check if isinstance(axis.listed, range) else tuple
-            return
-        alike: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for row, inputs in enumerate(codes[:, self.places(axis.formula.reads)].tolist()):
-            alike[tuple(inputs)].append(row)
-        values = [self.expansion.dictionaries[name].values for name in axis.formula.reads]
-        for key, rows in alike.items():
-            yield rows, axis.offered_for(*(each[code] for each, code in zip(values, key, strict=True))), check
+    def _block(self, codes: Codes) -> Block:
+        columns = {}
+        for name, column in zip(self.space.names, np.ascontiguousarray(codes.T), strict=True):
+            columns[name] = Column(column, self.expansion.dictionaries[name].values)
+        return Block(len(codes), columns, self.space.namespace)
 
-    def judge(self, codes: Codes) -> Drawn:
-        """Returns the vectors that have these codes, and keeps them."""
-        dictionaries, named = self.expansion.dictionaries, self._columns(codes)
-        batch = self.expansion.batch(block := Block(len(codes), named, self.space.namespace))
-        matches = np.ones(len(codes), bool)
-        if self.condition:
-            # A condition reads values as the store gives them back, which for an object is its name.
-            for name, decoded in self._decoded.items():
-                decoded += map(decode, list(dictionaries[name].codes)[len(decoded) :])
-            stored = {name: Column(column.codes, self._decoded[name]) for name, column in named.items()}
-            matches = where.evaluate(self.condition, Block(len(codes), stored, self.space.namespace))
-        may_run = np.array([not reason for reason in self.barring_reasons])[batch.marks]
-        weak = np.array([mark.kind == "known_failure" for mark in self.expansion.marker.marks])[batch.marks]
-        weak |= block.map(self._doubts).truth() if self._doubts else False
-        self.drawn.append(Drawn(batch.ids, batch.marks, codes, matches, matches & may_run, matches & may_run & ~weak))
-        return self.drawn[-1]
-
-    def _columns(self, codes: Codes) -> dict[str, Column]:
-        dictionaries, columns = self.expansion.dictionaries, np.ascontiguousarray(codes.T)
-        return {name: Column(columns[place], dictionaries[name].values) for name, place in self._places.items()}
+    def _as_stored(self, block: Block) -> Block:
+        """Returns a block as a condition reads it: as the store gives it back, where an object is just its name."""
+        columns = {}
+        for name, decoded in self._decoded.items():
+            texts = list(self.expansion.dictionaries[name].codes)
+            decoded.extend(map(decode, texts[len(decoded) :]))
+            columns[name] = Column(block.columns[name].codes, decoded)
+        return Block(block.size, columns, self.space.namespace)
 
     def barriers(self, codes: Codes) -> Iterator[Barrier]:
         """Yields what bars some vectors. It marks them again, since a mark does not say which rule gave it."""
-        block, unbarred = Block(len(codes), self._columns(codes), self.space.namespace), np.arange(len(codes))
-        for marks in self.expansion.marker.rule_by_rule(block):
+        unbarred = np.arange(len(codes))
+        for marks in self.expansion.marker.rule_by_rule(self._block(codes)):
             reasons = np.array(self.barring_reasons, object)[marks[unbarred]]
             is_barred = reasons.astype(bool)
-            yield from (Barrier(why, barred, len(unbarred)) for why, barred in Counter(reasons[is_barred]).items())
+            for reason, barred in Counter(reasons[is_barred]).items():
+                yield Barrier(reason, barred, len(unbarred))
             unbarred = unbarred[~is_barred]
 
-    def recall(self, points: Sequence[Point]) -> Drawn | None:
-        """Returns those of some points that the space still has, each with its mark of today."""
-        found: list[dict[str, Any]] = [{} for _ in points]
-        for axis in (*self.space.linked_axes(), *self.space.free_axes()):
+    def find(self, points: Sequence[Point]) -> Drawn | None:
+        """Returns those of some points that the space has, each with its mark of today, and keeps them."""
+        # Each point's real values, as far as the space is known to have them.
+        found: list[Values] = [{} for _ in points]
+        for axis in _in_walking_order(self.space):
             reads = axis.formula.reads if axis.formula else ()
-            alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
-            for index, point in enumerate(points):
-                if all(name in found[index] for name in reads):
-                    alike[tuple(self._text(point, name) for name in reads)].append(index)
-            for indices in alike.values():
-                find = _finder(axis, [found[indices[0]][name] for name in reads])
-                for index in indices:
-                    row = find(tuple(self._text(points[index], name) for name in axis.names))
-                    found[index].update(zip(axis.names, row, strict=False))
+            by_inputs: dict[tuple[str, ...], list[tuple[Point, Values]]] = defaultdict(list)
+            for point, values in zip(points, found, strict=True):
+                if all(name in values for name in reads):
+                    by_inputs[self._texts(point, reads)].append((point, values))
+            for alike in by_inputs.values():
+                _, first_values = alike[0]
+                look_up = _row_finder(axis, [first_values[name] for name in reads])
+                for point, values in alike:
+                    if row := look_up(self._texts(point, axis.names)):
+                        values.update(zip(axis.names, row, strict=True))
+
         dictionaries = self.expansion.dictionaries
-        whole = [values for values in found if len(values) == len(dictionaries)]
-        codes = [[dictionary.code(values[name]) for name, dictionary in dictionaries.items()] for values in whole]
-        return self.judge(np.array(codes, np.int32)) if codes else None
+        codes = []
+        for values in found:
+            if len(values) == len(dictionaries):
+                codes.append([dictionary.code(values[name]) for name, dictionary in dictionaries.items()])
+        return self.add(np.array(codes, np.int32)) if codes else None
 
-    def _text(self, point: Point, name: str) -> str:
-        """Returns a point's value. A field that has become an axis since had its default, which changes no id."""
-        return point.get(name) or encode(self.space.namespace.defaults.get(name))
-
-
-def _finder(axis: Axis, inputs: Sequence[Any]) -> Callable[[tuple[str, ...]], Row]:
-    """Returns a function that gives the axis's row with some stable forms, or an empty one."""
-    if isinstance(numbers := axis.listed, range):
-        return lambda texts: axis.checked_rows([n])[0] if type(n := decode(texts[0])) is int and n in numbers else ()
-    rows = axis.checked_rows(axis.offered_for(*inputs)) if axis.formula else axis.rows()
-    by_texts = {tuple(map(encode, row)): row for row in rows}
-    return lambda texts: by_texts.get(texts, ())
-
-
-def _narrowed(axis: Axis, condition: where.Expression | None) -> Axis:
-    """Returns an axis without the values that cannot match. By chance alone, a narrow condition would never be met."""
-    if condition is None or axis.formula:
-        return axis
-    if isinstance(rows := axis.listed, range):  # it is too long to try each value
-        if (named := where.named_integers(condition, axis.names[0])) is None:
-            return axis
-        rows = axis.checked_rows([n for n in named if n in rows] or rows[:1])
-    for part in where.conjuncts(condition):
-        if (names := {each.name for each in where.comparisons(part)}) <= set(axis.names):
-            values = {name: [decode(encode(row[axis.names.index(name)])) for row in rows] for name in names}
-            columns = {name: Column(np.arange(len(rows)), each) for name, each in values.items()}
-            kept = where.evaluate(part, Block(len(rows), columns, Namespace()))
-            # None may stand for a default that other axes decide.
-            kept |= np.array([[value is None for value in each] for each in values.values()]).any(axis=0)
-            rows = [row for row, keeps in zip(rows, kept, strict=True) if keeps] or rows[:1]
-    return replace(axis, listed=rows)
-
-
-_FIRST_BATCH, _LARGEST_BATCH = 1024, 16_384
-# Sampling stops when this many draws in a row have given fewer than one in RAREST that is new and runnable.
-PATIENCE, RAREST = 20_000, 1000
-_FAIR_SHARE = 0.9
+    def _texts(self, point: Point, names: Sequence[str]) -> tuple[str, ...]:
+        """Returns some of a point's values. A field that has since become an axis had its default, by the same id."""
+        defaults = self.space.namespace.defaults
+        return tuple(point.get(name) or encode(defaults.get(name)) for name in names)
 
 
 class Sampler:
-    """A sampler draws on from where it stopped. What it draws depends on the space and the seed alone."""
+    """Draws at random, going on from where it stopped.
+
+    A plain walk is unfair: it reaches a vector with a chance of one over its branching, so it favours those with few
+    siblings. To make up for that, a walk is kept with a chance in proportion to its branching (rejection sampling).
+    The greatest branching is unknown, and may be so rare that nearly every walk would be lost. So a high quantile of
+    the first batch stands for it, and the vectors beyond that come up less often than they should. The estimates do not
+    suffer, since each draw counts as the number of vectors that it stands for.
+    """
 
     def __init__(self, drawer: Drawer, axes: Sequence[Axis], seed: object) -> None:
-        self._drawer, self._axes, self._seed = drawer, axes, seed
-        self._walks, self._usual_ways = 0, 0.0
+        self._drawer = drawer
+        self._axes = axes
+        self._seed = seed
+        self._listed_combinations = _listed_combinations(axes)
+        self._walks = 0
+        self._has_given_up = False
+        # A walk with at least this branching is always kept.
+        self._full_branching = 0.0
         self._drawn: list[Drawn] = []
-        # By the code of a mark, this is how many ways the draws that match stand for together.
-        self._ways: dict[int, float] = {}
+        # The ids of the runnable draws, as an ordered set.
         self._runnable: dict[int, None] = {}
-        # This is kept only for a space that is small enough to be drawn whole.
-        self._ways_by_id: dict[int, float] = {}
-        # These led to each batch that the drawer was given.
+        # By the code of a mark, the branching that the draws which match stand for together.
+        self._weight_by_mark: dict[int, float] = {}
+        # Kept only for a space that is small enough to be drawn whole.
+        self._branching_by_id: dict[int, float] = {}
+        # The choices that led to each batch that the drawer was given.
         self.choices: list[Floats] = []
 
     def take(self, number: int, most_walks: int | None = None) -> Codes:
-        """Returns the ids of `number` runnable vectors, or fewer if no more can be found."""
-        walks_then, found_then = self._walks, len(self._runnable)
-        while not self._walks or (len(self._runnable) < number and self._walks < (most_walks or self._walks + 1)):
-            self._draw(min(max(_FIRST_BATCH, self._walks), _LARGEST_BATCH))
-            if (walks := self._walks - walks_then) >= PATIENCE and len(self._runnable) < number:
-                if (len(self._runnable) - found_then) * RAREST < walks:
-                    self._blame()
+        """Returns the ids of `number` runnable vectors, or fewer if it finds no more. It draws at least one batch."""
+        # Progress is measured from here.
+        walks_before = self._walks
+        found_before = len(self._runnable)
+        if self._walks == 0:
+            self._draw_batch()
+        while len(self._runnable) < number:
+            walks = self._walks - walks_before
+            if walks >= PATIENCE:
+                if (len(self._runnable) - found_before) * _RAREST < walks:
+                    self._has_given_up = True
                     break
-                walks_then, found_then = self._walks, len(self._runnable)
+                walks_before = self._walks
+                found_before = len(self._runnable)
+            if most_walks and self._walks >= most_walks:
+                break
+            self._draw_batch()
         return np.array(list(self._runnable)[:number], np.int64)
 
-    def _draw(self, number: int) -> None:
-        choices = self._drawer.choices(self._axes, self._walks, number, self._seed)
-        codes, ways = self._drawer.walk(self._axes, choices)
-        # A walk comes more often to a point that has few siblings, so such a point is kept less often.
-        self._usual_ways = self._usual_ways or float(np.sort(ways)[int(number * _FAIR_SHARE)])
-        kept = random_fractions(self._walks, number, self._seed) * self._usual_ways < ways
-        self._walks += number
-        if not kept.any():
+    def _draw_batch(self) -> None:
+        size = min(max(_FIRST_BATCH, self._walks), _LARGEST_BATCH)
+        choices = random_choices(self._axes, self._walks, size, self._seed)
+        codes, branching = self._drawer.walk(self._axes, choices)
+        if self._walks == 0:
+            self._full_branching = float(np.sort(branching)[int(size * _FAIR_SHARE)])
+        is_kept = random_fractions(self._walks, size, self._seed) * self._full_branching < branching
+        self._walks += size
+        if not is_kept.any():
             return
-        drawn = self._drawer.judge(codes[kept])
-        self._drawn.append(drawn)
-        self.choices.append(choices[kept])
-        if _listed_ways(self._axes) <= PATIENCE:
-            self._ways_by_id.update(zip(drawn.ids.tolist(), ways[kept].tolist(), strict=True))
-        marks, weights = drawn.marks[drawn.matches], np.maximum(ways[kept], self._usual_ways)[drawn.matches]
-        for code, weight in enumerate(np.bincount(marks, weights).tolist()):
-            self._ways[code] = self._ways.get(code, 0) + weight
-        self._runnable.update(dict.fromkeys(drawn.ids[drawn.runnable].tolist()))
 
-    def _blame(self) -> None:
-        """Stops the command if it is the rules that leave almost nothing, rather than the condition or the size."""
-        matching = sum(int(each.matches.sum()) for each in self._drawn)
-        runnable = sum(int(each.runnable.sum()) for each in self._drawn)
-        if matching < RAREST or runnable * RAREST >= 2 * matching:
+        branching = branching[is_kept]
+        drawn = self._drawer.add(codes[is_kept])
+        self._drawn.append(drawn)
+        self.choices.append(choices[is_kept])
+        self._runnable.update(dict.fromkeys(drawn.ids[drawn.is_runnable].tolist()))
+        if self._listed_combinations <= PATIENCE:
+            self._branching_by_id.update(zip(drawn.ids.tolist(), branching.tolist(), strict=True))
+        # A kept walk also stands for those like it that were rejected.
+        weights = np.maximum(branching, self._full_branching)
+        weight_by_mark = np.bincount(drawn.marks[drawn.matches], weights[drawn.matches])
+        for code, weight in enumerate(weight_by_mark.tolist()):
+            self._weight_by_mark[code] = self._weight_by_mark.get(code, 0) + weight
+
+    def refuse_if_rules_bar_all(self) -> None:
+        """Raises NothingToRun if it gave up because of the rules, and not the condition or the space's size."""
+        if not self._has_given_up:
             return
-        barriers = self._drawer.barriers(np.concatenate([each.codes[each.matches] for each in self._drawn]))
+        matching = np.concatenate([drawn.codes[drawn.matches] for drawn in self._drawn])
+        runnable = sum(int(drawn.is_runnable.sum()) for drawn in self._drawn)
+        if len(matching) < _RAREST or runnable * _RAREST >= 2 * len(matching):
+            return
         # By its share of all draws, a strict rule that comes late could look harmless.
-        worst = sorted(barriers, key=lambda each: -each.barred / (each.reached + 1))[:10]
-        rules = "".join(f"\n  {barred:>7,} of {reached:<7,}  {one_line(why)}" for why, barred, reached in worst)
+        barriers = sorted(self._drawer.barriers(matching), key=lambda barrier: -barrier.barred / (barrier.reached + 1))
+        lines = ""
+        for reason, barred, reached in barriers[:_MOST_RULES_BLAMED]:
+            lines += f"\n  {barred:>7,} of {reached:<7,}  {one_line(reason)}"
         raise NothingToRun(
-            f"almost nothing in it can run: {runnable:,} of {matching:,} draws. These rules are to blame, each with "
-            f"how many it barred of the draws that reached it:{rules}\n"
+            f"almost nothing in it can run: {runnable:,} of {len(matching):,} draws. These rules are to blame, each "
+            f"with how many it barred of the draws that reached it:{lines}\n"
             "Loosen one, or derive an axis from the others, so that the suite offers only values that fit"
         )
 
     @property
     def has_drawn_all(self) -> bool:
-        """This says whether every point has come up, which is so when their chances add up to one."""
-        return isclose(fsum(1 / ways for ways in self._ways_by_id.values()), _listed_ways(self._axes), rel_tol=1e-12)
+        """Whether every vector has come up, which is so when their chances add up to one."""
+        reached = fsum(1 / branching for branching in self._branching_by_id.values())
+        return isclose(reached, self._listed_combinations, rel_tol=1e-12)
 
     def estimate(self) -> list[tuple[Mark, int]]:
         """Returns about how many vectors that match the condition have each mark."""
-        marks, each_way = self._drawer.expansion.marker.marks, Fraction(_listed_ways(self._axes), self._walks)
-        # Rounded as a running sum, so that the parts add up to the whole.
-        ends = [round(Fraction(end) * each_way) for end in np.cumsum([0, *self._ways.values()], dtype=float).tolist()]
-        return [(marks[code], ends[place + 1] - ends[place]) for place, code in enumerate(self._ways)]
+        marks = self._drawer.expansion.marker.marks
+        vectors_per_weight = Fraction(self._listed_combinations, self._walks)
+        estimate = []
+        # The running sum is rounded, so that the parts add up to the whole.
+        weight_so_far = 0.0
+        vectors_before = 0
+        for code, weight in self._weight_by_mark.items():
+            weight_so_far += weight
+            vectors_so_far = round(Fraction(weight_so_far) * vectors_per_weight)
+            estimate.append((marks[code], vectors_so_far - vectors_before))
+            vectors_before = vectors_so_far
+        return estimate
 
 
-def _listed_ways(axes: Sequence[Axis]) -> int:
+def estimated_size(space: Space) -> int:
+    """Returns about how many vectors a space has. It is exact if no dependent axis varies in length."""
+    combinations = _listed_combinations(space.axes)
+    linked = [in_stable_order(axis) for axis in space.linked_axes()]
+    if not linked:
+        return combinations
+    # It only walks, so no criterion is ever applied.
+    drawer = Drawer(replace(space, axes=linked, rules=()), Criteria(Setup(target="", ttnn="")))
+    _, branching = drawer.walk(linked, random_choices(linked, 0, _FIRST_BATCH, "size"))
+    return round(Fraction(branching.mean()) * combinations)
+
+
+def in_stable_order(axis: Axis) -> Axis:
+    """Returns an axis with its listed rows sorted. The order of `list(a_set)` differs from one process to the next."""
+    if isinstance(axis.listed, range):
+        return axis
+    return replace(axis, listed=sorted(axis.listed, key=encode))
+
+
+def _sorted_offer(axis: Axis, offered: Sequence[Value]) -> Sequence[Value]:
+    """Returns what a dependent axis offers in an order that is the same in every process."""
+    if isinstance(offered, range) or len(offered) == 1:
+        return offered
+
+    def sort_key(value: Value) -> str:
+        # Checking every value would be slow. Its repr will do, unless that may show a set or an address.
+        text = repr(value)
+        return encode(_row_of(axis, value)) if "{" in text or "0x" in text else text
+
+    return sorted(offered, key=sort_key)
+
+
+def _in_walking_order(space: Space) -> list[Axis]:
+    return [*space.linked_axes(), *space.free_axes()]
+
+
+def _listed_combinations(axes: Sequence[Axis]) -> int:
     return prod(axis.length() for axis in axes if not axis.formula)
 
 
-def estimated_size(drawer: Drawer) -> int:
-    """Returns about how many vectors the whole space has. It is exact if no dependent axis varies in length."""
-    scratch = Drawer(drawer.space, None, lambda _: "")
-    linked = drawer.space.linked_axes()
-    ways = scratch.walk(linked, scratch.choices(linked, 0, _FIRST_BATCH, "size"))[1].mean() if linked else 1
-    return round(Fraction(ways) * _listed_ways(drawer.space.axes))
+def _row_of(axis: Axis, value: Value) -> Row:
+    (row,) = axis.checked_rows([value])
+    return row
+
+
+def _row_finder(axis: Axis, inputs: Sequence[Value]) -> Callable[[tuple[str, ...]], Row | None]:
+    """Returns a function from stable forms to the row of an axis that has them, given the axis's inputs."""
+    listed = axis.listed
+    if isinstance(listed, range):
+
+        def in_range(texts: tuple[str, ...]) -> Row | None:
+            number = decode(texts[0])
+            return _row_of(axis, number) if type(number) is int and number in listed else None
+
+        return in_range
+    rows = axis.checked_rows(axis.offered_for(*inputs)) if axis.formula else listed
+    return {tuple(map(encode, row)): row for row in rows}.get
+
+
+def _narrowed(axis: Axis, condition: where.Expression | None) -> Axis:
+    """Returns an axis without the values that cannot match. By chance alone, a narrow condition would never be met.
+
+    An axis is never left empty. If none of its values can match it keeps one, and no draw matches.
+    """
+    if condition is None or axis.formula:
+        return axis
+    rows = axis.listed
+    if isinstance(rows, range):  # It is too long to try each value.
+        named = where.named_integers(condition, axis.names[0])
+        if named is None:
+            return axis
+        rows = axis.checked_rows([number for number in named if number in rows] or rows[:1])
+    for part in where.conjuncts(condition):
+        if where.names(part).issubset(axis.names):
+            rows = _rows_that_may_match(part, axis.names, rows) or rows[:1]
+    return replace(axis, listed=rows)
+
+
+def _rows_that_may_match(condition: where.Expression, names: Sequence[str], rows: Sequence[Row]) -> list[Row]:
+    columns = {}
+    has_none = np.zeros(len(rows), bool)
+    for name in where.names(condition):
+        place = names.index(name)
+        values = [decode(encode(row[place])) for row in rows]
+        columns[name] = Column(np.arange(len(rows)), values)
+        has_none |= np.array([value is None for value in values])
+    # None may stand for a default that other axes decide.
+    may_match = where.evaluate(condition, Block(len(rows), columns, Namespace())) | has_none
+    return [row for row, is_kept in zip(rows, may_match, strict=True) if is_kept]

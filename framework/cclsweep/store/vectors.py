@@ -1,37 +1,57 @@
-"""This module reads vectors.db."""
+"""Reading vectors.db, and keeping what was read from changing under a live run.
+
+Each version of a suite has a number, which is never used again, and a table `vectors_N`. A row there is one vector: its
+id, the code of its mark, and a code for its value on each axis. The tables `marks` and `axis_values` say what the codes
+stand for.
+
+A stored version is never edited. A suite that is replaced or removed is only retired: its name no longer leads to it,
+but a `StoredSuite` still reads it by its number. Retired suites are cleared away once no process is `holding` the
+store. A suite that is drawn from does grow, but only at its end, and a `StoredSuite` does not see the new rows.
+"""
 
 from __future__ import annotations
 
+import fcntl
 import json
+import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cclsweep.background import Background
+from cclsweep.errors import SweepError
 from cclsweep.space.block import Block, Codes, Column
 from cclsweep.space.formula import Namespace
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, decode, fingerprint, id_to_number, id_to_text
-from cclsweep.store.database import open_database
-from cclsweep.store.schema import VECTORS
+from cclsweep.store.database import explained, has_latest_format, open_database, transaction, vouch_for
+from cclsweep.store.vector_schema import VECTORS
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
+# The kinds of suite: what runs its vectors.
+COLLECTIVE = "collective"
+FUNCTION = "function"
+TT_METAL = "tt-metal"
+
+# Codes cross to and from SQLite packed into integers of at most this many bits, which is much faster than one by one.
+WORD_BITS = 62
 _CHUNK_ROWS = 16_384
-COLLECTIVE, FUNCTION, TT_METAL = "collective", "function", "tt-metal"
+# Clearing away can be left to a later command, so it does not wait long for a busy file.
+_CLEARING_WAITS_SECONDS = 2
 
 
 class Vector(NamedTuple):
-    """A vector is one combination of a suite's axes, with its id and its mark."""
+    """One combination of a suite's axes, with its id and its mark."""
 
     id: str
     # Each value in its stable form, without the helper axes.
@@ -43,40 +63,61 @@ class Vector(NamedTuple):
         return {name: decode(text) for name, text in self.texts.items()}
 
 
+class Chunk(NamedTuple):
+    """Many vectors of one suite, column by column."""
+
+    ids: Codes
+    marks: Codes
+    # A column for each axis.
+    codes: list[Codes]
+
+    @classmethod
+    def joined(cls, chunks: Sequence[Chunk]) -> Chunk:
+        """Returns one or more chunks as one."""
+        ids = np.concatenate([chunk.ids for chunk in chunks])
+        marks = np.concatenate([chunk.marks for chunk in chunks])
+        pieces_by_axis = zip(*(chunk.codes for chunk in chunks), strict=True)
+        return cls(ids, marks, [np.concatenate(pieces) for pieces in pieces_by_axis])
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Codes) -> Chunk:
+        return Chunk(self.ids[rows], self.marks[rows], [column[rows] for column in self.codes])
+
+
 class Usage(NamedTuple):
-    """This is how often a traced model made a vector's call. It is no part of the vector, or of its id."""
+    """How often a traced model made a vector's call. It is no part of the vector, or of its id."""
 
     calls: int
     # The time of one call, if the trace had it.
     recorded_ns: float | None
 
 
-class Chunk(NamedTuple):
-    """A chunk is many vectors of one suite, as columns of codes."""
+class DataFiles(NamedTuple):
+    """The files that a suite's rules and dependent axes opened as it was expanded, and a digest of what they held."""
 
-    ids: Codes
-    marks: Codes
-    codes: list[Codes]
-
-    def take(self, rows: Codes) -> Chunk:
-        return Chunk(self.ids[rows], self.marks[rows], [column[rows] for column in self.codes])
+    paths: tuple[str, ...] = ()
+    digest: str = ""
 
 
 @dataclass(frozen=True)
 class SuiteFacts:
-    """These facts say which suite is meant, where it was declared and in what state."""
+    """Which suite is meant, where it was declared and in what state. Declared and stored suites have these."""
 
     module: str
     name: str
     machine: str
     kind: str
+    # The module's file. Saved cases have none.
     path: str
     fingerprint: str
     timeout: float | None
 
     @property
     def key(self) -> tuple[str, str, str]:
-        """A store has one suite for each key."""
+        """A store has one current suite for each key."""
         return self.module, self.name, self.machine
 
     @property
@@ -84,14 +125,14 @@ class SuiteFacts:
         return f"{self.module}.{self.name}"
 
     @property
-    def facts(self) -> tuple[str, str, str, str, str, str, float | None]:
-        """These are in the order of the store's columns."""
-        return *self.key, self.kind, self.path, self.fingerprint, self.timeout
+    def facts(self) -> SuiteFacts:
+        """Just these fields. Those of a subclass may hold the user's code or a connection, and cannot be pickled."""
+        return SuiteFacts(*(getattr(self, fact.name) for fact in fields(SuiteFacts)))
 
 
 @dataclass(frozen=True)
 class StoredSuite(SuiteFacts):
-    """A stored suite is one suite as it was expanded for one machine."""
+    """One version of a suite, as it was expanded for one machine. Its vectors can be read while the store is held."""
 
     db: Database
     number: int
@@ -99,8 +140,13 @@ class StoredSuite(SuiteFacts):
     dependent: list[str]
     helpers: list[str]
     warnings: list[str]
+    data_files: DataFiles
     # If it is too large to store, this is about how many vectors it has, and its table holds only what was drawn.
-    drawn_from: int | None = None
+    drawn_from: int | None
+    # By code, each mark's notes as JSON and its number of vectors.
+    _stored_marks: list[tuple[str, int]] = field(repr=False)
+    # Any later row was drawn by another command.
+    _last_row: int
 
     @property
     def table(self) -> str:
@@ -108,218 +154,305 @@ class StoredSuite(SuiteFacts):
 
     @property
     def source(self) -> str:
-        """This is a hash of its module's file, which is the same wherever that file lies."""
-        file = Path(self.path)
-        return fingerprint(file.read_bytes().hex()) if file.is_file() else ""
+        """A hash of what decides its vectors, which is the same on every host and in every folder."""
+        return fingerprint([self.fingerprint, self.data_files.digest])
 
     @cached_property
     def marks(self) -> list[tuple[Mark, int]]:
-        """These are its marks by code, each with its number of vectors."""
-        rows = self.db.execute("SELECT notes, vectors FROM marks WHERE suite = ? ORDER BY code", [self.number])
-        return [(Mark.from_json(json.loads(notes)), vectors) for notes, vectors in rows]
+        """Its marks by code, each with its number of vectors."""
+        return [(Mark.from_json(json.loads(notes)), vectors) for notes, vectors in self._stored_marks]
 
     @cached_property
     def texts(self) -> list[list[str]]:
-        """These are its values in their stable form, by axis and code."""
+        """Its values in their stable form, by axis and code."""
         texts: list[list[str]] = [[] for _ in self.axes]
         query = "SELECT axis, value FROM axis_values WHERE suite = ? ORDER BY axis, code"
         for axis, text in self.db.execute(query, [self.number]):
             texts[axis].append(text)
         return texts
 
-    @cached_property
-    def _values(self) -> list[list[object]]:
-        """These are its values by axis and code. Each is None until a block needs it, as an axis may have a million."""
-        return [[None] * len(texts) for texts in self.texts]
-
     @property
     def total(self) -> int:
-        return sum(vectors for _, vectors in self.marks)
+        return sum(vectors for _, vectors in self._stored_marks)
 
     @property
     def runnable(self) -> int:
-        """This counts all that are not invalid. The quarantined among them run only when asked."""
+        """The number that are not invalid. The quarantined among them run only when asked."""
         return self.total - self.count("invalid")
 
-    def renewed(self) -> StoredSuite | None:
-        """Returns the suite as it is stored now, since another command may have generated it again or removed it."""
-        query = "SELECT * FROM suites WHERE module = ? AND name = ? AND machine = ?"
-        rows = self.db.execute(query, self.key).fetchall()
-        return next((self if row[0] == self.number else _suite_of(self.db, row) for row in rows), None)
-
-    def is_damaged(self) -> bool:
-        """Returns whether another program has deleted or added rows. A run of what is left could wrongly pass."""
-        query = f"SELECT (SELECT count(*) FROM {self.table}) != (SELECT total(vectors) FROM marks WHERE suite = ?)"
-        try:
-            return bool(self.db.execute(query, [self.number]).fetchall()[0][0])
-        except sqlite3.OperationalError:
-            if self.renewed() is self:
-                raise
-            return False  # another command has just replaced it
-
     def count(self, kind: str) -> int:
+        """Returns how many vectors have a kind of mark."""
         return sum(self.reasons(kind).values())
 
     def reasons(self, kind: str = "invalid") -> dict[str, int]:
+        """Returns how many vectors have a kind of mark for each reason, the commonest first."""
         counts: Counter[str] = Counter()
         for mark, vectors in self.marks:
             if mark.kind == kind and vectors:
                 counts[mark.reason] += vectors
         return dict(counts.most_common())
 
+    def is_damaged(self) -> bool:
+        """Returns whether another program has deleted or added rows. A run of what is left could wrongly pass."""
+        # SQLite has a shortcut for each of these, but only if it stands alone.
+        query = f"SELECT (SELECT count(*) FROM {self.table}), (SELECT max(rowid) FROM {self.table})"
+        ((rows, last_row),) = self.db.execute(query).fetchall()
+        return bool(rows != self.total or last_row != self._last_row)
+
     def find(self, prefix: str) -> list[Vector]:
-        bounds = [id_to_number(prefix.ljust(16, digit)) for digit in "0f"]
-        rows = self.db.conn.execute(f"SELECT * FROM {self.table} WHERE id BETWEEN ? AND ?", bounds).fetchall()
-        return [self._vector(number, mark, codes) for number, mark, *codes in rows]
+        """Returns the vectors whose ids start with some hex digits."""
+        lowest = id_to_number(prefix.ljust(16, "0"))
+        highest = id_to_number(prefix.ljust(16, "f"))
+        return [self._vector(row) for row in self._select("*", "id BETWEEN ? AND ?", [lowest, highest])]
 
     def point_of(self, vector_id: str) -> dict[str, str] | None:
-        """Returns a vector's value on every axis, helpers too."""
-        query = f"SELECT * FROM {self.table} WHERE id = ?"
-        for _, _, *codes in self.db.execute(query, [id_to_number(vector_id)]).fetchall():
-            return {name: texts[code] for name, texts, code in zip(self.axes, self.texts, codes, strict=True)}
-        return None
-
-    def ids_from(self, start: int, marks: Sequence[int], most: int) -> list[str]:
-        """Returns the ids that come next after a number, among the vectors with some marks. It wraps round."""
-        query = f"""SELECT printf('%016x', id) FROM {self.table} INDEXED BY {self.table}_id
-                    WHERE id {{}} ? AND mark IN ({", ".join(map(str, marks))}) ORDER BY id LIMIT ?"""
-        found: list[str] = []
-        for side in (">=", "<"):
-            found += [text for (text,) in self.db.execute(query.format(side), [start, most - len(found)])]
-        return found
+        """Returns a vector's value on every axis, helpers too, or None if the suite does not have it."""
+        rows = self._select("*", "id = ?", [id_to_number(vector_id)])
+        return self._point(rows[0]) if rows else None
 
     def examples(self, kind: str) -> list[Vector]:
         """Returns one vector for each reason that a kind of mark has here."""
-        codes = {mark.reason: code for code, (mark, vectors) in enumerate(self.marks) if mark.kind == kind and vectors}
-        rows = (
-            self.db.execute(f"SELECT * FROM {self.table} WHERE mark = ? LIMIT 1", [code]) for code in codes.values()
-        )
-        return [self._vector(number, mark, axes) for found in rows for number, mark, *axes in found.fetchall()]
+        code_by_reason = {}
+        for code, (mark, vectors) in enumerate(self.marks):
+            if mark.kind == kind and vectors:
+                code_by_reason[mark.reason] = code
+        examples: list[Vector] = []
+        for code in code_by_reason.values():
+            examples += map(self._vector, self._select("*", "mark = ? LIMIT 1", [code]))
+        return examples
 
-    def _vector(self, number: int, mark: int, codes: Sequence[int]) -> Vector:
-        named = zip(self.axes, self.texts, codes, strict=True)
-        texts = {name: options[code] for name, options, code in named if name not in self.helpers}
-        return Vector(id_to_text(number), texts, self.marks[mark][0])
+    def chunks(self, ids: Codes | None = None) -> Iterator[Chunk]:
+        """Yields every vector, or those that have some ids. Each chunk is in the order that it was stored."""
+        radices = {"mark": len(self._stored_marks)}
+        for axis, texts in enumerate(self.texts):
+            radices[f"a{axis}"] = len(texts)
+        packing = _Packing(radices)
+        for condition, parameters in self._pages(ids):
+            rows = self._select(f"id, {packing.as_sql()}", f"{condition} ORDER BY rowid", parameters)
+            if rows:
+                table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1)
+                marks, *codes = packing.unpacked(table[:, 1:])
+                yield Chunk(table[:, 0].copy(), marks, codes)
 
     def ids_and_marks(self) -> Iterator[tuple[Codes, Codes]]:
-        """Yields the id and the mark's code of every vector, a chunk at a time."""
-        # As text, since making a Python tuple of each row takes several times as long.
-        query = f"SELECT group_concat(id), group_concat(mark) FROM {self.table} WHERE rowid > ? AND rowid <= ?"
+        """Yields the id and the mark's code of every vector, a chunk at a time. It is far quicker than `chunks`."""
 
-        def read(start: int) -> Any:
-            return self.db.execute(query, [start, start + _CHUNK_ROWS]).fetchone()
+        def read(condition: str, parameters: Sequence[object]) -> Sequence[str | None]:
+            # As text, since making a Python tuple of each row takes several times as long.
+            query = f"SELECT group_concat(id), group_concat(mark) FROM {self.table} WHERE {condition}"
+            texts: Sequence[str | None] = self.db.execute(query, parameters).fetchall()[0]
+            return texts
+
+        def parsed(texts: Sequence[str | None]) -> tuple[Codes, Codes]:
+            ids, marks = (np.fromstring(text or "", np.int64, sep=",") for text in texts)
+            return ids, marks
 
         # SQLite reads the next chunk while this one is parsed and used.
         with Background() as reader:
-            asked = (reader.submit(read, start) for start in range(0, self.total, _CHUNK_ROWS))
-            for chunk, _ in pairwise(chain(asked, [Future()])):
-                ids, marks = (np.fromstring(text or "", np.int64, sep=",") for text in chunk.result())
-                yield ids, marks
+            previous = None
+            for page in self._pages(None):
+                following = reader.submit(read, *page)
+                if previous:
+                    yield parsed(previous.result())
+                previous = following
+            if previous:
+                yield parsed(previous.result())
 
     def block(self, chunk: Chunk, namespace: Namespace) -> Block:
         """Returns some vectors in the form that formulas read."""
-        for codes, values, texts in zip(chunk.codes, self._values, self.texts, strict=True):
+        columns = {}
+        for name, codes, values, texts in zip(self.axes, chunk.codes, self._values, self.texts, strict=True):
             for code in np.flatnonzero(np.bincount(codes)).tolist():
                 if values[code] is None:
                     values[code] = decode(texts[code])
-        columns = dict(zip(self.axes, map(Column, chunk.codes, self._values), strict=True))
-        return Block(len(chunk.ids), columns, namespace)
+            columns[name] = Column(codes, values)
+        return Block(chunk.size, columns, namespace)
 
-    def chunks(self, ids: Sequence[str] | None = None) -> Iterator[Chunk]:
-        """Yields every vector, or those with these ids. Codes cross from SQLite packed, which is much faster."""
-        radices = {"mark": len(self.marks)} | {f"a{axis}": len(texts) for axis, texts in enumerate(self.texts)}
-        words = _pack(radices)
-        sums = [" + ".join(f"{name} * {weight}" for name, weight in word.items()) for word in words]
-        query = f"SELECT id, {', '.join(sums)} FROM {self.table}"
+    @cached_property
+    def _values(self) -> list[list[object]]:
+        """Its values by axis and code. Each is None until a block needs it, as an axis may have a million."""
+        return [[None] * len(texts) for texts in self.texts]
+
+    def _pages(self, ids: Codes | None) -> Iterator[tuple[str, Sequence[object]]]:
+        """Yields a condition and its parameters for each chunk. A query that stayed open would lock writers out."""
         if ids is None:
-            cursor = self.db.execute(query)
-        else:
-            numbers = json.dumps(list(map(id_to_number, ids)))
-            cursor = self.db.execute(f"{query} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY rowid", [numbers])
-        while rows := cursor.fetchmany(_CHUNK_ROWS):
-            table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1)
-            marks, *codes = (
-                (table[:, index + 1] // weight % radices[name]).astype(np.min_scalar_type(-radices[name] - 1))
-                for index, word in enumerate(words)
-                for name, weight in word.items()
-            )
-            yield Chunk(table[:, 0].copy(), marks, codes)
+            for start in range(0, self._last_row, _CHUNK_ROWS):
+                yield "rowid > ? AND rowid <= ?", [start, min(start + _CHUNK_ROWS, self._last_row)]
+            return
+        distinct = np.unique(ids)
+        for start in range(0, len(distinct), _CHUNK_ROWS):
+            page = distinct[start : start + _CHUNK_ROWS]
+            yield "id IN (SELECT value FROM json_each(?))", [json.dumps(page.tolist())]
+
+    def _select(self, columns: str, condition: str, parameters: Sequence[object]) -> list[Sequence[int]]:
+        # The plus sign keeps SQLite from searching by this bound in place of the condition.
+        is_visible = f"+rowid <= {self._last_row} AND " if self.drawn_from else ""
+        query = f"SELECT {columns} FROM {self.table} WHERE {is_visible}{condition}"
+        rows: list[Sequence[int]] = self.db.conn.execute(query, parameters).fetchall()
+        return rows
+
+    def _point(self, row: Sequence[int]) -> dict[str, str]:
+        _id, _mark, *codes = row
+        return {name: texts[code] for name, texts, code in zip(self.axes, self.texts, codes, strict=True)}
+
+    def _vector(self, row: Sequence[int]) -> Vector:
+        number, mark_code, *_ = row
+        texts = {name: text for name, text in self._point(row).items() if name not in self.helpers}
+        mark, _ = self.marks[mark_code]
+        return Vector(id_to_text(number), texts, mark)
 
 
-def _suite_of(db: Database, row: Sequence[Any]) -> StoredSuite:
-    number, module, name, machine, kind, path, stamp, timeout, *lists = row
-    return StoredSuite(module, name, machine, kind, path, stamp, timeout, db, number, *map(json.loads, lists))
+class _Packing:
+    """A way to read columns of codes as a few integers. Each column is one digit of a word, in a radix of its own."""
 
+    def __init__(self, radices: dict[str, int]) -> None:
+        self._radices = radices
+        # For each word, the weight of each of its columns.
+        self._words: list[dict[str, int]] = [{}]
+        weight = 1
+        for column, radix in radices.items():
+            if weight * radix >= 2**WORD_BITS:
+                self._words.append({})
+                weight = 1
+            self._words[-1][column] = weight
+            weight *= radix
 
-def suite_numbered(db: Database, number: int) -> StoredSuite:
-    """Returns the stored suite that has a number."""
-    return _suite_of(db, db.execute("SELECT * FROM suites WHERE number = ?", [number]).fetchone())
+    def as_sql(self) -> str:
+        """Returns the expressions that give the words."""
+        sums = []
+        for word in self._words:
+            sums.append(" + ".join(f"{column} * {weight}" for column, weight in word.items()))
+        return ", ".join(sums)
 
-
-def _pack(radices: dict[str, int]) -> list[dict[str, int]]:
-    """Returns the columns grouped into 62-bit words, each with its weight in its word."""
-    words: list[dict[str, int]] = [{}]
-    weight = 1
-    for name, radix in radices.items():
-        if weight * radix >= 2**62:
-            words.append({})
-            weight = 1
-        words[-1][name] = weight
-        weight *= radix
-    return words
+    def unpacked(self, table: Codes) -> Iterator[Codes]:
+        """Yields each column of a table of words, in the smallest type that holds its codes."""
+        for word, numbers in zip(self._words, table.T, strict=True):
+            for column, weight in word.items():
+                radix = self._radices[column]
+                yield (numbers // weight % radix).astype(np.min_scalar_type(-radix - 1))
 
 
 class VectorStore:
-    """A vector store is one vectors.db, open for reading."""
+    """One vectors.db, open for reading."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.db = open_database(path, VECTORS, write=False)
-        self._in_use: dict[tuple[str, str, str], StoredSuite | None] = {}
 
     def suites(self, machine: str | None = None, module: str | None = None) -> list[StoredSuite]:
-        query = """SELECT * FROM suites WHERE machine = coalesce(?, machine) AND module = coalesce(?, module)
-                   ORDER BY module, name, machine"""
-        rows = self.db.execute(query, [machine, module]).fetchall()
-        return [_suite_of(self.db, row) for row in rows]
-
-    def suite(self, machine: str, module: str, name: str) -> StoredSuite | None:
-        return next((suite for suite in self.suites(machine, module) if suite.name == name), None)
-
-    def fetch(self, machine: str, module: str, name: str, vector_id: str) -> tuple[StoredSuite, Vector] | None:
-        """Returns one vector of a plan, even if its suite has been regenerated since the run began."""
-        key = (machine, module, name)
-        if key in self._in_use:
-            try:
-                return self._fetch_from(self._in_use[key], vector_id)
-            except sqlite3.OperationalError as error:
-                if "no such table" not in str(error):
-                    raise
-        self._in_use[key] = self.suite(*key)
-        return self._fetch_from(self._in_use[key], vector_id)
-
-    def point_of(self, machine: str, module: str, name: str, vector_id: str) -> dict[str, str] | None:
-        """Returns the point of a vector that has been fetched, if its suite is one that is drawn from."""
-        suite = self._in_use.get((machine, module, name))
-        found = self.fetch(machine, module, name, vector_id) if suite and suite.drawn_from else None
-        return found[0].point_of(vector_id) if found else None
-
-    @staticmethod
-    def _fetch_from(suite: StoredSuite | None, vector_id: str) -> tuple[StoredSuite, Vector] | None:
-        found = suite.find(vector_id) if suite else []
-        return (suite, found[0]) if suite and found else None
+        """Returns the current suites: all of them, or those of a machine or a module."""
+        condition = "NOT is_retired AND machine = coalesce(?, machine) AND module = coalesce(?, module)"
+        return _read_suites(self.db, condition, [machine, module])
 
     def saved_cases(self, module: str) -> dict[str, list[Values]]:
         """Returns imported and fuzzed cases by suite. No file declares them, so this is their only home."""
         rows = self.db.execute("SELECT suite, cases FROM saved_cases WHERE module = ?", [module])
         return {suite: json.loads(cases) for suite, cases in rows}
 
-    def usage(self, module: str, suite: str) -> dict[str, Usage]:
-        """Returns a suite's usage by vector id. It is empty unless the suite was imported from a trace."""
-        if "usage" not in self.db.table_names():  # a store of format 1 is read as it is
-            return {}
-        query = "SELECT vector_id, calls, recorded_ns FROM usage WHERE module = ? AND suite = ?"
-        return {vector_id: Usage(*row) for vector_id, *row in self.db.execute(query, [module, suite])}
-
     def modules_with_saved_cases(self) -> list[str]:
         return [module for (module,) in self.db.execute("SELECT DISTINCT module FROM saved_cases")]
+
+    def usage(self, module: str, suite: str) -> dict[str, Usage]:
+        """Returns a suite's usage by vector id. It is empty unless the suite was imported from a trace."""
+        query = "SELECT vector_id, calls, recorded_ns FROM usage WHERE module = ? AND suite = ?"
+        rows = self.db.execute(query, [module, suite])
+        return {vector_id: Usage(calls, recorded_ns) for vector_id, calls, recorded_ns in rows}
+
+
+def suite_numbered(db: Database, number: int) -> StoredSuite:
+    """Returns the version of a suite that has a number, even if it has been retired."""
+    found = _read_suites(db, "number = ?", [number])
+    if not found:
+        raise SweepError("another program replaced vectors.db while this command was using it. Repeat the command.")
+    return found[0]
+
+
+def _read_suites(db: Database, condition: str, parameters: Sequence[object]) -> list[StoredSuite]:
+    suites = []
+    # In one transaction, so that each suite's marks and rows are those of one moment.
+    with db.atomic():
+        for row in list(db.query(f"SELECT * FROM suites WHERE {condition} ORDER BY module, name, machine", parameters)):
+            number = row["number"]
+            marks = db.execute("SELECT notes, vectors FROM marks WHERE suite = ? ORDER BY code", [number]).fetchall()
+            drawn_from = json.loads(row["drawn_from"])
+            if drawn_from:
+                ((last_row,),) = db.execute(f"SELECT coalesce(max(rowid), 0) FROM vectors_{number}").fetchall()
+            else:
+                last_row = sum(vectors for _, vectors in marks)
+            suite = StoredSuite(
+                **{fact.name: row[fact.name] for fact in fields(SuiteFacts)},
+                db=db,
+                number=number,
+                axes=json.loads(row["axes"]),
+                dependent=json.loads(row["dependent"]),
+                helpers=json.loads(row["helpers"]),
+                warnings=json.loads(row["warnings"]),
+                data_files=DataFiles(tuple(json.loads(row["data_files"])), row["data_digest"]),
+                drawn_from=drawn_from,
+                _stored_marks=marks,
+                _last_row=last_row,
+            )
+            suites.append(suite)
+    return suites
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[None]:
+    """Keeps each suite that is read from a store in the block as it was, whatever other commands write meanwhile.
+
+        with holding(root.vectors):
+            (suite,) = VectorStore(root.vectors).suites()
+            ...  # Another command may generate the suite again.
+            suite.find(vector_id)  # It is the vector that it was.
+
+    Any number of processes may hold a store, and blocks may be nested. The last to leave clears the retired suites
+    away. If it is killed first, the next to leave does.
+    """
+    # A hold is a shared lock, which ends with its process. It is on the folder, since that works where nothing can be
+    # written, and since closing any descriptor of the file itself would drop the locks that SQLite has on it.
+    with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with explained(path):
+            fcntl.flock(folder, fcntl.LOCK_SH)
+        yield
+    finally:
+        # A file that is busy, read-only or on a full disk is left to a later command.
+        with suppress(SweepError), explained(path):
+            fcntl.flock(folder, fcntl.LOCK_UN)
+            _clear_retired(path, folder)
+        os.close(folder)
+
+
+def _clear_retired(path: Path, folder: int) -> None:
+    if not has_latest_format(path, VECTORS):
+        return
+    # The suites are listed before the lock is tested. Whoever takes a hold after that finds them already retired, and
+    # so never reads them.
+    with closing(sqlite3.connect(path, timeout=_CLEARING_WAITS_SECONDS)) as connection:
+        retired = [number for (number,) in connection.execute("SELECT number FROM suites WHERE is_retired")]
+    if not retired or _is_held(folder):
+        return
+    with closing(open_database(path, VECTORS, write=True)) as db:
+        db.execute(f"PRAGMA busy_timeout = {1000 * _CLEARING_WAITS_SECONDS}")
+        with transaction(db):
+            _drop(db, retired)
+    vouch_for(path)
+
+
+def _is_held(folder: int) -> bool:
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(folder, fcntl.LOCK_UN)
+    return False
+
+
+def _drop(db: Database, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        db.execute(f"DROP TABLE IF EXISTS vectors_{number}")  # Another command may have just cleared it.
+        db.execute("DELETE FROM axis_values WHERE suite = ?", [number])
+        db.execute("DELETE FROM marks WHERE suite = ?", [number])
+        db.execute("DELETE FROM suites WHERE number = ?", [number])
