@@ -1,4 +1,4 @@
-"""This compares generation with a bare SQLite insert, and measures its memory and disk."""
+"""The speed of generation against that of a bare SQLite insert, and the memory and disk that it takes."""
 
 import random
 import sqlite3
@@ -34,14 +34,17 @@ def bare_insert(folder: Path) -> None:
 
 
 def bare_rate(folder: Path) -> float:
+    """Returns the rows that a bare insert stores in a second."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         measured(sys.executable, __file__, scratch)  # apart, since a child's peak memory starts from its parent's
         return MILLION / float(Path(scratch, "seconds").read_text())
 
 
 def generate(root: Path, module: str, share: float, turns: int) -> None:
-    """Takes turns with the bare insert, since a host's speed wanders."""
-    store, usages, rates = root / "vectors/vectors.db", [], []
+    """Checks the goals for a module. Generating it takes turns with the bare insert, since a host's speed wanders."""
+    store = root / "vectors/vectors.db"
+    usages = []
+    rates = []
     root.mkdir(exist_ok=True)
     for _ in range(turns):
         store.unlink(missing_ok=True)
@@ -49,12 +52,12 @@ def generate(root: Path, module: str, share: float, turns: int) -> None:
         usages.append(sweep(root, "generate", module))
     with closing(sqlite3.connect(store)) as connection:
         (total,) = connection.execute("SELECT sum(vectors) FROM marks").fetchone()
-    seconds, again = median(each.seconds for each in usages), sweep(root, "generate", module).seconds
-    print(
-        f"{module}: {total:,} vectors in {seconds:.1f} s; unchanged, {again:.1f} s; bare, {median(rates):,.0f} a second"
-    )
-    goal("share of the bare rate", total / seconds / median(rates), at_least=share)
-    goal("peak MiB", max(each.peak_mib for each in usages), at_most=150)
+    seconds = median(usage.seconds for usage in usages)
+    bare = median(rates)
+    unchanged = sweep(root, "generate", module).seconds
+    print(f"{module}: {total:,} vectors in {seconds:.1f} s; unchanged, {unchanged:.1f} s; bare, {bare:,.0f} a second")
+    goal("share of the bare rate", total / seconds / bare, at_least=share)
+    goal("peak MiB", max(usage.peak_mib for usage in usages), at_most=150)
     goal("bytes a vector", store.stat().st_size / total, at_most=100)
 
 
