@@ -19,6 +19,7 @@ from typing import TypeVar
 
 from cclsweep.errors import NothingToRun, SweepError, unknown
 from cclsweep.space.values import fingerprint, id_prefix
+from cclsweep.statuses import TARGET_NAMES
 
 Value = TypeVar("Value")
 # Takes an option's flag, for its messages, and what was given. It returns the checked value.
@@ -269,7 +270,7 @@ class Settings:
         Option(
             "target",
             "auto (default), hardware, ttsim, mock or emulator.",
-            name,
+            one_of("auto", *TARGET_NAMES),
             "NAME",
             commands=("run", "try", "fuzz", "tune", "generate", "pytest"),
         ),
@@ -420,7 +421,8 @@ def _read(defaults: Options, given: Mapping[str, object]) -> Options:
     values = {}
     for field_name, declared in options_of(type(defaults)).items():
         value = given.get(declared.keyword)
-        is_blank_name = value == "" and declared.read is name
+        # As from a CI variable that is not set.
+        is_blank_name = value == "" and declared.metavar in ("NAME", "NAME|FILE")
         if value is not None and not is_blank_name:
             values[field_name] = declared.read(declared.flag, value)
     return replace(defaults, **values)  # type: ignore[arg-type]

@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
+
 
 class Word(str, Enum):
     """An enum member that is stored, printed and compared as its text."""

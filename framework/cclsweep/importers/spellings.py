@@ -226,7 +226,7 @@ def _fill_in_op(values: Values, op: str) -> None:
 
 
 def _replace_num_devices(values: Values) -> None:
-    """Turns `num_devices` into a mesh of one row, or checks it against the mesh that is given."""
+    """LastRuns `num_devices` into a mesh of one row, or checks it against the mesh that is given."""
     devices = values.pop("num_devices", None)
     if devices is None:
         return

@@ -22,6 +22,7 @@ from cclsweep.select.planner import Planner
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Counts, Json, Key, Run, RunKind
+from cclsweep.store.vectors import holding
 from cclsweep.targets.catalog import EMULATOR
 from cclsweep.text import count
 from cclsweep.worker.task import Task
@@ -64,7 +65,7 @@ class _PlannedRun:
 def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, resume: bool, dry_run: bool) -> RunResult:
     """Returns how the run ended. What keeps it from starting is raised."""
     kind = RunKind.RERUN if selection.is_rerun else RunKind.SWEEP
-    with workspace.running(kind, selection, settings, writes=not dry_run) as runner:
+    with workspace.running(kind, selection, settings, writes=not dry_run) as runner, holding(workspace.root.vectors):
         if selection.quick and runner.testbed.target.is_simulator and not selection.is_rerun:
             runner.run.selection = replace(selection, sample=QUICK_SAMPLE)
         planned = _resumed(workspace, runner) if resume else None

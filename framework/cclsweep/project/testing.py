@@ -15,6 +15,7 @@ from cclsweep.run.runner import Runner
 from cclsweep.select.collection import Collection
 from cclsweep.space.values import Values
 from cclsweep.store.records import Result, RunKind, wrong_compiler
+from cclsweep.store.vectors import holding
 from cclsweep.targets.environment import toolchain
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
@@ -37,6 +38,7 @@ class OnDemand:
 
     @cached_property
     def _collection(self) -> Collection:
+        self._held.enter_context(holding(self._workspace.root.vectors))
         return Collection(self._selection, self.testbed)
 
     def tasks(self, path: Path) -> list[tuple[Task, Values]]:

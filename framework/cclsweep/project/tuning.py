@@ -17,7 +17,7 @@ from cclsweep.space.values import Values, id_to_text, plain
 from cclsweep.statuses import Status, Stop, of_barred
 from cclsweep.store.ledger import ledger_of_run
 from cclsweep.store.records import HOST, Json, Result, RunKind
-from cclsweep.store.vectors import COLLECTIVE, VectorStore
+from cclsweep.store.vectors import COLLECTIVE, VectorStore, holding
 from cclsweep.targets.catalog import Target
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import count
@@ -46,7 +46,11 @@ def tune(
     with workspace.running(RunKind.TUNE, selection, settings) as runner:
         target = runner.testbed.target
         varied = read_over(over)
-        calls = _calls_of_suite(workspace, suite, cells, runner.testbed) if suite else [(read_case(cells), 1)]
+        if suite:
+            with holding(workspace.root.vectors):
+                calls = _calls_of_suite(workspace, suite, cells, runner.testbed)
+        else:
+            calls = [(read_case(cells), 1)]
         entries = [(candidates_for(values, varied, runner.testbed), times) for values, times in calls]
         runnable = sum(len(candidates.runnable) for candidates, _ in entries)
         if not runnable:

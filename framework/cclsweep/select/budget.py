@@ -36,7 +36,7 @@ from cclsweep.space.drawing import Floats
 from cclsweep.space.spool import Spool
 from cclsweep.space.values import id_to_text
 from cclsweep.store.plans import ids_with_verdicts
-from cclsweep.store.queries import FAILURE, Turns
+from cclsweep.store.queries import FAILURE, LastRuns
 from cclsweep.store.records import Key, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Chunk
@@ -84,7 +84,7 @@ class BudgetPlan:
         queues = []
         for candidates, ids in self._selected:
             suite = candidates.suite
-            history = Turns(self._store, run, suite.module)
+            history = LastRuns(self._store, run, suite.module)
             queues.append(
                 _SuiteQueue(candidates, ids, done.get((suite.module, suite.name), _NO_IDS), history, self._groups)
             )
@@ -172,7 +172,7 @@ class _FairShare:
 class _SuiteQueue:
     """One suite's vectors. Each is pending until it is taken from the spool, and may then be `waiting` for its turn."""
 
-    def __init__(self, candidates: Candidates, ids: Spool, done: Codes, history: Turns, groups: Groups) -> None:
+    def __init__(self, candidates: Candidates, ids: Spool, done: Codes, history: LastRuns, groups: Groups) -> None:
         """`done` has the ids that already have a verdict, as in a resumed run."""
         self.module = candidates.suite.module
         self.name = candidates.suite.name

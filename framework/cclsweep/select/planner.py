@@ -25,13 +25,10 @@ from cclsweep.space.spool import Spool
 from cclsweep.space.values import fingerprint, id_prefix, id_to_number
 from cclsweep.store.nights import Night
 from cclsweep.store.plans import Entry, ListedPlan, Plan
-from cclsweep.store.records import Run, RunKind
+from cclsweep.store.records import Run, RunKind, tested_in
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Chunk
 from cclsweep.targets.testbed import Testbed
-
-# Shards of one night may differ in these.
-_VERSIONS_THAT_MAY_DIFFER = ("python", "numpy")
 
 
 class Planner:
@@ -161,8 +158,7 @@ class Planner:
             raise NothingToRun(_why_nothing(Night([run])))
 
         sources = [(suite["module"], suite["suite"], suite["source"]) for suite in run.suites]
-        software = {name: version for name, version in run.versions.items() if name not in _VERSIONS_THAT_MAY_DIFFER}
-        run.fingerprint = fingerprint([sources, software])
+        run.fingerprint = fingerprint([sources, tested_in(run.versions)])
 
         vectors = [labels, [self._selected[label] for label in labels], self._checksum]
         conditions = [run.target, run.machine, run.environment_hash, run.fingerprint, run.settings.samples]

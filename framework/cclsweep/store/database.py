@@ -62,7 +62,6 @@ class Format:
     # sqlite-utils records the steps that a file has had by this name and theirs, so neither can change.
     name: str
     steps: Sequence[Callable[[Database], None]]
-    readable_since: int = 0  # Nothing reads it.
 
     @property
     def version(self) -> int:
@@ -133,7 +132,7 @@ def transaction(db: Database) -> Iterator[None]:
 
 @contextmanager
 def explained(path: object) -> Iterator[None]:
-    """Turns a storage failure into a message."""
+    """LastRuns a storage failure into a message."""
     try:
         yield
     except sqlite3.OperationalError as error:

@@ -408,7 +408,7 @@ Records = NDArray[Any]
 FAILURE = np.dtype([("id", np.int64), ("started", float), ("seconds", float)])
 
 
-class Turns:
+class LastRuns:
     """When and how each vector of a module last ran, on a run's target and machine.
 
     A trigger keeps that in the table `turns` as results come, so it outlasts pruning and takes no search of history.

@@ -1,4 +1,4 @@
-"""The formats of the two stores, as the steps that lead from an empty file to the latest one.
+"""The format of results.db, as the steps that lead from an empty file to the latest one.
 
 A new file takes every step, and an older one those that it lacks. A released step is never edited or renamed, and uses
 nothing of the records, which go on changing. To change a format, add a step.
@@ -10,6 +10,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from cclsweep.store.database import Format
+from cclsweep.store.vector_schema import named_notes, run_statements
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -19,33 +20,8 @@ if TYPE_CHECKING:
 NOT_PLAINLY_GOOD = "status NOT IN ('pass', 'accepted', 'rejected', 'xfail', 'unsupported')"
 
 
-def _create(db: Database, statements: str) -> None:
-    # Not executescript, which would commit the transaction that makes a migration atomic.
-    for statement in statements.split(";"):
-        db.execute(statement)
-
-
-def create_vector_store(db: Database) -> None:
-    _create(
-        db,
-        """
-        CREATE TABLE suites (
-            number INTEGER PRIMARY KEY AUTOINCREMENT, module TEXT, name TEXT, machine TEXT, kind TEXT, path TEXT,
-            fingerprint TEXT, timeout REAL, axes TEXT, dependent TEXT, helpers TEXT, warnings TEXT
-        );
-        CREATE TABLE axis_values (
-            suite INTEGER, axis INTEGER, code INTEGER, value TEXT, readable, PRIMARY KEY (suite, axis, code)
-        ) WITHOUT ROWID;
-        CREATE TABLE marks (
-            suite INTEGER, code INTEGER, kind TEXT, reason TEXT, notes TEXT, vectors INTEGER, PRIMARY KEY (suite, code)
-        ) WITHOUT ROWID;
-        CREATE TABLE saved_cases (module TEXT, suite TEXT, cases TEXT, PRIMARY KEY (module, suite))
-        """,
-    )
-
-
 def create_result_store(db: Database) -> None:
-    _create(
+    run_statements(
         db,
         """
         CREATE TABLE runs (
@@ -71,23 +47,9 @@ def create_result_store(db: Database) -> None:
     )
 
 
-def add_usage_and_draws(db: Database) -> None:
-    """Format 2 keeps a traced model's usage, and suites that are only drawn from. Its marks have longer notes."""
-    _create(
-        db,
-        """
-        ALTER TABLE suites ADD COLUMN drawn_from TEXT NOT NULL DEFAULT 'null';
-        CREATE TABLE usage (
-            module TEXT, suite TEXT, vector_id TEXT, calls INTEGER, recorded_ns REAL,
-            PRIMARY KEY (module, suite, vector_id)
-        ) WITHOUT ROWID
-        """,
-    )
-
-
 def add_nights(db: Database) -> None:
     """Format 2 groups runs into nights, orders them with no clock, and keeps what each suite declared."""
-    _create(
+    run_statements(
         db,
         """
         ALTER TABLE runs ADD COLUMN night TEXT NOT NULL DEFAULT '';
@@ -137,7 +99,7 @@ def split_requests(db: Database) -> None:
     runs = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
     (trigger,) = db.execute("SELECT sql FROM sqlite_master WHERE name = 'keep_turn'").fetchone()
     last_number = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").fetchall()
-    _create(
+    run_statements(
         db,
         """
         DROP TRIGGER keep_turn;
@@ -155,6 +117,9 @@ def split_requests(db: Database) -> None:
         """,
     )
     db.execute(trigger)
+    for key, marks in db.execute("SELECT key, marks FROM inventories WHERE part = 0").fetchall():
+        named = json.dumps([named_notes(notes) for notes in json.loads(marks)])
+        db.execute("UPDATE inventories SET marks = ? WHERE key = ? AND part = 0", [named, key])
     # The number of a pruned run is never used again.
     db.conn.executemany("INSERT INTO sqlite_sequence VALUES ('runs', ?)", last_number)
     columns = [column.name for column in db["runs"].columns]
@@ -203,13 +168,6 @@ def _with_every_count(suites: str) -> str:
     return json.dumps(whole)
 
 
-VECTORS = Format(
-    "vector store",
-    int.from_bytes(b"CCLv", "big"),
-    "cclsweep.vectors",
-    (create_vector_store, add_usage_and_draws),
-    readable_since=1,
-)
 RESULTS = Format(
     "results file",
     int.from_bytes(b"CCLr", "big"),

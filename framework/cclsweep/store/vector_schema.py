@@ -6,6 +6,7 @@ the format, add a step. Besides the tables that are made here, each suite has on
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING
 
 from cclsweep.store.database import Format
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def create_vector_store(db: Database) -> None:
-    _create(
+    run_statements(
         db,
         """
         CREATE TABLE suites (
@@ -35,7 +36,7 @@ def create_vector_store(db: Database) -> None:
 
 def add_usage_and_draws(db: Database) -> None:
     """Format 2 keeps a traced model's usage, and suites that are only drawn from. Its marks have longer notes."""
-    _create(
+    run_statements(
         db,
         """
         ALTER TABLE suites ADD COLUMN drawn_from TEXT NOT NULL DEFAULT 'null';
@@ -49,7 +50,7 @@ def add_usage_and_draws(db: Database) -> None:
 
 def add_retirement_and_data_files(db: Database) -> None:
     """Format 3 keeps a replaced suite while a run may be reading it, and lists the data files that a suite read."""
-    _create(
+    run_statements(
         db,
         """
         ALTER TABLE suites ADD COLUMN is_retired INTEGER NOT NULL DEFAULT 0;
@@ -57,9 +58,20 @@ def add_retirement_and_data_files(db: Database) -> None:
         ALTER TABLE suites ADD COLUMN data_digest TEXT NOT NULL DEFAULT ''
         """,
     )
+    for suite, code, notes in db.execute("SELECT suite, code, notes FROM marks").fetchall():
+        named = json.dumps(named_notes(json.loads(notes)))
+        db.execute("UPDATE marks SET notes = ? WHERE suite = ? AND code = ?", [named, suite, code])
 
 
-def _create(db: Database, statements: str) -> None:
+def named_notes(notes: list[list[object]]) -> list[dict[str, object]]:
+    """Returns a mark's notes as format 3 has them. Before that each was a list, which could lack its last fields."""
+    names = ("kind", "reason", "matching", "targets", "strict", "id", "issue", "ttnn", "seen_in")
+    named = [dict(zip(names, note, strict=False)) for note in notes]
+    # It was stored as the user gave it.
+    return [note | {"strict": bool(note.get("strict", True))} for note in named]
+
+
+def run_statements(db: Database, statements: str) -> None:
     # Not executescript, which would commit the transaction that makes a migration atomic.
     for statement in statements.split(";"):
         db.execute(statement)
