@@ -12,6 +12,8 @@ raises `Mismatch`:
 The last two come last so that a known fault in where an output lands, or in its label, cannot hide wrong data. Where no
 data moves, as on the mock, 2 and 3 cannot be checked.
 
+Wrong values that are just what a finding predicts (see prediction.py) are raised last of all, so they hide nothing.
+
 A comparison of nothing is no pass. An output must have, on some device, an element that is defined and whose tolerance
 would not let a zero through.
 
@@ -31,6 +33,7 @@ import numpy as np
 
 from cclsweep.cases.case import Case, Inputs
 from cclsweep.cases.op import DIFFERENT, SAME
+from cclsweep.cases.prediction import Prediction, Predictor, Unpredictable, confirmation, contradiction, predictors_of
 from cclsweep.cases.reference import Array, BadReferenceError, Piece, elements_tested, region_of, wrong_in
 from cclsweep.cases.tensors import TensorSpec
 from cclsweep.errors import Unsupported
@@ -48,6 +51,14 @@ _TINY = np.finfo(np.float64).tiny
 
 class Mismatch(Exception):
     """An output is not what the op must give."""
+
+
+class PredictedMismatch(Mismatch):
+    """The values are wrong in just the way that a finding predicts, and all else about the call is right."""
+
+
+class _WrongValues(Mismatch):
+    """Some elements differ from the reference."""
 
 
 class Found(NamedTuple):
@@ -88,12 +99,19 @@ def check(case: Case, found: Found, inputs: Inputs | None) -> Error | None:
     for attribute in ("shape", "dtype", "layout"):
         _check_attribute(case, found.specs, attribute)
     error = None
+    predicted = None
     if found.read_output or inputs:
-        error = _ValueCheck(case, found.read_output).run(inputs or [])
+        try:
+            error = _ValueCheck(case, found.read_output).run(inputs or [])
+        except _WrongValues as wrong:
+            assert found.read_output and inputs
+            predicted = _as_predicted(case, found.read_output, inputs, str(wrong))
     if found.read_input and not case.collective.in_place:
         _check_inputs_unchanged(inputs or [], found.read_input)
     _check_memory(case, found.specs)
     _check_labels(case, found.labels)
+    if predicted:
+        raise predicted
     return error
 
 
@@ -157,7 +175,7 @@ class _ValueCheck:
                 if problem:
                     problems.append(problem)
         if problems:
-            raise Mismatch(f"{problems[0]}\n{len(problems)} of {case.mesh_size} devices are wrong")
+            raise _WrongValues(f"{problems[0]}\n{len(problems)} of {case.mesh_size} devices are wrong")
         self._refuse_empty_comparison()
         return self._error
 
@@ -241,6 +259,48 @@ def _symptom(found: Array, differs: Array, sent: Sequence[Array]) -> str:
         if np.array_equal(values, found):
             return f"holds the input of source {source}"
     return "has wrong values" if found[differs].any() else "has zeros"
+
+
+def _as_predicted(case: Case, read: Reader, inputs: Inputs, problem: str) -> PredictedMismatch:
+    """Returns the mismatch of wrong values that a finding predicts. For any others, it raises a plain one."""
+    contradictions = []
+    for finding, predictor in predictors_of(case):
+        try:
+            difference = _difference_from(predictor, case, read, inputs)
+        except Unpredictable:
+            continue
+        if not difference:
+            return PredictedMismatch(f"{confirmation(finding)}\n{problem}")
+        contradictions.append(contradiction(finding, difference))
+    raise Mismatch("\n".join([problem, *contradictions])) from None
+
+
+def _difference_from(predictor: Predictor, case: Case, read: Reader, inputs: Inputs) -> str:
+    """Returns the first element that is not as predicted, or "". A prediction of no element is Unpredictable."""
+    tested = 0
+    for group in case.groups:
+        members = [[arrays[device] for device in group] for arrays in inputs]
+        for device, prediction in zip(group, predictor(case, members, group), strict=True):
+            tested += sum(map(elements_tested, prediction))
+            for number in range(len(case.tensors.outputs)):
+                difference = _first_difference(read(number, device), number, prediction)
+                if difference:
+                    return f"on device {device}, {difference}"
+    if not tested:
+        raise Unpredictable
+    return ""
+
+
+def _first_difference(output: Array, number: int, prediction: Prediction) -> str:
+    first, *others = (piece for piece in prediction if piece.output == number)
+    differs = wrong_in(output, first)
+    for other in others:
+        differs &= wrong_in(output, other)
+    if not differs.any():
+        return ""
+    index = np.unravel_index(int(differs.argmax()), differs.shape)
+    place = f"index {[int(part) for part in index]} of output {number}"
+    return f"{place} would be {first.values[index].item()!r}, and is {output[index].item()!r}"
 
 
 def _check_labels(case: Case, labels: Sequence[Label]) -> None:

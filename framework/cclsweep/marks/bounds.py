@@ -7,13 +7,15 @@ A function whose parameters are all fields or derived names can be a rule's cond
 case's first input, and `result` its first output.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.op import scaled
-from cclsweep.cases.tensors import ELEMENT_BYTES, TILE, Shape, TensorSpec, ceil_div, flat_shape, round_up, shard_slots
+from cclsweep.cases.tensors import ELEMENT_BYTES, SHARDED, TILE, Shape, TensorSpec, ceil_div, round_up
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement
+from cclsweep.marks.shard_order import ShardOrder, shard_order
 
 GATHERS = ("all_gather", "line_all_gather")
 BROADCASTS = ("all_broadcast", "broadcast")
@@ -201,58 +203,57 @@ def scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_l
     return out_memory_layout == ("height" if dim == -1 else "width")
 
 
-def _first_written(op: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> TensorSpec:
-    """Returns what an op first writes to the output's shards. For all_reduce, that is its scattered intermediate."""
-    dim = all_reduce_scatter_dim(source, num_devices) if op == "all_reduce" else None
-    if dim is None:
-        return result
-    return result._replace(shape=scaled(result.shape, dim, over=num_devices))
+def may_misaddress_shards(op: str, api: str, layout: str, memory_layout: str) -> bool:
+    """Returns whether a call may run kernels that use `ShardedAddrGen`. See shard_order.py."""
+    if op in GATHERS:
+        return api == "async" and layout == "tile"
+    if op == "all_reduce":
+        # The async call interleaves a sharded input, and shards only its finished output.
+        return layout == "tile" and (api == "public" or memory_layout not in SHARDED)
+    return layout == "tile" or op in BROADCASTS
 
 
-def misorders_height_shards(op: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
-    """Returns whether height shards are misread.
+def runs_kernels_that_misaddress(op: str, api: str, topology: str, num_devices: int, placement: Placement) -> bool:
+    """Returns False where a reduce-scatter is all that could go wrong, and runs as a ring. Its kernels are right."""
+    only_scatters = op == "reduce_scatter" or (op == "all_reduce" and api == "public")
+    is_ring = topology == "ring" and num_devices > 2 and placement.fabric == "1d_ring" and 1 in placement.mesh
+    return not (only_scatters and is_ring)
 
-    Reading and writing make the same mistake, so it cancels where every row stays in its shard.
-    """
-    written = _first_written(op, source, result, num_devices)
-    if _keeps_rows_in_their_shards(source, written):
+
+def _addressed(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> list[TensorSpec]:
+    """Returns the tensors whose shards the call finds through `ShardedAddrGen`."""
+    if op != "all_reduce":
+        return [source, result]
+    dim = all_reduce_scatter_dim(source, num_devices)
+    if dim is None or api == "async":
+        return [result]
+    return [result._replace(shape=scaled(result.shape, dim, over=num_devices))]
+
+
+def _wrong_orders(sharding: str, tensors: Sequence[TensorSpec]) -> list[ShardOrder]:
+    orders = [shard_order(spec) for spec in tensors if spec.memory.layout == sharding]
+    return [order for order in orders if order.is_wrong]
+
+
+def swaps_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
+    """Returns whether height shards are taken for each other, and none is looked for on an unused core."""
+    orders = _wrong_orders("height", _addressed(op, api, source, result, num_devices))
+    if not orders or any(order.strays for order in orders):
         return False
-    return _misordered_shards(source) > 0 or _misordered_shards(written) > 0
+    # Reading and writing make the same mistake, so it cancels where every row stays in its shard.
+    keeps_rows = source.shape[:-1] == result.shape[:-1] and shard_order(source) == shard_order(result)
+    return op == "all_reduce" or not (keeps_rows and source.memory.layout == result.memory.layout)
 
 
-def _keeps_rows_in_their_shards(source: TensorSpec, written: TensorSpec) -> bool:
-    before = source.memory
-    after = written.memory
-    if not (before.layout == after.layout == "height" and before.grid == after.grid):
-        return False
-    if not before.grid or not before.shard_shape or source.shape[:-1] != written.shape[:-1]:
-        return False
-    rows, _ = flat_shape(source.shape, source.layout)
-    return rows == before.shard_shape[0] * _cores_in(before.grid)
+def loses_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
+    """Returns whether a height shard is looked for on an unused core."""
+    orders = _wrong_orders("height", _addressed(op, api, source, result, num_devices))
+    return any(order.strays for order in orders)
 
 
-def leaves_cores_unused(op: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
-    """Returns whether height shards that are misread do not fill their grid."""
-    for spec in (source, _first_written(op, source, result, num_devices)):
-        grid = spec.memory.grid
-        if grid and 0 < _misordered_shards(spec) < _cores_in(grid):
-            return True
-    return False
-
-
-def _misordered_shards(spec: TensorSpec) -> int:
-    """Returns the number of a tensor's height shards, or 0 if they lie alike in either order of its cores."""
-    memory = spec.memory
-    if memory.layout != "height" or not memory.shard_shape or not has_rows_and_columns(memory.grid):
-        return 0
-    rows, _ = flat_shape(spec.shape, spec.layout)
-    shards = ceil_div(rows, memory.shard_shape[0])
-    return shards if shards > 1 else 0
-
-
-@lru_cache(maxsize=1024)
-def _cores_in(grid: str) -> int:
-    return CoreSet.parse(grid).count
+def loses_block_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
+    """Returns whether a tensor has several rows of block shards, which leave the last cores of each row unused."""
+    return bool(_wrong_orders("block", _addressed(op, api, source, result, num_devices)))
 
 
 @lru_cache(maxsize=1024)
@@ -262,18 +263,6 @@ def has_rows_and_columns(grid: str | None) -> bool:
         return False
     bounds = CoreSet.parse(grid).bounds
     return bounds.width > 1 and bounds.height > 1
-
-
-def misplaces_block_shards(op: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
-    """Returns whether a tensor has several rows of block shards, which leave the last cores of each row unused."""
-    for spec in (source, _first_written(op, source, result, num_devices)):
-        _, sharding, shard, grid, orientation = spec.memory
-        if sharding == "block" and shard and grid:
-            rows, columns = flat_shape(spec.shape, spec.layout)
-            _, cores_across = shard_slots(sharding, grid, orientation)
-            if rows > shard[0] and ceil_div(columns, shard[1]) < cores_across:
-                return True
-    return False
 
 
 # all_to_all, which joins its inputs along `concat_dim` and splits them along `dim`.
@@ -305,3 +294,8 @@ def rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices
         return False
     part = source._replace(shape=scaled(source.shape, dim, over=num_devices))
     return is_padded(part, dim)
+
+
+def leaves_under_half_a_tile(source: TensorSpec, dim: int, num_devices: int) -> bool:
+    """Returns whether a tiled dim has fewer half tiles than there are devices. The kernels then divide by zero."""
+    return 2 * ceil_div(source.shape[dim], TILE) < num_devices

@@ -1,7 +1,7 @@
 """Findings are open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
 
 A finding's conditions run in order, each on what the last let through, so the cheap and narrow ones come first. The
-longer ones are in bounds.py.
+longer ones are in bounds.py. The findings that give wrong data are in wrong_data.py.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, M
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.wrong_data import WRONG_DATA
 from cclsweep.space.formula import Function
-from cclsweep.space.rules import FAST_SIMULATOR, KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
+from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
 
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
-_ADDRESS_SHARDS = (*GATHERS, "reduce_scatter", "all_reduce", *BROADCASTS)
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 
 
@@ -41,34 +41,13 @@ def _finding(
     return Rule.of(note, when)
 
 
-def _api_misorders_shards(op: str, api: str) -> bool:
-    if op == "reduce_scatter":
-        return True
-    if op in GATHERS:
-        return api == "async"
-    # An async all_reduce scatters and gathers with the same mistake, so there it cancels.
-    return api == "public"
-
-
-def _cuts_a_padded_dim(source: TensorSpec, dim: int, rank: int) -> bool:
-    is_last = dim in (-1, rank - 1)
-    return bounds.is_padded(source, dim) or (is_last and bounds.rows_end_inside_a_shard(source))
-
-
 def _crowds_its_gathered_inputs(source: TensorSpec, result: TensorSpec, num_devices: int, machine: Machine) -> bool:
     copies = 32 if source.dtype == "float32" else num_devices
     return is_crowded(source, result, copies, machine)
 
 
-_MISORDERS_HEIGHT_SHARDS: list[Function] = [
-    lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
-    _api_misorders_shards,
-    lambda op, layout: layout == "tile" or op in BROADCASTS,
-    lambda memory, out_memory: bounds.has_rows_and_columns(memory.grid) or bounds.has_rows_and_columns(out_memory.grid),
-    bounds.misorders_height_shards,
-]
-
 FINDINGS = [
+    *WRONG_DATA,
     _finding(
         "composite-gather-returns-dram",
         ops=GATHERS,
@@ -79,91 +58,6 @@ FINDINGS = [
             bounds.gather_may_be_composite,
             bounds.gather_is_composite,
         ],
-    ),
-    _finding(
-        "height-shards-in-wrong-core-order",
-        ops=_ADDRESS_SHARDS,
-        reason="height shards on a grid of several rows and columns are addressed in the wrong core order",
-        matching="wrong data on device .* has wrong values|holds the input of source",
-        when=_MISORDERS_HEIGHT_SHARDS,
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "height-shards-on-unused-cores",
-        ops=_ADDRESS_SHARDS,
-        reason="height shards that do not fill such a grid are looked for on its unused cores",
-        matching="wrong data on device .* has zeros",
-        when=[*_MISORDERS_HEIGHT_SHARDS, bounds.leaves_cores_unused],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "block-shards-short-of-the-grid",
-        ops=_ADDRESS_SHARDS,
-        reason="block shards that do not reach across their grid are looked for on the wrong cores",
-        matching="wrong data on device",
-        when=[
-            lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
-            lambda op, api: op not in GATHERS or api == "async",
-            bounds.misplaces_block_shards,
-        ],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "all-to-all-halves-block-float-tiles",
-        ops=["all_to_all"],
-        reason="all_to_all cuts a tile of block floats at its middle byte, which parts the values from their exponents",
-        matching="wrong data on device",
-        when=[lambda dtype: dtype in BLOCK_FLOATS, bounds.halves_a_tile],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "mesh-partition-of-a-padded-dim",
-        ops=["mesh_partition"],
-        reason="mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
-        matching="wrong data on device",
-        when=[_cuts_a_padded_dim],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "broadcast-ignores-output-memory",
-        ops=["broadcast"],
-        reason="broadcast writes its output as if it were placed like its input",
-        matching="wrong data on device",
-        when=[bounds.is_placed_otherwise],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "fused-gather-of-a-padded-dim",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul gathers the padding of a dim that ends inside a tile",
-        matching="wrong data on device",
-        when=[lambda shape, num_devices: shape[-1] % TILE and num_devices > 2],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "fused-scatter-inside-a-tile",
-        ops=["matmul_reduce_scatter"],
-        reason="matmul_reduce_scatter gives wrong sums when a device's slice is not whole tiles",
-        matching=r"wrong data on device \d+: the sum",
-        when=[lambda out_features, num_devices: out_features % (TILE * num_devices)],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
-        "composite-reduce-scatter-from-l1",
-        ops=["reduce_scatter"],
-        reason="a composite reduce_scatter of a tensor in L1 gives wrong sums under fast dispatch",
-        matching=r"wrong data on device \d+: the sum has wrong values",
-        when=[lambda memory: memory == Memory("l1", "interleaved"), bounds.may_be_composite],
-        strict=False,
-        targets=["hardware", FAST_SIMULATOR],
     ),
     _finding(
         "async-gather-hangs-on-2d-mesh",
@@ -329,15 +223,6 @@ FINDINGS = [
         targets=KERNEL_TARGETS,
     ),
     _finding(
-        "all-broadcast-ignores-output-sharding",
-        ops=["all_broadcast"],
-        reason="all_broadcast writes its output as if it were sharded like its input",
-        matching="wrong data on device",
-        when=[lambda memory_layout: memory_layout in SHARDED, bounds.is_placed_otherwise],
-        strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    _finding(
         "all-to-all-no-row-major",
         ops=["all_to_all"],
         reason="all_to_all takes no row-major input",
@@ -352,13 +237,25 @@ FINDINGS = [
         when=[bounds.splits_or_joins_in_a_tile],
     ),
     _finding(
-        "all-to-all-rejoins-inside-a-tile",
+        "all-to-all-too-few-tiles-to-compile",
         ops=["all_to_all"],
-        reason="all_to_all gives wrong data, or fails to compile, when one dim is split inside a tile and joined again",
-        matching="wrong data on device|Failed to generate binaries for all_to_all_sender_writer",
-        when=[bounds.rejoins_in_a_tile],
+        reason="all_to_all fails to compile when it splits and joins one dim, and a part is less than half a tile",
+        matching="Failed to generate binaries for all_to_all_sender_writer",
+        when=[bounds.rejoins_in_a_tile, bounds.leaves_under_half_a_tile],
         strict=False,
         targets=KERNEL_TARGETS,
+    ),
+    _finding(
+        "all-to-all-reads-unaligned-half-tiles",
+        ops=["all_to_all"],
+        reason="all_to_all reads half a tile of block floats from an address that a Blackhole's DRAM cannot align",
+        matching="UndefinedBehavior: noc_cmd_ctrl: read: alignment",
+        when=[
+            lambda dtype, buffer, machine: dtype in BLOCK_FLOATS and machine.arch.alignment(buffer) > 32,
+            bounds.halves_a_tile,
+        ],
+        strict=False,
+        targets=["ttsim"],
     ),
     _finding(
         "all-to-all-needs-axis-on-2d",

@@ -1,6 +1,7 @@
-"""marks.toml, in which a team adds known failures and quarantines, and switches others off.
+"""marks.toml, in which a team adds known failures and quarantines, switches others off, and accepts findings.
 
     disable = ["composite-gather-returns-dram"]
+    accept = ["composite-reduce-scatter-from-l1"]
 
     [[known_failure]]
     id = "float32-sums"
@@ -57,6 +58,7 @@ class _Document(msgspec.Struct, forbid_unknown_fields=True):
     """The whole file. Its tables are checked one by one, so that a message can name the entry."""
 
     disable: _Ids = ()
+    accept: _Ids = ()
     known_failure: _Tables = ()
     quarantine: _Tables = ()
 
@@ -78,6 +80,7 @@ class _KnownFailure(_Quarantine, kw_only=True):
 
     matching: _RequiredText
     strict: _Flag = True
+    intermittent: _Flag = False
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,8 @@ class TeamMarks:
 
     disabled: tuple[str, ...] = ()
     entries: tuple[Entry, ...] = ()
+    # The findings that may excuse wrong data which they cannot predict.
+    accepted: tuple[str, ...] = ()
 
     def applied(
         self,
@@ -145,11 +150,16 @@ class TeamMarks:
         """
         constants = {name: value for name, value in place.items() if name not in names}
         known = {*names, *constants}
-        in_force = [rule for rule in rules if rule.mark_id not in self.disabled]
+        in_force = [self._as_accepted(rule) for rule in rules if rule.mark_id not in self.disabled]
         for entry in self.entries:
             if entry.is_for(machine) and entry.reads <= known:
                 in_force.append(entry.rule_for(constants, collective=collective))
         return in_force
+
+    def _as_accepted(self, rule: Rule) -> Rule:
+        if rule.id in self.accepted and rule.note().suspected:
+            return replace(rule, fixed_note=rule.note().accepted())
+        return rule
 
 
 @per_registry
@@ -166,6 +176,7 @@ def team_marks() -> TeamMarks:
 def read(path: Path) -> TeamMarks:
     """Returns the marks in a file. A mistake is refused with its entry and its key."""
     document = _converted(_decoded(path), _Document, FILE)
+    _check_accepted(document)
     taken = set(current().findings) - set(document.disable)
     entries = []
     for kind, tables in (("known_failure", document.known_failure), ("quarantine", document.quarantine)):
@@ -175,7 +186,19 @@ def read(path: Path) -> TeamMarks:
                 raise SweepError(f"{entry.label}, key 'id': another mark has that id. Give each its own.")
             taken.add(entry.rule.mark_id)
             entries.append(entry)
-    return TeamMarks(document.disable, tuple(entries))
+    return TeamMarks(document.disable, tuple(entries), document.accept)
+
+
+def _check_accepted(document: _Document) -> None:
+    findings = current().findings
+    acceptable = [name for name, rule in findings.items() if rule.note().suspected]
+    for name in document.accept:
+        if name not in findings:
+            raise _mistake(FILE, "accept", unknown("id", name, acceptable))
+        if name not in acceptable:
+            raise _mistake(FILE, "accept", f"'{name}' gives no wrong data, so it needs no accepting. Remove it")
+        if name in document.disable:
+            raise _mistake(FILE, "accept", f"'{name}' is also under disable. Remove it from one of the two")
 
 
 def _decoded(path: Path) -> dict[str, object]:
@@ -218,7 +241,8 @@ def _entry(kind: str, number: int, table: Mapping[str, object]) -> Entry:
             re.compile(keys.matching)
         except re.error as error:
             raise _mistake(label, "matching", f"it is not a regular expression ({error})") from None
-        note = msgspec.structs.replace(note, matching=keys.matching, strict=keys.strict)
+        strict = keys.strict and not keys.intermittent
+        note = msgspec.structs.replace(note, matching=keys.matching, strict=strict, intermittent=keys.intermittent)
     return Entry(Rule.of(note, when=[]), condition, machines)
 
 
@@ -238,7 +262,7 @@ def _converted(table: Mapping[str, object], schema: type[Schema], label: str) ->
 def _problem_with(key: str, table: Mapping[str, object], schema: type[msgspec.Struct]) -> str:
     types = {field.name: field.type for field in msgspec.structs.fields(schema)}
     if key not in types:
-        if key == "disable":
+        if key in ("disable", "accept"):
             return "TOML reads it as part of this entry. Move it to the top of the file"
         if schema is _Quarantine and key in _KnownFailure.__struct_fields__:
             return "a quarantine has none, since it does not run. Remove it"

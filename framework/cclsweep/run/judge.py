@@ -3,7 +3,8 @@
     must_reject     A refusal that the mark describes is `rejected`. If the op ran, that is `not_rejected`.
     known_failure   A failure that the mark describes is `xfail`. If a strict one did not fail, that is `xpass`.
 
-No mark excuses a defect in the test itself, or any failure that it does not describe.
+No mark excuses a defect in the test itself, or any failure that it does not describe. A shipped finding describes
+wrong data only if the checker found it to be the predicted answer. Otherwise it is at most named as a suspect.
 """
 
 import re
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from cclsweep import statuses
 from cclsweep.cases.derived import case_of
-from cclsweep.space.rules import ANY_REFUSAL, Mark, Note, Setup, SlowPattern, describes
+from cclsweep.space.rules import ANY_REFUSAL, Mark, Note, Setup, SlowPattern, describes, is_suspect
 from cclsweep.statuses import Flag, Status
 from cclsweep.store.records import Attempt, KnownFailure, Result
 from cclsweep.store.vectors import COLLECTIVE
@@ -143,7 +144,11 @@ def _failure(judged: Judgement, mark: Mark) -> Judgement:
     for note in mark.known_failures:
         if describes(note, judged.status, judged.message):
             return Judgement(Status.XFAIL, f"{judged.message}\nknown failure: {note.reason}", note)
-    return judged
+    lines = [judged.message]
+    for note in mark.known_failures:
+        if is_suspect(note, judged.status, judged.message):
+            lines.append(f'suspect: {note.reason}. To excuse it without proof, add "{note.id}" to accept in marks.toml')
+    return Judgement(judged.status, "\n".join(lines))
 
 
 def _no_failure(judged: Judgement, mark: Mark, setup: Setup) -> Judgement:
@@ -158,7 +163,9 @@ def _no_failure(judged: Judgement, mark: Mark, setup: Setup) -> Judgement:
 
 
 def _with_real_status(judged: Judgement, outcome: Outcome) -> Judgement:
-    """Returns what really happened. A known failure that it matched is still named."""
+    """Returns what really happened. A known failure that it matched is still named, as is a suspect."""
+    if judged.status is outcome.status:
+        return judged
     if judged.known and judged.status is not Status.XPASS:
         return judged._replace(status=outcome.status)
     return Judgement(outcome.status, printable(outcome.message))

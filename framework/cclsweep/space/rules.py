@@ -77,6 +77,11 @@ class Note(msgspec.Struct, frozen=True):
     ttnn: str = ""
     # The releases of ttnn in which a shipped finding was seen.
     seen_in: tuple[str, ...] = ()
+    # Whether the fault comes and goes, so that a vector which has passed may fail again.
+    intermittent: bool = False
+    # A regular expression for failures that a finding may have caused, but cannot show to be its own. It is only named
+    # as their suspect, until marks.toml accepts it.
+    suspected: str = ""
 
     @property
     def mark_id(self) -> str:
@@ -96,6 +101,10 @@ class Note(msgspec.Struct, frozen=True):
             # With no version to go by, the careful choice is to excuse no failure, and to risk no machine.
             return self.kind == "quarantine"
         return is_within
+
+    def accepted(self) -> "Note":
+        """Returns the note with the failures that it is suspected of among those that it excuses."""
+        return msgspec.structs.replace(self, matching=f"{self.matching}|{self.suspected}", suspected="")
 
     def may_be_fixed_in(self, setup: Setup) -> bool:
         """Returns whether this is a finding that was seen only on other builds of ttnn."""
@@ -188,6 +197,8 @@ class Rule:
     fixed_note: Note | None
     # They are tried in order, each only on the vectors that met those before it.
     conditions: tuple[Formula, ...]
+    # For a finding, the function that gives its wrong answer. See cases/prediction.py.
+    predictor: Function | None = None
 
     @classmethod
     def of(cls, note: Note, when: Condition) -> "Rule":
@@ -197,6 +208,13 @@ class Rule:
             when = [when]  # type: ignore[list-item]  # Formula.of refuses what is no function
         conditions = tuple(Formula.of(function, f"the rule {note.reason!r}") for function in when)
         return cls(Stage[note.kind.upper()], note, conditions)
+
+    def applies_to(self, names: Mapping[str, Value]) -> bool:
+        """Returns whether one vector meets the conditions, given every name that they read."""
+        for condition in self.conditions:
+            if not condition.function(*(names[name] for name in condition.reads)):
+                return False
+        return True
 
     def note(self, verdict: object = "") -> Note:
         """Returns the note for a vector, given what the last condition returned for it."""
@@ -254,11 +272,13 @@ def known_failure(
     strict: bool = True,
     issue: str = "",
     ttnn: str = "",
+    intermittent: bool = False,
 ) -> Rule:
     """Returns a rule that marks vectors which fail today, on `targets` or everywhere.
 
     `matching` is a regular expression, searched for in "status: message".
     Any other failure is reported. So is a pass, unless `strict` is off because `when` can only bound the failure.
+    `intermittent` says that the fault comes and goes, as a race does. Such a mark is never strict.
     `issue` is a URL or `owner/repository#123`, which reports link to. `ttnn` is the versions that have the failure,
     such as `"<0.83"`; on any other the mark does not hold.
 
@@ -273,7 +293,8 @@ def known_failure(
             reason,
             matching,
             targets=checked_targets(targets),
-            strict=bool(strict),
+            strict=bool(strict) and not intermittent,
+            intermittent=bool(intermittent),
             issue=_checked_issue(issue),
             ttnn=checked_versions(ttnn),
         )
@@ -367,6 +388,11 @@ def describes(note: Note, status: Status, message: str) -> bool:
             f"{_MATCH_SECONDS} s on this message. Remove its nested repeats"
         )
     return found
+
+
+def is_suspect(note: Note, status: Status, message: str) -> bool:
+    """Returns whether a finding may have caused a failure that it does not describe."""
+    return bool(note.suspected and _search(note.suspected, f"{status}: {message}"))
 
 
 @lru_cache(maxsize=256)
