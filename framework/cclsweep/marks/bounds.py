@@ -220,14 +220,20 @@ def runs_kernels_that_misaddress(op: str, api: str, topology: str, num_devices: 
     return not (only_scatters and is_ring)
 
 
-def _addressed(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> list[TensorSpec]:
+def _addressed(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> list[TensorSpec]:
     """Returns the tensors whose shards the call finds through `ShardedAddrGen`."""
-    if op != "all_reduce":
+    if op in BROADCASTS:
         return [source, result]
-    dim = all_reduce_scatter_dim(source, num_devices)
-    if dim is None or api == "async":
+    # A composite works on interleaved tensors.
+    if op != "all_reduce":
+        is_composite = is_padded(result if op == "reduce_scatter" else source, dim)
+        return [] if is_composite else [source, result]
+    scattered_dim = all_reduce_scatter_dim(source, num_devices)
+    if scattered_dim is None:
+        return []
+    if api == "async":
         return [result]
-    return [result._replace(shape=scaled(result.shape, dim, over=num_devices))]
+    return [result._replace(shape=scaled(result.shape, scattered_dim, over=num_devices))]
 
 
 def _wrong_orders(sharding: str, tensors: Sequence[TensorSpec]) -> list[ShardOrder]:
@@ -235,9 +241,9 @@ def _wrong_orders(sharding: str, tensors: Sequence[TensorSpec]) -> list[ShardOrd
     return [order for order in orders if order.is_wrong]
 
 
-def swaps_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
+def swaps_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether height shards are taken for each other, and none is looked for on an unused core."""
-    orders = _wrong_orders("height", _addressed(op, api, source, result, num_devices))
+    orders = _wrong_orders("height", _addressed(op, api, source, result, dim, num_devices))
     if not orders or any(order.strays for order in orders):
         return False
     # Reading and writing make the same mistake, so it cancels where every row stays in its shard.
@@ -245,15 +251,15 @@ def swaps_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpe
     return op == "all_reduce" or not (keeps_rows and source.memory.layout == result.memory.layout)
 
 
-def loses_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
+def loses_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether a height shard is looked for on an unused core."""
-    orders = _wrong_orders("height", _addressed(op, api, source, result, num_devices))
+    orders = _wrong_orders("height", _addressed(op, api, source, result, dim, num_devices))
     return any(order.strays for order in orders)
 
 
-def loses_block_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, num_devices: int) -> bool:
+def loses_block_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether a tensor has several rows of block shards, which leave the last cores of each row unused."""
-    return bool(_wrong_orders("block", _addressed(op, api, source, result, num_devices)))
+    return bool(_wrong_orders("block", _addressed(op, api, source, result, dim, num_devices)))
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, M
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.room import may_run_short
 from cclsweep.marks.wrong_data import WRONG_DATA
 from cclsweep.space.formula import Function
 from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
@@ -180,7 +181,7 @@ FINDINGS = [
         ops=["all_reduce"],
         reason="a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
         matching="^oom_",
-        when=[bounds.may_gather_and_sum, _crowds_its_gathered_inputs],
+        when=[bounds.may_gather_and_sum, _crowds_its_gathered_inputs, may_run_short],
         strict=False,
     ),
     _finding(
@@ -375,7 +376,11 @@ FINDINGS = [
         ops=_EVERY_OP,
         reason="the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
         matching="^oom_",
-        when=[lambda _footprint: _footprint.is_crowded],
+        when=[
+            lambda _footprint: _footprint.is_crowded,
+            lambda memory_layout, out_memory_layout: "single_bank" not in (memory_layout, out_memory_layout),
+            may_run_short,
+        ],
         strict=False,
     ),
     _finding(
@@ -386,6 +391,7 @@ FINDINGS = [
         when=[
             lambda burst: burst > 1,
             lambda _footprint, burst, machine: 4 * _footprint.l1 * burst > machine.l1_bytes_per_core,
+            may_run_short,
         ],
         strict=False,
     ),

@@ -42,19 +42,12 @@ def misaddressed_shards(case: Case, members: Inputs, group: Sequence[int]) -> It
 
 
 def _refuse_other_paths(case: Case) -> None:
-    op = case.collective.name
-    source = case.source
-    if op in bounds.BROADCASTS:
-        is_modelled = not bounds.is_placed_otherwise(source, case.result)
+    if case.collective.name in bounds.BROADCASTS:
+        # The writer is then given the wrong memory config as well.
+        if bounds.is_placed_otherwise(case.source, case.result):
+            raise Unpredictable
     elif bounds.spans_both_axes(case.placement, case.cluster_axis):
-        is_modelled = False
-    elif op == "all_reduce":
-        is_modelled = bounds.all_reduce_scatter_dim(source, case.num_devices) is not None
-    else:
-        # The others are composites.
-        cut = case.result if op == "reduce_scatter" else source
-        is_modelled = source.layout == "tile" and not bounds.is_padded(cut, case.names["dim"])
-    if not is_modelled:
+        # A reduction goes along one axis and then the other, and a gather is a composite.
         raise Unpredictable
 
 
