@@ -99,7 +99,7 @@ def check(case: Case, found: Found, inputs: Inputs | None) -> Error | None:
     for attribute in ("shape", "dtype", "layout"):
         _check_attribute(case, found.specs, attribute)
     error = None
-    predicted = None
+    predicted = ""
     if found.read_output or inputs:
         try:
             error = _ValueCheck(case, found.read_output).run(inputs or [])
@@ -111,7 +111,7 @@ def check(case: Case, found: Found, inputs: Inputs | None) -> Error | None:
     _check_memory(case, found.specs)
     _check_labels(case, found.labels)
     if predicted:
-        raise predicted
+        raise PredictedMismatch(predicted)
     return error
 
 
@@ -261,8 +261,8 @@ def _symptom(found: Array, differs: Array, sent: Sequence[Array]) -> str:
     return "has wrong values" if found[differs].any() else "has zeros"
 
 
-def _as_predicted(case: Case, read: Reader, inputs: Inputs, problem: str) -> PredictedMismatch:
-    """Returns the mismatch of wrong values that a finding predicts. For any others, it raises a plain one."""
+def _as_predicted(case: Case, read: Reader, inputs: Inputs, problem: str) -> str:
+    """Returns the message for wrong values that a finding predicts. For any others, it raises Mismatch."""
     contradictions = []
     for finding, predictor in predictors_of(case):
         try:
@@ -270,7 +270,7 @@ def _as_predicted(case: Case, read: Reader, inputs: Inputs, problem: str) -> Pre
         except Unpredictable:
             continue
         if not difference:
-            return PredictedMismatch(f"{confirmation(finding)}\n{problem}")
+            return f"{confirmation(finding)}\n{problem}"
         contradictions.append(contradiction(finding, difference))
     raise Mismatch("\n".join([problem, *contradictions])) from None
 

@@ -35,6 +35,11 @@ def _ends_inside_a_tile(shape: Shape, dim: int) -> bool:
     return is_tiled and shape[dim] % TILE != 0
 
 
+def partitions_inside_a_tile(source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
+    """Returns whether a tiled dim's tiles, the last one padded, do not divide among the devices."""
+    return is_padded(result, dim) and ceil_div(source.shape[dim], TILE) % num_devices != 0
+
+
 def _page_width(spec: TensorSpec) -> int:
     """Returns the elements in a page of a row-major tensor: a row, or the part of one that is in a shard."""
     return (spec.memory.shard_shape or spec.shape)[-1]
@@ -220,7 +225,9 @@ def runs_kernels_that_misaddress(op: str, api: str, topology: str, num_devices: 
     return not (only_scatters and is_ring)
 
 
-def _addressed(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> list[TensorSpec]:
+def _addressed(
+    op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int
+) -> list[TensorSpec]:
     """Returns the tensors whose shards the call finds through `ShardedAddrGen`."""
     if op in BROADCASTS:
         return [source, result]
@@ -247,8 +254,16 @@ def swaps_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpe
     if not orders or any(order.strays for order in orders):
         return False
     # Reading and writing make the same mistake, so it cancels where every row stays in its shard.
-    keeps_rows = source.shape[:-1] == result.shape[:-1] and shard_order(source) == shard_order(result)
-    return op == "all_reduce" or not (keeps_rows and source.memory.layout == result.memory.layout)
+    return op == "all_reduce" or not _keeps_rows_in_their_shards(source, result)
+
+
+def _keeps_rows_in_their_shards(source: TensorSpec, result: TensorSpec) -> bool:
+    before = source.memory
+    after = result.memory
+    if not (before.layout == after.layout == "height" and before.shard_shape and after.shard_shape):
+        return False
+    has_same_rows = source.shape[:-1] == result.shape[:-1] and before.shard_shape[0] == after.shard_shape[0]
+    return has_same_rows and shard_order(source) == shard_order(result)
 
 
 def loses_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:

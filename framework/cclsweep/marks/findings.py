@@ -189,7 +189,11 @@ FINDINGS = [
         ops=[*GATHERS, "all_reduce", "reduce_scatter"],
         reason="32-bit data is unpacked in a way that the simulator calls undefined",
         matching="UndefinedBehavior: tensix_unpacr",
-        when=[lambda dtype: ELEMENT_BYTES[dtype] == 4],
+        when=[
+            lambda dtype: ELEMENT_BYTES[dtype] == 4,
+            # A native gather runs no compute kernel.
+            lambda op, shape, layout, dim: op not in GATHERS or bounds.gather_may_be_composite(shape, layout, dim),
+        ],
         strict=False,
         targets=["ttsim"],
     ),
@@ -321,8 +325,7 @@ FINDINGS = [
         ops=["mesh_partition"],
         reason="mesh_partition cannot cut inside a tile",
         matching="Can only slice tilized tensor",
-        when=[lambda result, dim: bounds.is_padded(result, dim)],
-        strict=False,
+        when=[bounds.partitions_inside_a_tile],
     ),
     _finding(
         "mesh-partition-unaligned-shards",

@@ -105,7 +105,12 @@ WRONG_DATA = [
         "mesh-partition-of-a-padded-dim",
         ops=["mesh_partition"],
         reason="mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
-        when=[_cuts_a_padded_dim],
+        when=[
+            _cuts_a_padded_dim,
+            lambda source, result, dim, num_devices: (
+                not bounds.partitions_inside_a_tile(source, result, dim, num_devices)
+            ),
+        ],
         predictor=predictions.partition_with_padding,
     ),
     _finding(

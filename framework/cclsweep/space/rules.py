@@ -211,10 +211,11 @@ class Rule:
 
     def applies_to(self, names: Mapping[str, Value]) -> bool:
         """Returns whether one vector meets the conditions, given every name that they read."""
-        for condition in self.conditions:
-            if not condition.function(*(names[name] for name in condition.reads)):
-                return False
-        return True
+
+        def holds(condition: Formula) -> object:
+            return condition.function(*(names[name] for name in condition.reads))
+
+        return all(map(holds, self.conditions))
 
     def note(self, verdict: object = "") -> Note:
         """Returns the note for a vector, given what the last condition returned for it."""
