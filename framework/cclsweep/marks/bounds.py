@@ -37,6 +37,8 @@ def _ends_inside_a_tile(shape: Shape, dim: int) -> bool:
 
 def partitions_inside_a_tile(source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether a tiled dim's tiles, the last one padded, do not divide among the devices."""
+    if source.layout == "tile" and len(source.shape) == 1:
+        return True  # ttnn refuses every slice of it
     return is_padded(result, dim) and ceil_div(source.shape[dim], TILE) % num_devices != 0
 
 

@@ -309,16 +309,18 @@ FINDINGS = [
         ops=GATHERS,
         reason="all_gather_async takes no tensor of rank 1",
         matching="requires tensor of rank 2 or greater",
-        when=[lambda api, rank: api == "async" and rank == 1],
+        when=[
+            lambda api, rank: api == "async" and rank == 1,
+            lambda shape, layout, dim: not bounds.gather_may_be_composite(shape, layout, dim),
+        ],
         strict=False,
     ),
     _finding(
         "reduce-scatter-needs-rank-2",
         ops=["reduce_scatter"],
         reason="reduce_scatter takes no tensor of rank 1",
-        matching="supports rank 2 tensors at minimum|index out of range",
+        matching="supports rank 2 tensors at minimum|index out of range|padding len can't be larger than input",
         when=[lambda rank: rank == 1],
-        strict=False,
     ),
     _finding(
         "mesh-partition-inside-a-tile",

@@ -101,8 +101,9 @@ def _of_composite(op: str, source: TensorSpec, result: TensorSpec, num_devices: 
         # Each slice is padded to whole tiles. They are split, tilized, padded and joined, and then summed in DRAM.
         slices = _widened(result)._replace(layout="tile")
         return [(4 * num_devices, slices, buffer) for buffer in buffers] + [(2 * num_devices, slices, "dram")]
-    # all_reduce gathers every input, joins them and tilizes that. In float32 it pads the devices to a tile's rows.
-    copies = 3 * num_devices + (TILE if source.dtype == "float32" else 0)
+    # all_reduce gathers every input, joins them and tilizes that.
+    # In float32 it then makes the devices a tile's rows, and holds two such tensors.
+    copies = 3 * num_devices + (2 * TILE if source.dtype == "float32" else 0)
     return [(copies, _widened(source)._replace(layout="tile"), buffer) for buffer in {*buffers, "dram"}]
 
 
