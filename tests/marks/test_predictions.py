@@ -88,14 +88,6 @@ def partition_of_padded_rows(inputs, device):
     return [np.pad(inputs[0][device], [(0, 0), (0, 8)])[:, 16 * device : 16 * device + 12]]
 
 
-def scatter_of_whole_tiles(inputs, device):
-    products = [values @ weight for values, weight in zip(*inputs, strict=True)]
-    column = sum(products)[0, 0, :, 32 * device : 32 * device + 32]
-    output = np.full((1, 1, 64, 48), np.nan)
-    output[0, 0, :32] = np.concatenate([column[:32], column[32:, :16]], axis=1)
-    return [products[device], output]
-
-
 PREDICTED = [
     ("height-shards-in-wrong-core-order", SWAPPED, swapped_gather),
     (
@@ -127,11 +119,6 @@ PREDICTED = [
         "mesh_partition mesh=1x2 shape=4,24 layout=row_major memory_layout=width shard_shape=4,32 shard_grid=0,0-0,0 "
         "out_memory_layout=interleaved",
         partition_of_padded_rows,
-    ),
-    (
-        "fused-scatter-inside-a-tile",
-        "matmul_reduce_scatter mesh=1x8 shape=1,1,64,32 out_features=384",
-        scatter_of_whole_tiles,
     ),
 ]
 

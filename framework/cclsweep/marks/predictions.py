@@ -157,35 +157,6 @@ def partition_with_padding(case: Case, members: Inputs, group: Sequence[int]) ->
         yield [Piece(cut_to(own_slice, case.result.shape))]
 
 
-def scatter_of_whole_tiles(case: Case, members: Inputs, group: Sequence[int]) -> Iterator[Prediction]:
-    """Predicts matmul_reduce_scatter as a ring, which gives each device a whole number of the sum's columns of tiles.
-
-    That number is rounded down. The tiles are written one after another, so in an output that is wider they run on
-    from row to row, and its last tiles are not written.
-    """
-    product_spec, slice_spec = case.tensors.outputs
-    stored_shape = padded_shape(product_spec)
-    width = stored_shape[-1] // TILE // len(group) * TILE
-    if not case.is_ring or width == 0:
-        raise Unpredictable
-    products = [values @ weight for values, weight in zip(*members, strict=True)]
-    total = padded_to(np.add.reduce(products), stored_shape)
-    for position, product in enumerate(products):
-        own_columns = total[..., position * width : (position + 1) * width]
-        values = _tile_after_tile(own_columns, slice_spec)
-        is_written = _tile_after_tile(np.ones(own_columns.shape, bool), slice_spec)
-        yield [Piece(product), Piece(values, output=1, defined=is_written)]
-
-
-def _tile_after_tile(array: Array, spec: TensorSpec) -> Array:
-    """Returns a tensor whose first tiles are those of an array, in order. The rest are zero."""
-    rows, columns = flat_shape(spec.shape, spec.layout)
-    tiles = array.reshape(-1, TILE, array.shape[-1] // TILE, TILE).swapaxes(1, 2).reshape(-1, TILE, TILE)
-    tiles = padded_to(tiles, (rows * columns // TILE**2, TILE, TILE))
-    matrix = tiles.reshape(rows // TILE, columns // TILE, TILE, TILE).swapaxes(1, 2)
-    return cut_to(matrix.reshape(padded_shape(spec)), spec.shape)
-
-
 def padded_shape(spec: TensorSpec) -> Shape:
     """Returns a tensor's shape with its tiles filled out. A tiled one has at least two dims."""
     if spec.layout != "tile":

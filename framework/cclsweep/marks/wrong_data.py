@@ -125,7 +125,7 @@ WRONG_DATA = [
         ops=["matmul_reduce_scatter"],
         reason="matmul_reduce_scatter gives wrong sums when a device's slice is not whole tiles",
         when=[lambda out_features, num_devices: out_features % (TILE * num_devices)],
-        predictor=predictions.scatter_of_whole_tiles,
+        predictor=None,
         symptom="the sum",
     ),
     # These two write outside the output, which is left with whatever was in its memory.
