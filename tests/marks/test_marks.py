@@ -135,12 +135,6 @@ def test_the_file_is_read_as_any_editor_saves_it(tmp_path, encoding, newline):
     )
 
 
-def test_a_note_that_was_stored_as_a_list_is_read_with_the_fields_that_it_lacks_at_their_defaults():
-    stored = [["known_failure", "it is cut", "wrong data", ["mock"], False]]
-    expected = Note("known_failure", "it is cut", matching="wrong data", targets=("mock",), strict=False)
-    assert Mark.from_json(stored) == Mark((expected,))
-
-
 def test_a_mark_goes_to_and_from_json_by_name():
     mark = Mark((Note("known_failure", "it is cut", matching="wrong data", targets=("mock",), seen_in=("0.81.1",)),))
     stored = json.loads(json.dumps(mark.to_json()))

@@ -170,3 +170,19 @@ def test_a_run_whose_second_worker_loads_an_edited_helper_is_incomplete(project)
     declare(project, bad=[])
     project.write("go", "")
     assert (night.wait(), "_helper.py was not the same" in night.stdout.read()) == (3, True)
+
+
+@pytest.mark.parametrize(("mark", "code"), [("old", 1), ("newer than the pass", 0), ("intermittent", 0)])
+def test_a_mark_does_not_excuse_a_vector_that_passed_under_it(project, mark, code):
+    def declare_with(rules):
+        run = 'def run(x): assert "FAIL" not in __import__("os").environ, "wrong"'
+        project.suite(f'{run}\ns = Suite("s", dict(x=[1]), [{rules}], run=run)')
+
+    rule = f'known_failure("k", matching="wrong", when=lambda x: True, strict=False, intermittent={mark == "intermittent"})'
+    declare_with("" if "newer" in mark else rule)
+    project("run", "mine", "--tag", "monday", *EMULATOR)
+    declare_with(rule)
+    # A developer meets it first, and it is still news to the night.
+    for tag in ((), ("--tag", "tuesday")):
+        project("run", "mine", *tag, *EMULATOR, code=code, env={"FAIL": "1"})
+    assert project.results()[0]["status"] == ("mismatch" if code else "xfail")

@@ -1,14 +1,21 @@
 """Faults that one call, alone and on an empty cache, cannot show."""
 
 import ast
+import gc
 from itertools import pairwise, product
 
 import numpy as np
 import pytest
 
 from cclsweep.cases.data import data_to_move, turns_per_lap
+from cclsweep.machines.machine import T3000
 from cclsweep.run.supervisor import shortest
 from cclsweep.space.cover import alike_in_a_row
+from cclsweep.targets.catalog import TARGETS
+from cclsweep.targets.testbed import Testbed
+from cclsweep.worker.call import Call
+from cclsweep.worker.collective import CollectiveExecutor
+from cclsweep.worker.task import Task
 from support import EMULATOR, MOCK, wait_until
 
 GRID = """
@@ -123,3 +130,15 @@ def test_ttnn_takes_bursts_and_persistent_buffers_on_a_kept_cache_and_so_do_thei
     assert "dtype=ttnn.bfloat8_b" in rows["matmul_reduce_scatter"]["call"]
     for op in ("reduce_scatter", "all_to_all_dispatch"):
         assert "no fault seen" in project("repro", rows[op]["vector_id"], "--run").stdout
+
+
+def test_a_vectors_tensors_are_freed_without_the_garbage_collector():
+    task = Task.single({"op": "all_gather", "mesh": "1x2", "shape": (32, 32)}, T3000, "test")
+    executor = CollectiveExecutor(Testbed(TARGETS["emulator"]), task.placement(T3000))
+    gc.collect()
+    gc.disable()
+    try:
+        assert executor.run(task, lambda _: None).status == "pass"
+        assert [each for each in gc.get_objects() if isinstance(each, Call)] == []
+    finally:
+        gc.enable()

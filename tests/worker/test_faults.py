@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cclsweep.run.judge import signature
+from cclsweep.store.signatures import signature
 from cclsweep.worker import classify
 from cclsweep.worker.child import LOG_TAIL_BYTES
 from support import EMULATOR, is_gone, wait_until

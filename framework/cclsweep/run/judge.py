@@ -3,39 +3,26 @@
     must_reject     A refusal that the mark describes is `rejected`. If the op ran, that is `not_rejected`.
     known_failure   A failure that the mark describes is `xfail`. If a strict one did not fail, that is `xpass`.
 
-No mark excuses a defect in the test itself, or any failure that it does not describe. A shipped finding describes
+No mark excuses a defect in the test itself, or any failure that it does not describe. Nor does it excuse a vector that
+passed under it the last time, unless it says that its fault is intermittent. A shipped finding describes
 wrong data only if the checker found it to be the predicted answer. Otherwise it is at most named as a suspect.
 """
 
-import re
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 from cclsweep import statuses
 from cclsweep.cases.derived import case_of
 from cclsweep.space.rules import ANY_REFUSAL, Mark, Note, Setup, SlowPattern, describes, is_suspect
+from cclsweep.space.values import fingerprint
 from cclsweep.statuses import Flag, Status
 from cclsweep.store.records import Attempt, KnownFailure, Result
+from cclsweep.store.signatures import signature
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.testbed import Testbed
-from cclsweep.text import one_line, printable
+from cclsweep.text import printable
 from cclsweep.worker.task import Outcome, Task
-
-_PATH = r"(?<![\w)])(?:\.{0,2}/[\w.+@~-]+){2,}(?::\d+)*"
-_SOURCE_FILE = r"(?:[\w.+-]+/)*[\w.+-]+\.(?:[ch]pp|cc|h|py)\b(?::\d+)*"
-# What differs between two failures of one cause, and what a signature has in its place. The order matters.
-_INCIDENTAL = [
-    (re.compile(f"{_PATH}|{_SOURCE_FILE}"), "<path>"),
-    # Addresses and hashes.
-    (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-f]*\d)[0-9a-f]{8,}\b"), "N"),
-    # The ids of a fabric's meshes and devices.
-    (re.compile(r"\b([MD])\d+\b"), r"\1N"),
-    (re.compile(r"(?<![\w])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?:x\d+)*"), "N"),
-    # A shape, of whatever rank.
-    (re.compile(r"N(?:[,-] ?N)+"), "N"),
-    # A shard spec.
-    (re.compile(r" \(N on N, \w+ order\)"), ""),
-]
 
 
 class Judgement(NamedTuple):
@@ -88,7 +75,27 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         result.known = KnownFailure(id=judged.known.id, reason=judged.known.reason, issue=judged.known.issue)
         if not result.signature:
             result.flag = Flag.FIXED
+    if result.status in statuses.CLEAN and task.vector.mark.notes:
+        result.marks = [_key_of(note) for note in task.vector.mark.on(testbed.setup).known_failures] or None
+    elif judged.known and result.status is Status.XFAIL and not judged.known.intermittent:
+        result.marks = [_key_of(judged.known)]
     return result
+
+
+def unless_it_passed(result: Result, last: Result | None) -> Result:
+    """Returns an `xfail` as the failure that it is, if the vector's last result was a pass under the same mark.
+
+    The mark was there and the vector passed, so something has changed since, and the mark does not describe that.
+    """
+    if not (last and last.status in statuses.CLEAN and set(last.marks or []) & set(result.marks or [])):
+        return result
+    message = f"{result.message}\nbut it passed under that mark in run {last.run}, so this failure is new"
+    return replace(result, status=Status(result.signature.partition(":")[0]), message=message, marks=None)
+
+
+def _key_of(note: Note) -> str:
+    """Returns what tells a known failure from another, and from a later version of itself."""
+    return fingerprint([note.mark_id, note.reason, note.matching])
 
 
 def attempt_of(result: Result, outcome: Outcome) -> Attempt:
@@ -114,17 +121,6 @@ def judge(outcome: Outcome, mark: Mark, setup: Setup) -> Judgement:
     except SlowPattern as slow:
         return Judgement(plain.status, f"{plain.message}\n{slow}")
     return _no_failure(judged, in_force, setup)
-
-
-def signature(status: str, message: str) -> str:
-    """Returns text that is equal for failures with one cause: the first line, less its paths, addresses and figures."""
-    lines = [line.strip() for line in message.strip().split("\n", 2)]
-    # "failed:" alone names no cause.
-    telling = lines[:2] if lines[0].endswith(":") else lines[:1]
-    text = " ".join(telling)[:1000]
-    for pattern, replacement in _INCIDENTAL:
-        text = pattern.sub(replacement, text)
-    return one_line(f"{status}: {text}", 400)
 
 
 def _against_must_reject(judged: Judgement, outcome: Outcome, mark: Mark) -> Judgement:

@@ -11,13 +11,14 @@ the run ended:
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from cclsweep.options import fixed_in
 from cclsweep.run.devices import DeviceSession, worker_group
 from cclsweep.run.families import Families
 from cclsweep.run.farm import Farm
 from cclsweep.run.jobs import in_parallel
+from cclsweep.run.judge import unless_it_passed
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.run.supervisor import Supervisor, supervised
 from cclsweep.statuses import Status, Stop, of_barred
@@ -130,6 +131,8 @@ class Runner:
         try:
             with closing(results):
                 for result in results:
+                    if result.status is Status.XFAIL and result.marks:
+                        result = unless_it_passed(result, self._last_judged(result))
                     self.record(result)
                     families.learn(result)
         finally:
@@ -185,8 +188,19 @@ class Runner:
         self._supervisor = None
         self._devices.close()
 
+    def _last_judged(self, result: Result) -> Result | None:
+        """Returns a vector's result on its last judged night. What an untagged run met first is still news to a tag."""
+        sweeps = [run for run in self._earlier_runs if run.kind is RunKind.SWEEP and run.night != self.run.night]
+        tagged = [run for run in sweeps if run.tag and self.run.tag]
+        key = (result.module, result.vector_id)
+        return self.store.last_judged(tagged, *key) or self.store.last_judged(sweeps, *key)
+
+    @cached_property
+    def _earlier_runs(self) -> list[Run]:
+        """The planned runs on this target and machine."""
+        place = (self.run.target, self.run.machine)
+        return [run for run in self.store.runs() if (run.target, run.machine) == place and run.plan_key]
+
     def _remembered(self) -> Iterator[Result]:
         """Yields what the latest runs on this target and machine showed about hangs and crashes."""
-        place = (self.run.target, self.run.machine)
-        alike = [other for other in self.store.runs() if (other.target, other.machine) == place and other.plan_key]
-        return queries.around_hangs(self.store, alike[-_REMEMBERED_RUNS:], _REMEMBERED_PASSES)
+        return queries.around_hangs(self.store, self._earlier_runs[-_REMEMBERED_RUNS:], _REMEMBERED_PASSES)

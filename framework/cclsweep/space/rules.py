@@ -23,13 +23,12 @@ from packaging.version import InvalidVersion, Version
 from cclsweep import statuses
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.formula import Formula, Function, Value
-from cclsweep.statuses import Status
+from cclsweep.statuses import TARGET_NAMES, Status
 from cclsweep.text import one_line
 
 # What `when=` takes: a function, several that must all hold, or None for every vector.
 Condition = Function | Sequence[Function] | None
 
-TARGET_NAMES = ("hardware", "ttsim", "mock", "emulator")
 TTNN_TARGETS = ("hardware", "ttsim", "mock")
 KERNEL_TARGETS = ("hardware", "ttsim")
 # Among a note's targets, this stands for the simulator only while it runs under fast dispatch.
@@ -119,10 +118,9 @@ class Mark(msgspec.Struct, frozen=True):
     notes: tuple[Note, ...] = ()
 
     @classmethod
-    def from_json(cls, notes: Sequence[Mapping[str, Value] | Sequence[Value]]) -> "Mark":
-        """Returns a stored mark. Stores of formats 1 and 2 hold each note as a list."""
-        named = [note if isinstance(note, Mapping) else _by_name(note) for note in notes]
-        return cls(msgspec.convert(named, tuple[Note, ...]))
+    def from_json(cls, notes: Sequence[Mapping[str, object]]) -> "Mark":
+        """Returns a stored mark."""
+        return cls(msgspec.convert(notes, tuple[Note, ...]))
 
     def to_json(self) -> list[dict[str, object]]:
         """Returns its notes, each as an object."""
@@ -161,14 +159,6 @@ class Mark(msgspec.Struct, frozen=True):
 
     def _deciding_note(self) -> Note:
         return min(self.notes, key=lambda note: _KINDS_BY_PRECEDENCE.index(note.kind))
-
-
-def _by_name(stored: Sequence[Value]) -> dict[str, Value]:
-    """Returns a note that was stored as a list, which may lack the last fields."""
-    names = ("kind", "reason", "matching", "targets", "strict", "id", "issue", "ttnn", "seen_in")
-    note = dict(zip(names, stored, strict=False))
-    note["strict"] = bool(note.get("strict", True))  # it was stored as the user gave it
-    return note
 
 
 class Stage(IntEnum):

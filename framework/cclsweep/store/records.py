@@ -185,6 +185,8 @@ class Result:
     defect: bool = False
     # The files that a module's own function used, each as its path and a hash. A worker names each file only once.
     files: list[list[str]] | None = None
+    # Hashes of the known failures that a pass was marked with, or of the lasting one that excuses an `xfail`.
+    marks: list[str] | None = None
 
     def __post_init__(self) -> None:
         self.status = Status(self.status)

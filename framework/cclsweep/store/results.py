@@ -196,6 +196,13 @@ class ResultStore:
         found = list(self.select(key, run.id, module, suite, vector_id))
         return found[0] if found else None
 
+    def last_judged(self, runs: Sequence[Run], module: str, vector_id: str) -> Result | None:
+        """Returns a vector's judged result in the latest of some runs that has one."""
+        condition = f"run IN {among(runs)} AND vector_id = ? AND module = ? AND status IN {one_of(statuses.JUDGED)}"
+        latest_first = "(SELECT sequence FROM runs WHERE id = run) DESC, run DESC LIMIT 1"
+        found = list(self.select(condition, vector_id, module, order=latest_first))
+        return found[0] if found else None
+
     def counts(self, run: Run) -> dict[Status, int]:
         """Returns the number of vectors with each status. They add up to the plan: one with no row has not run."""
         found = dict(self.db.execute("SELECT status, count(*) FROM results WHERE run = ? GROUP BY 1", [run.id]))

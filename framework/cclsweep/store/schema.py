@@ -113,6 +113,7 @@ def split_requests(db: Database) -> None:
         ALTER TABLE results ADD COLUMN output_shape TEXT;
         ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE results ADD COLUMN files TEXT;
+        ALTER TABLE results ADD COLUMN marks TEXT;
         CREATE INDEX results_with_files ON results (run) WHERE files IS NOT NULL
         """,
     )

@@ -14,7 +14,7 @@ from functools import partial, reduce
 from typing import Any
 
 from cclsweep.cases.case import Case, Inputs
-from cclsweep.cases.checker import Error, Found, Mismatch, Reader, check
+from cclsweep.cases.checker import Error, Found, Mismatch, PredictedMismatch, Reader, check
 from cclsweep.cases.data import inputs_for, turns_per_lap
 from cclsweep.cases.reference import Array
 from cclsweep.machines.placement import RanAs
@@ -49,6 +49,8 @@ class Call:
         self.output_shape: list[int] | None = None
         # The largest error of any answer so far, if the answer allows one.
         self.error: Error | None = None
+        # The first wrong answer that a finding predicts. It stops nothing: later calls may be wrong in other ways.
+        self.predicted_mismatch = ""
 
     def prepare(self, turn: int, *, in_place: bool) -> None:
         """Loads the data of a turn. Each checked call needs its own, or an output left in memory would pass.
@@ -104,9 +106,13 @@ class Call:
             read_output=self._reader_of(self._output),
             read_input=self._reader_of(self._operands.inputs),
         )
-        error = check(self._case, found, self._inputs)
-        if error:
-            self.error = error.joined(self.error) if self.error else error
+        try:
+            error = check(self._case, found, self._inputs)
+        except PredictedMismatch as predicted:
+            self.predicted_mismatch = self.predicted_mismatch or str(predicted)
+        else:
+            if error:
+                self.error = error.joined(self.error) if self.error else error
         if self.reuses_output:
             self._keep_output_for_next_call()
 
@@ -195,6 +201,12 @@ class Burst:
                 if len(self._calls) == 1:
                     raise
                 raise Mismatch(f"{wrong}\nin call {number} of a burst of {len(self._calls)}") from None
+
+    def raise_if_wrong_as_predicted(self) -> None:
+        """Raises PredictedMismatch if any call so far has given the wrong answer that a finding predicts."""
+        for call in self._calls:
+            if call.predicted_mismatch:
+                raise PredictedMismatch(call.predicted_mismatch)
 
     def drop_output(self) -> None:
         for call in self._calls:

@@ -13,7 +13,7 @@ checked, but one more call after them is.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -140,6 +140,24 @@ class _Sampling(NamedTuple):
     is_traced: bool
 
 
+class _Deadline:
+    """A vector's deadline, which starts again with each step that shows the devices to be alive."""
+
+    def __init__(self, renew: Renew, seconds_for_size: float) -> None:
+        self._renew = renew
+        self._seconds_for_size = seconds_for_size
+        self._renewed_at = time.monotonic()
+
+    def renew(self, extra_seconds: float = 0) -> None:
+        self._renewed_at = time.monotonic()
+        self._renew(extra_seconds + self._seconds_for_size)
+
+    def note_progress(self) -> None:
+        """Starts it again, unless that has just been done. Each renewal is a message to the runner."""
+        if time.monotonic() - self._renewed_at > _RENEW_EVERY_SECONDS:
+            self.renew()
+
+
 class _CaseRun:
     """All the calls of one vector. It fills in `outcome` as it goes, so that a failure can say how far it got."""
 
@@ -151,22 +169,24 @@ class _CaseRun:
         self._outcome = outcome
         outcome.call = case.call_source(reusing=case.reuse_buffers)
 
-        self._renew_deadline = renew
-        self._renewed_at = time.monotonic()
         # A large case gets more time, unless --timeout says how much it has.
-        self._seconds_for_size = 0 if testbed.timeout else testbed.allowance_for(mesh.host_bytes(case) * case.burst)
+        seconds_for_size = 0 if testbed.timeout else testbed.allowance_for(mesh.host_bytes(case) * case.burst)
+        # The burst must not lead back to this object: a cycle would keep its tensors on the device for the next vector.
+        self._deadline = _Deadline(renew, seconds_for_size)
 
         self._has_trace_open = False
-        self._burst = Burst(case, mesh, seed, self._note_progress, moves_data=self._target.moves_data)
+        self._burst = Burst(case, mesh, seed, self._deadline.note_progress, moves_data=self._target.moves_data)
 
     def run(self) -> None:
         """Makes the calls. It raises at the first that goes wrong."""
-        self._renew()
+        self._deadline.renew()
         cold_ns = self._checked(self._first_call, in_place=False)
         if self._burst.reuses_output:
             # A call with an output to reuse is a program of its own, whose compile no sample may hold.
             self._unchecked(partial(self._compile, self._burst.enqueue))
         iterations_ns = self._iterate()
+        # Only now, so that a known wrong answer hides no other fault in a later call.
+        self._burst.raise_if_wrong_as_predicted()
 
         if self._testbed.samples:
             perf = self._measure(cold_ns)
@@ -175,6 +195,7 @@ class _CaseRun:
             timed_by = "trace" if self._case.trace else "host"
             perf = timing.summary(timed_by, cold_ns, _per_call(iterations_ns, self._case.burst))
             samples_checked = len(iterations_ns)
+        self._burst.raise_if_wrong_as_predicted()
         self._add_error(perf)
         perf["bytes"] = self._case.message_bytes
         perf["samples_checked"] = samples_checked if self._target.moves_data else 0
@@ -292,7 +313,7 @@ class _CaseRun:
     def _end_step(self) -> None:
         if not self._has_trace_open:
             self._burst.drop_output()
-        self._renew()
+        self._deadline.renew()
 
     @contextmanager
     def _trace(self, bursts: int) -> Iterator[Enqueue]:
@@ -315,17 +336,9 @@ class _CaseRun:
     @contextmanager
     def _compiling(self) -> Iterator[None]:
         """Gives a block the time to compile. A hang shows in the sync that follows, which does not get that time."""
-        self._renew(self._target.compile_seconds)
+        self._deadline.renew(self._target.compile_seconds)
         yield
-        self._renew()
-
-    def _note_progress(self) -> None:
-        if time.monotonic() - self._renewed_at > _RENEW_EVERY_SECONDS:
-            self._renew()
-
-    def _renew(self, extra_seconds: float = 0) -> None:
-        self._renewed_at = time.monotonic()
-        self._renew_deadline(extra_seconds + self._seconds_for_size)
+        self._deadline.renew()
 
 
 def _per_call(samples_ns: Sequence[int], calls: int) -> Sequence[float]:
