@@ -1,3 +1,5 @@
+"""Each kind of report on two nights, which have collectives, a known failure and awkward text."""
+
 import csv
 import hashlib
 import html
@@ -8,12 +10,10 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+from made_up import add_run, latest, result
 
 from browser import in_chromium
-from cclsweep.analysis.summary import Summary
 from cclsweep.render.dashboard import dashboard
-from cclsweep.store.nights import Night
-from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 from support import EMULATOR, REPOSITORY, Project
 
@@ -126,32 +126,15 @@ def test_awkward_text_stays_text_in_a_browser(reported):
 
 
 def test_the_dashboard_is_bounded_and_says_what_it_left_out():
-    sizes = {"total": 5000, "runnable": 5000, "planned": 5000, "selected": 5000, "quarantined": 0, "reasons": {}}
-    run = Run(
-        target="mock",
-        machine="t3000",
-        finished=1,
-        versions={"ttnn": "1"},
-        suites=[{"module": "m", "suite": "s"} | sizes],
-    )
     attempts = [{"traceback": "<" * 8000, "log": "<" * 8000}]
+    failures = []
+    for n in range(5000):
+        params = {"n": n, "wide": "<" * 999}
+        message = str(n) + "<" * 3000
+        failures.append(result(n, "error", params=params, message=message, signature=f"cause {n}", attempts=attempts))
     with ResultStore(None) as store:
-        store.save_run(run)
-        store.put_all(
-            Result(
-                run.id,
-                "m",
-                "s",
-                f"{n:016x}",
-                {"n": n, "wide": "<" * 999},
-                "error",
-                str(n) + "<" * 3000,
-                f"cause {n}",
-                attempts=attempts,
-            )
-            for n in range(5000)
-        )
-        page = dashboard(Summary(store, Night([run])))
+        add_run(store, failures)
+        page = dashboard(latest(store))
     assert len(page.encode()) < 5e6
     assert "all but the largest 30 are left out" in page
     assert re.search(r"of 5,000, failures and changes first; [\d,]+ are left out", page)

@@ -1,6 +1,6 @@
-"""This is the geometry of the dashboard's charts. The template draws it, and so does all the escaping.
+"""The dashboard's charts: their geometry, and the two that look across nights, the trend and a vector's times.
 
-These are the dashboard's views across nights: the trend, and timing history.
+A `Chart` holds only positions and plain text. templates/parts.html draws it as SVG, and so does all the escaping.
 """
 
 import time
@@ -9,24 +9,41 @@ from math import ceil, floor, log10
 from typing import NamedTuple
 
 from cclsweep import statuses
-from cclsweep.analysis.baselines import earlier_nights, why_runs_not_timed
+from cclsweep.analysis.baselines import why_runs_not_timed
 from cclsweep.analysis.comparison import method_of
 from cclsweep.analysis.summary import Summary
 from cclsweep.space.values import show_all
 from cclsweep.store import queries
 from cclsweep.store.ledger import ledger_of
-from cclsweep.store.nights import History, Night
-from cclsweep.store.records import Json, total
+from cclsweep.store.nights import Night
+from cclsweep.store.records import Json, Result, total
 from cclsweep.text import duration, one_line, when
 
-WIDTH, HEIGHT = 400, 200
-LEFT, RIGHT, TOP, BOTTOM = 52, 384, 14, 172
+_MOST_TIMING_CHARTS = 6
+_MOST_X_TICKS = 6
+_MOST_Y_STEPS = 4
+
+
+class Frame(NamedTuple):
+    """The size of a picture, and the edges of the plot within it. As in SVG, y grows downward."""
+
+    width: int = 400
+    height: int = 200
+    left: int = 52
+    right: int = 384
+    top: int = 14
+    bottom: int = 172
+    # Between the side of the plot and its outermost point.
+    inset: int = 12
+
+
+FRAME = Frame()
 
 
 class Point(NamedTuple):
     x: float
     y: float
-    tip: str
+    tooltip: str
 
 
 class Series(NamedTuple):
@@ -40,7 +57,7 @@ class Tick(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """A chart is ready to draw: its points and ticks are in the picture's own units."""
+    """A chart that is ready to draw: its points and ticks are in the units of `FRAME`."""
 
     title: str
     note: str
@@ -49,97 +66,127 @@ class Chart(NamedTuple):
     y_ticks: list[Tick]
 
 
-def round_ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
-    """Returns a few round numbers that span the range."""
-    span = high - low or abs(high) or 1
-    unit = 10 ** floor(log10(span / 4))
-    step = max(next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 4), whole)
-    first = floor(low / step)
-    return [index * step for index in range(first, max(first + 1, ceil(high / step)) + 1)]
-
-
 def chart(
     title: str,
     note: str,
     series: Sequence[Series],
-    x_labels: Sequence[Tick],
+    x_ticks: Sequence[Tick],
     y_label: Callable[[float], str],
     *,
     from_zero: bool = True,
-    whole: bool = False,
+    whole_numbers: bool = False,
 ) -> Chart:
-    xs, ys = zip(*((point.x, point.y) for each in series for point in each.points), strict=True)
-    # Even off zero, at least 10% is in view, so that noise does not look like a cliff.
-    marks = round_ticks(0, max(ys), whole=whole) if from_zero else round_ticks(min(ys) * 0.95, max(ys) * 1.05)
-    across, up = _scale(min(xs), max(xs), LEFT + 12, RIGHT - 12), _scale(marks[0], marks[-1], BOTTOM, TOP)
-    placed = [Series(each.name, [Point(across(x), up(y), tip) for x, y, tip in each.points]) for each in series]
-    x_ticks = [Tick(across(at), label) for at, label in x_labels[:: ceil(len(x_labels) / 6)]]
-    return Chart(title, note, placed, x_ticks, [Tick(up(mark), y_label(mark)) for mark in marks])
+    """Fits series and ticks, which are in the data's units, into the frame."""
+    points = [point for line in series for point in line.points]
+    xs = [point.x for point in points]
+    ys = [point.y for point in points]
+    if from_zero:
+        levels = _round_numbers(0, max(ys), whole_numbers)
+    else:
+        # At least 10% is in view, so that noise does not look like a cliff.
+        levels = _round_numbers(min(ys) * 0.95, max(ys) * 1.05, whole_numbers)
+    to_x = _scale(min(xs), max(xs), FRAME.left + FRAME.inset, FRAME.right - FRAME.inset)
+    to_y = _scale(levels[0], levels[-1], FRAME.bottom, FRAME.top)
+
+    placed = []
+    for line in series:
+        placed.append(Series(line.name, [Point(to_x(x), to_y(y), tooltip) for x, y, tooltip in line.points]))
+    stride = ceil(len(x_ticks) / _MOST_X_TICKS)
+    return Chart(
+        title,
+        note,
+        placed,
+        x_ticks=[Tick(to_x(tick.at), tick.label) for tick in x_ticks[::stride]],
+        y_ticks=[Tick(to_y(level), y_label(level)) for level in levels],
+    )
+
+
+def _round_numbers(low: float, high: float, whole_numbers: bool) -> list[float]:
+    """Returns a few evenly spaced numbers that span a range. Their step is 1, 2 or 5 times a power of ten."""
+    span = high - low or abs(high) or 1
+    unit = 10 ** floor(log10(span / _MOST_Y_STEPS))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= _MOST_Y_STEPS)
+    if whole_numbers:
+        step = max(step, 1)
+    first = floor(low / step)
+    last = max(first + 1, ceil(high / step))
+    return [index * step for index in range(first, last + 1)]
 
 
 def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
-    return lambda value: round(start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1)
+    """Returns the function that maps `low` to `start`, and `high` to `end`. A lone value goes in the middle."""
 
+    def position(value: float) -> float:
+        share = (value - low) / (high - low) if high > low else 0.5
+        return round(start + (end - start) * share, 1)
 
-MOST_NIGHTS, MOST_TIMINGS = 30, 6
-
-
-def recent_nights(summary: Summary) -> tuple[list[Night], int]:
-    """Returns the nights up to this one, on its target and machine, and how many older ones were left out."""
-    nights = [*earlier_nights(History(summary.store), summary.night), summary.night]
-    return nights[-MOST_NIGHTS:], max(0, len(nights) - MOST_NIGHTS)
-
-
-def _ticks(nights: Sequence[Night]) -> list[Tick]:
-    return [Tick(position, time.strftime("%b %d", time.gmtime(night.started))) for position, night in enumerate(nights)]
+    return position
 
 
 def trend(summary: Summary, nights: Sequence[Night]) -> Iterator[Chart]:
     """Yields a chart of the failures in each night, and one of the vectors judged."""
     ledgers = [ledger_of(summary.store, night) for night in nights]
+    note = f"in each night on {summary.night.target}"
     for title, wanted in (("Failing vectors", statuses.FAILING), ("Vectors judged", statuses.JUDGED)):
         points = []
         for position, (night, ledger) in enumerate(zip(nights, ledgers, strict=True)):
-            number, note = total(ledger.counts, wanted), ", incomplete" if ledger.gaps else ""
-            points.append(Point(position, number, f"{night.label}, {when(night.started)}: {number:,}{note}"))
-        note = f"in each night on {summary.night.target}"
-        yield chart(title, note, [Series("", points)], _ticks(nights), "{:,.0f}".format, whole=True)
+            number = total(ledger.counts, wanted)
+            tooltip = f"{night.label}, {when(night.started)}: {number:,}"
+            if ledger.gaps:
+                tooltip += ", incomplete"
+            points.append(Point(position, number, tooltip))
+        yield chart(title, note, [Series("", points)], _dates(nights), "{:,.0f}".format, whole_numbers=True)
 
 
-def timing_history(summary: Summary, nights: Sequence[Night]) -> Iterator[Chart]:
-    """Yields charts of the vectors that changed most, and then of those that take longest."""
-    changes = summary.comparison.changes if summary.comparison else {}
-    steps = summary.comparison.steps if summary.comparison else []
-    changed = [*(step.vectors[0] for step in steps), *changes.get("slower", []), *changes.get("faster", [])]
-    ids = [each["vector_id"] for each in changed[: 4 * MOST_TIMINGS] if _is_timed_in(summary, each)]
-    ids += queries.longest(summary.store, summary.night.runs, MOST_TIMINGS)
-    for vector_id in list(dict.fromkeys(ids))[:MOST_TIMINGS]:
-        yield _times_of(summary, nights, vector_id)
+def timing_history(summary: Summary, nights: Sequence[Night]) -> list[Chart]:
+    """Returns charts of the vectors that changed most, and then of those that take longest."""
+    changes = []
+    if summary.comparison:
+        changes += [step.vectors[0] for step in summary.comparison.steps]
+        changes += summary.comparison.changes["slower"]
+        changes += summary.comparison.changes["faster"]
+    # More are looked at than there are charts, since some are repeats and some were not timed tonight.
+    ids = [change["vector_id"] for change in changes[: 4 * _MOST_TIMING_CHARTS] if _is_timed_tonight(summary, change)]
+    ids += queries.longest(summary.store, summary.night.runs, _MOST_TIMING_CHARTS)
+    distinct = list(dict.fromkeys(ids))
+    return [_times_of(vector_id, summary, nights) for vector_id in distinct[:_MOST_TIMING_CHARTS]]
 
 
-def _is_timed_in(summary: Summary, change: Json) -> bool:
-    found = queries.in_any_suite(summary.store, summary.night.runs, change["module"], change["vector_id"])
-    return any(each.perf for each in found)
+def _is_timed_tonight(summary: Summary, change: Json) -> bool:
+    results = queries.in_any_suite(summary.store, summary.night.runs, change["module"], change["vector_id"])
+    return any(result.perf for result in results)
 
 
-def _times_of(summary: Summary, nights: Sequence[Night], vector_id: str) -> Chart:
-    timed = [(result, result.perf) for result in summary.store.history(vector_id) if result.perf]
-    run, now, perf = next((run, *pair) for run in summary.night.runs for pair in timed if pair[0].run == run.id)
-    alike = (
-        (result, each)
-        for result, each in timed
-        if (result.module, result.host, method_of(each)) == (now.module, now.host, method_of(perf))
-    )
-    medians = {result.run: each.get("device_median_ns") or each["median_ns"] for result, each in alike}
-    past = [
-        (night, found[-1])
-        for night in nights
-        if (
-            found := [
-                medians[each.id] for each in night.runs if each.id in medians and not why_runs_not_timed(each, run)
-            ]
-        )
-    ]
-    points = [Point(at, median, f"{night.label}: {duration(median)}") for at, (night, median) in enumerate(past)]
-    note = f"median on {run.target}: {one_line(show_all(now.params), 220)}"
-    return chart(vector_id, note, [Series("", points)], _ticks([night for night, _ in past]), duration, from_zero=False)
+def _times_of(vector_id: str, summary: Summary, nights: Sequence[Night]) -> Chart:
+    """Returns a chart of a vector's median on each night that timed it as this one did."""
+    history = [result for result in summary.store.history(vector_id) if result.perf]
+    run_ids = {run.id for run in summary.night.runs}
+    tonight = next(result for result in history if result.run in run_ids)
+    run = summary.night.run(tonight.run)
+    medians = _comparable_medians(history, tonight)
+
+    points: list[Point] = []
+    timed_nights = []
+    for night in nights:
+        alike = [other for other in night.runs if other.id in medians and not why_runs_not_timed(other, run)]
+        if alike:
+            median = medians[alike[-1].id]
+            points.append(Point(len(points), median, f"{night.label}: {duration(median)}"))
+            timed_nights.append(night)
+    note = f"median on {run.target}: {one_line(show_all(tonight.params), 220)}"
+    return chart(vector_id, note, [Series("", points)], _dates(timed_nights), duration, from_zero=False)
+
+
+def _comparable_medians(history: Sequence[Result], tonight: Result) -> dict[int, float]:
+    """Returns, by run, the times that were taken on the same host and by the same method as tonight's."""
+    assert tonight.perf is not None
+    medians = {}
+    for result in history:
+        is_same_place = (result.module, result.host) == (tonight.module, tonight.host)
+        if is_same_place and result.perf and method_of(result.perf) == method_of(tonight.perf):
+            medians[result.run] = result.perf.get("device_median_ns") or result.perf["median_ns"]
+    return medians
+
+
+def _dates(nights: Sequence[Night]) -> list[Tick]:
+    return [Tick(position, time.strftime("%b %d", time.gmtime(night.started))) for position, night in enumerate(nights)]

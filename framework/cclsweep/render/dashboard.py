@@ -1,13 +1,20 @@
-"""The dashboard is one HTML file that works offline. Every list in it is bounded, and it says what it left out."""
+"""The dashboard: one HTML file that works offline. Every list in it is bounded, and it says what it left out.
 
+`Page` gathers all that is shown, and Jinja writes it out with templates/dashboard.html. That includes a template for
+each section, the style sheet and the scripts. The scripts draw only what a reader can change: the heat map, the list
+of results, and an open vector. They read the JSON of `Page.data`.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from cclsweep import statuses, text
+from cclsweep.analysis.baselines import earlier_nights
 from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.coverage import PARTS, coverage
 from cclsweep.analysis.summary import Summary, issue_link, machine_of
@@ -15,71 +22,114 @@ from cclsweep.analysis.triage import Group, first_nights
 from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
-from cclsweep.render.listing import Listing, packed
+from cclsweep.render.listing import Listing, script_json
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
-from cclsweep.store.nights import Night
+from cclsweep.store.nights import History, Night
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_MOST_NIGHTS = 30
+# The most items that each list in the templates shows. "news" is any list on the first screen.
+_MOST = {"news": 3, "steps": 100, "suites": 100, "reasons": 8, "grids": 24}
+_TONE_OF_CHANGE = {"new_failures": "bad", "fixed": "good", "faster": "good"}
 
 
-class DatedGroup(NamedTuple):
-    """This is a group of failures with its number on the page, and the night on which it began."""
+class Cause(NamedTuple):
+    """A group of failures, with its number on the page and the night on which it began."""
 
     number: int
     group: Group
     first_night: Night
     is_new: bool
-    # This many of its vectors did not fail in this way in the baseline.
-    newcomers: int
+    # How many of its vectors did not fail in this way in the baseline.
+    new_failures: int
+
+
+class Tile(NamedTuple):
+    """The number of changes of one kind, and the filter that lists them."""
+
+    label: str
+    number: str
+    tone: str
+    condition: str
 
 
 class Page:
-    """A page is all that the template shows, and is its one argument."""
-
-    most_news, most_steps, most_suites, most_reasons, most_grids, parts = 3, 100, 100, 8, 24, PARTS
+    """All that the templates show. A tone is a class in the style sheet: good, bad, warn or idle."""
 
     def __init__(self, summary: Summary) -> None:
-        self.summary, by_axis = summary, AxisCounts(summary)
-        groups, self.group_count = summary.triage
-        self.nights, self.older_nights = charts.recent_nights(summary)
-        new = summary.new_failures
-        self.groups = [
-            DatedGroup(number, group, first, first is summary.night, sum(each[1:4] in new for each in group.members))
-            for number, (group, first) in enumerate(
-                zip(groups, first_nights(summary.store, groups, self.nights), strict=True), 1
-            )
-        ]
+        self.summary = summary
+        all_nights = [*earlier_nights(History(summary.store), summary.night), summary.night]
+        self.nights = all_nights[-_MOST_NIGHTS:]
+        self.nights_left_out = len(all_nights) - len(self.nights)
+
+        groups, self.cause_count = summary.triage
+        self.causes = list(self._causes(groups))
         self.trend = list(charts.trend(summary, self.nights))
-        self.timings = list(charts.timing_history(summary, self.nights))
+        self.timing_charts = charts.timing_history(summary, self.nights)
         self.coverage = list(coverage(summary, self.nights))
-        self.heat = by_axis.heat_map([condition.feature for group in groups[:1] for condition in group.conditions])
-        self.bandwidth, self.bandwidth_left_out = by_axis.bandwidth_charts()
-        sizes = [machine.cores for machine in map(machine_of, summary.night.runs) if machine]
-        # The chip that shard grids are drawn on, which is the largest if the night had several machines.
-        self.cores, self.grids = max(sizes, default=(0, 0)), by_axis.grids() if sizes else []
         self.listing = Listing(summary, self.nights)
+
+        by_axis = AxisCounts(summary)
+        axes_of_largest_cause = [condition.feature for condition in groups[0].conditions] if groups else []
+        self.heat_map = by_axis.heat_map(preferred=axes_of_largest_cause)
+        self.bandwidth_charts, self.bandwidth_charts_left_out = by_axis.bandwidth_charts()
+
+        machines = [machine_of(run) for run in summary.night.runs]
+        # The chip that shard grids are drawn on, which is the largest if the night had several machines.
+        self.chip_size = max((machine.cores for machine in machines if machine), default=None)
+        self.shard_grids = by_axis.shard_grids() if self.chip_size else []
+
+    def _causes(self, groups: list[Group]) -> Iterator[Cause]:
+        summary = self.summary
+        began = first_nights(summary.store, groups, self.nights)
+        for number, (group, first_night) in enumerate(zip(groups, began, strict=True), 1):
+            keys = [(member.module, member.suite, member.vector_id) for member in group.members]
+            new_failures = sum(key in summary.new_failures for key in keys)
+            yield Cause(number, group, first_night, first_night is summary.night, new_failures)
+
+    @property
+    def tiles(self) -> Iterator[Tile]:
+        compared = self.summary.comparison
+        if compared is None:
+            return
+        for kind, changes in compared.changes.items():
+            label = kind.replace("_", " ")
+            condition = "new and failed and not flaky" if kind == "new_failures" else kind
+            if changes:
+                yield Tile(label, f"{len(changes):,}", _TONE_OF_CHANGE.get(kind, "warn"), condition)
+            elif kind in ("slower", "faster") and compared.why_no_timing:
+                yield Tile(label, "\N{EN DASH}", "", condition)
+            else:
+                yield Tile(label, "0", "", condition)
 
     @property
     def is_partial(self) -> bool:
         """Whether some runnable vector of its suites was not selected, or not reached."""
-        return any(each.is_partial for each in self.coverage)
+        return any(suite.is_partial for suite in self.coverage)
 
     @property
     def tone(self) -> str:
-        """This is "good" only for a full pass, with real data."""
+        """The tone of the verdict. It is good only for a full pass, with real data."""
         verdict = self.summary.verdict
-        if verdict.exit_code is Exit.OK:
-            return "good" if verdict.word == "Passed" and not self.is_partial else "idle"
-        return "bad" if verdict.exit_code is Exit.FAILED else "warn"
+        if verdict.exit_code is Exit.FAILED:
+            return "bad"
+        if verdict.exit_code is not Exit.OK:
+            return "warn"
+        if verdict.word != "Passed" or self.is_partial:
+            return "idle"
+        return "good"
 
     @property
     def data(self) -> Markup:
-        """This is what the page's scripts read."""
-        nights = [map(text.printable, (each.label, text.when(each.started), each.ttnn)) for each in self.nights]
-        tones = {"failing": statuses.FAILING, "good": statuses.GOOD}
-        return Markup(packed({"heat": self.heat, "nights": list(map(list, nights)), **tones, **self.listing.to_json()}))
+        """What the page's scripts read."""
+        nights = [
+            {"label": text.printable(night.label), "date": text.when(night.started), "ttnn": text.printable(night.ttnn)}
+            for night in self.nights
+        ]
+        tones = {status: _tone_of(status) for status in statuses.ALL}
+        return script_json({"heat_map": self.heat_map, "nights": nights, "tones": tones, **self.listing.to_json()})
 
 
 def dashboard(summary: Summary) -> str:
@@ -92,11 +142,21 @@ def dashboard(summary: Summary) -> str:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    jinja.filters |= {"n": "{:,}".format, "clip": text.clip, "params": show_all, "when": text.when, "count": text.count}
-    jinja.filters |= {"what_changed": what_changed, "link": issue_link, "tone": _tone}
-    jinja.filters |= {"to_vectors": _to_vectors, "quoted": quoted}
-    jinja.globals["frame"] = charts
-    return jinja.get_template("dashboard.html").render(page=Page(summary))
+    jinja.filters.update(
+        clip=text.clip,
+        commas="{:,}".format,
+        count=text.count,
+        issue_link=issue_link,
+        params=show_all,
+        quoted=quoted,
+        to_vectors=_to_vectors,
+        tone=_tone_of,
+        what_changed=what_changed,
+        when=text.when,
+    )
+    jinja.globals.update(FRAME=charts.FRAME, MOST=_MOST, COVERAGE_PARTS=PARTS)
+    template = jinja.get_template("dashboard.html")
+    return template.render(page=Page(summary), summary=summary, night=summary.night, compared=summary.comparison)
 
 
 def _to_vectors(condition: str) -> str:
@@ -104,9 +164,14 @@ def _to_vectors(condition: str) -> str:
     return "#" + urlencode({"view": "results", "where": text.printable(condition)})
 
 
-def _tone(status: Status) -> str:
-    return "bad" if status in statuses.FAILING else "good" if status in statuses.GOOD else "idle"
+def _tone_of(status: Status) -> str:
+    if status in statuses.FAILING:
+        return "bad"
+    return "good" if status in statuses.GOOD else "idle"
 
 
-def _printable(value: Any) -> Any:
-    return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+def _printable(value: object) -> object:
+    """Keeps control characters out of all that a template prints."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return text.printable(value)
+    return value

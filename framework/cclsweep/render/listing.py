@@ -1,17 +1,20 @@
-"""This module packs as many of a night's vectors as fit into the dashboard, each with its history.
+"""The dashboard's list of vectors: as many of a night's as fit on the page, each with its history.
 
-Whatever repeats is stored once, in `shared`, and a row holds its place there. templates/vectors.js reads it.
+Failures and changes come first, and then the rest. Vectors that were not reached are counted, and not listed.
+
+Most of what a vector has, others have too. So each distinct thing is stored once, in `shared`, and a `Row` holds its
+index there. A name and its value are stored together, as a pair. templates/vectors.js unpacks the rows.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from math import isfinite, log
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
 
 from cclsweep import statuses
 from cclsweep.analysis.baselines import why_runs_not_timed
@@ -21,157 +24,291 @@ from cclsweep.cases.derived import Resolved, field_names, values_of
 from cclsweep.cases.parsers import Choice
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
-from cclsweep.space.values import Values, show
+from cclsweep.render.axis_counts import interleave
+from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Json, Result
 from cclsweep.text import clip, printable
 
-_MOST_BYTES, _LONGEST_TEXT = 3_200_000, 1000
-# A time is three digits in base 36, of its logarithm in these steps. They reach four hours, to within 0.04%.
-_STEPS_IN_E = 1536
-Key = tuple[str, str]
+# With this much for the vectors, the whole page stays under 5 MB.
+_MOST_BYTES = 3_200_000
+_LONGEST_TEXT = 1000
+_MOST_ITEMS = 64
+# The run of a vector that is listed for a change, and that did not run tonight.
+_NO_RUN = 0
+# A time is stored as its natural logarithm times this, in three digits of base 36. Those reach four hours, to within
+# 0.04%.
+_TIME_SCALE = 1536
+_LARGEST_TIME_CODE = 36**3 - 1
+_NO_RESULT = "    "
 
 
-def packed(data: object) -> str:
+class Row(NamedTuple):
+    """One vector. Each number is an index in `shared`."""
+
+    vector_id: str
+    # Each is a pair.
+    params: list[int]
+    # A list of pairs: the fields that the params leave unsaid.
+    implied: int
+    # A list of pairs: what the page itself knows of it, such as its status.
+    facts: int
+    message: int
+    change: int
+    call: int
+    # The parts of the command that reruns it, which its id joins.
+    command: int
+    # Four characters for each night. The first is the status, as a letter from "a" in the order of `statuses.ALL`. It
+    # is a capital if the time was taken in another way than the latest one. The rest are the time.
+    history: str
+
+
+def script_json(data: object) -> Markup:
     """Returns JSON that is safe within a script element."""
     return htmlsafe_json_dumps(data, separators=(",", ":"))
 
 
 class Listing:
-    """A listing has failures and changes first, and then the rest. What did not run is counted, and not listed."""
+    """The rows of a night's vectors. `nights` are those of their histories, and end with that night."""
 
     def __init__(self, summary: Summary, nights: Sequence[Night]) -> None:
-        self._summary, self._nights = summary, nights
-        self._runs = {run.id: (place, run) for place, night in enumerate(nights) for run in night.runs}
+        self._summary = summary
         self._machines = {run.id: machine_of(run) for run in summary.night.runs}
-        self._places: dict[str, int] = {}
-        self._shared: list[object] = []
-        self._bytes = 0
-        compared = summary.comparison
-        self._groups = {each[:4]: n for n, group in enumerate(summary.triage[0], 1) for each in group.members}
-        steps = enumerate(compared.steps if compared else (), 1)
-        self._steps: defaultdict[Key, list[int]] = defaultdict(list)
-        for number, step in steps:
-            for each in step.vectors:
-                self._steps[each["module"], each["vector_id"]].append(number)
-        self._changes: defaultdict[Key, dict[str, Json]] = defaultdict(dict)
-        for kind, changes in compared.changes.items() if compared else ():
-            for each in changes:
-                self._changes[each["module"], each["vector_id"]].setdefault(kind, each)
-        self.rows: list[list[Any]] = []
-        # Of the rows, this many are tonight's results. The others are lost or slow vectors that did not run.
-        self.results, self.is_whole = 0, True
+        self._histories = _Histories(summary, nights)
+        self._group_of = _group_numbers(summary)
+        self._steps_of = _step_numbers(summary)
+        self._changes_of = _changes_by_vector(summary)
+        self._shared = _Shared()
+        self.rows: list[Row] = []
+        # How many of the rows are tonight's results. The others are lost or slower vectors that did not run.
+        self.result_count = 0
+        self.is_whole = True
         self._fill()
 
     def to_json(self) -> Json:
-        spellings = {
-            name: {word: show(value) for word, value in field._parse.spellings.items()}
-            for name, field in current().fields.items()
-            if isinstance(field._parse, Choice)
+        return {
+            "statuses": statuses.ALL,
+            "time_scale": _TIME_SCALE,
+            "is_whole": self.is_whole,
+            "rows": self.rows,
+            "shared": self._shared.items,
+            "spellings": _spellings(),
         }
-        facts = {"statuses": statuses.ALL, "steps_in_e": _STEPS_IN_E, "is_whole": self.is_whole}
-        return facts | {"rows": self.rows, "shared": self._shared, "spellings": spellings}
 
     def _fill(self) -> None:
-        store, runs, seen = self._summary.store, self._summary.night.runs, set()
-        by_group = ((queries.result_of(store, each) for each in group.members) for group in self._summary.triage[0])
-        failures = chain(_in_turn(*list(map(iter, by_group))), store.results(runs, statuses.FAILING))
+        listed = set()
+        row_bytes = 0
+        for result in self._most_wanted_first():
+            if (result.run, result.key) in listed:
+                continue
+            if row_bytes + self._shared.bytes > _MOST_BYTES:
+                self.is_whole = False
+                return
+            listed.add((result.run, result.key))
+            row = self._row(result)
+            self.rows.append(row)
+            row_bytes += len(script_json(row)) + 1
+            if result.run != _NO_RUN:
+                self.result_count += 1
+
+    def _most_wanted_first(self) -> Iterator[Result]:
+        """Yields every result that may be listed, some of them more than once."""
+        store = self._summary.store
+        runs = self._summary.night.runs
+        yield from interleave(self._failures(), self._changed())
         doubtful = store.results(runs, (Status.XFAIL, Status.UNSUPPORTED))
         good = store.results(runs, (*statuses.CLEAN, Status.REJECTED))
-        for result in chain(_in_turn(failures, self._changed()), _in_turn(doubtful, good)):
-            if (result.run, result.key) not in seen:
-                if self._bytes > _MOST_BYTES:
-                    self.is_whole = False
-                    return
-                seen.add((result.run, result.key))
-                self.rows.append(self._row(result))
-                self.results += bool(result.run)
-                self._bytes += len(packed(self.rows[-1])) + 1
+        yield from interleave(doubtful, good)
+
+    def _failures(self) -> Iterator[Result]:
+        """Returns the failures, with those of the groups on the page first."""
+        store = self._summary.store
+        groups, _ = self._summary.triage
+        members = interleave(*(group.members for group in groups))
+        in_groups = (queries.result_of(store, member) for member in members)
+        return chain(in_groups, store.results(self._summary.night.runs, statuses.FAILING))
 
     def _changed(self) -> Iterator[Result]:
-        """Yields the vectors that changed, the slower ones first. One that did not run has run 0."""
-        for (module, vector_id), changes in sorted(self._changes.items(), key=lambda each: "slower" not in each[1]):
-            found = queries.in_any_suite(self._summary.store, self._summary.night.runs, module, vector_id)
-            if ran := [each for each in found if each.status is not Status.NOT_RUN]:
-                yield from ran
-                continue
-            change = changes.get("lost") or next(iter(changes.values())) | {"status": Status.NOT_RUN}
-            status = change["status"] if change["status"] in statuses.ALL else Status.NOT_RUN
-            yield Result(0, module, change["suite"], vector_id, change["params"], Status(status), change["message"])
+        """Yields the vectors that changed, the slower ones first."""
+        for key in sorted(self._changes_of, key=lambda key: "slower" not in self._changes_of[key]):
+            module, vector_id = key
+            results = queries.in_any_suite(self._summary.store, self._summary.night.runs, module, vector_id)
+            reached = [result for result in results if result.status is not Status.NOT_RUN]
+            yield from reached or [_stand_in(self._changes_of[key])]
 
-    def _row(self, result: Result) -> list[Any]:
-        changes, as_run = self._changes.get((result.module, result.vector_id), {}), result.params_as_run
-        is_new = any(
-            kind == "new_failures"
-            or (kind in ("flaky", "slower") and each.get("is_new", each["before"] not in statuses.FAILING))
-            for kind, each in changes.items()
+    def _row(self, result: Result) -> Row:
+        shared = self._shared
+        changes = self._changes_of.get((result.module, result.vector_id), {})
+        command = "" if result.run == _NO_RUN else self._summary.rerun_command(result)
+        return Row(
+            vector_id=result.vector_id,
+            params=shared.pairs(result.params),
+            implied=shared.index(shared.pairs(self._implied(result))),
+            facts=shared.index(shared.pairs(self._facts(result, changes))),
+            message=shared.index(_short(result.message)),
+            change=shared.index(_short("; ".join(map(what_changed, changes.values())))),
+            call=shared.index(_short(result.call)),
+            command=shared.index(_short(command).split(result.vector_id)),
+            history=self._histories.of(result),
         )
-        own = {
-            **{"status": result.status.value, "module": result.module, "suite": result.suite, "new": is_new},
-            **{kind: kind in changes for kind in ("slower", "faster", "fixed", "flaky", "lost")},
+
+    def _facts(self, result: Result, changes: dict[str, Json]) -> Values:
+        facts = {
+            "status": result.status.value,
+            "module": result.module,
+            "suite": result.suite,
+            "new": any(is_new(kind, change) for kind, change in changes.items()),
             "failed": result.failed,
-            "group": self._groups.get((result.run, *result.key), 0),
-            **{f"step_{number}": True for number in self._steps.get((result.module, result.vector_id), ())},
-            **{f"ran_{name}": as_run[name] for name in ("topology", "num_links") if name in as_run},
+            "group": self._group_of.get((result.run, *result.key), 0),
         }
-        command = self._summary.rerun_command(result) if result.run else ""
-        texts = (result.message, "; ".join(map(what_changed, changes.values())), result.call)
-        return [
-            result.vector_id,
-            self._pairs(result.params),
-            self._place(self._pairs(self._implied(result))),
-            self._place(self._pairs(own)),
-            *(self._place(clip(printable(text), _LONGEST_TEXT)) for text in texts),
-            self._place(clip(printable(command), _LONGEST_TEXT).split(result.vector_id)),
-            self._history(result),
-        ]
+        for kind in ("slower", "faster", "fixed", "flaky", "lost"):
+            facts[kind] = kind in changes
+        for number in self._steps_of.get((result.module, result.vector_id), ()):
+            facts[f"step_{number}"] = True
+        as_run = result.params_as_run
+        for name in ("topology", "num_links"):
+            if name in as_run:
+                facts[f"ran_{name}"] = as_run[name]
+        return facts
 
     def _implied(self, result: Result) -> Values:
         """Returns the fields of a collective that its params leave unsaid, and that --where can read all the same."""
-        with suppress(SweepError, KeyError):
-            if "api" in result.params and (machine := self._machines.get(result.run)):
-                known = Resolved(values_of(result.params), machine)
-                return {name: known[name] for name in field_names() if name not in result.params}
-        return {}
+        machine = self._machines.get(result.run)
+        if machine is None or "api" not in result.params:
+            return {}
+        try:
+            resolved = Resolved(values_of(result.params), machine)
+            return {name: resolved[name] for name in field_names() if name not in result.params}
+        except (SweepError, KeyError):  # It is no collective after all, or its op has gone.
+            return {}
 
-    def _history(self, result: Result) -> str:
-        """Returns four characters for each night: a status, in capitals if it was timed in another way, and a time."""
-        runs = [run for _, run in self._runs.values()]
-        turns = list(queries.turns(self._summary.store, runs, result.module, result.vector_id))
-        # Of several turns in one night, this row's own is shown, and else a failure.
-        turns.sort(key=lambda turn: (turn.run == result.run, turn.status in statuses.FAILING, turn.run))
-        last = max((turn for turn in turns if turn.time_ns), key=lambda turn: self._runs[turn.run][0], default=None)
-        cells = ["    "] * len(self._nights)
-        for run_id, status, time_ns, method in turns:
-            place, run = self._runs[run_id]
-            letter = chr(ord("a") + statuses.ALL.index(status))
-            if time_ns and last and (method != last.method or why_runs_not_timed(run, self._runs[last.run][1])):
+
+def is_new(kind: str, change: Json) -> bool:
+    """Returns whether a change is bad news: a failure or a slowdown that the baseline did not have."""
+    if kind == "slower":
+        return bool(change["is_new"])
+    if kind == "flaky":
+        return change["before"] not in statuses.FAILING
+    return kind == "new_failures"
+
+
+def _group_numbers(summary: Summary) -> dict[tuple[int, str, str, str], int]:
+    """Returns the number of each failure's group, by its run, module, suite and id."""
+    groups, _ = summary.triage
+    numbers = {}
+    for number, group in enumerate(groups, 1):
+        for member in group.members:
+            numbers[member.run, member.module, member.suite, member.vector_id] = number
+    return numbers
+
+
+def _step_numbers(summary: Summary) -> dict[tuple[str, str], list[int]]:
+    """Returns the numbers of the steps that each vector is in."""
+    steps = summary.comparison.steps if summary.comparison else []
+    numbers = defaultdict(list)
+    for number, step in enumerate(steps, 1):
+        for change in step.vectors:
+            numbers[change["module"], change["vector_id"]].append(number)
+    return numbers
+
+
+def _changes_by_vector(summary: Summary) -> dict[tuple[str, str], dict[str, Json]]:
+    """Returns each vector's first change of each kind."""
+    by_kind = summary.comparison.changes if summary.comparison else {}
+    by_vector: dict[tuple[str, str], dict[str, Json]] = defaultdict(dict)
+    for kind, changes in by_kind.items():
+        for change in changes:
+            by_vector[change["module"], change["vector_id"]].setdefault(kind, change)
+    return by_vector
+
+
+def _stand_in(changes: dict[str, Json]) -> Result:
+    """Returns a result for a vector that changed, and has none tonight."""
+    change = changes.get("lost") or next(iter(changes.values()))
+    # A lost vector may be "gone", which is no status.
+    has_status = "lost" in changes and change["status"] in statuses.ALL
+    status = Status(change["status"]) if has_status else Status.NOT_RUN
+    key = (change["module"], change["suite"], change["vector_id"])
+    return Result(_NO_RUN, *key, change["params"], status, change["message"])
+
+
+def _spellings() -> dict[str, dict[str, str]]:
+    """Returns, for each field that has a few choices, the stored text of each spelling."""
+    spellings = {}
+    for name, field in current().fields.items():
+        if isinstance(field._parse, Choice):
+            spellings[name] = {word: show(value) for word, value in field._parse.spellings.items()}
+    return spellings
+
+
+class _Histories:
+    """Packs what became of a vector on each of some nights, as `Row.history` has it."""
+
+    def __init__(self, summary: Summary, nights: Sequence[Night]) -> None:
+        self._store = summary.store
+        self._night_count = len(nights)
+        self._runs = {run.id: run for night in nights for run in night.runs}
+        self._night_of = {run.id: position for position, night in enumerate(nights) for run in night.runs}
+
+    def of(self, result: Result) -> str:
+        past = list(queries.turns(self._store, list(self._runs.values()), result.module, result.vector_id))
+        # Of several in one night, the last in this order is shown: the row's own, and else a failure.
+        past.sort(key=lambda entry: (entry.run == result.run, entry.status in statuses.FAILING, entry.run))
+        timed = [entry for entry in past if entry.time_ns]
+        latest = max(timed, key=lambda entry: self._night_of[entry.run], default=None)
+        cells = [_NO_RESULT] * self._night_count
+        for entry in past:
+            letter = chr(ord("a") + statuses.ALL.index(entry.status))
+            if entry.time_ns and latest and not self._are_timed_alike(entry, latest):
                 letter = letter.upper()
-            steps = min(36**3 - 1, max(1, round(log(time_ns) * _STEPS_IN_E))) if time_ns else 0
-            cells[place] = letter + np.base_repr(steps, 36).zfill(3)
+            cells[self._night_of[entry.run]] = letter + _time_digits(entry.time_ns)
         return "".join(cells)
 
-    def _pairs(self, values: Values) -> list[int]:
-        return [self._place((printable(name), _operand(value))) for name, value in values.items()]
-
-    def _place(self, item: object) -> int:
-        if (key := repr(item)) not in self._places:
-            self._places[key] = len(self._shared)
-            self._shared.append(item)
-            self._bytes += len(packed(item)) + 1
-        return self._places[key]
+    def _are_timed_alike(self, one: queries.Turn, other: queries.Turn) -> bool:
+        return one.method == other.method and not why_runs_not_timed(self._runs[one.run], self._runs[other.run])
 
 
-def _operand(value: object) -> object:
-    """Returns a value as the filter compares it: a number, a text, or a list's text followed by its items."""
-    if (type(value) is int and abs(value) < 2**53) or (type(value) is float and isfinite(value)):
+def _time_digits(time_ns: float) -> str:
+    if not time_ns:
+        return "000"
+    code = round(log(time_ns) * _TIME_SCALE)
+    return np.base_repr(min(max(code, 1), _LARGEST_TIME_CODE), 36).zfill(3)
+
+
+class _Shared:
+    """Distinct items, in the order in which they were first asked for, and their size as JSON."""
+
+    def __init__(self) -> None:
+        self.items: list[object] = []
+        self.bytes = 0
+        self._index_of: dict[str, int] = {}
+
+    def index(self, item: object) -> int:
+        # Unlike the item, its repr can be hashed, and tells 1 from 1.0.
+        key = repr(item)
+        if key not in self._index_of:
+            self._index_of[key] = len(self.items)
+            self.items.append(item)
+            self.bytes += len(script_json(item)) + 1
+        return self._index_of[key]
+
+    def pairs(self, values: Values) -> list[int]:
+        return [self.index((printable(name), _for_filter(value))) for name, value in values.items()]
+
+
+def _for_filter(value: Value) -> object:
+    """Returns a value as templates/where.js takes it: a number, a text, or a list's text followed by its items."""
+    if type(value) is int and abs(value) < 2**53:
         return value
-    text = clip(printable(show(value)), _LONGEST_TEXT)
-    return [text, *map(_operand, value[:64])] if isinstance(value, (list, tuple)) else text
+    if type(value) is float and isfinite(value):
+        return value
+    text = _short(show(value))
+    if isinstance(value, (list, tuple)):
+        return [text, *map(_for_filter, value[:_MOST_ITEMS])]
+    return text
 
 
-def _in_turn(*sources: Iterable[Result]) -> Iterator[Result]:
-    """Yields one from each source in turn, so that a long one cannot push the others out."""
-    return (each for turn in zip_longest(*sources) for each in turn if each)
+def _short(text: str) -> str:
+    return clip(printable(text), _LONGEST_TEXT)

@@ -1,4 +1,4 @@
-"""This module words what `tune` found."""
+"""What `tune` prints: for each call a ranking of the ways to make it and a conclusion, and then the totals."""
 
 import textwrap
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from cclsweep import statuses
 from cclsweep.analysis.race import LEAST_GAIN
 from cclsweep.answers import TunedCall, TuneResult
 from cclsweep.render.terminal import tally
-from cclsweep.space.values import show, show_all
+from cclsweep.space.values import Values, show_all
 from cclsweep.store.records import Json, total
 from cclsweep.targets.catalog import Target
 from cclsweep.text import count, duration, one_line
@@ -18,91 +18,112 @@ _MOST_LISTED = 8
 
 
 def text_of(result: TuneResult, target: Target, program: str) -> str:
-    """Returns the whole report. The verdict is last, where a log's reader looks."""
-    ending = [f"Run {result.run} on {target.name}: {tally(result.counts)}.", f"On {target.name}: {target.meaning}."]
-    if not target.ranks_times:
-        ending.append(
-            f"The {target.name} cannot tell which is faster on a card, so nothing is ranked. Use --target hardware."
-        )
-    elif len(result.calls) > 1 or result.calls[0].calls > 1:
-        ending.insert(0, _totals(result))
-    if total(result.counts, statuses.FAILING):
-        ending.append(
-            f"Candidates that failed do not count: `{program} results {result.run} --status failing` lists them."
-        )
-    if any(each.untried or (each.ranking and not each.is_settled) for each in result.calls):
-        ending.append("To go on, repeat the command with --resume.")
-    return "\n\n".join([*("\n".join(_call(each)) for each in result.calls), "\n".join([*ending, f"{result.verdict}."])])
+    """Returns the whole report. The verdict is last, where the reader of a log looks."""
+    sections = ["\n".join(_call(tuned)) for tuned in result.calls]
+    sections.append("\n".join(_ending(result, target, program)))
+    return "\n\n".join(sections)
 
 
 def _call(tuned: TunedCall) -> Iterator[str]:
-    yield show_all(tuned.params) + (f"  ({count(tuned.calls, 'call')})" if tuned.calls > 1 else "")
-    untried = f"; {tuned.untried:,} not reached" * bool(tuned.untried)
-    left_out = f"; {sum(tuned.left_out.values()):,} invalid or quarantined" * bool(tuned.left_out)
-    yield f"  Candidates: {tally(tuned.counts)}{untried}{left_out}."
-    if apart := total(tuned.counts, statuses.CLEAN) - len(tuned.ranking) if tuned.ranking else 0:
-        yield f"  {apart:,} were timed by another method than the rest, and are not ranked."
+    heading = show_all(tuned.params)
+    if tuned.calls > 1:
+        heading += f"  ({count(tuned.calls, 'call')})"
+    yield heading
+
+    candidates = tally(tuned.counts)
+    if tuned.untried:
+        candidates += f"; {tuned.untried:,} not reached"
+    if tuned.left_out:
+        candidates += f"; {sum(tuned.left_out.values()):,} invalid or quarantined"
+    yield f"  Candidates: {candidates}."
+
+    unranked = total(tuned.counts, statuses.CLEAN) - len(tuned.ranking)
+    if tuned.ranking and unranked:
+        yield f"  {unranked:,} were timed by another method than the rest, and are not ranked."
     if tuned.default["status"] not in statuses.CLEAN:
         yield f"  The default is {tuned.default['status']}: {one_line(tuned.default['message'])}".rstrip(": ")
     if tuned.ranking:
-        yield textwrap.indent(_table(tuned), "  ")
+        yield textwrap.indent(_ranking(tuned), "  ")
         yield from _conclusion(tuned)
 
 
-def _table(tuned: TunedCall) -> str:
-    places = {each["vector_id"]: place for place, each in enumerate(tuned.ranking, 1)}
-    usual = next((each["median_ns"] for each in tuned.ranking if each["vector_id"] == tuned.default["vector_id"]), None)
-    rows = [
-        [
-            place,
-            duration(each["median_ns"]),
-            f"{1 - each['median_ns'] / usual:+.1%}" if usual else "",
-            each["samples"],
-            _changes(each, tuned.params),
-        ]
-        for place, each in enumerate(tuned.ranking, 1)
-        if place <= _MOST_LISTED or place == places.get(tuned.default["vector_id"])
-    ]
+def _ranking(tuned: TunedCall) -> str:
+    """Returns a table of the fastest candidates, and of the default wherever it came."""
+    default_id = tuned.default["vector_id"]
+    medians = {candidate["vector_id"]: candidate["median_ns"] for candidate in tuned.ranking}
+    default_ns = medians.get(default_id)
+    rows = []
+    for rank, candidate in enumerate(tuned.ranking, 1):
+        if rank > _MOST_LISTED and candidate["vector_id"] != default_id:
+            continue
+        median_ns = candidate["median_ns"]
+        gain = f"{1 - median_ns / default_ns:+.1%}" if default_ns else ""
+        rows.append([rank, duration(median_ns), gain, candidate["samples"], _difference(candidate, tuned.params)])
     return tabulate(rows, ("rank", "median", "gain", "samples", "change"), disable_numparse=True)
 
 
-def _changes(candidate: Json, default: Json) -> str:
+def _difference(candidate: Json, default: Values) -> str:
     params = candidate["params"]
     changed = {name: params.get(name, "auto") for name in default | params if params.get(name) != default.get(name)}
-    is_demoted = params["topology"] == "ring" and (candidate["ran_as"] or {}).get("topology") == "line"
-    words = " ".join(f"{name}={show(value)}" for name, value in changed.items()) or "the default"
-    return words + " (ran as a line)" * is_demoted
+    words = show_all(changed) or "the default"
+    ran_as = candidate["ran_as"] or {}
+    if params["topology"] == "ring" and ran_as.get("topology") == "line":
+        words += " (ran as a line)"
+    return words
 
 
 def _conclusion(tuned: TunedCall) -> Iterator[str]:
-    if winner := tuned.winner:
-        if winner["gain"] is None:
-            yield "  The fastest of those that were measured is below. There is no default to compare it with."
-        else:
-            times = f"{duration(winner['median_ns'])} against {duration(tuned.default['median_ns'])}"
-            yield f"  Measured again in turn with the default, it takes {times}: a gain of {winner['gain']:.1%}."
-        if winner["fabric"] != tuned.params["fabric"]:
-            yield f"  It needs the mesh opened with ttnn.FabricConfig.FABRIC_{winner['fabric'].upper()}."
-        for reason in winner["known_failures"]:
-            yield f"  Beware: it passed every time here, but is marked as a known failure: {one_line(reason)}."
-        yield f"\n{textwrap.indent(winner['call'], '    ')}"
+    if tuned.winner:
+        yield from _winner(tuned.winner, tuned)
     elif tuned.is_settled:
         yield f"  There is no real difference: none beats the default by {LEAST_GAIN:.0%}, beyond chance."
     else:
         yield "  The race is not finished, and nothing has beaten the default yet, so no winner is named."
 
 
-def _totals(result: TuneResult) -> str:
+def _winner(winner: Json, tuned: TunedCall) -> Iterator[str]:
+    if winner["gain"] is None:
+        yield "  The fastest of those that were measured is below. There is no default to compare it with."
+    else:
+        times = f"{duration(winner['median_ns'])} against {duration(tuned.default['median_ns'])}"
+        yield f"  Measured again in turn with the default, it takes {times}: a gain of {winner['gain']:.1%}."
+    if winner["fabric"] != tuned.params["fabric"]:
+        yield f"  It needs the mesh opened with ttnn.FabricConfig.FABRIC_{winner['fabric'].upper()}."
+    for reason in winner["known_failures"]:
+        yield f"  Beware: it passed every time here, but is marked as a known failure: {one_line(reason)}."
+    yield ""
+    yield textwrap.indent(winner["call"], "    ")
+
+
+def _ending(result: TuneResult, target: Target, program: str) -> Iterator[str]:
+    if target.ranks_times and sum(tuned.calls for tuned in result.calls) > 1:
+        yield from _totals(result)
+    yield f"Run {result.run} on {target.name}: {tally(result.counts)}."
+    yield f"On {target.name}: {target.meaning}."
+    if not target.ranks_times:
+        yield f"The {target.name} cannot tell which is faster on a card, so nothing is ranked. Use --target hardware."
+    if total(result.counts, statuses.FAILING):
+        yield f"Candidates that failed do not count: `{program} results {result.run} --status failing` lists them."
+    if any(tuned.untried or (tuned.ranking and not tuned.is_settled) for tuned in result.calls):
+        yield "To go on, repeat the command with --resume."
+    yield f"{result.verdict}."
+
+
+def _totals(result: TuneResult) -> Iterator[str]:
     if not result.before_ns:
-        return "No call's default was timed, so there is no total."
-    missing = sum(each.default["median_ns"] is None for each in result.calls)
-    lacks = f" That leaves out {count(missing, 'call')} whose default was not timed." * bool(missing)
-    fabrics = sorted({each.winner["fabric"] if each.winner else each.params["fabric"] for each in result.calls})
-    if fabrics[1:]:
-        lacks += (
-            f"\nThat takes the fabrics {' and '.join(fabrics)}, and a model has only one. "
+        yield "No call's default was timed, so there is no total."
+        return
+    gain = 1 - result.after_ns / result.before_ns
+    times = f"{duration(result.before_ns)} before, {duration(result.after_ns)} after"
+    line = f"In all, by call counts: {times}, a gain of {gain:.1%}."
+    untimed = sum(tuned.default["median_ns"] is None for tuned in result.calls)
+    if untimed:
+        line += f" That leaves out {count(untimed, 'call')} whose default was not timed."
+    yield line
+
+    fabrics = sorted({(tuned.winner or tuned.params)["fabric"] for tuned in result.calls})
+    if len(fabrics) > 1:
+        yield (
+            f"That takes the fabrics {' and '.join(fabrics)}, and a model has only one. "
             f"To tune it on one, add fabric={fabrics[0]}."
         )
-    gain = 1 - result.after_ns / result.before_ns
-    before, after = duration(result.before_ns), duration(result.after_ns)
-    return f"In all, by call counts: {before} before, {after} after, a gain of {gain:.1%}.{lacks}"

@@ -1,13 +1,49 @@
-// This draws the parts of the page that change. All that they depend on is in the address, so a link shares them.
-const byId = (id) => document.getElementById(id);
-const figure = (number) => number.toLocaleString("en");
+// The parts of the page that a reader can change: the heat map, the table of results, and the open vector.
+//
+// All that they depend on is in the address, after the "#", so that a link shares them:
+//
+//   view          the id of the section to scroll to
+//   where         the filter
+//   vector        the start of the open vector's key
+//   down, across  the axes of the heat map
+//
+// A link changes the address, and then `draw` redraws what differs.
+
+const FIRST_ROWS = 25;
+const MORE_ROWS = 100;
+const TIME_UNITS = [
+  ["s", 1e9],
+  ["ms", 1e6],
+  ["us", 1e3],
+];
+
+// ---- The address ----
+
 const address = () => new URLSearchParams(location.hash.slice(1));
 
+// Returns the present address with some changes. An empty value removes its name.
 function addressWith(changes) {
   const parts = address();
-  for (const [name, value] of Object.entries(changes)) value ? parts.set(name, value) : parts.delete(name);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) parts.set(name, value);
+    else parts.delete(name);
+  }
   return `#${parts}`;
 }
+
+// The address that the page shows, or null before it is first drawn.
+let drawn = null;
+
+// Notes in the address what has been drawn already. That adds no step to the browser's history.
+function amendAddress(changes) {
+  history.replaceState(null, "", addressWith(changes));
+  drawn = address();
+}
+
+// ---- Elements and text ----
+
+const byId = (id) => document.getElementById(id);
+const commas = (number) => number.toLocaleString("en");
 
 // Text goes in only as text nodes, so that nothing in a result can become markup.
 function element(tag, className, ...children) {
@@ -17,129 +53,179 @@ function element(tag, className, ...children) {
   return node;
 }
 
-const link = (changes, ...children) => Object.assign(element("a", "", ...children), { href: addressWith(changes) });
-const toneOf = (status) => (data.failing.includes(status) ? "bad" : data.good.includes(status) ? "good" : "idle");
-const badge = (status) => element("span", `status ${toneOf(status)}`, status);
+function link(changes, ...children) {
+  const anchor = element("a", "", ...children);
+  anchor.href = addressWith(changes);
+  return anchor;
+}
+
+const tableRow = (...cells) => element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+const badge = (status) => element("span", `status ${data.tones[status]}`, status);
+const command = (text) => element("div", "command", element("pre", "", text), element("button", "copy", "Copy"));
 
 function duration(nanoseconds) {
-  const [unit, size] = [["s", 1e9], ["ms", 1e6], ["us", 1e3]].find(([, each]) => nanoseconds >= each) ?? ["ns", 1];
-  return nanoseconds ? `${Number((nanoseconds / size).toPrecision(3))} ${unit}` : "";
+  if (!nanoseconds) return "";
+  const [unit, scale] = TIME_UNITS.find(([, least]) => nanoseconds >= least) ?? ["ns", 1];
+  return `${Number((nanoseconds / scale).toPrecision(3))} ${unit}`;
+}
+
+// ---- The heat map. `down` and `across` are indexes in `data.heat_map.axes`. ----
+
+function drawHeatMap() {
+  const axes = data.heat_map.axes;
+  const down = chosenAxis("down");
+  let across = chosenAxis("across");
+  if (across === down) across = (down + 1) % axes.length;
+  byId("down").selectedIndex = down;
+  byId("across").selectedIndex = across;
+
+  const headings = ["", ...axes[across].labels].map((label) => element("th", "", label));
+  const rows = axes[down].labels.map((label, row) => {
+    const cells = axes[across].labels.map((_, column) => heatCell(down, across, row, column));
+    return element("tr", "", element("th", "", label), ...cells);
+  });
+  byId("heat").replaceChildren(element("tr", "", ...headings), ...rows);
+}
+
+function chosenAxis(direction) {
+  const index = data.heat_map.axes.findIndex((axis) => axis.name === address().get(direction));
+  return Math.max(index, 0);
 }
 
 function heatCell(down, across, row, column) {
-  const { axes, cells } = data.heat;
-  const [judged, failed] = cells[`${Math.min(down, across)},${Math.max(down, across)}`];
-  const at = down < across ? row * axes[across].labels.length + column : column * axes[down].labels.length + row;
-  if (!judged[at]) return element("td", "", "–");
+  const { judged, failed } = heatCounts(down, across, row, column);
+  if (!judged) return element("td", "", "–");
+  const axes = data.heat_map.axes;
   const where = `${axes[down].conditions[row]} and ${axes[across].conditions[column]} and status!=unsupported`;
-  const words = failed[at] ? `✕ ${figure(failed[at])} of ${figure(judged[at])}` : `✓ ${figure(judged[at])}`;
-  const cell = element("td", failed[at] ? "hot" : "", link({ view: "results", where, vector: "" }, words));
-  cell.style.setProperty("--heat", `${15 + (45 * failed[at]) / judged[at]}%`);
+  const words = failed ? `✕ ${commas(failed)} of ${commas(judged)}` : `✓ ${commas(judged)}`;
+  const cell = element("td", failed ? "hot" : "", link({ view: "results", where }, words));
+  cell.style.setProperty("--heat", `${15 + (45 * failed) / judged}%`);
   return cell;
 }
 
-function drawHeatMap() {
-  const axes = data.heat.axes;
-  const [down, asked] = ["down", "across"].map((id) => Math.max(0, axes.findIndex(({ name }) => name === address().get(id))));
-  const across = asked === down ? (down + 1) % axes.length : asked;
-  [byId("down").selectedIndex, byId("across").selectedIndex] = [down, across];
-  const labels = axes[across].labels;
-  byId("heat").replaceChildren(
-    element("tr", "", element("th", ""), ...labels.map((label) => element("th", "", label))),
-    ...axes[down].labels.map((label, row) =>
-      element("tr", "", element("th", "", label), ...labels.map((_, column) => heatCell(down, across, row, column))),
-    ),
-  );
+function heatCounts(down, across, row, column) {
+  // Each pair of axes is stored one way round.
+  if (down > across) return heatCounts(across, down, column, row);
+  const { judged, failed } = data.heat_map.cells[`${down},${across}`];
+  const index = row * data.heat_map.axes[across].labels.length + column;
+  return { judged: judged[index], failed: failed[index] };
 }
+
+function setUpHeatMap() {
+  for (const select of [byId("down"), byId("across")]) {
+    select.append(...data.heat_map.axes.map((axis) => new Option(axis.name)));
+    select.onchange = () => {
+      amendAddress({ down: byId("down").value, across: byId("across").value });
+      drawHeatMap();
+    };
+  }
+}
+
+// ---- The table of results ----
 
 const suiteOf = (vector) => `${valueOf(vector, "module")}.${valueOf(vector, "suite")}`;
 const keyOf = (vector) => `${vector.id} ${suiteOf(vector)}`;
-
-function resultRow(vector) {
-  const params = paramsOf(vector).map((pair) => pair.join("=")).join(" ");
-  const news = vector.change ? element("span", "news", vector.change) : "";
-  return element(
-    "tr",
-    "",
-    element("td", "", link({ vector: keyOf(vector) }, element("code", "", vector.id))),
-    element("td", "", badge(valueOf(vector, "status"))),
-    element("td", "", element("b", "", suiteOf(vector)), " ", news, " ", vector.message.split("\n")[0], element("small", "", params.slice(0, 400))),
-    element("td", "", duration(turnsOf(vector).at(-1).time)),
-  );
-}
-
-const PAGE = 25;
+const hasFailed = (vector) => valueOf(vector, "failed") === "true";
 
 function drawTable(limit) {
-  let [found, remarks, isRead] = [[], [], true];
-  try {
-    ({ found, remarks } = filtered(byId("filter").value));
-  } catch (problem) {
-    if (!(problem instanceof Unreadable)) throw problem;
-    [remarks, isRead] = [[problem.message], false];
-  }
-  found.sort((a, b) => (valueOf(b, "failed") === "true") - (valueOf(a, "failed") === "true"));
-  byId("filter").setAttribute("aria-invalid", !isRead);
+  const { found, remarks, isRead } = applyFilter(byId("filter").value);
+  const shown = [...found.filter(hasFailed), ...found.filter((vector) => !hasFailed(vector))].slice(0, limit);
+  const body = byId("table").tBodies[0];
+  body.replaceChildren(...shown.map(resultRow));
+
+  let count = `${commas(shown.length)} of ${commas(found.length)} matching`;
+  if (!data.is_whole) count += ", of those that are listed";
+  byId("shown").textContent = isRead ? count : "";
   byId("remarks").textContent = remarks.join(" ");
-  byId("table").tBodies[0].replaceChildren(...found.slice(0, limit).map(resultRow));
-  byId("shown").textContent = isRead ? `${figure(Math.min(limit, found.length))} of ${figure(found.length)} matching${data.is_whole ? "" : ", of those that are listed"}` : "";
+  byId("filter").setAttribute("aria-invalid", !isRead);
+
   byId("more").hidden = found.length <= limit;
   byId("more").onclick = () => {
-    drawTable(limit + 4 * PAGE);
-    byId("table").tBodies[0].rows[limit].querySelector("a").focus();
+    drawTable(limit + MORE_ROWS);
+    body.rows[limit].querySelector("a").focus();
   };
 }
 
-const command = (text) => element("div", "command", element("pre", "", text), element("button", "copy", "Copy"));
-
-function nightRow({ label, date, ttnn, status, time, isAlike }, longest) {
-  const bar = element("i", "");
-  bar.style.width = `${isAlike ? (100 * time) / longest : 0}%`;
-  const cells = [element("span", "", date.slice(0, 10), element("small", "", `${label}, ttnn ${ttnn}`)), status ? badge(status) : "no result"];
-  cells.push(duration(time) + (time && !isAlike ? ", timed otherwise" : ""), element("div", "length", bar));
-  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+function applyFilter(text) {
+  try {
+    return { ...filtered(text), isRead: true };
+  } catch (problem) {
+    if (!(problem instanceof Unreadable)) throw problem;
+    return { found: [], remarks: [problem.message], isRead: false };
+  }
 }
 
+function resultRow(vector) {
+  const params = paramsOf(vector).map(([name, text]) => `${name}=${text}`);
+  const about = element("div", "", element("b", "", suiteOf(vector)), " ");
+  if (vector.change) about.append(element("span", "news", vector.change), " ");
+  about.append(vector.message.split("\n")[0], element("small", "", params.join(" ").slice(0, 400)));
+  const id = link({ vector: keyOf(vector) }, element("code", "", vector.id));
+  const tonight = turnsOf(vector).at(-1);
+  return tableRow(id, badge(valueOf(vector, "status")), about, duration(tonight.time));
+}
+
+// ---- The open vector ----
+
 function drawVector() {
-  const [dialog, key] = [byId("vector"), address().get("vector")];
-  if (!key) return dialog.close();
-  const vector = vectors.find((each) => keyOf(each).startsWith(key));
-  if (vector) {
-    const turns = turnsOf(vector).reverse();
-    const longest = Math.max(1, ...turns.map(({ time, isAlike }) => (isAlike ? time : 0)));
-    const parts = [
-      element("h2", "", element("code", "", vector.id), " ", badge(valueOf(vector, "status")), element("small", "", suiteOf(vector))),
-      vector.change && element("p", "news", vector.change),
-      vector.message && element("pre", "", vector.message),
-      element("p", "params", ...paramsOf(vector).map(([name, text]) => element("span", "", `${name}=`, element("b", "", text)))),
-      vector.call && command(vector.call),
-      vector.command[0] && command(vector.command.join(vector.id)),
-      element("table", "nights", ...turns.map((turn) => nightRow(turn, longest))),
-    ];
-    byId("facts").replaceChildren(...parts.filter(Boolean));
-  } else {
-    byId("facts").replaceChildren(element("p", "", `Vector ${key} is not on this page.`), command(`sweep show ${key.match(/^[0-9a-f]*/)[0]}`));
+  const dialog = byId("vector");
+  const key = address().get("vector");
+  if (!key) {
+    dialog.close();
+    return;
   }
+  const vector = vectors.find((candidate) => keyOf(candidate).startsWith(key));
+  byId("facts").replaceChildren(...(vector ? vectorFacts(vector) : vectorNotListed(key)));
   if (!dialog.open) dialog.showModal();
 }
 
-let drawn = null;
+function* vectorFacts(vector) {
+  const id = element("code", "", vector.id);
+  yield element("h2", "", id, " ", badge(valueOf(vector, "status")), element("small", "", suiteOf(vector)));
+  if (vector.change) yield element("p", "news", vector.change);
+  if (vector.message) yield element("pre", "", vector.message);
+  const params = paramsOf(vector).map(([name, text]) => element("span", "", `${name}=`, element("b", "", text)));
+  yield element("p", "params", ...params);
+  if (vector.call) yield command(vector.call);
+  if (vector.command[0]) yield command(vector.command.join(vector.id));
+
+  const nights = turnsOf(vector).reverse();
+  const comparable = nights.filter((night) => night.isAlike);
+  const longest = Math.max(1, ...comparable.map((night) => night.time));
+  yield element("table", "nights", ...nights.map((night) => nightRow(night, longest)));
+}
+
+function vectorNotListed(key) {
+  const [id] = key.match(/^[0-9a-f]*/);
+  return [element("p", "", `Vector ${key} is not on this page.`), command(`sweep show ${id}`)];
+}
+
+function nightRow({ label, date, ttnn, status, time, isAlike }, longest) {
+  const name = element("span", "", date.slice(0, 10), element("small", "", `${label}, ttnn ${ttnn}`));
+  let words = duration(time);
+  if (time && !isAlike) words += ", timed otherwise";
+  const bar = element("i", "");
+  bar.style.width = isAlike ? `${(100 * time) / longest}%` : "0";
+  return tableRow(name, status ? badge(status) : "no result", words, element("div", "length", bar));
+}
+
+// ---- Events ----
 
 // Only what has changed is drawn again, so that the keyboard's focus stays where it was.
 function draw() {
   const now = address();
-  const differs = (...names) => !drawn || names.some((name) => now.get(name) !== drawn.get(name));
-  if (byId("heat") && differs("down", "across")) drawHeatMap();
+  const differs = (name) => !drawn || now.get(name) !== drawn.get(name);
+  if (byId("heat") && (differs("down") || differs("across"))) drawHeatMap();
   if (differs("where")) {
     byId("filter").value = now.get("where") ?? "";
-    drawTable(PAGE);
+    drawTable(FIRST_ROWS);
   }
-  if (differs("view", "where")) showView();
+  if (differs("view") || differs("where")) scrollToView();
   drawVector();
   drawn = now;
 }
 
-function showView() {
+function scrollToView() {
   const section = byId(address().get("view"));
   if (section?.matches("section, article")) {
     section.scrollIntoView();
@@ -147,39 +233,44 @@ function showView() {
   }
 }
 
-// This changes the address without adding a step to the browser's history.
-function amend(changes) {
-  history.replaceState(null, "", addressWith(changes));
-  drawn = address();
+function follow(anchor) {
+  // A link to a section keeps the filter.
+  if (anchor.matches("nav a")) {
+    anchor.href = addressWith({ view: new URLSearchParams(anchor.hash.slice(1)).get("view") });
+  }
+  // The browser reports no change for a link to where one already is.
+  if (anchor.hash === location.hash) scrollToView();
 }
 
 async function copy(button) {
   const text = button.previousElementSibling;
   getSelection().selectAllChildren(text);
-  // A page that is served over plain HTTP has no clipboard object.
-  const isCopied = await (navigator.clipboard?.writeText(text.textContent).then(() => true, () => false) ?? false);
-  button.textContent = isCopied || document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
-  button.onblur = () => (button.textContent = "Copy");
-}
-
-for (const id of byId("heat") ? ["down", "across"] : []) {
-  byId(id).append(...data.heat.axes.map(({ name }) => new Option(name)));
-  byId(id).onchange = () => {
-    amend({ down: byId("down").value, across: byId("across").value });
-    drawHeatMap();
+  let isCopied = true;
+  try {
+    await navigator.clipboard.writeText(text.textContent);
+  } catch {
+    // A page that is served over plain HTTP has no clipboard object, and any page may be refused it.
+    isCopied = document.execCommand("copy");
+  }
+  button.textContent = isCopied ? "Copied" : "Press Ctrl+C";
+  button.onblur = () => {
+    button.textContent = "Copy";
   };
 }
+
+if (byId("heat")) setUpHeatMap();
 byId("filter").oninput = () => {
-  amend({ view: "results", where: byId("filter").value });
-  drawTable(PAGE);
+  amendAddress({ view: "results", where: byId("filter").value });
+  drawTable(FIRST_ROWS);
 };
-byId("vector").onclose = () => byId("vector").open || amend({ vector: "" });
+byId("vector").onclose = () => {
+  // The event comes late, and by then a link may have opened another vector.
+  if (!byId("vector").open) amendAddress({ vector: "" });
+};
 document.onclick = (event) => {
   const anchor = event.target.closest("a[href^='#']");
+  if (anchor) follow(anchor);
   if (event.target.matches(".copy")) copy(event.target);
-  // A link to a section keeps the filter, and a link to where one already is still goes there.
-  if (anchor?.matches("nav a")) anchor.href = addressWith({ view: new URLSearchParams(anchor.hash.slice(1)).get("view") });
-  if (anchor?.hash === location.hash) showView();
 };
-onhashchange = draw;
+window.onhashchange = draw;
 draw();

@@ -18,11 +18,11 @@ const valueOf = (vector, name) => data.shared[columns.get(name)[vector.row]][1];
 const paramsOf = (vector) => vector.params.map((place) => [data.shared[place][0], textOf(data.shared[place][1])]);
 
 function turnsOf(vector) {
-  return data.nights.map(([label, date, ttnn], night) => {
+  return data.nights.map(({ label, date, ttnn }, night) => {
     const [letter, digits] = [vector.history[4 * night], vector.history.slice(4 * night + 1, 4 * night + 4)];
     const steps = parseInt(digits, 36);
     const status = data.statuses[letter.toLowerCase().charCodeAt(0) - "a".charCodeAt(0)];
-    return { label, date, ttnn, status, time: steps ? Math.exp(steps / data.steps_in_e) : 0, isAlike: letter >= "a" };
+    return { label, date, ttnn, status, time: steps ? Math.exp(steps / data.time_scale) : 0, isAlike: letter >= "a" };
   });
 }
 
