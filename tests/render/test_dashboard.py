@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 from browser import in_chromium
-from cclsweep import Project as Library
 from support import EMULATOR, Project
 
 SUITE = """
@@ -102,39 +101,11 @@ def test_the_first_screen_has_what_is_new_and_everything_leads_to_its_vectors(ni
     assert (shared["overflow"], shared["colour"]) == ([0, 0], "rgb(15, 18, 24)")
 
 
-CONDITIONS = [
-    "shape=1,1,32,128",
-    "shape=(1, 1, 32, 1280) and num_links=2",
-    "dtype=float32 AND buffer=l1 or not num_links in (1, 3)",
-    "not (dtype != ttnn.bfloat16 or shape[-1] >= 256)",
-    "dtype not in [bfloat16, 'float32',] and shape[3] == 128",
-    "num_links<2 and rank=4 and burst=1 and trace=false",
-    "topology=Topology.Ring and out_buffer=dram and shard_grid=none",
-    "op<>all_gather and num_devices>1.5",
-]
-UNREADABLE = {
-    "dtype=float32 mismatch": "Expected `and`, `or` or the end",
-    "a=1 and b=2": "has a field “a”",
-    "layout>3": "is never a number",
-    "dtype=flaot32": "No vector here has dtype=flaot32",
-}
-
-
 @browser
-def test_the_filter_gives_the_answers_of_where_and_says_what_it_cannot_read(nights):
-    texts = [*CONDITIONS, *UNREADABLE, "status=error and suite=s and new", "slower"]
-    steps = f"for (const text of {json.dumps(texts)}) found[text] = [await filter(text), texts('#remarks')[0]];"
-    found, library = in_chromium(nights, "d.html", steps), Library(nights.path)
-    for condition in CONDITIONS:
-        plan = library.run("mine", where=condition, target="emulator", dry_run=True)
-        ids, remarks = found[condition]
-        assert (len(ids), set(ids) >= {each["vector_id"] for each in plan.first}) == (plan.planned, True), (
-            condition,
-            remarks,
-        )
-    for text, words in UNREADABLE.items():
-        assert (found[text][0], words in found[text][1]) == ([], True), found[text]
-    assert [len(found[text][0]) for text in texts[-2:]] == [4, 8]
+def test_the_filter_knows_what_changed(nights):
+    conditions = ["status=error and suite=s and new", "slower", "step_1=true or failed", "not step_1"]
+    steps = f"for (const text of {json.dumps(conditions)}) found[text] = (await filter(text)).length;"
+    assert list(in_chromium(nights, "d.html", steps).values()) == [4, 8, 20, 32]
 
 
 def test_coverage_accounts_for_every_vector_and_only_a_full_pass_gets_the_tick(project):

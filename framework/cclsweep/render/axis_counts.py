@@ -206,11 +206,12 @@ def interleave(*sources: Iterable[Item]) -> Iterator[Item]:
 
 
 def _described(name: str, labels: Sequence[str]) -> Json:
-    subject = _AS_RUN.get(name, printable(name))
     return {
         "name": clip(printable(name), 40),
         "labels": [clip(label, 32) for label in labels],
-        "conditions": [f"{subject}={quoted(label)}" for label in labels],
+        # With these, a cell leads to its vectors.
+        "subject": _AS_RUN.get(name, printable(name)),
+        "operands": [quoted(label) for label in labels],
     }
 
 

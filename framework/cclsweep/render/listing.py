@@ -35,7 +35,8 @@ from cclsweep.text import clip, printable
 # With this much for the vectors, the whole page stays under 5 MB.
 _MOST_BYTES = 3_200_000
 _LONGEST_TEXT = 1000
-_MOST_ITEMS = 64
+# An index in a filter has three digits, so it reaches this many items from either end of a list.
+_REACH_OF_AN_INDEX = 1000
 # The run of a vector that is listed for a change, and that did not run tonight.
 _NO_RUN = 0
 # A time is stored as its natural logarithm times this, in three digits of base 36. Those reach four hours, to within
@@ -43,6 +44,11 @@ _NO_RUN = 0
 _TIME_SCALE = 1536
 _LARGEST_TIME_CODE = 36**3 - 1
 _NO_RESULT = "    "
+
+# The names that the page's filter has beyond those of --where. `Listing._facts` gives their values. A switch is true
+# or false, and so is step_1, step_2 and so on.
+_OWN_NAMES = ("status", "module", "suite", "group", "ran_topology", "ran_num_links")
+_SWITCHES = ("new", "failed", "slower", "faster", "fixed", "flaky", "lost")
 
 
 class Row(NamedTuple):
@@ -88,13 +94,17 @@ class Listing:
         self._fill()
 
     def to_json(self) -> Json:
+        compared = self._summary.comparison
+        step_count = len(compared.steps) if compared else 0
         return {
+            "own_names": _OWN_NAMES,
+            "switches": [*_SWITCHES, *(f"step_{number}" for number in range(1, step_count + 1))],
             "statuses": statuses.ALL,
             "time_scale": _TIME_SCALE,
             "is_whole": self.is_whole,
             "rows": self.rows,
             "shared": self._shared.items,
-            "spellings": _spellings(),
+            "fields": _spellings(),
         }
 
     def _fill(self) -> None:
@@ -155,6 +165,7 @@ class Listing:
         )
 
     def _facts(self, result: Result, changes: dict[str, Json]) -> Values:
+        """Returns the values of the filter's own names. A switch that is false is left out."""
         facts = {
             "status": result.status.value,
             "module": result.module,
@@ -171,11 +182,12 @@ class Listing:
         for name in ("topology", "num_links"):
             if name in as_run:
                 facts[f"ran_{name}"] = as_run[name]
-        return facts
+        return {name: value for name, value in facts.items() if value is not False}
 
     def _implied(self, result: Result) -> Values:
         """Returns the fields of a collective that its params leave unsaid, and that --where can read all the same."""
-        machine = self._machines.get(result.run)
+        # A vector that did not run would have run on the night's machine.
+        machine = self._machines.get(result.run or self._summary.night.runs[0].id)
         if machine is None or "api" not in result.params:
             return {}
         try:
@@ -234,9 +246,9 @@ def _stand_in(changes: dict[str, Json]) -> Result:
     return Result(_NO_RUN, *key, change["params"], status, change["message"])
 
 
-def _spellings() -> dict[str, dict[str, str]]:
-    """Returns, for each field that has a few choices, the stored text of each spelling."""
-    spellings = {}
+def _spellings() -> dict[str, dict[str, str] | None]:
+    """Returns the stored text of each spelling of each field, or None for a field that has no list of them."""
+    spellings: dict[str, dict[str, str] | None] = dict.fromkeys(current().fields)
     for name, field in current().fields.items():
         if isinstance(field._parse, Choice):
             spellings[name] = {word: show(value) for word, value in field._parse.spellings.items()}
@@ -299,15 +311,18 @@ class _Shared:
 
 
 def _for_filter(value: Value) -> object:
-    """Returns a value as templates/where.js takes it: a number, a text, or a list's text followed by its items."""
-    if type(value) is int and abs(value) < 2**53:
-        return value
+    """Returns a value as the filter compares it: a number, a text, or a list's text followed by its items."""
+    if type(value) is int:
+        # JavaScript would round a larger one.
+        return value if abs(value) < 2**53 else {"digits": str(value)}
     if type(value) is float and isfinite(value):
         return value
     text = _short(show(value))
-    if isinstance(value, (list, tuple)):
-        return [text, *map(_for_filter, value[:_MOST_ITEMS])]
-    return text
+    if not isinstance(value, (list, tuple)):
+        return text
+    if len(value) > 2 * _REACH_OF_AN_INDEX:
+        value = [*value[:_REACH_OF_AN_INDEX], *value[-_REACH_OF_AN_INDEX:]]
+    return [text, *map(_for_filter, value)]
 
 
 def _short(text: str) -> str:

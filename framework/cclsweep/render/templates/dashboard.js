@@ -96,12 +96,14 @@ function heatCell(down, across, row, column) {
   const { judged, failed } = heatCounts(down, across, row, column);
   if (!judged) return element("td", "", "–");
   const axes = data.heat_map.axes;
-  const where = `${axes[down].conditions[row]} and ${axes[across].conditions[column]} and status!=unsupported`;
+  const where = `${conditionOf(axes[down], row)} and ${conditionOf(axes[across], column)} and status!=unsupported`;
   const words = failed ? `✕ ${commas(failed)} of ${commas(judged)}` : `✓ ${commas(judged)}`;
   const cell = element("td", failed ? "hot" : "", link({ view: "results", where }, words));
   cell.style.setProperty("--heat", `${15 + (45 * failed) / judged}%`);
   return cell;
 }
+
+const conditionOf = (axis, index) => `${filterNameOf(axis.subject)}=${axis.operands[index]}`;
 
 function heatCounts(down, across, row, column) {
   // Each pair of axes is stored one way round.
@@ -123,9 +125,9 @@ function setUpHeatMap() {
 
 // ---- The table of results ----
 
-const suiteOf = (vector) => `${valueOf(vector, "module")}.${valueOf(vector, "suite")}`;
+const suiteOf = (vector) => `${vector.facts.get("module")}.${vector.facts.get("suite")}`;
 const keyOf = (vector) => `${vector.id} ${suiteOf(vector)}`;
-const hasFailed = (vector) => valueOf(vector, "failed") === "true";
+const hasFailed = (vector) => vector.facts.has("failed");
 
 function drawTable(limit) {
   const { found, remarks, isRead } = applyFilter(byId("filter").value);
@@ -135,7 +137,7 @@ function drawTable(limit) {
 
   let count = `${commas(shown.length)} of ${commas(found.length)} matching`;
   if (!data.is_whole) count += ", of those that are listed";
-  byId("shown").textContent = isRead ? count : "";
+  byId("shown").textContent = found.length ? count : "";
   byId("remarks").textContent = remarks.join(" ");
   byId("filter").setAttribute("aria-invalid", !isRead);
 
@@ -156,13 +158,13 @@ function applyFilter(text) {
 }
 
 function resultRow(vector) {
-  const params = paramsOf(vector).map(([name, text]) => `${name}=${text}`);
+  const params = [...vector.params].map(([name, value]) => `${name}=${show(value)}`);
   const about = element("div", "", element("b", "", suiteOf(vector)), " ");
   if (vector.change) about.append(element("span", "news", vector.change), " ");
   about.append(vector.message.split("\n")[0], element("small", "", params.join(" ").slice(0, 400)));
   const id = link({ vector: keyOf(vector) }, element("code", "", vector.id));
-  const tonight = turnsOf(vector).at(-1);
-  return tableRow(id, badge(valueOf(vector, "status")), about, duration(tonight.time));
+  const tonight = historyOf(vector).at(-1);
+  return tableRow(id, badge(vector.facts.get("status")), about, duration(tonight.time));
 }
 
 // ---- The open vector ----
@@ -181,15 +183,18 @@ function drawVector() {
 
 function* vectorFacts(vector) {
   const id = element("code", "", vector.id);
-  yield element("h2", "", id, " ", badge(valueOf(vector, "status")), element("small", "", suiteOf(vector)));
+  yield element("h2", "", id, " ", badge(vector.facts.get("status")), element("small", "", suiteOf(vector)));
   if (vector.change) yield element("p", "news", vector.change);
   if (vector.message) yield element("pre", "", vector.message);
-  const params = paramsOf(vector).map(([name, text]) => element("span", "", `${name}=`, element("b", "", text)));
-  yield element("p", "params", ...params);
+  const params = element("p", "params");
+  for (const [name, value] of vector.params) {
+    params.append(element("span", "", `${name}=`, element("b", "", show(value))), " ");
+  }
+  yield params;
   if (vector.call) yield command(vector.call);
-  if (vector.command[0]) yield command(vector.command.join(vector.id));
+  if (vector.command) yield command(vector.command);
 
-  const nights = turnsOf(vector).reverse();
+  const nights = historyOf(vector).reverse();
   const comparable = nights.filter((night) => night.isAlike);
   const longest = Math.max(1, ...comparable.map((night) => night.time));
   yield element("table", "nights", ...nights.map((night) => nightRow(night, longest)));
