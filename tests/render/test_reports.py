@@ -7,6 +7,7 @@ import io
 import json
 import re
 import subprocess
+import tracemalloc
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +15,7 @@ from made_up import add_run, latest, result
 
 from browser import in_chromium
 from cclsweep.render.dashboard import dashboard
+from cclsweep.render.files import write_report
 from cclsweep.store.results import ResultStore
 from support import EMULATOR, REPOSITORY, Project
 
@@ -138,6 +140,18 @@ def test_the_dashboard_is_bounded_and_says_what_it_left_out():
     assert len(page.encode()) < 5e6
     assert "all but the largest 30 are left out" in page
     assert re.search(r"of 5,000, failures and changes first; [\d,]+ are left out", page)
+
+
+@pytest.mark.parametrize("kind", ["junit", "oprun"])
+def test_a_file_with_every_result_is_never_held_in_memory(kind, tmp_path):
+    with ResultStore(None) as store:
+        add_run(store, [result(n, "error", message="long " * 1000) for n in range(600)])
+        summary = latest(store)
+        tracemalloc.start()
+        path = write_report(kind, summary, tmp_path / "report")
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
 
 
 @pytest.mark.tool("actionlint")
