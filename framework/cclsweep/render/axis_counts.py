@@ -15,13 +15,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cclsweep.analysis.summary import Summary
+from cclsweep import statuses
 from cclsweep.cases.cores import CoreSet
 from cclsweep.errors import SweepError
 from cclsweep.render.charts import Chart, Point, Series, Tick, chart
+from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Value, Values, show
 from cclsweep.space.where import quoted
-from cclsweep.store import queries
 from cclsweep.store.records import Json
 from cclsweep.text import clip, printable, size
 
@@ -119,18 +119,19 @@ class _Bandwidths:
 class AxisCounts:
     """The judged vectors of a night, by the values with which they really ran."""
 
-    def __init__(self, summary: Summary) -> None:
-        self._target = summary.night.target
+    def __init__(self, counted: CountedResults, target: str) -> None:
+        self._target = target
         self._axes: dict[str, _Axis] = defaultdict(_Axis)
         self._bandwidths: dict[tuple[str, bool], _Bandwidths] = {}
         failed = []
-        for number, result in enumerate(queries.judged(summary.store, summary.night.runs)):
+        for number, result in enumerate(counted.results(statuses.JUDGED)):
             failed.append(result.failed)
-            for name, value in ({"suite": result.suite} | result.params).items():
+            params = result.params_as_run
+            for name, value in ({"suite": result.suite} | params).items():
                 self._axes[name].add(number, value)
-            if result.busbw_gb_s and result.message_bytes:
-                bandwidths = self._bandwidths_of(result.suite, result.params)
-                bandwidths.add(result.params["topology"], result.message_bytes, result.busbw_gb_s)
+            perf = result.perf
+            if perf and perf.get("busbw_gb_s") and perf.get("bytes"):
+                self._bandwidths_of(result.suite, params).add(params["topology"], perf["bytes"], perf["busbw_gb_s"])
         self._failed = np.array(failed, bool)
 
     def _bandwidths_of(self, suite: str, params: Values) -> _Bandwidths:

@@ -22,6 +22,7 @@ from cclsweep.analysis.triage import Group, first_nights
 from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
+from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.render.listing import Listing, script_json
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
@@ -60,6 +61,7 @@ class Page:
 
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
+        self.counted = CountedResults(summary.store, summary.night)
         all_nights = [*earlier_nights(History(summary.store), summary.night), summary.night]
         self.nights = all_nights[-_MOST_NIGHTS:]
         self.nights_left_out = len(all_nights) - len(self.nights)
@@ -69,9 +71,9 @@ class Page:
         self.trend = list(charts.trend(summary, self.nights))
         self.timing_charts = charts.timing_history(summary, self.nights)
         self.coverage = list(coverage(summary, self.nights))
-        self.listing = Listing(summary, self.nights)
+        self.listing = Listing(summary, self.counted, self.nights)
 
-        by_axis = AxisCounts(summary)
+        by_axis = AxisCounts(self.counted, summary.night.target)
         axes_of_largest_cause = [condition.feature for condition in groups[0].conditions] if groups else []
         self.heat_map = by_axis.heat_map(preferred=axes_of_largest_cause)
         self.bandwidth_charts, self.bandwidth_charts_left_out = by_axis.bandwidth_charts()
@@ -85,8 +87,8 @@ class Page:
         summary = self.summary
         began = first_nights(summary.store, groups, self.nights)
         for number, (group, first_night) in enumerate(zip(groups, began, strict=True), 1):
-            keys = [(member.module, member.suite, member.vector_id) for member in group.members]
-            new_failures = sum(key in summary.new_failures for key in keys)
+            keys = {(member.module, member.suite, member.vector_id) for member in group.members}
+            new_failures = len(keys & summary.new_failures)
             yield Cause(number, group, first_night, first_night is summary.night, new_failures)
 
     @property
@@ -98,7 +100,7 @@ class Page:
             label = kind.replace("_", " ")
             condition = "new and failed and not flaky" if kind == "new_failures" else kind
             if changes:
-                yield Tile(label, f"{len(changes):,}", _TONE_OF_CHANGE.get(kind, "warn"), condition)
+                yield Tile(label, f"{len(once_each(changes)):,}", _TONE_OF_CHANGE.get(kind, "warn"), condition)
             elif kind in ("slower", "faster") and compared.why_no_timing:
                 yield Tile(label, "\N{EN DASH}", "", condition)
             else:

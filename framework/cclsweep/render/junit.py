@@ -9,7 +9,7 @@ in memory.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Literal, NamedTuple
 from xml.sax.saxutils import escape, quoteattr
@@ -18,6 +18,7 @@ from cclsweep import statuses
 from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.errors import Exit
+from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.space.values import Values, show_all
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.records import Json, Result
@@ -46,7 +47,8 @@ class _Case(NamedTuple):
 def junit(summary: Summary) -> Iterator[str]:
     """Yields the document, in pieces."""
     night = summary.night
-    totals = _totals(summary)
+    counted = CountedResults(summary.store, night)
+    totals = _totals(_cases(summary, counted))
     started = datetime.fromtimestamp(night.started, timezone.utc).isoformat()
     about = {"name": f"cclsweep on {night.target}", "hostname": night.host, "timestamp": started}
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
@@ -56,15 +58,15 @@ def junit(summary: Summary) -> Iterator[str]:
     for name, value in _properties(summary).items():
         yield _element("property", {"name": name, "value": value}) + "\n"
     yield "</properties>\n"
-    for case in _cases(summary):
+    for case in _cases(summary, counted):
         yield _case_element(case) + "\n"
     yield "</testsuite>\n</testsuites>\n"
 
 
-def _totals(summary: Summary) -> dict[str, float]:
+def _totals(cases: Iterable[_Case]) -> dict[str, float]:
     tags: Counter[str] = Counter()
     seconds = 0.0
-    for case in _cases(summary):
+    for case in cases:
         tags[case.outcome.tag if case.outcome else "passed"] += 1
         seconds += case.seconds
     return {
@@ -91,12 +93,12 @@ def _properties(summary: Summary) -> dict[str, object]:
     return properties
 
 
-def _cases(summary: Summary) -> Iterator[_Case]:
-    for result in summary.store.results(summary.night.runs):
+def _cases(summary: Summary, counted: CountedResults) -> Iterator[_Case]:
+    for result in counted.results():
         yield _case_of_result(result, summary)
     if summary.comparison:
         for kind in ("slower", "lost"):
-            for change in summary.comparison.changes[kind]:
+            for change in once_each(summary.comparison.changes[kind]):
                 yield _case_of_change(kind, change)
     if summary.verdict.exit_code in (Exit.INCOMPLETE, Exit.NOTHING_RAN):
         # A killed run has no failing row, and would otherwise look green.

@@ -25,6 +25,7 @@ from cclsweep.cases.parsers import Choice
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.render.axis_counts import interleave
+from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
 from cclsweep.store import queries
@@ -79,8 +80,9 @@ def script_json(data: object) -> Markup:
 class Listing:
     """The rows of a night's vectors. `nights` are those of their histories, and end with that night."""
 
-    def __init__(self, summary: Summary, nights: Sequence[Night]) -> None:
+    def __init__(self, summary: Summary, counted: CountedResults, nights: Sequence[Night]) -> None:
         self._summary = summary
+        self._counted = counted
         self._machines = {run.id: machine_of(run) for run in summary.night.runs}
         self._histories = _Histories(summary, nights)
         self._group_of = _group_numbers(summary)
@@ -111,7 +113,7 @@ class Listing:
         listed = set()
         row_bytes = 0
         for result in self._most_wanted_first():
-            if (result.run, result.key) in listed:
+            if (result.run, result.key) in listed or result not in self._counted:
                 continue
             if row_bytes + self._shared.bytes > _MOST_BYTES:
                 self.is_whole = False

@@ -13,6 +13,7 @@ from datetime import datetime, timezone
 
 from cclsweep.analysis.summary import Summary, machine_of
 from cclsweep.errors import Exit
+from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, fingerprint
 from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
@@ -61,7 +62,7 @@ def oprun(summary: Summary) -> Iterator[str]:
         yield f' "{key}": {json.dumps(value)},\n'
     yield ' "tests": ['
     separator = "\n"
-    for result in summary.store.results(night.runs):
+    for result in CountedResults(summary.store, night).results():
         yield separator + json.dumps(_test(result, night.run(result.run), card_types[result.run], git_sha))
         separator = ",\n"
     yield "\n]}\n"

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from cclsweep.analysis.summary import Summary
 from cclsweep.cases.tensors import ELEMENT_BYTES
+from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import show_all
 from cclsweep.store import queries
 from cclsweep.store.records import Result, Timing
@@ -27,7 +28,8 @@ Timed = tuple[Result, Timing]
 def tables(summary: Summary) -> Iterator[str]:
     """Yields the tables of a run with --perf, and of any `bandwidth` suite."""
     timed = queries.timed(summary.store, summary.night.runs, or_suite="bandwidth")
-    results = list(islice(timed, _MOST_ROWS + 1))
+    counted = CountedResults(summary.store, summary.night)
+    results = list(islice((result for result in timed if result in counted), _MOST_ROWS + 1))
     by_title: dict[str, list[Timed]] = defaultdict(list)
     for result in results[:_MOST_ROWS]:
         assert result.perf is not None
