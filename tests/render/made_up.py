@@ -8,7 +8,6 @@ from cclsweep.analysis.summary import Summary
 from cclsweep.options import Selection, Settings
 from cclsweep.store.nights import History
 from cclsweep.store.records import Result, Run, counts_of_all
-from cclsweep.store.results import ResultStore
 
 
 def result(number, status="pass", **fields):
@@ -36,10 +35,6 @@ def add_run(store, results, *, tag=None, target="emulator", samples=0):
         made.run = run.id
     store.put_all(results)
     return run
-
-
-def store_of(project):
-    return ResultStore(project.path / "results/results.db", write=True)
 
 
 def latest(store):

@@ -7,10 +7,15 @@ from xml.etree import ElementTree
 import pytest
 from made_up import add_run, latest, result, words
 
+from browser import in_chromium
+from cclsweep.render import terminal
 from cclsweep.render.dashboard import dashboard
 from cclsweep.render.junit import junit
+from cclsweep.render.markdown import markdown
 from cclsweep.render.superset import oprun
 from cclsweep.store.results import ResultStore
+
+browser = pytest.mark.tool("chromium")
 
 
 @pytest.fixture
@@ -51,3 +56,37 @@ def test_a_vector_counts_on_each_target(store):
     for target in ("emulator", "ttsim"):
         add_run(store, [result(0, "error")], tag="monday", target=target)
     assert junit_suite(latest(store)).get("failures") == "2"
+
+
+def browse(project, store, steps, **how):
+    project.write("d.html", "").write_text(dashboard(latest(store)))
+    return in_chromium(project, "d.html", steps, **how)
+
+
+def add_machine_fault(store):
+    message = "run again after a machine fault: the link is down"
+    add_run(store, [result(0), result(1, flag="after_machine_fault", message=message)])
+
+
+def test_every_report_shows_a_result_that_replaced_a_machine_fault(store):
+    add_machine_fault(store)
+    summary = latest(store)
+    suite = junit_suite(summary)
+    assert [suite.get(total) for total in ("failures", "errors", "skipped")] == ["0", "0", "1"]
+    texts = [
+        terminal.overview(summary),
+        markdown(summary),
+        ElementTree.tostring(suite.find("testcase[skipped]"), encoding="unicode"),
+        json.dumps(superset_file(summary)["after_machine_faults"]),
+    ]
+    for text in texts:
+        assert "0000000000000001" in text
+        assert "the link is down" in text
+
+
+@browser
+def test_the_dashboard_lists_the_results_that_replaced_a_machine_fault(project, store):
+    add_machine_fault(store)
+    found = browse(project, store, 'await follow("#machine-faults a"); found.rows = texts("#table tbody tr");')
+    (row,) = found["rows"]
+    assert "the link is down" in row

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 from cclsweep import statuses
-from cclsweep.statuses import Status
+from cclsweep.statuses import Flag, Status
 from cclsweep.store.nights import Night, are_other_shards
 from cclsweep.store.records import Json, Key, Result, Run
 from cclsweep.store.results import ResultStore
@@ -75,6 +75,7 @@ def _importance(result: Result) -> tuple[int, ...]:
         result.status is Status.XFAIL,
         result.status in statuses.JUDGED,
         result.status is not Status.NOT_RUN,
+        result.flag is Flag.AFTER_MACHINE_FAULT,
         len(result.perf["samples_ns"]) if result.perf else 0,
     )
 

@@ -18,6 +18,7 @@ from cclsweep import statuses
 from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.errors import Exit
+from cclsweep.render.caveats import after_machine_faults
 from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.space.values import Values, show_all
 from cclsweep.statuses import Status, Stop
@@ -96,6 +97,8 @@ def _properties(summary: Summary) -> dict[str, object]:
 def _cases(summary: Summary, counted: CountedResults) -> Iterator[_Case]:
     for result in counted.results():
         yield _case_of_result(result, summary)
+    for result in after_machine_faults(summary):
+        yield _case_of_machine_fault(result)
     if summary.comparison:
         for kind in ("slower", "lost"):
             for change in once_each(summary.comparison.changes[kind]):
@@ -139,6 +142,13 @@ def _headline(result: Result) -> str:
     headline = one_line(printable(f"{result.status}: {result.message}"), 1000)
     issue = result.known["issue"] if result.known else ""
     return f"{headline} ({issue_link(issue) or issue})" if issue else headline
+
+
+def _case_of_machine_fault(result: Result) -> _Case:
+    """Returns a skipped test for the attempt that a machine fault ended, since nobody opens a test that passed."""
+    message = f"a machine fault ended an attempt, and the next gave {_headline(result)}"
+    classname = f"cclsweep.machine_fault.{result.module}.{result.suite}"
+    return _Case(classname, result.vector_id, _Outcome("skipped", result.flag, message), result.params)
 
 
 def _case_of_change(kind: str, change: Json) -> _Case:

@@ -25,6 +25,7 @@ from cclsweep.cases.parsers import Choice
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.render.axis_counts import interleave
+from cclsweep.render.caveats import after_machine_faults
 from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
@@ -49,7 +50,7 @@ _NO_RESULT = "    "
 # The names that the page's filter has beyond those of --where. `Listing._facts` gives their values. A switch is true
 # or false, and so is step_1, step_2 and so on.
 _OWN_NAMES = ("status", "module", "suite", "group", "ran_topology", "ran_num_links")
-_SWITCHES = ("new", "failed", "slower", "faster", "fixed", "flaky", "lost")
+_SWITCHES = ("new", "failed", "slower", "faster", "fixed", "flaky", "lost", "after_machine_fault")
 
 
 class Row(NamedTuple):
@@ -88,6 +89,8 @@ class Listing:
         self._group_of = _group_numbers(summary)
         self._steps_of = _step_numbers(summary)
         self._changes_of = _changes_by_vector(summary)
+        self._after_faults = after_machine_faults(summary)
+        self._keys_after_faults = {result.key for result in self._after_faults}
         self._shared = _Shared()
         self.rows: list[Row] = []
         # How many of the rows are tonight's results. The others are lost or slower vectors that did not run.
@@ -129,7 +132,7 @@ class Listing:
         """Yields every result that may be listed, some of them more than once."""
         store = self._summary.store
         runs = self._summary.night.runs
-        yield from interleave(self._failures(), self._changed())
+        yield from interleave(self._failures(), self._changed(), self._after_faults)
         doubtful = store.results(runs, (Status.XFAIL, Status.UNSUPPORTED))
         good = store.results(runs, (*statuses.CLEAN, Status.REJECTED))
         yield from interleave(doubtful, good)
@@ -174,6 +177,7 @@ class Listing:
             "suite": result.suite,
             "new": any(is_new(kind, change) for kind, change in changes.items()),
             "failed": result.failed,
+            "after_machine_fault": result.key in self._keys_after_faults,
             "group": self._group_of.get((result.run, *result.key), 0),
         }
         for kind in ("slower", "faster", "fixed", "flaky", "lost"):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link
+from cclsweep.render.caveats import after_machine_faults
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
@@ -25,6 +26,7 @@ def markdown(summary: Summary) -> str:
         blocks += _comparison(summary.comparison)
     blocks += _failures(summary)
     blocks += [f"{_escaped(sentence)}." for sentence in summary.remarks[:_MOST_ROWS]]
+    blocks += _machine_faults(summary)
     blocks += _known_failures(summary)
     blocks += _fixed_findings(summary)
     blocks += _invalid(summary.night)
@@ -78,6 +80,20 @@ def _failures(summary: Summary) -> Iterator[str]:
     yield _table(("Vectors", "Status", "First message", "What they share", "First vector"), rows)
     yield "To rerun the first of each:"
     yield "\n".join(commands)
+
+
+def _machine_faults(summary: Summary) -> Iterator[str]:
+    replacements = after_machine_faults(summary)
+    if not replacements:
+        return
+    yield f"### Run again after a machine fault: {count(len(replacements), 'vector')}"
+    rows = [
+        (result.vector_id, f"{result.module}.{result.suite}", result.status, result.message)
+        for result in replacements[:_MOST_ROWS]
+    ]
+    yield _table(("Vector", "Suite", "Status", "Message"), rows)
+    if len(replacements) > _MOST_ROWS:
+        yield f"Only the first {_MOST_ROWS} are listed. `sweep results --format csv` flags them all."
 
 
 def _known_failures(summary: Summary) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The result file that tt-metal's Superset dashboards load, which tt-metal calls an oprun.
 
 It is one JSON object that describes the night, with an item in `tests` for each result. Its keys and words are
-tt-metal's, except for `verdict`, `ttnn` and `lost`. The tests come last, one on a line, so that they stream.
+tt-metal's, except for `verdict`, `ttnn`, `lost` and `after_machine_faults`. The tests come last, one on a line, so
+that they stream.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from datetime import datetime, timezone
 
 from cclsweep.analysis.summary import Summary, machine_of
 from cclsweep.errors import Exit
+from cclsweep.render.caveats import after_machine_faults
 from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, fingerprint
 from cclsweep.statuses import Status
@@ -89,11 +91,16 @@ def _about_night(summary: Summary, card_types: set[str], git_sha: str) -> Json:
         "verdict": printable(str(summary.verdict)),
         "ttnn": night.ttnn,
         "lost": [_lost(loss) for loss in losses],
+        "after_machine_faults": [_replacement(result) for result in after_machine_faults(summary)],
     }
 
 
 def _lost(loss: Json) -> Json:
     return {key: loss[key] for key in _KEYS_OF_A_LOSS}
+
+
+def _replacement(result: Result) -> Json:
+    return {key: getattr(result, key) for key in ("vector_id", "module", "suite", "status", "message")}
 
 
 def _card_type(run: Run) -> str:

@@ -12,6 +12,7 @@ from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
 from cclsweep.render import timing
+from cclsweep.render.caveats import after_machine_faults
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.ledger import Verdict, gap_in
@@ -48,8 +49,11 @@ def _not_planned(night: Night) -> Iterator[str]:
 def _remarks(summary: Summary) -> Iterator[str]:
     for sentence in summary.remarks[:_MOST_LISTED]:
         yield one_line(sentence, 400)
-    if summary.after_machine_faults:
-        yield f"Run again after a machine fault: {summary.after_machine_faults:,} (flagged in `sweep results`)"
+    replacements = after_machine_faults(summary)
+    if replacements:
+        yield f"Run again after a machine fault: {len(replacements):,} (flagged in `sweep results`)"
+    for result in replacements[:_MOST_LISTED]:
+        yield f"  {result.vector_id} in {result.module}.{result.suite}: {result.status}: {one_line(result.message)}"
 
 
 def _reasons(summary: Summary) -> Iterator[str]:
