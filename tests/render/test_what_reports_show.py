@@ -90,3 +90,62 @@ def test_the_dashboard_lists_the_results_that_replaced_a_machine_fault(project, 
     found = browse(project, store, 'await follow("#machine-faults a"); found.rows = texts("#table tbody tr");')
     (row,) = found["rows"]
     assert "the link is down" in row
+
+
+def xfail(number, real_status, mark_id, reason, issue=""):
+    known = {"id": mark_id, "reason": reason, "issue": issue}
+    return result(number, "xfail", signature=f"{real_status}: it broke", known=known)
+
+
+def add_known_failures(store, other_marks):
+    """Adds a green night in which three vectors give wrong data, under marks that are smaller than the others."""
+    results = [
+        result(0),
+        xfail(1, "mismatch", "zeros", "it writes zeros", "tenstorrent/tt-metal#7"),
+        xfail(2, "error", "zeros", "it writes zeros", "tenstorrent/tt-metal#7"),
+        xfail(3, "mismatch", "", """a suite's "own" mark"""),
+        result(4, "xfail", signature="mismatch: it broke", message="it broke\nknown failure: from an old store"),
+    ]
+    for n in range(3 * other_marks):
+        results.append(xfail(10 + n, "oom_l1", f"large-{n // 3}", "it does not fit"))
+    add_run(store, results)
+
+
+def test_every_report_says_how_much_wrong_data_is_known_and_drops_no_mark_in_silence(store):
+    add_known_failures(store, other_marks=300)
+    summary = latest(store)
+    page = words(dashboard(summary))
+    assert "◐ Passed on emulator, with known wrong data" in page
+    assert 'class="status good">xfail' not in dashboard(summary)
+    for text, left_out in ((page, 3), (terminal.overview(summary), 293), (markdown(summary), 283)):
+        assert "Known failures gave wrong data in 3 vectors, under 3 marks" in text
+        assert re.search("zeros.*it writes zeros|it writes zeros.*zeros", text)
+        assert "from an old store" in text
+        assert f"Left out: {left_out} more marks, with {3 * left_out} vectors, of which 0 gave wrong data" in text
+    assert junit_suite(summary).find("properties/property[@name='known_wrong_data']").get("value") == "3"
+    assert superset_file(summary)["known_wrong_data"] == 3
+
+
+def test_a_known_failure_that_is_no_wrong_data_keeps_the_tick(store):
+    add_run(store, [result(0), xfail(1, "oom_l1", "large", "it does not fit")])
+    assert "✓ Passed on emulator" in words(dashboard(latest(store)))
+
+
+@browser
+def test_each_marks_card_has_its_id_and_its_link_and_leads_to_its_vectors(project, store):
+    add_known_failures(store, other_marks=40)
+    steps = """
+        found.cards = texts(".mark");
+        found.issue = all(".mark a[rel]")[0].href;
+        found.lists = [];
+        const selectors = ["#wrong-data a + a", ".mark a[href*=where]", ".mark a[href*=wrong]", ".mark + .mark a"];
+        for (const selector of selectors) {
+          await follow(selector);
+          found.lists.push(texts("#table a").map((id) => parseInt(id, 16)).sort());
+        }
+    """
+    found = browse(project, store, steps)
+    assert len(found["cards"]) == 43
+    assert found["cards"][0] == "2 it writes zeros zeros tenstorrent/tt-metal#7 List its 2 vectors Wrong data in 1"
+    assert found["issue"] == "https://github.com/tenstorrent/tt-metal/issues/7"
+    assert found["lists"] == [[1, 3, 4], [1, 2], [1], [3]]

@@ -22,6 +22,7 @@ from cclsweep.analysis.triage import Group, first_nights
 from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
+from cclsweep.render.caveats import KnownFailures
 from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.render.listing import Listing, script_json
 from cclsweep.space.values import show_all
@@ -32,7 +33,7 @@ from cclsweep.store.nights import History, Night
 _TEMPLATES = Path(__file__).with_name("templates")
 _MOST_NIGHTS = 30
 # The most items that each list in the templates shows. "news" is any list on the first screen.
-_MOST = {"news": 3, "steps": 100, "suites": 100, "reasons": 8, "grids": 24}
+_MOST = {"news": 3, "steps": 100, "suites": 100, "reasons": 8, "grids": 24, "marks": 300}
 _TONE_OF_CHANGE = {"new_failures": "bad", "fixed": "good", "faster": "good"}
 
 
@@ -68,10 +69,11 @@ class Page:
 
         groups, self.cause_count = summary.triage
         self.causes = list(self._causes(groups))
+        self.known = KnownFailures(self.counted)
         self.trend = list(charts.trend(summary, self.nights))
         self.timing_charts = charts.timing_history(summary, self.nights)
         self.coverage = list(coverage(summary, self.nights))
-        self.listing = Listing(summary, self.counted, self.nights)
+        self.listing = Listing(summary, self.counted, self.known, self.nights)
 
         by_axis = AxisCounts(self.counted, summary.night.target)
         axes_of_largest_cause = [condition.feature for condition in groups[0].conditions] if groups else []
@@ -113,13 +115,13 @@ class Page:
 
     @property
     def tone(self) -> str:
-        """The tone of the verdict. It is good only for a full pass, with real data."""
+        """The tone of the verdict. It is good only for a full pass, with real data and none of it wrong."""
         verdict = self.summary.verdict
         if verdict.exit_code is Exit.FAILED:
             return "bad"
         if verdict.exit_code is not Exit.OK:
             return "warn"
-        if verdict.word != "Passed" or self.is_partial:
+        if verdict.word != "Passed" or self.is_partial or self.known.wrong_data:
             return "idle"
         return "good"
 
@@ -169,7 +171,10 @@ def _to_vectors(condition: str) -> str:
 def _tone_of(status: Status) -> str:
     if status in statuses.FAILING:
         return "bad"
-    return "good" if status in statuses.GOOD else "idle"
+    # An xfail fails no run, but it may be wrong data, so it gets no tick.
+    if status in statuses.GOOD and status is not Status.XFAIL:
+        return "good"
+    return "idle"
 
 
 def _printable(value: object) -> object:

@@ -18,7 +18,7 @@ from cclsweep import statuses
 from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.errors import Exit
-from cclsweep.render.caveats import after_machine_faults
+from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.space.values import Values, show_all
 from cclsweep.statuses import Status, Stop
@@ -56,7 +56,7 @@ def junit(summary: Summary) -> Iterator[str]:
     yield f"<testsuites{_attributes(totals)}>\n"
     yield f"<testsuite{_attributes({**about, **totals})}>\n"
     yield "<properties>\n"
-    for name, value in _properties(summary).items():
+    for name, value in _properties(summary, counted).items():
         yield _element("property", {"name": name, "value": value}) + "\n"
     yield "</properties>\n"
     for case in _cases(summary, counted):
@@ -79,7 +79,7 @@ def _totals(cases: Iterable[_Case]) -> dict[str, float]:
     }
 
 
-def _properties(summary: Summary) -> dict[str, object]:
+def _properties(summary: Summary, counted: CountedResults) -> dict[str, object]:
     night = summary.night
     properties: dict[str, object] = {
         "run": night.number,
@@ -88,6 +88,7 @@ def _properties(summary: Summary) -> dict[str, object]:
         "target": night.target,
         "meaning": summary.meaning,
         "machine": night.machine,
+        "known_wrong_data": KnownFailures(counted).wrong_data,
     }
     for run in night.runs:
         properties.update(run.versions)

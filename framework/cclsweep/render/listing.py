@@ -1,6 +1,7 @@
 """The dashboard's list of vectors: as many of a night's as fit on the page, each with its history.
 
-Failures and changes come first, and then the rest. Vectors that were not reached are counted, and not listed.
+Failures, changes and known wrong data come first, and then the rest. Vectors that were not reached are counted, and
+not listed.
 
 Most of what a vector has, others have too. So each distinct thing is stored once, in `shared`, and a `Row` holds its
 index there. A name and its value are stored together, as a pair. templates/vectors.js unpacks the rows.
@@ -25,7 +26,7 @@ from cclsweep.cases.parsers import Choice
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.render.axis_counts import interleave
-from cclsweep.render.caveats import after_machine_faults
+from cclsweep.render.caveats import KnownFailures, after_machine_faults, is_wrong_data
 from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
@@ -49,8 +50,8 @@ _NO_RESULT = "    "
 
 # The names that the page's filter has beyond those of --where. `Listing._facts` gives their values. A switch is true
 # or false, and so is step_1, step_2 and so on.
-_OWN_NAMES = ("status", "module", "suite", "group", "ran_topology", "ran_num_links")
-_SWITCHES = ("new", "failed", "slower", "faster", "fixed", "flaky", "lost", "after_machine_fault")
+_OWN_NAMES = ("status", "module", "suite", "group", "mark", "ran_topology", "ran_num_links")
+_SWITCHES = ("new", "failed", "slower", "faster", "fixed", "flaky", "lost", "wrong_data", "after_machine_fault")
 
 
 class Row(NamedTuple):
@@ -81,9 +82,12 @@ def script_json(data: object) -> Markup:
 class Listing:
     """The rows of a night's vectors. `nights` are those of their histories, and end with that night."""
 
-    def __init__(self, summary: Summary, counted: CountedResults, nights: Sequence[Night]) -> None:
+    def __init__(
+        self, summary: Summary, counted: CountedResults, known: KnownFailures, nights: Sequence[Night]
+    ) -> None:
         self._summary = summary
         self._counted = counted
+        self._known = known
         self._machines = {run.id: machine_of(run) for run in summary.night.runs}
         self._histories = _Histories(summary, nights)
         self._group_of = _group_numbers(summary)
@@ -132,7 +136,8 @@ class Listing:
         """Yields every result that may be listed, some of them more than once."""
         store = self._summary.store
         runs = self._summary.night.runs
-        yield from interleave(self._failures(), self._changed(), self._after_faults)
+        wrong_data = filter(is_wrong_data, store.results(runs, [Status.XFAIL]))
+        yield from interleave(self._failures(), self._changed(), wrong_data, self._after_faults)
         doubtful = store.results(runs, (Status.XFAIL, Status.UNSUPPORTED))
         good = store.results(runs, (*statuses.CLEAN, Status.REJECTED))
         yield from interleave(doubtful, good)
@@ -171,12 +176,15 @@ class Listing:
 
     def _facts(self, result: Result, changes: dict[str, Json]) -> Values:
         """Returns the values of the filter's own names. A switch that is false is left out."""
+        mark = self._known.mark_of(result)
         facts = {
             "status": result.status.value,
             "module": result.module,
             "suite": result.suite,
             "new": any(is_new(kind, change) for kind, change in changes.items()),
             "failed": result.failed,
+            "mark": mark.name if mark else None,
+            "wrong_data": is_wrong_data(result),
             "after_machine_fault": result.key in self._keys_after_faults,
             "group": self._group_of.get((result.run, *result.key), 0),
         }

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link
-from cclsweep.render.caveats import after_machine_faults
+from cclsweep.render.caveats import KnownFailures, after_machine_faults
+from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import show_all
-from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
 from cclsweep.text import about, capitalised, count, one_line, printable
 
@@ -21,13 +21,16 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#]|\b_|_\b")
 
 def markdown(summary: Summary) -> str:
     """Returns the page."""
+    known = KnownFailures(CountedResults(summary.store, summary.night))
     blocks = list(_verdict(summary))
+    if known.warning:
+        blocks.append(f"**{known.warning}.**")
     if summary.comparison:
         blocks += _comparison(summary.comparison)
     blocks += _failures(summary)
     blocks += [f"{_escaped(sentence)}." for sentence in summary.remarks[:_MOST_ROWS]]
     blocks += _machine_faults(summary)
-    blocks += _known_failures(summary)
+    blocks += _known_failures(known)
     blocks += _fixed_findings(summary)
     blocks += _invalid(summary.night)
     return "\n\n".join(blocks) + "\n"
@@ -96,12 +99,20 @@ def _machine_faults(summary: Summary) -> Iterator[str]:
         yield f"Only the first {_MOST_ROWS} are listed. `sweep results --format csv` flags them all."
 
 
-def _known_failures(summary: Summary) -> Iterator[str]:
-    reasons = summary.reasons(Status.XFAIL, _MOST_ROWS)
-    if reasons:
-        yield "### Known failures"
-        items = [f"- {reason.vectors:,}: {_escaped(reason.text)} {_link(reason.issue)}".rstrip() for reason in reasons]
-        yield "\n".join(items)
+def _known_failures(known: KnownFailures) -> Iterator[str]:
+    if not known.marks:
+        return
+    yield "### Known failures"
+    items = []
+    for mark in known.marks[:_MOST_ROWS]:
+        number = f"{mark.vectors:,}"
+        if mark.wrong_data:
+            number += f" (wrong data in {mark.wrong_data:,})"
+        about_it = f"{mark.id}: {mark.reason}" if mark.id else mark.reason
+        items.append(f"- {number}: {_escaped(about_it)} {_link(mark.issue)}".rstrip())
+    yield "\n".join(items)
+    if rest := known.beyond(_MOST_ROWS):
+        yield f"{rest}."
 
 
 def _fixed_findings(summary: Summary) -> Iterator[str]:

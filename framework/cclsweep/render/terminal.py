@@ -12,7 +12,8 @@ from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
 from cclsweep.render import timing
-from cclsweep.render.caveats import after_machine_faults
+from cclsweep.render.caveats import KnownFailures, after_machine_faults
+from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.ledger import Verdict, gap_in
@@ -27,7 +28,8 @@ _MOST_PAST_RESULTS = 30
 
 def overview(summary: Summary) -> str:
     """Returns the whole report on a night."""
-    remarks = [*_not_planned(summary.night), *_remarks(summary), *_reasons(summary)]
+    known = KnownFailures(CountedResults(summary.store, summary.night))
+    remarks = [*_not_planned(summary.night), *_remarks(summary), *_known_failures(known), *_reasons(summary)]
     sections = [*timing.tables(summary), "\n".join(remarks), *_failures(summary)]
     if summary.comparison:
         sections.append(comparison(summary.comparison))
@@ -56,12 +58,27 @@ def _remarks(summary: Summary) -> Iterator[str]:
         yield f"  {result.vector_id} in {result.module}.{result.suite}: {result.status}: {one_line(result.message)}"
 
 
+def _known_failures(known: KnownFailures) -> Iterator[str]:
+    if known.marks:
+        yield f"xfail: {known.vectors:,}"
+    for mark in known.marks[:_MOST_LISTED]:
+        line = one_line(mark.reason)
+        if mark.wrong_data:
+            label = f"{mark.id}: " if mark.id else ""
+            line += f" ({label}wrong data in {mark.wrong_data:,})"
+        yield f"  {mark.vectors:>9,}  {line}  {_issue(mark.issue)}".rstrip()
+    if rest := known.beyond(_MOST_LISTED):
+        yield f"  {rest}."
+    if known.warning:
+        yield f"{known.warning}. `sweep results --status xfail` has them."
+
+
 def _reasons(summary: Summary) -> Iterator[str]:
-    for status in (Status.XFAIL, Status.UNSUPPORTED, Status.NOT_RUN):
+    for status in (Status.UNSUPPORTED, Status.NOT_RUN):
         if status in summary.counts:
             yield f"{status}: {summary.counts[status]:,}"
             for reason in summary.reasons(status, _MOST_LISTED):
-                yield f"  {reason.vectors:>9,}  {one_line(reason.text)}  {_issue(reason.issue)}".rstrip()
+                yield f"  {reason.vectors:>9,}  {one_line(reason.text)}".rstrip()
     if summary.fixed_findings:
         yield "Findings that are fixed in this ttnn (`disable` in marks.toml switches one off):"
         for finding, number in summary.fixed_findings:
