@@ -58,6 +58,7 @@ def test_the_first_screen_has_what_is_new_and_everything_leads_to_its_vectors(ni
     steps = """
         found.bottom = Math.max(...all("#changes .card").map((each) => each.getBoundingClientRect().bottom));
         [found.causes, found.slow, found.ages] = [texts("#new-causes")[0], texts("#new-slowdowns")[0], texts(".age")];
+        found.tiles = texts(".tile");
         found.led = [];
         for (const selector of ["#group-1 .age a", ".tile", "#timing li a", "#heat .hot a"]) {
           const words = texts(selector)[0];
@@ -76,6 +77,7 @@ def test_the_first_screen_has_what_is_new_and_everything_leads_to_its_vectors(ni
     assert "1, and 1 standing" in found["causes"]
     assert "all 4 have num_links=1 and dtype=bfloat8_b" in found["causes"]
     assert "1 step standing" in found["slow"]
+    assert "0 slower" in found["tiles"]
     assert [age.split(",")[0].split(".")[0] for age in found["ages"]] == ["Standing since run 5", "New tonight"]
     *lists, (cell, in_cell) = found["led"]
     assert [statuses for _, statuses in lists] == [["mismatch"] * 8, ["error"] * 4, ["pass"] * 8]

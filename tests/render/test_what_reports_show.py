@@ -149,3 +149,31 @@ def test_each_marks_card_has_its_id_and_its_link_and_leads_to_its_vectors(projec
     assert found["cards"][0] == "2 it writes zeros zeros tenstorrent/tt-metal#7 List its 2 vectors Wrong data in 1"
     assert found["issue"] == "https://github.com/tenstorrent/tt-metal/issues/7"
     assert found["lists"] == [[1, 3, 4], [1, 2], [1], [3]]
+
+
+@browser
+@pytest.mark.parametrize(
+    ("pinned", "last_night", "new", "age"),
+    [
+        ((), (0, 1), 2, "New since the baseline. It began in run 2,"),
+        ((0,), (0, 1), 1, "1 of its vectors did not fail so in the baseline."),
+        ((0, 1), (), 0, "Standing: the baseline had these failures, and they are back tonight."),
+    ],
+)
+def test_the_tiles_and_the_causes_agree_under_a_pinned_baseline(project, store, pinned, last_night, new, age):
+    runs = []
+    for failing in (pinned, last_night, (0, 1)):
+        results = [result(n, "error" if n in failing else "pass", params={"x": n // 2, "n": n}) for n in range(8)]
+        runs.append(add_run(store, results))
+    store.pin(runs[:1], "release")
+    steps = """
+        found.tile = texts(".tile")[0];
+        found.causes = texts("#new-causes li .bad");
+        found.age = texts("#group-1 .age")[0];
+        await follow(".tile");
+        found.listed = texts("#table a").length;
+    """
+    found = browse(project, store, steps)
+    assert (found["tile"], found["listed"]) == (f"{new} new failures", new)
+    assert sum(int(text.split()[0]) for text in found["causes"]) == new
+    assert age in found["age"]

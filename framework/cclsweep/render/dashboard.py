@@ -23,17 +23,19 @@ from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
 from cclsweep.render.caveats import KnownFailures
-from cclsweep.render.counting import CountedResults, once_each
-from cclsweep.render.listing import Listing, script_json
+from cclsweep.render.counting import CountedResults, key_of, once_each
+from cclsweep.render.listing import Listing, is_new, script_json
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
 from cclsweep.store.nights import History, Night
+from cclsweep.store.records import Json
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MOST_NIGHTS = 30
 # The most items that each list in the templates shows. "news" is any list on the first screen.
 _MOST = {"news": 3, "steps": 100, "suites": 100, "reasons": 8, "grids": 24, "marks": 300}
+_SWITCH_OF_CHANGE = {"new_failures": "new_failure", "slower": "newly_slower"}
 _TONE_OF_CHANGE = {"new_failures": "bad", "fixed": "good", "faster": "good"}
 
 
@@ -43,8 +45,8 @@ class Cause(NamedTuple):
     number: int
     group: Group
     first_night: Night
-    is_new: bool
-    # How many of its vectors did not fail in this way in the baseline.
+    # How many of its vectors did not fail so in the baseline, which is also how the tiles count. With no baseline, it
+    # is all of them if the group began tonight.
     new_failures: int
 
 
@@ -87,11 +89,24 @@ class Page:
 
     def _causes(self, groups: list[Group]) -> Iterator[Cause]:
         summary = self.summary
+        new = {key_of(change) for change in self._news("new_failures") + self._news("flaky")}
         began = first_nights(summary.store, groups, self.nights)
         for number, (group, first_night) in enumerate(zip(groups, began, strict=True), 1):
             keys = {(member.module, member.suite, member.vector_id) for member in group.members}
-            new_failures = len(keys & summary.new_failures)
-            yield Cause(number, group, first_night, first_night is summary.night, new_failures)
+            if summary.comparison:
+                new_failures = len(keys & new)
+            else:
+                new_failures = len(keys) if first_night is summary.night else 0
+            yield Cause(number, group, first_night, new_failures)
+
+    def _news(self, kind: str) -> list[Json]:
+        """Returns the changes of one kind that are bad news, one for each vector."""
+        changes = self.summary.comparison.changes[kind] if self.summary.comparison else []
+        return once_each(change for change in changes if is_new(kind, change))
+
+    @property
+    def newly_slower(self) -> list[Json]:
+        return self._news("slower")
 
     @property
     def tiles(self) -> Iterator[Tile]:
@@ -99,14 +114,16 @@ class Page:
         if compared is None:
             return
         for kind, changes in compared.changes.items():
+            # A step that stands from an earlier night is no change tonight.
+            vectors = self.newly_slower if kind == "slower" else once_each(changes)
             label = kind.replace("_", " ")
-            condition = "new and failed and not flaky" if kind == "new_failures" else kind
-            if changes:
-                yield Tile(label, f"{len(once_each(changes)):,}", _TONE_OF_CHANGE.get(kind, "warn"), condition)
+            switch = _SWITCH_OF_CHANGE.get(kind, kind)
+            if vectors:
+                yield Tile(label, f"{len(vectors):,}", _TONE_OF_CHANGE.get(kind, "warn"), switch)
             elif kind in ("slower", "faster") and compared.why_no_timing:
-                yield Tile(label, "\N{EN DASH}", "", condition)
+                yield Tile(label, "\N{EN DASH}", "", switch)
             else:
-                yield Tile(label, "0", "", condition)
+                yield Tile(label, "0", "", switch)
 
     @property
     def is_partial(self) -> bool:
@@ -151,6 +168,7 @@ def dashboard(summary: Summary) -> str:
         commas="{:,}".format,
         count=text.count,
         issue_link=issue_link,
+        once_each=once_each,
         params=show_all,
         quoted=quoted,
         to_vectors=_to_vectors,

@@ -27,12 +27,12 @@ from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.render.axis_counts import interleave
 from cclsweep.render.caveats import KnownFailures, after_machine_faults, is_wrong_data
-from cclsweep.render.counting import CountedResults
+from cclsweep.render.counting import CountedResults, key_of
 from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Json, Result
+from cclsweep.store.records import Json, Key, Result
 from cclsweep.text import clip, printable
 
 # With this much for the vectors, the whole page stays under 5 MB.
@@ -51,7 +51,19 @@ _NO_RESULT = "    "
 # The names that the page's filter has beyond those of --where. `Listing._facts` gives their values. A switch is true
 # or false, and so is step_1, step_2 and so on.
 _OWN_NAMES = ("status", "module", "suite", "group", "mark", "ran_topology", "ran_num_links")
-_SWITCHES = ("new", "failed", "slower", "faster", "fixed", "flaky", "lost", "wrong_data", "after_machine_fault")
+_SWITCHES = (
+    "new",
+    "failed",
+    "new_failure",
+    "slower",
+    "newly_slower",
+    "faster",
+    "fixed",
+    "flaky",
+    "lost",
+    "wrong_data",
+    "after_machine_fault",
+)
 
 
 class Row(NamedTuple):
@@ -153,14 +165,14 @@ class Listing:
     def _changed(self) -> Iterator[Result]:
         """Yields the vectors that changed, the slower ones first."""
         for key in sorted(self._changes_of, key=lambda key: "slower" not in self._changes_of[key]):
-            module, vector_id = key
+            module, _, vector_id = key
             results = queries.in_any_suite(self._summary.store, self._summary.night.runs, module, vector_id)
-            reached = [result for result in results if result.status is not Status.NOT_RUN]
+            reached = [result for result in results if result.key == key and result.status is not Status.NOT_RUN]
             yield from reached or [_stand_in(self._changes_of[key])]
 
     def _row(self, result: Result) -> Row:
         shared = self._shared
-        changes = self._changes_of.get((result.module, result.vector_id), {})
+        changes = self._changes_of.get(result.key, {})
         command = "" if result.run == _NO_RUN else self._summary.rerun_command(result)
         return Row(
             vector_id=result.vector_id,
@@ -182,15 +194,17 @@ class Listing:
             "module": result.module,
             "suite": result.suite,
             "new": any(is_new(kind, change) for kind, change in changes.items()),
+            "newly_slower": "slower" in changes and is_new("slower", changes["slower"]),
+            "new_failure": "new_failures" in changes and result.failed,
             "failed": result.failed,
             "mark": mark.name if mark else None,
             "wrong_data": is_wrong_data(result),
             "after_machine_fault": result.key in self._keys_after_faults,
-            "group": self._group_of.get((result.run, *result.key), 0),
+            "group": self._group_of.get((result.key, result.signature), 0) if result.failed else 0,
         }
         for kind in ("slower", "faster", "fixed", "flaky", "lost"):
             facts[kind] = kind in changes
-        for number in self._steps_of.get((result.module, result.vector_id), ()):
+        for number in self._steps_of.get(result.key, ()):
             facts[f"step_{number}"] = True
         as_run = result.params_as_run
         for name in ("topology", "num_links"):
@@ -220,33 +234,34 @@ def is_new(kind: str, change: Json) -> bool:
     return kind == "new_failures"
 
 
-def _group_numbers(summary: Summary) -> dict[tuple[int, str, str, str], int]:
-    """Returns the number of each failure's group, by its run, module, suite and id."""
+def _group_numbers(summary: Summary) -> dict[tuple[Key, str], int]:
+    """Returns the number of each failure's group, by its key and signature. Those are the same if it failed twice."""
     groups, _ = summary.triage
     numbers = {}
     for number, group in enumerate(groups, 1):
         for member in group.members:
-            numbers[member.run, member.module, member.suite, member.vector_id] = number
+            key = (member.module, member.suite, member.vector_id)
+            numbers[key, member.signature] = number
     return numbers
 
 
-def _step_numbers(summary: Summary) -> dict[tuple[str, str], list[int]]:
+def _step_numbers(summary: Summary) -> dict[Key, list[int]]:
     """Returns the numbers of the steps that each vector is in."""
     steps = summary.comparison.steps if summary.comparison else []
     numbers = defaultdict(list)
     for number, step in enumerate(steps, 1):
         for change in step.vectors:
-            numbers[change["module"], change["vector_id"]].append(number)
+            numbers[key_of(change)].append(number)
     return numbers
 
 
-def _changes_by_vector(summary: Summary) -> dict[tuple[str, str], dict[str, Json]]:
+def _changes_by_vector(summary: Summary) -> dict[Key, dict[str, Json]]:
     """Returns each vector's first change of each kind."""
     by_kind = summary.comparison.changes if summary.comparison else {}
-    by_vector: dict[tuple[str, str], dict[str, Json]] = defaultdict(dict)
+    by_vector: dict[Key, dict[str, Json]] = defaultdict(dict)
     for kind, changes in by_kind.items():
         for change in changes:
-            by_vector[change["module"], change["vector_id"]].setdefault(kind, change)
+            by_vector[key_of(change)].setdefault(kind, change)
     return by_vector
 
 
@@ -256,8 +271,7 @@ def _stand_in(changes: dict[str, Json]) -> Result:
     # A lost vector may be "gone", which is no status.
     has_status = "lost" in changes and change["status"] in statuses.ALL
     status = Status(change["status"]) if has_status else Status.NOT_RUN
-    key = (change["module"], change["suite"], change["vector_id"])
-    return Result(_NO_RUN, *key, change["params"], status, change["message"])
+    return Result(_NO_RUN, *key_of(change), change["params"], status, change["message"])
 
 
 def _spellings() -> dict[str, dict[str, str] | None]:
