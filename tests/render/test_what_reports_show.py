@@ -177,3 +177,26 @@ def test_the_tiles_and_the_causes_agree_under_a_pinned_baseline(project, store, 
     assert (found["tile"], found["listed"]) == (f"{new} new failures", new)
     assert sum(int(text.split()[0]) for text in found["causes"]) == new
     assert age in found["age"]
+
+
+@browser
+def test_the_page_stays_where_it_is_when_a_vector_is_opened_and_closed(project, store):
+    add_run(store, [result(n, "error" if n < 2 else "pass") for n in range(40)])
+    steps = """
+        // The table is drawn while the address names another section than the one that the reader goes on to.
+        frame.location.hash = "#view=failures&where=x>0";
+        await follow("#changes");
+        await follow("nav a[href*=results]");
+        frame.scrollBy(0, 100);
+        found.positions = [frame.scrollY];
+        await follow("#table tbody tr:nth-child(5) a");
+        found.opened = all("dialog[open]").length;
+        found.positions.push(frame.scrollY);
+        await follow("dialog button");
+        found.positions.push(frame.scrollY);
+        found.filter = all("#filter")[0].value;
+    """
+    found = browse(project, store, steps)
+    before, *after = found["positions"]
+    assert after == [before, before]
+    assert (found["opened"], found["filter"]) == (1, "x>0")

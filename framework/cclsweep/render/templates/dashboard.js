@@ -7,7 +7,7 @@
 //   vector        the start of the open vector's key
 //   down, across  the axes of the heat map
 //
-// A link changes the address, and then `draw` redraws what differs.
+// A link holds only the names that it changes. `follow` puts them into the address, and `draw` redraws what differs.
 
 const FIRST_ROWS = 25;
 const MORE_ROWS = 100;
@@ -55,7 +55,7 @@ function element(tag, className, ...children) {
 
 function link(changes, ...children) {
   const anchor = element("a", "", ...children);
-  anchor.href = addressWith(changes);
+  anchor.href = `#${new URLSearchParams(changes)}`;
   return anchor;
 }
 
@@ -239,12 +239,10 @@ function scrollToView() {
 }
 
 function follow(anchor) {
-  // A link to a section keeps the filter.
-  if (anchor.matches("nav a")) {
-    anchor.href = addressWith({ view: new URLSearchParams(anchor.hash.slice(1)).get("view") });
-  }
-  // The browser reports no change for a link to where one already is.
-  if (anchor.hash === location.hash) scrollToView();
+  const changes = new URLSearchParams(anchor.hash.slice(1));
+  location.hash = addressWith(Object.fromEntries(changes));
+  // The reader may have scrolled away from the section that the address still names.
+  if (changes.has("view")) scrollToView();
 }
 
 async function copy(button) {
@@ -274,7 +272,11 @@ byId("vector").onclose = () => {
 };
 document.onclick = (event) => {
   const anchor = event.target.closest("a[href^='#']");
-  if (anchor) follow(anchor);
+  // With a modifier key, the browser opens the link elsewhere.
+  if (anchor && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    follow(anchor);
+  }
   if (event.target.matches(".copy")) copy(event.target);
 };
 window.onhashchange = draw;
