@@ -14,6 +14,7 @@ from cclsweep.render.junit import junit
 from cclsweep.render.markdown import markdown
 from cclsweep.render.superset import oprun
 from cclsweep.store.results import ResultStore
+from cclsweep.worker import timing
 
 browser = pytest.mark.tool("chromium")
 
@@ -200,3 +201,58 @@ def test_the_page_stays_where_it_is_when_a_vector_is_opened_and_closed(project, 
     before, *after = found["positions"]
     assert after == [before, before]
     assert (found["opened"], found["filter"]) == (1, "x>0")
+
+
+def add_timed_night(store, tag, slow=()):
+    results = []
+    for n in range(12):
+        median = 20_000 if n in slow else 10_000
+        results.append(result(n, perf=timing.summary("host", None, [median + noise for noise in range(10)])))
+    add_run(store, results, tag=tag, samples=10)
+
+
+def test_a_step_names_its_tag_and_its_case(store):
+    for night in range(6):
+        add_timed_night(store, f"night-{night}")
+    add_timed_night(store, "monday", slow=[5])
+    summary = latest(store)
+    for text in (terminal.overview(summary), markdown(summary), words(dashboard(summary))):
+        assert "under the tag monday; it is in m.s: x=5" in text
+
+
+def test_a_slowdown_names_its_case_and_its_heading_counts_what_its_card_shows(store):
+    add_timed_night(store, "sunday")
+    add_timed_night(store, "monday", slow=range(5))
+    card = re.search("Slowdowns (.*?) Too little history", words(dashboard(latest(store))))[1]
+    assert re.fullmatch(r"5 new vectors( m\.s \+100\.0% \(.*?\) x=\d){3} 2 more", card)
+
+
+def test_the_heading_of_the_results_counts_the_lost_vectors_that_it_lists(store):
+    add_run(store, [result(0), result(1)])
+    add_run(store, [result(0)])
+    page = dashboard(latest(store))
+    assert len(script_data(page)["rows"]) == 2
+    assert "Results all 1, and 1 that changed and did not run" in words(page)
+
+
+@browser
+def test_a_page_with_no_results_says_so(project, store):
+    add_run(store, [result(0, "not_run")])
+    found = browse(project, store, 'found.said = texts("#shown, #remarks");')
+    assert found["said"] == ["", "This night has no results to list."]
+
+
+@browser
+def test_on_a_phone_a_row_is_one_line_and_its_case_and_no_value_is_split(project, store):
+    params = {"op": "reduce_scatter", "shape": [1, 1, 4096, 7168], "shard_grid": "0,0-7,3", "memory_layout": "block"}
+    add_run(store, [result(0, "accepted", params=params, perf=timing.summary("host", None, [123_000]))])
+    steps = """
+        const [id, status, about, time] = all("#table td").map((cell) => cell.getBoundingClientRect());
+        found.isOneLine = id.top === status.top && id.top === time.top && id.bottom <= about.top;
+        found.heights = all("#table .params span").map((param) => param.offsetHeight);
+        found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
+    """
+    found = browse(project, store, steps, width=360)
+    assert (found["isOneLine"], found["overflow"]) == (True, 0)
+    assert len(found["heights"]) == 4
+    assert len(set(found["heights"])) == 1

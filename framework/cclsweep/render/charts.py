@@ -173,8 +173,9 @@ def _times_of(vector_id: str, summary: Summary, nights: Sequence[Night]) -> Char
             median = medians[alike[-1].id]
             points.append(Point(len(points), median, f"{night.label}: {duration(median)}"))
             timed_nights.append(night)
+    title = f"{tonight.module}.{tonight.suite} {vector_id}"
     note = f"median on {run.target}: {one_line(show_all(tonight.params), 220)}"
-    return chart(vector_id, note, [Series("", points)], _dates(timed_nights), duration, from_zero=False)
+    return chart(title, note, [Series("", points)], _dates(timed_nights), duration, from_zero=False)
 
 
 def _comparable_medians(history: Sequence[Result], tonight: Result) -> dict[int, float]:

@@ -25,6 +25,7 @@ from cclsweep.render.axis_counts import AxisCounts
 from cclsweep.render.caveats import KnownFailures
 from cclsweep.render.counting import CountedResults, key_of, once_each
 from cclsweep.render.listing import Listing, is_new, script_json
+from cclsweep.render.timing import step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
@@ -95,8 +96,10 @@ class Page:
             keys = {(member.module, member.suite, member.vector_id) for member in group.members}
             if summary.comparison:
                 new_failures = len(keys & new)
+            elif first_night is summary.night:
+                new_failures = len(keys)
             else:
-                new_failures = len(keys) if first_night is summary.night else 0
+                new_failures = 0
             yield Cause(number, group, first_night, new_failures)
 
     def _news(self, kind: str) -> list[Json]:
@@ -170,6 +173,7 @@ def dashboard(summary: Summary) -> str:
         issue_link=issue_link,
         once_each=once_each,
         params=show_all,
+        step_in_words=step_in_words,
         quoted=quoted,
         to_vectors=_to_vectors,
         tone=_tone_of,

@@ -10,6 +10,7 @@ from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.counting import CountedResults
+from cclsweep.render.timing import step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.store.nights import Night
 from cclsweep.text import about, capitalised, count, one_line, printable
@@ -49,7 +50,7 @@ def _comparison(compared: Comparison) -> Iterator[str]:
     if compared.timing_remark:
         yield _escaped(compared.timing_remark, 1000)
     if compared.steps:
-        steps = [("new" if step.is_new else "standing", str(step)) for step in compared.steps[:_MOST_ROWS]]
+        steps = [("new" if step.is_new else "standing", step_in_words(step)) for step in compared.steps[:_MOST_ROWS]]
         yield _table(("Step", "In time"), steps)
     if compared.lost_by_reason:
         losses = [(f"{number:,}", reason) for reason, number in compared.lost_by_reason[:_MOST_ROWS]]

@@ -114,7 +114,7 @@ def comparison(compared: Comparison) -> str:
         lines.append(compared.timing_remark)
     for step in compared.steps[:_MOST_LISTED]:
         age = "New" if step.is_new else "Standing"
-        lines.append(f"{age} step: {one_line(str(step), 400)}.")
+        lines.append(f"{age} step: {one_line(timing.step_in_words(step), 400)}.")
     for kind in KINDS:
         lines += _changes(kind, compared.changes[kind])
     if compared.lost_by_reason:

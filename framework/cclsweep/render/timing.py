@@ -1,4 +1,4 @@
-"""Times in a terminal: a night's as tables in the manner of nccl-tests, and one vector's as a sentence."""
+"""Times as text: a night's as tables in the manner of nccl-tests, and one vector's or one step's as a sentence."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from statistics import fmean
 
 from tabulate import tabulate
 
+from cclsweep.analysis.slowdowns import Change
 from cclsweep.analysis.summary import Summary
 from cclsweep.cases.tensors import ELEMENT_BYTES
 from cclsweep.render.counting import CountedResults
@@ -120,3 +121,14 @@ def sentence(perf: Timing) -> str:
         rates = f"algbw {perf['algbw_gb_s']:.4g} GB/s, busbw {perf['busbw_gb_s']:.4g} GB/s"
         parts.append(f"{rates}, {perf['link_share']:.1%} of link peak")
     return "; ".join(parts)
+
+
+def step_in_words(step: Change) -> str:
+    """Returns a step with the tag of the night on which it began, and with its case if it has only one."""
+    words = str(step)
+    if step.night.tag:
+        words += f", under the tag {step.night.tag}"
+    if len(step.vectors) == 1:
+        (vector,) = step.vectors
+        words += f"; it is in {vector['module']}.{vector['suite']}: {show_all(vector['params'])}"
+    return words

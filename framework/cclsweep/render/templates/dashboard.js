@@ -158,13 +158,20 @@ function applyFilter(text) {
 }
 
 function resultRow(vector) {
-  const params = [...vector.params].map(([name, value]) => `${name}=${show(value)}`);
   const about = element("div", "", element("b", "", suiteOf(vector)), " ");
   if (vector.change) about.append(element("span", "news", vector.change), " ");
-  about.append(vector.message.split("\n")[0], element("small", "", params.join(" ").slice(0, 400)));
+  about.append(vector.message.split("\n")[0], element("small", "params", ...paramElements(vector)));
   const id = link({ vector: keyOf(vector) }, element("code", "", vector.id));
   const tonight = historyOf(vector).at(-1);
   return tableRow(id, badge(vector.facts.get("status")), about, duration(tonight.time));
+}
+
+// Each is an element, so that a line breaks between two of them, and not within one.
+function* paramElements(vector) {
+  for (const [name, value] of vector.params) {
+    yield element("span", "", `${name}=`, element("b", "", show(value)));
+    yield " ";
+  }
 }
 
 // ---- The open vector ----
@@ -186,11 +193,7 @@ function* vectorFacts(vector) {
   yield element("h2", "", id, " ", badge(vector.facts.get("status")), element("small", "", suiteOf(vector)));
   if (vector.change) yield element("p", "news", vector.change);
   if (vector.message) yield element("pre", "", vector.message);
-  const params = element("p", "params");
-  for (const [name, value] of vector.params) {
-    params.append(element("span", "", `${name}=`, element("b", "", show(value))), " ");
-  }
-  yield params;
+  yield element("p", "params", ...paramElements(vector));
   if (vector.call) yield command(vector.call);
   if (vector.command) yield command(vector.command);
 
