@@ -14,9 +14,10 @@ from cclsweep.analysis.comparison import method_of
 from cclsweep.analysis.summary import Summary
 from cclsweep.space.values import show_all
 from cclsweep.store import queries
+from cclsweep.store.changes import Change
 from cclsweep.store.ledger import ledger_of
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Json, Result, total
+from cclsweep.store.records import Result, total
 from cclsweep.text import duration, one_line, when
 
 _MOST_TIMING_CHARTS = 6
@@ -152,7 +153,7 @@ def timing_history(summary: Summary, nights: Sequence[Night]) -> list[Chart]:
     return [_times_of(vector_id, summary, nights) for vector_id in distinct[:_MOST_TIMING_CHARTS]]
 
 
-def _is_timed_tonight(summary: Summary, change: Json) -> bool:
+def _is_timed_tonight(summary: Summary, change: Change) -> bool:
     results = queries.in_any_suite(summary.store, summary.night.runs, change["module"], change["vector_id"])
     return any(result.perf for result in results)
 

@@ -10,8 +10,9 @@ from itertools import combinations
 
 from cclsweep import statuses
 from cclsweep.statuses import Flag, Status
+from cclsweep.store.changes import Change
 from cclsweep.store.nights import Night, are_other_shards
-from cclsweep.store.records import Json, Key, Result, Run
+from cclsweep.store.records import Key, Result, Run
 from cclsweep.store.results import ResultStore
 
 
@@ -80,13 +81,13 @@ def _importance(result: Result) -> tuple[int, ...]:
     )
 
 
-def key_of(change: Json) -> Key:
+def key_of(change: Change) -> Key:
     return change["module"], change["suite"], change["vector_id"]
 
 
-def once_each(changes: Iterable[Json]) -> list[Json]:
+def once_each(changes: Iterable[Change]) -> list[Change]:
     """Returns each vector's first change. A vector has several if it ran twice, or is in two steps."""
-    first: dict[Key, Json] = {}
+    first: dict[Key, Change] = {}
     for change in changes:
         first.setdefault(key_of(change), change)
     return list(first.values())

@@ -29,8 +29,8 @@ from cclsweep.render.timing import step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
+from cclsweep.store.changes import Change
 from cclsweep.store.nights import History, Night
-from cclsweep.store.records import Json
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MOST_NIGHTS = 30
@@ -102,13 +102,13 @@ class Page:
                 new_failures = 0
             yield Cause(number, group, first_night, new_failures)
 
-    def _news(self, kind: str) -> list[Json]:
+    def _news(self, kind: str) -> list[Change]:
         """Returns the changes of one kind that are bad news, one for each vector."""
         changes = self.summary.comparison.changes[kind] if self.summary.comparison else []
         return once_each(change for change in changes if is_new(kind, change))
 
     @property
-    def newly_slower(self) -> list[Json]:
+    def newly_slower(self) -> list[Change]:
         return self._news("slower")
 
     @property

@@ -22,7 +22,8 @@ from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.space.values import Values, show_all
 from cclsweep.statuses import Status, Stop
-from cclsweep.store.records import Json, Result
+from cclsweep.store.changes import Change
+from cclsweep.store.records import Result
 from cclsweep.text import one_line, printable
 
 
@@ -152,7 +153,7 @@ def _case_of_machine_fault(result: Result) -> _Case:
     return _Case(classname, result.vector_id, _Outcome("skipped", result.flag, message), result.params)
 
 
-def _case_of_change(kind: str, change: Json) -> _Case:
+def _case_of_change(kind: str, change: Change) -> _Case:
     """Returns a failure for a new slowdown, and a skipped test for a standing one or a lost vector."""
     outcome = _Outcome("failure" if change.get("is_new") else "skipped", kind, f"{kind}: {what_changed(change)}")
     classname = f"cclsweep.{kind}.{change['module']}.{change['suite']}"

@@ -31,6 +31,7 @@ from cclsweep.render.counting import CountedResults, key_of
 from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
 from cclsweep.store import queries
+from cclsweep.store.changes import Change
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Json, Key, Result
 from cclsweep.text import clip, printable
@@ -186,7 +187,7 @@ class Listing:
             history=self._histories.of(result),
         )
 
-    def _facts(self, result: Result, changes: dict[str, Json]) -> Values:
+    def _facts(self, result: Result, changes: dict[str, Change]) -> Values:
         """Returns the values of the filter's own names. A switch that is false is left out."""
         mark = self._known.mark_of(result)
         facts = {
@@ -225,7 +226,7 @@ class Listing:
             return {}
 
 
-def is_new(kind: str, change: Json) -> bool:
+def is_new(kind: str, change: Change) -> bool:
     """Returns whether a change is bad news: a failure or a slowdown that the baseline did not have."""
     if kind == "slower":
         return bool(change["is_new"])
@@ -255,17 +256,17 @@ def _step_numbers(summary: Summary) -> dict[Key, list[int]]:
     return numbers
 
 
-def _changes_by_vector(summary: Summary) -> dict[Key, dict[str, Json]]:
+def _changes_by_vector(summary: Summary) -> dict[Key, dict[str, Change]]:
     """Returns each vector's first change of each kind."""
     by_kind = summary.comparison.changes if summary.comparison else {}
-    by_vector: dict[Key, dict[str, Json]] = defaultdict(dict)
+    by_vector: dict[Key, dict[str, Change]] = defaultdict(dict)
     for kind, changes in by_kind.items():
         for change in changes:
             by_vector[key_of(change)].setdefault(kind, change)
     return by_vector
 
 
-def _stand_in(changes: dict[str, Json]) -> Result:
+def _stand_in(changes: dict[str, Change]) -> Result:
     """Returns a result for a vector that changed, and has none tonight."""
     change = changes.get("lost") or next(iter(changes.values()))
     # A lost vector may be "gone", which is no status.

@@ -18,6 +18,7 @@ from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, fingerprint
 from cclsweep.statuses import Status
+from cclsweep.store.changes import Change
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Json, Result, Run, Timing
 from cclsweep.targets.catalog import TARGETS
@@ -97,8 +98,8 @@ def _about_night(summary: Summary, counted: CountedResults, card_types: set[str]
     }
 
 
-def _lost(loss: Json) -> Json:
-    return {key: loss[key] for key in _KEYS_OF_A_LOSS}
+def _lost(loss: Change) -> Json:
+    return {key: loss.get(key) for key in _KEYS_OF_A_LOSS}
 
 
 def _replacement(result: Result) -> Json:

@@ -16,6 +16,7 @@ from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Status
+from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict, gap_in
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Counts, Json, Result, Run, RunKind
@@ -123,7 +124,7 @@ def comparison(compared: Comparison) -> str:
     return "\n".join(lines)
 
 
-def _changes(kind: str, changes: Sequence[Json]) -> Iterator[str]:
+def _changes(kind: str, changes: Sequence[Change]) -> Iterator[str]:
     label = kind.removesuffix("_failures")
     for change in changes[:_MOST_LISTED]:
         yield f"  {label:7}{change['vector_id']}  {what_changed(change)}  {_case(change['params'])}"

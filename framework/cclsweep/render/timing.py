@@ -7,7 +7,7 @@ from statistics import fmean
 
 from tabulate import tabulate
 
-from cclsweep.analysis.slowdowns import Change
+from cclsweep.analysis.slowdowns import TimeStep
 from cclsweep.analysis.summary import Summary
 from cclsweep.cases.tensors import ELEMENT_BYTES
 from cclsweep.render.counting import CountedResults
@@ -123,7 +123,7 @@ def sentence(perf: Timing) -> str:
     return "; ".join(parts)
 
 
-def step_in_words(step: Change) -> str:
+def step_in_words(step: TimeStep) -> str:
     """Returns a step with the tag of the night on which it began, and with its case if it has only one."""
     words = str(step)
     if step.night.tag:
