@@ -73,7 +73,7 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         result.message = f"{result.message}\nrun again after a {outcome.machine_fault}".strip()
     if judged.known:
         result.known = KnownFailure(id=judged.known.id, reason=judged.known.reason, issue=judged.known.issue)
-        if not result.signature:
+        if not (result.signature or result.flag):
             result.flag = Flag.FIXED
     if result.status in statuses.CLEAN and task.vector.mark.notes:
         result.marks = [_key_of(note) for note in task.vector.mark.on(testbed.setup).known_failures] or None
