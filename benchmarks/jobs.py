@@ -1,4 +1,4 @@
-"""Two jobs on the simulator, over one. It needs `sweep setup` and two idle cores, and takes about ten minutes.
+"""Two jobs on the simulator, over one. It needs `sweep setup` and two idle cores, and takes up to ten minutes.
 
 The kernels are compiled beforehand. ttnn's compiler uses every core by itself, so jobs cannot speed that part up.
 """
@@ -11,7 +11,7 @@ from _measure import finish, goal, sweep
 
 from cclsweep.targets.catalog import TTSIM, obstacle
 
-RUN = ("run", "all_gather", "--suite", "sharded", "--sample", "24", "--target", "ttsim")
+RUN = ("run", "--suite", "sharded", "--sample", "24", "--target", "ttsim")
 
 if problem := obstacle(TTSIM):
     print(f"skipped: {problem}")

@@ -1,4 +1,4 @@
-"""These are output streams that outlive their readers."""
+"""Output streams that outlive their readers."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 
 class Forgiving:
-    """This is a stream that can fail, as with `| head` or a full disk, without that ending the work."""
+    """A stream that can fail, as with `| head` or a full disk, without that ending the work."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
