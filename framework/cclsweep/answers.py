@@ -6,6 +6,7 @@ Each prints as its command's text, which a renderer has made. `to_json()` gives 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import TypedDict
 
 from cclsweep.errors import Exit
 from cclsweep.machines.placement import RanAs
@@ -13,7 +14,7 @@ from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict
-from cclsweep.store.records import Counts, Json, SuiteCounts, Timing
+from cclsweep.store.records import Counts, Json, NamedVector, SuiteCounts, Timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +111,7 @@ class RunResult(Answer):
     suites: list[SuiteCounts] = field(repr=False)
     stopped: str = ""
     verdict: Verdict | None = None
-    first: list[Json] = field(default_factory=list, repr=False)
+    first: list[NamedVector] = field(default_factory=list, repr=False)
     # A suite was only drawn from, so `invalid` and `quarantined` are estimates.
     estimated: bool = False
 
@@ -214,6 +215,15 @@ class ShrinkResult(Answer):
     out_of_time: bool
 
 
+class FoundFailure(TypedDict):
+    """The simplest case of one kind of failure."""
+
+    vector_id: str
+    params: Values
+    status: Status
+    signature: str
+
+
 @dataclass(frozen=True)
 class FuzzResult(Answer):
     """How fuzzing ended, with the simplest case of each kind of failure that it `found`."""
@@ -222,22 +232,54 @@ class FuzzResult(Answer):
     target: str
     seed: int
     counts: Counts
-    found: list[Json]
+    found: list[FoundFailure]
     verdict: Verdict
+
+
+class Way(TypedDict):
+    """One way to make a call."""
+
+    vector_id: str
+    params: Values
+
+
+class DefaultWay(Way):
+    """The call as it was given. It has no time if it failed, or if times mean nothing on the target."""
+
+    median_ns: float | None
+    status: Status
+    message: str
+
+
+class RankedWay(Way):
+    """A way that gave the right answer, and was timed."""
+
+    median_ns: float
+    samples: int
+    ran_as: RanAs | None
+
+
+class WinningWay(RankedWay):
+    """The fastest way. Its gain is a share of the default's time."""
+
+    call: str
+    fabric: str
+    gain: float | None
+    known_failures: list[str]
 
 
 @dataclass(frozen=True)
 class TunedCall(Answer):
-    """The ranking of the ways to make one call. Each way is a dict with at least `params` and `median_ns`.
+    """The ranking of the ways to make one call.
 
     The `ranking`, fastest first, is empty on a target whose times say nothing of a card. There is a `winner`, with its
     `call` and its `gain`, only if it beat the default when both were measured again.
     """
 
     params: Values
-    default: Json
-    ranking: list[Json] = field(repr=False)
-    winner: Json | None
+    default: DefaultWay
+    ranking: list[RankedWay] = field(repr=False)
+    winner: WinningWay | None
     # How often the model makes the call.
     calls: int
     counts: Counts
@@ -266,8 +308,8 @@ class TuneResult(Answer):
     @property
     def after_ns(self) -> float:
         """The time of the same calls, with each winner in place of its default."""
-        timed = (call for call in self.calls if call.default["median_ns"])
-        return float(sum(call.calls * (call.winner or call.default)["median_ns"] for call in timed))
+        timed = [call for call in self.calls if call.default["median_ns"]]
+        return float(sum(call.calls * ((call.winner or call.default)["median_ns"] or 0) for call in timed))
 
     def to_json(self) -> list[Json]:  # type: ignore[override]
         """Returns one item for each call, as `tune --json` prints them."""

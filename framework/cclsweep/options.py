@@ -227,7 +227,16 @@ class Selection:
     sample: int | None = option(
         None, Option("sample", "N vectors in all; under pytest, from each suite.", whole, "N", _SELECTING)
     )
-    seed: int = option(0, Option("seed", "Picks another sample or cover.", partial(whole, least=None), "N"))
+    seed: int = option(
+        0,
+        Option(
+            "seed",
+            "Decides what is drawn. Default: 0, and for fuzz a new one each time.",
+            partial(whole, least=None),
+            "N",
+            commands=("run", "fuzz"),
+        ),
+    )
     quick: bool = option(False, Option("quick", "On the simulator, take a sample that ends within minutes."))
     # With `replay`, it is the run in which that vector failed.
     failed: str | None = option(
@@ -247,7 +256,14 @@ class Selection:
         None, Option("tag", "Names the night. Everything under one tag is judged together.", name, "NAME")
     )
     budget_s: float | None = option(
-        None, Option("budget", "Stop after this long, the most useful first.", seconds, "DURATION")
+        None,
+        Option(
+            "budget",
+            "Stop after this long, with the most useful work first. Default: none, and 5m for shrink and fuzz.",
+            seconds,
+            "DURATION",
+            commands=("run", "shrink", "fuzz", "tune"),
+        ),
     )
 
     @property

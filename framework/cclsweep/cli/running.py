@@ -11,7 +11,6 @@ from cclsweep.errors import Exit, SweepError
 _vector_id = click.argument("vector_id", metavar="ID")
 _same_target = click.option("--target", metavar="NAME", help="Default: the one where it failed.")
 _same_machine = click.option("--machine", metavar="NAME|FILE", help="Default: the one where it failed.")
-_budget = click.option("--budget", default="5m", metavar="DURATION", help="Default: 5m.")
 
 
 class _Run(click.Command):
@@ -105,26 +104,23 @@ def _cells(words: Sequence[str]) -> dict[str, str]:
 @_vector_id
 @_same_target
 @_same_machine
-@_budget
 @options.of("shrink")
 @options.as_json
-def shrink(vector_id: str, budget: str, as_json: bool, **keywords: object) -> Exit:
+def shrink(vector_id: str, as_json: bool, **keywords: object) -> Exit:
     """Find the simplest valid case that fails in the same way.
 
     \b
     Example:
       sweep shrink 3f9c2a71 --budget 10m
     """
-    return print_answer(project(as_json).shrink(vector_id, budget=budget, **keywords), as_json)
+    return print_answer(project(as_json).shrink(vector_id, **keywords), as_json)
 
 
 @click.command()
 @click.argument("module")
-@_budget
-@click.option("--seed", type=int, metavar="N", help="Draw the same cases again. Default: a new one.")
 @options.of("fuzz")
 @options.as_json
-def fuzz(module: str, budget: str, seed: int | None, as_json: bool, **keywords: object) -> Exit:
+def fuzz(module: str, as_json: bool, **keywords: object) -> Exit:
     """Run valid cases from beyond a module's suites, and shrink what fails.
 
     Each new failure is kept in the module's suite `fuzz`.
@@ -133,7 +129,7 @@ def fuzz(module: str, budget: str, seed: int | None, as_json: bool, **keywords: 
     Example:
       sweep fuzz all_gather --budget 30m
     """
-    return print_answer(project(as_json).fuzz(module, budget=budget, seed=seed, **keywords), as_json)
+    return print_answer(project(as_json).fuzz(module, **keywords), as_json)
 
 
 @click.command()
@@ -142,18 +138,11 @@ def fuzz(module: str, budget: str, seed: int | None, as_json: bool, **keywords: 
 @click.option(
     "--over", multiple=True, metavar="FIELD=A,B,...", help="Vary this field, and not the usual ones. Repeatable."
 )
-@click.option("--budget", metavar="DURATION", help="Stop after this long. Default: when all are ranked.")
 @click.option("--resume", is_flag=True, help="Keep the samples of the last run that tuned the same.")
 @options.of("tune")
 @options.as_json
 def tune(
-    call: Sequence[str],
-    suite: str | None,
-    over: Sequence[str],
-    budget: str | None,
-    resume: bool,
-    as_json: bool,
-    **keywords: object,
+    call: Sequence[str], suite: str | None, over: Sequence[str], resume: bool, as_json: bool, **keywords: object
 ) -> Exit:
     """Rank the ways to make a call, and print the fastest as ttnn code.
 
@@ -171,7 +160,7 @@ def tune(
         if name in varied:
             raise SweepError("--over names a field twice. Give all its values at once: --over FIELD=A,B.")
         varied[name] = values
-    result = project(as_json).tune_cells(cells, varied, suite=suite, budget=budget, resume=resume, **keywords)
+    result = project(as_json).tune_cells(cells, varied, suite=suite, resume=resume, **keywords)
     return print_answer(result, as_json)
 
 

@@ -7,6 +7,7 @@ from cclsweep import options
 from cclsweep.answers import CaseResult, TuneResult
 from cclsweep.project.project import Project
 from cclsweep.project.trying import try_one
+from cclsweep.project.tuning import tune
 from cclsweep.project.workspace import Workspace
 from cclsweep.store.database import Root
 from cclsweep.store.records import Json
@@ -35,12 +36,11 @@ class TerminalProject(Project):
         over: Mapping[str, Iterable[object] | str],
         *,
         suite: str | None,
-        budget: str | None,
         resume: bool,
         **given: object,
     ) -> TuneResult:
-        _, settings = options.parse("tune", given)
-        return self._tune(cells, suite, over, settings, budget, resume=resume)
+        selection, settings = options.parse("tune", given)
+        return tune(self._workspace, cells, suite, over, settings, selection.budget_s, resume=resume)
 
     def stream_results(self, run: str | None, tag: str | None, status: Sequence[str]) -> Iterator[Json]:
         """Yields results as they are read, so that printing a large run takes no memory."""

@@ -4,7 +4,7 @@ import secrets
 from contextlib import ExitStack
 from dataclasses import replace
 
-from cclsweep.answers import Answer, FuzzResult, ShrinkResult
+from cclsweep.answers import Answer, FoundFailure, FuzzResult, ShrinkResult
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.explore.repro import run_script, script_for
 from cclsweep.explore.shrink import Shrinker
@@ -81,13 +81,16 @@ def fuzz(workspace: Workspace, module: str, settings: Settings, budget_s: float,
         with runner.session(workspace.display(runner)):
             fuzzer.run(seed, budget_s)
         ledger = replace(ledger_of_run(runner.store, runner.run), checks_data=runner.testbed.target.moves_data)
-    described = ("vector_id", "params", "status", "signature")
+    failures = [
+        FoundFailure(vector_id=result.vector_id, params=result.params, status=result.status, signature=result.signature)
+        for result in fuzzer.found
+    ]
     return FuzzResult(
         run=runner.run.id,
         target=runner.run.target,
         seed=seed,
         counts=ledger.counts,
-        found=[{name: getattr(result, name) for name in described} for result in fuzzer.found],
+        found=failures,
         verdict=ledger.verdict,
         text=terminal.fuzzed(runner.run, ledger.counts, fuzzer.found, ledger.verdict),
         exit_code=Exit.INTERRUPTED if runner.stopper.interrupted else ledger.verdict.exit_code,

@@ -6,14 +6,13 @@ from `answers.py`.
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
 from cclsweep import answers, options, statuses
 from cclsweep.errors import Exit, NothingToRun, SweepError, unknown
 from cclsweep.machines.machine import Machine
-from cclsweep.options import Settings
+from cclsweep.options import Selection, Settings
 from cclsweep.project import history, host, marks, suites, sweeping, trying, tuning
 from cclsweep.project.workspace import Workspace
 from cclsweep.statuses import Status
@@ -23,14 +22,13 @@ from cclsweep.store.records import Json
 PathLike = str | os.PathLike[str]
 # One name, several joined by commas, or a list.
 Names = PathLike | Iterable[PathLike] | None
-Duration = str | float | timedelta
 # A run's number, a pin's name, or "latest".
 RunName = int | str | None
 # A name, the path of a cluster descriptor, or a Machine that the project knows.
 MachineName = PathLike | Machine | None
 SomeAnswer = TypeVar("SomeAnswer", bound=answers.Answer)
 
-_DEFAULT_BUDGET = "5m"
+_EXPLORING_SECONDS = 300
 _DEFAULT_KEPT = 30
 
 
@@ -121,7 +119,7 @@ class Project:
         >>> Project("nightly").try_case("all_gather", shape=(1, 1, 32, 64), mesh="1x2", target="emulator").status
         'pass'
         """
-        fields, settings = _fields_and_settings("try", given)
+        fields, _, settings = _fields_and_options("try", given)
         return trying.try_one(self._workspace, {"op": op, **fields}, settings, force=force, bisect=bisect)
 
     def results(self, run: RunName = None, *, tag: str | None = None, status: Names = None) -> list[Json]:
@@ -174,25 +172,22 @@ class Project:
         kept = _DEFAULT_KEPT if keep is None else options.whole("--keep", keep)
         return history.prune(self._workspace, kept, dry_run=dry_run)
 
-    def shrink(self, vector_id: str, *, budget: Duration = _DEFAULT_BUDGET, **given: object) -> answers.ShrinkResult:
+    def shrink(self, vector_id: str, **given: object) -> answers.ShrinkResult:
         """Returns the simplest valid case that fails as a vector does."""
         from cclsweep.project import exploring
 
-        _, settings = options.parse("shrink", given)
+        selection, settings = options.parse("shrink", given)
         vector_id = options.text("an id", vector_id)
-        seconds = options.seconds("--budget", budget)
+        seconds = selection.budget_s or _EXPLORING_SECONDS
         return exploring.shrink(self._workspace, vector_id, settings, seconds, names_target=bool(given.get("target")))
 
-    def fuzz(
-        self, module: PathLike, *, budget: Duration = _DEFAULT_BUDGET, seed: int | None = None, **given: object
-    ) -> answers.FuzzResult:
+    def fuzz(self, module: PathLike, **given: object) -> answers.FuzzResult:
         """Runs valid cases from beyond a module's suites, and keeps each failure, shrunk, in its suite `fuzz`."""
         from cclsweep.project import exploring
 
-        _, settings = options.parse("fuzz", given)
-        seconds = options.seconds("--budget", budget)
-        if seed is not None:
-            seed = options.whole("--seed", seed, least=0)
+        selection, settings = options.parse("fuzz", given)
+        seconds = selection.budget_s or _EXPLORING_SECONDS
+        seed = None if given.get("seed") is None else selection.seed
         return self._unless_interrupted(exploring.fuzz(self._workspace, str(module), settings, seconds, seed))
 
     def tune(
@@ -201,7 +196,6 @@ class Project:
         *,
         suite: str | None = None,
         over: Mapping[str, Iterable[object] | str] | None = None,
-        budget: Duration | None = None,
         resume: bool = False,
         **given: object,
     ) -> answers.TuneResult:
@@ -212,9 +206,10 @@ class Project:
         >>> tuned.winner["params"]["num_links"]
         2
         """
-        fields, settings = _fields_and_settings("tune", given)
+        fields, selection, settings = _fields_and_options("tune", given)
         cells = {"op": op, **fields} if op else fields
-        return self._tune(cells, suite, over or {}, settings, budget, resume=resume)
+        answer = tuning.tune(self._workspace, cells, suite, over or {}, settings, selection.budget_s, resume=resume)
+        return self._unless_interrupted(answer)
 
     def repro(
         self, vector_id: str, *, target: str | None = None, machine: MachineName = None, run: bool = False
@@ -242,21 +237,6 @@ class Project:
     def _results(self, run: RunName, tag: str | None, status: Names) -> Iterator[Json]:
         return history.results(self._workspace, _name(run), _name(tag), _statuses_named(status))
 
-    def _tune(
-        self,
-        cells: Mapping[str, object],
-        suite: str | None,
-        over: Mapping[str, Iterable[object] | str],
-        settings: Settings,
-        budget: Duration | None,
-        *,
-        resume: bool,
-    ) -> answers.TuneResult:
-        seconds = None if budget is None else options.seconds("--budget", budget)
-        return self._unless_interrupted(
-            tuning.tune(self._workspace, cells, suite, over, settings, seconds, resume=resume)
-        )
-
     def _unless_interrupted(self, answer: SomeAnswer) -> SomeAnswer:
         """Returns an answer, but passes Ctrl-C on to a program, now that the run has been stored."""
         if answer.exit_code is Exit.INTERRUPTED and not self._workspace.catches_signals:
@@ -272,12 +252,12 @@ def _fraction(percent: str | float | None) -> float | None:
     return None if percent is None else options.positive("--threshold", percent) / 100
 
 
-def _fields_and_settings(command: str, given: Mapping[str, object]) -> tuple[dict[str, object], Settings]:
+def _fields_and_options(command: str, given: Mapping[str, object]) -> tuple[dict[str, object], Selection, Settings]:
     """Splits keywords into the fields of a case and the options of a command."""
     keywords = options.keywords_of(command)
     fields = {name: value for name, value in given.items() if name not in keywords}
-    _, settings = options.parse(command, {name: value for name, value in given.items() if name in keywords})
-    return fields, settings
+    selection, settings = options.parse(command, {name: value for name, value in given.items() if name in keywords})
+    return fields, selection, settings
 
 
 def _statuses_named(wanted: Names) -> list[Status]:

@@ -21,7 +21,8 @@ from cclsweep.run.runner import Runner
 from cclsweep.select.planner import Planner
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.nights import History, Night
-from cclsweep.store.records import Counts, Json, Key, Run, RunKind
+from cclsweep.store.recording import has_same_conditions
+from cclsweep.store.records import Counts, Key, Run, RunKind
 from cclsweep.store.vectors import holding
 from cclsweep.targets.catalog import EMULATOR
 from cclsweep.text import count
@@ -93,11 +94,15 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
         runner.recording.start_again(None)
         return None
     new = runner.run
+    is_bare = new.selection == Selection()
+    if is_bare:
+        runner.stopper.start_budget(earlier.selection.budget_s)
     again = replace(earlier, versions=new.versions)
     planned = _PlannedRun(workspace, runner, again, new.selection.max_vectors or earlier.selection.max_vectors)
-    if again.fingerprint != earlier.fingerprint or _has_an_edited_file(workspace, runner, earlier):
+    is_unchanged = again.fingerprint == earlier.fingerprint and has_same_conditions(new, earlier)
+    if not is_unchanged or _has_an_edited_file(workspace, runner, earlier):
         workspace.warn(f"what run {earlier.id} tested has changed since it began, so it is all run again, as a new run")
-        runner.recording.start_again(earlier if new.selection == Selection() else None)
+        runner.recording.start_again(earlier if is_bare else None)
         return None
     runner.recording.resume(earlier)
     planned.run = earlier
@@ -113,10 +118,7 @@ def _has_an_edited_file(workspace: Workspace, runner: Runner, run: Run) -> bool:
 
 def _preview(runner: Runner, planned: _PlannedRun) -> RunResult:
     machine = runner.testbed.machine
-    first: list[Json] = [
-        {"module": task.module, "suite": task.suite, "vector_id": task.vector.id, "params": task.params(machine)}
-        for task in islice(planned.pending(), _PREVIEWED)
-    ]
+    first = [task.named(machine) for task in islice(planned.pending(), _PREVIEWED)]
     answer = _answer(runner.run, {Status.NOT_RUN: runner.run.planned})
     return replace(answer, number=None, first=first, text=terminal.plan(runner.run, first))
 

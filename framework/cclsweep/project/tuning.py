@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from cclsweep.answers import TunedCall, TuneResult
+from cclsweep.answers import DefaultWay, RankedWay, TunedCall, TuneResult, WinningWay
 from cclsweep.cases.derived import values_of
 from cclsweep.errors import Exit, NothingToRun, SweepError
 from cclsweep.explore.tune import Tuner, Tuning, candidates_for, read_over
@@ -16,8 +16,8 @@ from cclsweep.run.stopping import Stopped
 from cclsweep.space.values import Values, id_to_text, plain
 from cclsweep.statuses import Status, Stop, of_barred
 from cclsweep.store.ledger import ledger_of_run
-from cclsweep.store.records import HOST, Json, Result, RunKind
-from cclsweep.store.vectors import COLLECTIVE, VectorStore, holding
+from cclsweep.store.records import Result, RunKind
+from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector, VectorStore, holding
 from cclsweep.targets.catalog import Target
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import count
@@ -58,7 +58,7 @@ def tune(
             raise NothingToRun(f"no candidate can run: {'; '.join(why for why, _ in reasons.most_common(3))}.")
         # Where times mean nothing, one checked call tells all that there is to tell.
         runner.run.settings = replace(runner.run.settings, samples=int(target.ranks_times))
-        runner.run.subject = {"tuning": plain([suite, calls if cells else None, dict(varied)]), "host": HOST}
+        runner.run.subject = {"tuning": plain([suite, calls if cells else None, dict(varied)])}
         if resume and (earlier := runner.recording.run_to_resume()):
             runner.recording.resume(earlier)
         workspace.note(f"Tuning {count(len(calls), 'call')} on {target.name}, with {count(runnable, 'candidate')}.")
@@ -95,12 +95,18 @@ def _calls_of_suite(
         if suite.kind != COLLECTIVE:
             raise SweepError(f"{suite.label} is run by its module's own function, so it has no calls to tune.")
         usage = VectorStore(workspace.root.vectors).usage(suite.module, suite.name)
-        for number in [int(number) for ids, _ in suite.ids_and_marks() for number in ids]:
-            (vector,) = suite.find(id_to_text(number))
+        for vector in _vectors_of(suite):
             values = {field: value for field, value in values_of(vector.values).items() if value is not None}
             values |= read_case({"op": values["op"], "shape": values["shape"], **cells})
             calls.append((values, usage[vector.id].calls if vector.id in usage else 1))
     return calls
+
+
+def _vectors_of(suite: StoredSuite) -> list[Vector]:
+    numbers: list[int] = []
+    for ids, _ in suite.ids_and_marks():
+        numbers += ids.tolist()
+    return [vector for number in numbers for vector in suite.find(id_to_text(number))]
 
 
 def _race(tuner: Tuner, tunings: Sequence[Tuning], target: Target) -> None:
@@ -135,29 +141,34 @@ def _answer(tuning: Tuning, results: Mapping[str, Result], testbed: Testbed) -> 
     )
 
 
-def _ranked(tuning: Tuning, result: Result) -> Json:
-    return {
-        "vector_id": result.vector_id,
-        "params": result.params,
-        "median_ns": tuning.median_ns(result.vector_id),
-        "samples": len(tuning.race.samples[result.vector_id]),
-        "ran_as": result.ran_as,
-    }
+def _ranked(tuning: Tuning, result: Result) -> RankedWay:
+    return RankedWay(
+        vector_id=result.vector_id,
+        params=result.params,
+        median_ns=tuning.median_ns(result.vector_id),
+        samples=len(tuning.race.samples[result.vector_id]),
+        ran_as=result.ran_as,
+    )
 
 
-def _default(tuning: Tuning, results: Mapping[str, Result], testbed: Testbed, *, is_ranked: bool) -> Json:
+def _default(tuning: Tuning, results: Mapping[str, Result], testbed: Testbed, *, is_ranked: bool) -> DefaultWay:
     """Returns how the call fared as it was given."""
     task = tuning.candidates.default
-    described: Json = {"vector_id": tuning.default, "params": task.params(testbed.machine), "median_ns": None}
+    median_ns = None
     if is_ranked:
-        described["median_ns"] = tuning.duel.default_ns if tuning.duel else tuning.median_ns(tuning.default)
+        median_ns = tuning.duel.default_ns if tuning.duel else tuning.median_ns(tuning.default)
     if result := results.get(tuning.default):
-        return described | {"status": result.status, "message": result.message}
-    mark = task.mark_under(testbed)
-    return described | {"status": Status.NOT_RUN if mark.may_run() else of_barred(mark.kind), "message": mark.reason}
+        status = result.status
+        message = result.message
+    else:
+        mark = task.mark_under(testbed)
+        status = Status.NOT_RUN if mark.may_run() else of_barred(mark.kind)
+        message = mark.reason
+    params = task.params(testbed.machine)
+    return DefaultWay(vector_id=tuning.default, params=params, median_ns=median_ns, status=status, message=message)
 
 
-def _winner(tuning: Tuning, leader: Json, results: Mapping[str, Result], testbed: Testbed) -> Json | None:
+def _winner(tuning: Tuning, leader: RankedWay, results: Mapping[str, Result], testbed: Testbed) -> WinningWay | None:
     """Returns the leader with its call and its gain, if it has really won."""
     duel = tuning.duel
     if duel:
@@ -170,12 +181,14 @@ def _winner(tuning: Tuning, leader: Json, results: Mapping[str, Result], testbed
         return None
     result = results[leader["vector_id"]]
     task = next(task for task in tuning.candidates.runnable if task.vector.id == result.vector_id)
-    winner = leader | {
+    winner: WinningWay = {
+        **leader,
         "call": result.call,
         "fabric": result.params["fabric"],
         "gain": None,
         "known_failures": [note.reason for note in task.mark_under(testbed).known_failures],
     }
     if duel:
-        winner |= {"median_ns": duel.leader_ns, "gain": 1 - duel.leader_ns / duel.default_ns}
+        winner["median_ns"] = duel.leader_ns
+        winner["gain"] = 1 - duel.leader_ns / duel.default_ns
     return winner

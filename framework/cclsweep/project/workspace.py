@@ -73,7 +73,9 @@ class Workspace:
         A dry run `writes` nothing, and holds no cards.
         """
         run = Run(kind=kind, selection=selection, settings=without_secrets(settings), origin=self.origin)
-        stopper = Stopper.after(selection.budget_s)
+        # In process, Ctrl-C belongs to the debugger.
+        stopper = Stopper(takes_signals=self.catches_signals and not settings.in_process)
+        stopper.start_budget(selection.budget_s)
         with ExitStack() as stack:
             stack.enter_context(self._explaining())
             store = stack.enter_context(ResultStore(self.root.results, write=writes))
@@ -110,7 +112,7 @@ class Workspace:
             raise error
 
     def display(self, runner: Runner) -> Display:
-        """Returns what shows a run's progress to whoever is watching, and lets signals stop it."""
+        """Returns what shows a run's progress to whoever is watching."""
         return partial(self._watching, runner)
 
     def machine(self, name: str | None) -> Machine | None:
@@ -142,14 +144,11 @@ class Workspace:
 
     @contextmanager
     def _watching(self, runner: Runner, total: int | None, done: Counts) -> Iterator[Listener]:
-        with ExitStack() as stack:
-            # In process, Ctrl-C belongs to the debugger.
-            if self.catches_signals and not runner.testbed.in_process:
-                stack.enter_context(runner.stopper.catching_signals())
-            if self.shows_progress:
-                yield stack.enter_context(closing(Progress(total, done, runner.stopper.budget_ends))).add
-            else:
-                yield lambda _: None
+        if not self.shows_progress:
+            yield lambda _: None
+            return
+        with closing(Progress(total, done, runner.stopper.budget_ends)) as progress:
+            yield progress.add
 
     def _farm(self, settings: Settings) -> Farm:
         # A coordinator may have no cards. Each of the farm's machines says which target it has.

@@ -83,10 +83,10 @@ COLUMNS = [
     Column("ttnn_commit", lambda result, run: run.versions.get("ttnn_commit")),
     Column("known", lambda result, run: result.known),
     Column("ran_as", lambda result, run: result.ran_as or RanAs(topology=None, num_links=None)),
-    Column("sfpi", lambda result, run: run.versions.get("sfpi")),
-    Column("ttsim", lambda result, run: run.versions.get("ttsim")),
     Column("attempts", lambda result, run: result.attempts, in_csv=False),
     Column("after", lambda result, run: result.after, in_csv=False),
+    Column("sfpi", lambda result, run: run.versions.get("sfpi")),
+    Column("ttsim", lambda result, run: run.versions.get("ttsim")),
 ]
 
 

@@ -19,7 +19,7 @@ from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict, gap_in
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, Json, Result, Run, RunKind
+from cclsweep.store.records import Counts, Json, NamedVector, Result, Run, RunKind
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.text import about, capitalised, clip, count, one_line, when
 
@@ -179,7 +179,7 @@ def resuming(run: Run, counts: Counts) -> str:
     return f"Target {_place(run)}: resuming run {run.id}, with {left:,} of {run.planned:,} to go."
 
 
-def plan(run: Run, first: Sequence[Json]) -> str:
+def plan(run: Run, first: Sequence[NamedVector]) -> str:
     """Returns what --dry-run prints: the size of each suite, and the first vectors."""
     rows = []
     for suite in run.suites:

@@ -7,10 +7,10 @@ from tabulate import tabulate
 
 from cclsweep import statuses
 from cclsweep.analysis.race import LEAST_GAIN
-from cclsweep.answers import TunedCall, TuneResult
+from cclsweep.answers import RankedWay, TunedCall, TuneResult, WinningWay
 from cclsweep.render.terminal import tally
 from cclsweep.space.values import Values, show_all
-from cclsweep.store.records import Json, total
+from cclsweep.store.records import total
 from cclsweep.targets.catalog import Target
 from cclsweep.text import count, duration, one_line
 
@@ -62,7 +62,7 @@ def _ranking(tuned: TunedCall) -> str:
     return tabulate(rows, ("rank", "median", "gain", "samples", "change"), disable_numparse=True)
 
 
-def _difference(candidate: Json, default: Values) -> str:
+def _difference(candidate: RankedWay, default: Values) -> str:
     params = candidate["params"]
     changed = {name: params.get(name, "auto") for name in default | params if params.get(name) != default.get(name)}
     words = show_all(changed) or "the default"
@@ -81,11 +81,11 @@ def _conclusion(tuned: TunedCall) -> Iterator[str]:
         yield "  The race is not finished, and nothing has beaten the default yet, so no winner is named."
 
 
-def _winner(winner: Json, tuned: TunedCall) -> Iterator[str]:
+def _winner(winner: WinningWay, tuned: TunedCall) -> Iterator[str]:
     if winner["gain"] is None:
         yield "  The fastest of those that were measured is below. There is no default to compare it with."
     else:
-        times = f"{duration(winner['median_ns'])} against {duration(tuned.default['median_ns'])}"
+        times = f"{duration(winner['median_ns'])} against {duration(tuned.default['median_ns'] or 0)}"
         yield f"  Measured again in turn with the default, it takes {times}: a gain of {winner['gain']:.1%}."
     if winner["fabric"] != tuned.params["fabric"]:
         yield f"  It needs the mesh opened with ttnn.FabricConfig.FABRIC_{winner['fabric'].upper()}."

@@ -275,7 +275,8 @@ class _RemoteStopper(Stopper):
     """Stops when the coordinator leaves the scheduler, however it came to."""
 
     def __init__(self, is_wanted: Callable[[], bool], budget_s: float | None) -> None:
-        super().__init__(Stopper.after(budget_s).budget_ends)
+        super().__init__()
+        self.start_budget(budget_s)
         self._is_wanted = is_wanted
         self._asked = time.monotonic()
 

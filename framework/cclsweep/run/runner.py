@@ -72,6 +72,7 @@ class Runner:
         """
         self.recording.begin()
         with ExitStack() as stack:
+            stack.enter_context(self.stopper.catching_signals())
             stack.callback(self.close)
             if display:
                 done = self.store.counts(self.run)

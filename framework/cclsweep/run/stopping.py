@@ -34,11 +34,12 @@ class Stopper:
     # On time.monotonic(). No vector starts after it.
     budget_ends: float | None = None
     interrupted: bool = False
+    # Only a command owns its process's signals.
+    takes_signals: bool = False
 
-    @classmethod
-    def after(cls, budget_s: float | None) -> "Stopper":
-        """Returns a stopper whose budget, if there is one, starts now."""
-        return cls(None if budget_s is None else time.monotonic() + budget_s)
+    def start_budget(self, budget_s: float | None) -> None:
+        """Lets vectors start for so long from now, or for ever."""
+        self.budget_ends = None if budget_s is None else time.monotonic() + budget_s
 
     def checkpoint(self) -> None:
         """Stops if that is wanted even in the middle of a vector."""
@@ -54,6 +55,9 @@ class Stopper:
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         """Takes over the process's signals. One only sets a flag, so it can never land in the middle of a commit."""
+        if not self.takes_signals:
+            yield
+            return
 
         def note(*_: object) -> None:
             self.interrupted = True

@@ -20,7 +20,7 @@ from cclsweep.run.devices import DeviceSession
 from cclsweep.run.judge import attempt_of, result_of
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.statuses import Flag, Status, Stop
-from cclsweep.store.records import Key, Predecessor, Result
+from cclsweep.store.records import Key, Result
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import count, one_line
 from cclsweep.worker.task import Outcome, Task
@@ -200,11 +200,7 @@ class Supervisor:
         return needed
 
     def _failing_after(self, result: Result, needed: Sequence[Task]) -> Result:
-        machine = self._testbed.machine
-        after = [
-            Predecessor(module=task.module, suite=task.suite, vector_id=task.vector.id, params=task.params(machine))
-            for task in needed
-        ]
+        after = [task.named(self._testbed.machine) for task in needed]
         ids = ", ".join(task.vector.id for task in needed[:10])
         remark = f"it passes alone, and fails after {count(len(needed), 'vector')} on the same cache: {ids}"
         return replace(result, flag=Flag.NEEDS_EARLIER, after=after, message=f"{result.message}\n{remark}")

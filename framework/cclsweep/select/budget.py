@@ -13,10 +13,13 @@ The third phase is fair-share scheduling at three levels. At each, the next turn
 No cost is predicted. The plan is a generator, and a vector is charged the time until the next one is asked for. Moving
 to another group means opening a mesh, so a group keeps its turn for a while, which is called a stay.
 
+A group that `is_last` holds vectors that use the link which dispatch reserves. That may upset the machine, so they
+run only when nothing else is left.
+
 Within a suite, the vectors that have waited longest since they last ran go first, and one that has never run has waited
-longest of all. So over enough nights every vector has its turn. A suite's ids stay in a spool, and only a pool of the
-next few are read and queued. So planning is quick, and takes the same memory for any suite and any length of history.
-The first pool starts with a pairwise cover of itself, which makes even a short night broad.
+longest of all. So over enough nights every vector has its turn. A suite's ids stay in a temporary file, its spool, and
+only a pool of the next few are read and queued. So planning is quick, and takes the same memory for any suite and any
+length of history. The first pool starts with a pairwise cover of itself, which makes even a short night broad.
 
 The constants are round numbers. Each bounds some waste, as its comment says, and the order is fair for any values.
 """
@@ -72,7 +75,7 @@ class BudgetPlan:
     def __init__(
         self, store: ResultStore, selected: Sequence[tuple[Candidates, Spool]], groups: Groups, budget_s: float
     ) -> None:
-        """`selected` has each suite's candidates, with the ids of those that this run owes."""
+        """`selected` has each suite's candidates, with the ids of those that this run has planned."""
         self._store = store
         self._selected = selected
         self._groups = groups
@@ -279,7 +282,7 @@ class _SuiteQueue:
         return ids[~np.isin(ids, self._taken)]
 
     def _in_spool(self, ids: Codes) -> Codes:
-        """Returns those of some ids that this run owes."""
+        """Returns those of some ids that this run has planned."""
         if len(ids) == 0:
             return _NO_IDS
         return np.concatenate([_NO_IDS, *(part[np.isin(part, ids)] for part in self._ids)])

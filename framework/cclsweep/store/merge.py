@@ -1,7 +1,8 @@
 """Merging: adding other hosts' runs to a store. Every run is copied, and no failure is ever dropped or replaced.
 
 A run is known by its uid, so merging a file twice changes nothing. A run with a tag joins its night by that tag. A
-shard with none joins the other shards of its plan. The last nights of each file that brings news become the latest.
+shard with none joins the other shards of its plan. The last nights of each file become the latest, unless they were
+here already.
 """
 
 from collections import defaultdict
@@ -42,10 +43,10 @@ def merge(store: ResultStore, paths: Sequence[Path]) -> Merged:
             for file in files:
                 file.copy()
             _join_untagged_shards(store, before, files)
-            news = {run.uid for file in files for run in file.tonight}
-            store.make_latest([run for night in _nights_with(History(store), news) for run in night.runs])
+            arrived = {run.uid for file in files for run in file.unmerged_last_runs}
+            store.make_latest([run for night in _nights_with(History(store), arrived) for run in night.runs])
     history = History(store)
-    latest = news or {run.uid for file in files for run in file.last_runs}
+    latest = arrived or {run.uid for file in files for run in file.last_runs}
     return Merged(len(history.runs) - len(before.runs), _nights_with(history, latest))
 
 
@@ -69,13 +70,15 @@ class _File:
         self._history = History(source)
         here = {run.uid: run for run in store.runs()}
         pruned = pruned_whole(store)
-        self._news = [
-            run for run in self._history.runs if run.uid not in pruned and self._is_news(run, here.get(run.uid))
+        # The runs that the store lacks, or has fewer results of.
+        self._unmerged = [
+            run for run in self._history.runs if run.uid not in pruned and self._is_unmerged(run, here.get(run.uid))
         ]
+        # The runs of the file's last nights.
         self.last_runs = [run for night in self._last_nights() for run in night.runs]
-        self.tonight = [run for run in self.last_runs if run in self._news]
+        self.unmerged_last_runs = [run for run in self.last_runs if run in self._unmerged]
         # The copies that this file added, by the file's own nights, oldest first.
-        self.added: dict[str, list[Run]] = defaultdict(list)
+        self.copies_by_night: dict[str, list[Run]] = defaultdict(list)
 
     def _last_nights(self) -> Iterator[Night]:
         """Yields the file's last night. If that has no tag, it yields too what has not been run again since one had."""
@@ -88,7 +91,7 @@ class _File:
                 return
             seen |= scopes
 
-    def _is_news(self, run: Run, here: Run | None) -> bool:
+    def _is_unmerged(self, run: Run, here: Run | None) -> bool:
         if here is None:
             return True
         was_unfinished = bool(gap_in(here, self._store.counts(here)))
@@ -98,13 +101,13 @@ class _File:
         return is_now_whole or next(self._new_results(run, here), None) is not None
 
     def copy(self) -> None:
-        """Copies the news, in the file's own order."""
+        """Copies the unmerged runs, in the file's own order."""
         here = {run.uid: run for run in self._store.runs()}
         pins = {run.pin for run in here.values()}
         # The file's name for a night may not be ours, if an earlier merge joined it to another.
         nights = {run.night: here[run.uid].night for run in self._history.runs if run.uid in here}
         copies = {}
-        for run in self._news:
+        for run in self._unmerged:
             for suite in run.suites:
                 inventories.copy(self.source, self._store, suite["inventory"])
             if run.uid in here:
@@ -114,12 +117,12 @@ class _File:
             copies[run.uid] = replace(run, id=0, pin=pin, night=nights.get(run.night, run.night), sequence=0)
             self._add(run, copies[run.uid])
         of_nights = {run.uid for night in self._history.nights for run in night.runs}
-        for run in sorted(self._news, key=lambda run: run.sequence):
+        for run in sorted(self._unmerged, key=lambda run: run.sequence):
             if run.uid not in copies:
                 continue
-            self.added[run.night].append(copies[run.uid])
-            # With no news of tonight to follow them, older nights would be taken for the latest.
-            if self.tonight or run.uid not in of_nights:
+            self.copies_by_night[run.night].append(copies[run.uid])
+            # With no run of a last night to follow them, older nights would be taken for the latest.
+            if self.unmerged_last_runs or run.uid not in of_nights:
                 self._store.make_latest([copies[run.uid]])
 
     def _add(self, run: Run, copy: Run) -> None:
@@ -166,8 +169,8 @@ def _reconciled(ours: Result | None, theirs: Result) -> Result:
 def _refuse_mixed_shards(files: Sequence[_File]) -> None:
     """Refuses shards that were meant to be one run, and are not. Under one tag they all count, so none is refused."""
     for file, other_file in combinations(files, 2):
-        ours = [run for run in file.tonight if run.shard and run.plan_key]
-        theirs = [run for run in other_file.tonight if run.shard and run.plan_key]
+        ours = [run for run in file.unmerged_last_runs if run.shard and run.plan_key]
+        theirs = [run for run in other_file.unmerged_last_runs if run.shard and run.plan_key]
         if not (ours and theirs) or (ours[0].tag and ours[0].tag == theirs[0].tag):
             continue
         places = f"{file.source.path} and {other_file.source.path}"
@@ -194,7 +197,7 @@ def _join_untagged_shards(store: ResultStore, before: History, files: Sequence[_
     rounds: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for file in files:
         seen: dict[str, int] = defaultdict(int)
-        for shards in file.added.values():
+        for shards in file.copies_by_night.values():
             first = shards[0]
             if first.tag or not (first.shard and first.plan_key) or first.night in before.by_night:
                 continue

@@ -188,7 +188,9 @@ class History:
     def run(self, name: str) -> Run:
         """Returns the run that has a number or a pin."""
         runs = self._any_runs()
-        by_name = {run.pin: run for run in runs if run.pin} | {str(run.id): run for run in reversed(runs)}
+        by_name = {run.pin: run for run in runs if run.pin}
+        # The newest first, since an error lists the first few names.
+        by_name |= {str(run.id): run for run in reversed(runs)}
         if name not in by_name:
             raise SweepError(unknown("run", name, by_name))
         return by_name[name]
@@ -211,8 +213,9 @@ class History:
 
     def _latest_results(self) -> Night:
         """Returns the latest runs that have many results. A single case is the latest only if nothing else is."""
-        started = [run for run in self._any_runs() if run.suites or run.kind is not RunKind.SWEEP] or self.runs
-        runs = [run for run in started if run.kind not in _OF_ONE_CALL] or started
+        started = [run for run in self._any_runs() if run.suites or run.kind is not RunKind.SWEEP]
+        with_many_results = [run for run in started if run.kind not in _OF_ONE_CALL]
+        runs = with_many_results or started or self.runs
         latest = max(run.sequence for run in runs)
         return Night([run for run in runs if run.sequence == latest])
 

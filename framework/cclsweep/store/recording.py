@@ -22,8 +22,6 @@ from cclsweep.store.results import ResultStore, claiming
 from cclsweep.store.signatures import signature
 
 _PLANNED_KINDS = (RunKind.SWEEP, RunKind.RERUN)
-# Results from two builds of ttnn, or two environments, must not be mixed in one run.
-_CONDITIONS = ("target", "machine", "environment_hash", "ttnn", "toolchain")
 
 
 class Recording:
@@ -75,7 +73,7 @@ class Recording:
         self.run = earlier
 
     def start_again(self, like: Run | None) -> None:
-        """Starts a new run, for a --resume that has none to go on with. `like` is one whose options it takes."""
+        """Starts a new run, for a --resume that has none to go on with. It asks for what `like` did."""
         if not self.store.is_writable:
             self._ask_as(like)
             return
@@ -87,9 +85,12 @@ class Recording:
                 self.store.make_latest([self.run])
 
     def _ask_as(self, like: Run | None) -> None:
-        if like:
-            asked = {name: getattr(like, name) for name in ("kind", "selection", "settings", "subject")}
-            self.run = replace(self.run, night="", **asked)
+        if like is None:
+            return
+        settings = replace(self.run.settings, perf=like.settings.perf, **fixed_in(like.settings))  # type: ignore[arg-type]
+        self.run = replace(
+            self.run, night="", kind=like.kind, selection=like.selection, settings=settings, subject=like.subject
+        )
 
     def _withdraw(self) -> None:
         """Takes back this command's record, and those of earlier tries of it that never got as far as a plan."""
@@ -165,17 +166,25 @@ def masked(result: Result, mask: Mask) -> Result:
     return stored
 
 
+def has_same_conditions(one: Run, other: Run) -> bool:
+    """Returns whether two runs had one build of ttnn, one toolchain and one environment."""
+    return (one.ttnn, one.toolchain, one.environment_hash) == (other.ttnn, other.toolchain, other.environment_hash)
+
+
 def _continues(new: Run, earlier: Run) -> bool:
     """Returns whether a command with --resume means an earlier run. With no selection, it means any sweep."""
-    if any(getattr(new, name) != getattr(earlier, name) for name in _CONDITIONS):
+    if (new.target, new.machine) != (earlier.target, earlier.machine):
         return False
     if new.kind not in _PLANNED_KINDS:
-        return (new.kind, new.subject) == (earlier.kind, earlier.subject)
+        is_the_same_work = (new.kind, new.subject, new.host) == (earlier.kind, earlier.subject, earlier.host)
+        return is_the_same_work and has_same_conditions(new, earlier)
     if not earlier.plan_key:
         return False
     if new.selection == Selection():
         asked = fixed_in(new.settings).items() - fixed_in(Settings()).items()
         return asked <= fixed_in(earlier.settings).items()
+    if not has_same_conditions(new, earlier):
+        return False
     # Another go may have another budget.
     selection = replace(earlier.selection, budget_s=new.selection.budget_s, max_vectors=new.selection.max_vectors)
     return selection == new.selection and fixed_in(earlier.settings) == fixed_in(new.settings)

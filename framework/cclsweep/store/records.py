@@ -87,8 +87,8 @@ class Attempt(TypedDict):
     worker: str
 
 
-class Predecessor(TypedDict):
-    """A vector that must run on the same cache before another fails."""
+class NamedVector(TypedDict):
+    """A vector as a list shows it."""
 
     module: str
     suite: str
@@ -177,7 +177,8 @@ class Result:
     attempts: list[Attempt] | None = None
     known: KnownFailure | None = None
     ran_as: RanAs | None = None
-    after: list[Predecessor] | None = None
+    # The vectors that must run on the same cache before it fails.
+    after: list[NamedVector] | None = None
     # Only a vector that was drawn has this. With it, any host can find the vector in its suite again.
     point: dict[str, str] | None = None
     output_shape: list[int] | None = None

@@ -1,4 +1,4 @@
-"""LastRuns our values into ttnn's objects, and back.
+"""Turns our values into ttnn's objects, and back.
 
 The builders take `ttnn` as an argument, and `repro` runs them on symbols to get the statements of its scripts. So a
 builder must not branch on anything that ttnn returns, and must return what its last call does: a script gets no

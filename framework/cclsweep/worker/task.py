@@ -18,7 +18,7 @@ from cclsweep.space.formula import Value
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.statuses import Status
-from cclsweep.store.records import Key, Result, Timing
+from cclsweep.store.records import Key, NamedVector, Result, Timing
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
 from cclsweep.targets.testbed import Testbed
 
@@ -73,6 +73,10 @@ class Task:
         values = params_of(self.values, machine) if self.kind == COLLECTIVE else self.values
         params: Values = plain(values)
         return params
+
+    def named(self, machine: Machine) -> NamedVector:
+        """Returns its vector as a list shows it."""
+        return NamedVector(module=self.module, suite=self.suite, vector_id=self.vector.id, params=self.params(machine))
 
     def placement(self, machine: Machine) -> Placement:
         """Returns the mesh and the fabric that a collective needs."""
