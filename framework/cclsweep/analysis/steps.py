@@ -215,7 +215,7 @@ class _Replay:
     # 2. The drift.
 
     def _subtract_drift(self, night: int) -> None:
-        moves = self._logs[:, night] - np.nanmean(self._logs[:, :night], axis=1)
+        moves = self._logs[:, night] - _row_means(self._logs[:, :night])
         moves = moves[np.isfinite(moves)]
         if len(moves) < _FEWEST_FOR_DRIFT:
             return
@@ -240,14 +240,15 @@ class _Replay:
 
     def _variance(self, night: int) -> Floats:
         """Returns each row's variance between nights. It is near the usual one, unless the row has shown more."""
-        earlier = self._logs[:, :night].copy()
+        earlier = self._logs[:, :night]
+        is_used = np.isfinite(earlier)
         in_doubt_from = max(FEWEST_NIGHTS, night - _NIGHTS_IN_DOUBT)
         # A row that is seldom timed needs even the nights that are in doubt.
-        can_spare_them = np.isfinite(earlier[:, :in_doubt_from]).sum(axis=1) >= FEWEST_NIGHTS
-        earlier[can_spare_them, in_doubt_from:] = np.nan
+        can_spare_them = is_used[:, :in_doubt_from].sum(axis=1) >= FEWEST_NIGHTS
+        is_used[can_spare_them, in_doubt_from:] = False
 
-        freedom = np.maximum(1, np.isfinite(earlier).sum(axis=1) - 1)
-        own = np.nanvar(earlier, axis=1, ddof=1)
+        freedom = np.maximum(1, is_used.sum(axis=1) - 1)
+        own = np.var(earlier, axis=1, ddof=1, where=is_used)
         # The median of a sample variance is this share of the true one (Wilson and Hilferty's form of chi-squared).
         median_share = (1 - 2 / 9 / freedom) ** 3
         usual = np.nanmedian(own / median_share) * (1 + _USUAL_MARGIN / freedom.sum())
@@ -264,8 +265,8 @@ class _Replay:
         times_before = np.isfinite(earlier).sum(axis=1)
         times_in_window = np.isfinite(window).sum(axis=1)
         can_tell = (times_before >= FEWEST_NIGHTS) & (times_in_window > 0)
-        before = np.nanmean(earlier, axis=1)
-        size = np.nanmean(window, axis=1) - before
+        before = _row_means(earlier)
+        size = _row_means(window) - before
         weight = times_before * times_in_window / np.maximum(1, times_before + times_in_window) / variance
         return Shift(since, before, np.where(can_tell, size, 0), np.where(can_tell, weight, 0))
 
@@ -308,7 +309,9 @@ class _Replay:
     def _error_of_family(self, rows: Codes, since: int, night: int) -> float:
         """Returns the error of a family's shift, by its own history. Vectors on one mesh may share their noise."""
         earlier = self._logs[rows, :since]
-        by_night = np.nanmean(earlier - np.nanmean(earlier, axis=1, keepdims=True), axis=0)
+        # Indexing by rows made a copy, so the matrix itself is not changed.
+        earlier -= _row_means(earlier)[:, None]
+        by_night = _row_means(earlier.T)
         return float(np.nanstd(by_night, ddof=1) * sqrt(1 / since + 1 / (night + 1 - since)))
 
     def _size_needed(self, size: float, slower_by: Floats) -> float:
@@ -338,13 +341,20 @@ class _Replay:
         self._slower_by[rows] = np.maximum(0, self._slower_by[rows] + sizes)
 
 
+def _row_means(logs: Floats) -> Floats:
+    """Returns the mean of the nights that each row has. `np.nanmean` would copy the matrix, which may be large."""
+    return np.asarray(np.mean(logs, axis=1, where=np.isfinite(logs)))
+
+
 def _usual_noise(logs: Floats) -> float:
     """Returns the standard deviation of a usual row. It goes by moves between nights, so a step adds nothing."""
-    nights = np.arange(logs.shape[1])
-    last_timed = np.maximum.accumulate(np.where(np.isfinite(logs), nights, 0), axis=1)
-    last_values = np.take_along_axis(logs, last_timed, axis=1)
-    moves = logs[:, 1:] - last_values[:, :-1]
-    return float(np.nanmedian(np.abs(moves))) / _MEDIAN_DIFFERENCE
+    last_values = logs[:, 0]
+    moves = [np.empty(0)]
+    for values in logs.T[1:]:
+        move = np.abs(values - last_values)
+        moves.append(move[np.isfinite(move)])
+        last_values = np.where(np.isfinite(values), values, last_values)
+    return float(np.median(np.concatenate(moves), overwrite_input=True)) / _MEDIAN_DIFFERENCE
 
 
 def _drift_among(moves: Floats, noise: float, usual_drift: float) -> float:
