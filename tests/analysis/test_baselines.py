@@ -4,6 +4,7 @@ import pytest
 
 from cclsweep import Project as Library
 from cclsweep.analysis.triage import failure_groups, first_nights
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.nights import History
 from cclsweep.store.results import ResultStore
 from support import EMULATOR
@@ -94,7 +95,7 @@ def test_a_failure_and_a_loss_that_an_untagged_run_met_first_are_news_to_the_tag
     assert night("a:fail", without="b", tag="tuesday") == {"verdict": "Failed", "new_failures": "a", "lost": "b"}
     with ResultStore(project.path / "results/results.db") as store:
         nights = History(store).nights
-        groups, _ = failure_groups(store, nights[-1].runs, 1)
+        groups, _ = failure_groups(CountedResults(store, nights[-1].runs), 1)
         assert first_nights(store, groups, nights) == [nights[-1]]
 
 

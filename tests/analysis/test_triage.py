@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from cclsweep.analysis.triage import failure_groups
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.records import Result, Run
 from cclsweep.store.results import ResultStore
 
@@ -23,7 +24,7 @@ def explanations(**faults):
             cause = next((name for name, fault in faults.items() if fault(number=number, **params)), "")
             params["shape"] = [32, params.pop("width")]
             store.put(Result(run.id, "m", "s", str(number), params, "error" if cause else "pass", signature=cause))
-        return {group.signature: group.explanation for group in failure_groups(store, [run], 9)[0]}
+        return {group.signature: group.explanation for group in failure_groups(CountedResults(store, [run]), 9)[0]}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def groups_of(*faults):
             said = next((message for message, fault in faults if params.items() >= fault.items()), "")
             params["twin"] = params["dim"] == 3
             store.put(Result(run.id, "m", "s", str(number), params, "error" if said else "pass", signature=said))
-        return failure_groups(store, [run], 9)[0]
+        return failure_groups(CountedResults(store, [run]), 9)[0]
 
 
 def test_two_causes_with_one_message_are_parted():
@@ -117,7 +118,7 @@ def groups_of_one_long_fault(conditions, also=lambda params: False):
             if fails or not (params["z"] and params["a"] and params["b"]):
                 status = "error" if fails or also(params) else "pass"
                 store.put(Result(run.id, "m", "s", str(number), params, status, signature="one"))
-        return failure_groups(store, [run], 9)[0]
+        return failure_groups(CountedResults(store, [run]), 9)[0]
 
 
 @pytest.mark.parametrize("conditions", [4, 5, 6])

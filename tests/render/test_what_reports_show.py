@@ -1,5 +1,6 @@
 """What a reader must not miss, or see twice, in any report. The nights are made up."""
 
+import html
 import json
 import re
 from xml.etree import ElementTree
@@ -8,6 +9,7 @@ import pytest
 from made_up import add_run, latest, result, words
 
 from browser import in_chromium
+from cclsweep.analysis.summary import Summary
 from cclsweep.render import terminal
 from cclsweep.render.dashboard import dashboard
 from cclsweep.render.junit import junit
@@ -51,6 +53,8 @@ def test_a_vector_that_ran_twice_under_one_tag_counts_once_and_keeps_its_failure
     assert len(data["rows"]) == 4
     assert {kind: sum(cells) for kind, cells in data["heat_map"]["cells"]["0,1"].items()} == {"judged": 4, "failed": 3}
     assert "Results all 4" in words(page)
+    assert str(summary.verdict) == "Failed: 3 of 4 vectors failed"
+    assert re.findall(r"<title>tag monday.*: (\d+)</title>", page) == ["3", "4"]
 
 
 def test_a_vector_counts_on_each_target(store):
@@ -218,6 +222,65 @@ def test_a_step_names_its_tag_and_its_case(store):
     summary = latest(store)
     for text in (terminal.overview(summary), markdown(summary), words(dashboard(summary))):
         assert "under the tag monday; it is in m.s: x=5" in text
+
+
+def texts_of(summary):
+    return [terminal.overview(summary), html.unescape(markdown(summary)), words(dashboard(summary))]
+
+
+def test_a_standing_slowdown_names_the_tag_that_it_began_under(store):
+    for night in range(8):
+        add_timed_night(store, f"night-{night}", slow=[5] if night >= 6 else [])
+    assert "standing since tag night-6 (run 7)" in terminal.overview(latest(store))
+
+
+def test_the_reports_say_what_the_night_was_set_against(store):
+    runs = [add_run(store, [result(0)]) for _ in range(3)]
+    usual = latest(store)
+    for text in texts_of(usual):
+        assert "Against each vector's last night, such as run 2" in text
+    for text in texts_of(Summary(store, usual.night, usual.baseline, by_history=False)):
+        assert "Against run 2" in text
+    store.pin(runs[:1], "release")
+    for text in texts_of(latest(store)):
+        assert "Against each vector's last night, and run 1 (pinned as release)" in text
+
+
+def test_the_reports_count_the_times_that_could_not_be_compared(store):
+    for host in ("one", "other"):
+        add_run(store, [result(n, host=host, perf=timing.summary("host", None, [9] * 5)) for n in range(2)], samples=5)
+    for text in texts_of(latest(store)):
+        assert "no earlier time of 2 vectors was taken alike" in text
+
+
+def test_long_conditions_are_never_clipped(store):
+    def params(n):
+        return {"a": "a" * 600 if n % 2 else "b", "c": "c" * 600 if n % 4 < 2 else "d", "n": n * 7 % 64}
+
+    for night in range(7):
+        results = []
+        for n in range(64):
+            median = 20_000 if night == 6 and n % 4 == 0 else 10_000
+            perf = timing.summary("host", None, [median] * 5)
+            fields = {"status": "error"} if night == 6 and n % 4 == 1 else {"perf": perf}
+            results.append(result(n, params=params(n), **fields))
+        add_run(store, results, samples=5)
+    summary = latest(store)
+    (group,), _ = summary.triage
+    (step,) = summary.comparison.steps
+    assert min(len(group.where), len(step.where)) > 600
+    for text in texts_of(summary):
+        assert group.explanation in text
+        assert f"with {step.where}, since" in text
+
+
+def test_every_report_says_that_a_cause_is_unsure(store):
+    add_run(store, [result(n, "error" if n == 0 else "pass") for n in range(4)])
+    summary = latest(store)
+    (group,), _ = summary.triage
+    group.is_sure = False
+    # The dashboard has it on its first screen too.
+    assert [text.count("This cause is unsure") for text in texts_of(summary)] == [1, 1, 2]
 
 
 def test_a_slowdown_names_its_case_and_its_heading_counts_what_its_card_shows(store):

@@ -29,10 +29,10 @@ from cclsweep.space.block import Mask
 from cclsweep.store import queries
 from cclsweep.store.changes import Change, change_of
 from cclsweep.store.nights import History, Night
-from cclsweep.store.queries import Series
+from cclsweep.store.queries import Sampled, Series, SeriesKey
 from cclsweep.store.records import Json, Run
 from cclsweep.store.results import ResultStore
-from cclsweep.text import count
+from cclsweep.text import count, one_line
 
 DEFAULT_THRESHOLD = 0.05
 # The usual level of a strict test. benchmarks/slowdowns.py shows that, with the threshold, it is strict enough.
@@ -118,7 +118,8 @@ class TimeStep:
     def __str__(self) -> str:
         vectors = count(len(self.vectors), "vector")
         if self.spares_other_suites:
-            vectors += " of " + ", ".join(sorted({f"{vector['module']}.{vector['suite']}" for vector in self.vectors}))
+            suites = sorted({f"{vector['module']}.{vector['suite']}" for vector in self.vectors})
+            vectors += f" of {one_line(', '.join(suites), 400)}"
         if self.where:
             vectors += f" with {self.where}"
         return f"{self.size:+.1%} in {vectors}, since run {self.run.id} (ttnn {self.run.ttnn})"
@@ -142,22 +143,32 @@ class Judgement:
 
     # The slowdowns that still stand, and the new speed-ups: the new ones first, and then the largest.
     steps: list[TimeStep] = field(default_factory=list)
-    # The run, module and id of each of tonight's results that had enough history.
-    judged: set[tuple[int, str, str]] = field(default_factory=set)
+    # How many of tonight's times had enough history.
+    compared: int = 0
+    # By run: the vectors and methods that had. Runs that are timed alike share their sets.
+    judged: dict[int, list[set[SeriesKey]]] = field(default_factory=dict)
+
+    def covers(self, now: Sampled) -> bool:
+        """Returns whether one of tonight's times was judged, or else a slower time of the same vector."""
+        key = (*now.brief.vector, now.method)
+        return any(key in keys for keys in self.judged.get(now.brief.run, ()))
 
 
 def judge(store: ResultStore, night: Night, threshold: float) -> Judgement:
     """Returns what the earlier nights say of a night's times."""
     judgement = Judgement()
-    for history in _histories(store, night):
-        judgement.judged.update(history.judged_tonight())
+    for kind, history in _histories(store, night):
         judgement.steps += history.steps(threshold)
+        keys = history.judged_tonight()
+        judgement.compared += len(keys)
+        for run in _runs_like(kind, night):
+            judgement.judged.setdefault(run.id, []).append(keys)
     judgement.steps.sort(key=lambda step: (not step.is_new, -abs(step.size)))
     return judgement
 
 
-def _histories(store: ResultStore, night: Night) -> Iterator["_HostHistory"]:
-    """Yields the times of the night's suites on each of its hosts, once for each kind of run that is timed alike."""
+def _histories(store: ResultStore, night: Night) -> Iterator[tuple[Run, "_HostHistory"]]:
+    """Yields the times of the night's suites on each of its hosts, with one run of each kind that is timed alike."""
     earlier = nights_that_count(earlier_nights(History(store), night), night)
     kinds: list[Run] = []
     for run in night.runs:
@@ -180,7 +191,7 @@ def _histories(store: ResultStore, night: Night) -> Iterator["_HostHistory"]:
             if len(timed_earlier) >= FEWEST_NIGHTS:
                 columns = np.append(timed_earlier, len(nights) - 1)
                 its_nights = [nights[column] for column in columns]
-                yield _HostHistory(store, series.part(rows, columns), its_nights, kind.machine)
+                yield kind, _HostHistory(store, series.part(rows, columns), its_nights, kind.machine)
 
 
 def _runs_like(run: Run, night: Night) -> list[Run]:
@@ -199,11 +210,9 @@ class _HostHistory:
         rows = (params | {_MODULE: module, _SUITE: suite} for module, suite, params in series.vectors(store))
         self._table = FeatureTable(rows, machine)
 
-    def judged_tonight(self) -> Iterator[tuple[int, str, str]]:
+    def judged_tonight(self) -> set[SeriesKey]:
         has_history = self._is_timed[:, :-1].sum(axis=1) >= FEWEST_NIGHTS
-        for row in np.flatnonzero(self._is_timed[:, -1] & has_history):
-            module, vector_id, _ = self._series.keys[row]
-            yield int(self._series.runs[row, -1]), module, vector_id
+        return {self._series.keys[row] for row in np.flatnonzero(self._is_timed[:, -1] & has_history)}
 
     def steps(self, threshold: float) -> Iterator[TimeStep]:
         """Yields the slowdowns that stand and that no pin has accepted, and tonight's speed-ups."""
@@ -273,6 +282,7 @@ class _HostHistory:
             found["before_ns"] = float(times[row, before])
             found["after_ns"] = float(times[row, after])
             found["since"] = int(runs[row, later[0]])
+            found["since_tag"] = self._nights[later[0]].run(found["since"]).tag
             found["is_new"] = is_new
             yield found
 

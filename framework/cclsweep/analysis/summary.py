@@ -21,6 +21,8 @@ from cclsweep.options import as_arguments
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Flag, Status
 from cclsweep.store import queries
+from cclsweep.store.changes import key_of
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.ledger import Ledger, Verdict, ledger_of, ledger_of_run
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Counts, Key, KnownFailure, Result, Run, RunKind, SuiteCounts, wrong_compiler
@@ -58,6 +60,11 @@ class Summary:
         if self.own_shard_only:
             return ledger_of_run(self.store, self.night.runs[0])
         return ledger_of(self.store, self.night)
+
+    @cached_property
+    def counted(self) -> CountedResults:
+        """The night's results, with one for each vector."""
+        return CountedResults(self.store, self.night.runs)
 
     @property
     def counts(self) -> Counts:
@@ -112,13 +119,13 @@ class Summary:
     @cached_property
     def triage(self) -> tuple[list[Group], int]:
         """The largest groups of failures, and the number of groups."""
-        return failure_groups(self.store, self.night.runs, MOST_GROUPS, self.new_failures)
+        return failure_groups(self.counted, MOST_GROUPS, self.new_failures)
 
     @cached_property
     def new_failures(self) -> set[Key]:
         """The failures that their baselines did not have."""
         changes = self.comparison.changes["new_failures"] if self.comparison else []
-        return {(change["module"], change["suite"], change["vector_id"]) for change in changes}
+        return {key_of(change) for change in changes}
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -133,14 +140,14 @@ class Summary:
     @cached_property
     def fixed_findings(self) -> list[tuple[KnownFailure, int]]:
         """The shipped findings that did not show on this ttnn, each with its number of vectors."""
-        return queries.fixed_findings(self.store, self.night.runs)
+        return queries.fixed_findings(self.counted)
 
     @cached_property
     def remarks(self) -> list[str]:
         """The sentences that say what was not as asked: the compiler, rings, the order of vectors, and covers."""
         compilers = [wrong_compiler(run.versions) for run in self.night.runs]
         remarks = [sentence for sentence in dict.fromkeys(compilers) if sentence]
-        if rings := queries.rings_run_as_lines(self.store, self.night.runs):
+        if rings := queries.rings_run_as_lines(self.counted):
             remarks.append(f"ttnn ran {count(rings, 'ring')} as lines, which is how they are credited")
         for run in self.night.runs:
             for family in run.put_off:
@@ -152,7 +159,7 @@ class Summary:
 
     def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
         """Returns the commonest reasons for a status."""
-        return queries.reasons(self.store, self.night.runs, status, most)
+        return queries.reasons(self.counted, status, most)
 
     def rerun_command(self, result: Result) -> str:
         """Returns the command that runs one vector again, under the conditions that it ran in."""

@@ -17,9 +17,10 @@ from cclsweep.analysis.features import Conditions, FeatureTable, expression
 from cclsweep.cases.tensors import TILE
 from cclsweep.space.values import Values
 from cclsweep.store import queries
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.nights import Night
 from cclsweep.store.queries import Brief
-from cclsweep.store.records import Key, Result, Run
+from cclsweep.store.records import Key, Result
 from cclsweep.store.results import ResultStore
 
 # With more than this many passes, causes are held against a sample of them, so that memory stays flat.
@@ -65,6 +66,13 @@ class Group:
 
     @property
     def explanation(self) -> str:
+        """The headline, and then the other causes that fit as well."""
+        if not (self.passed and self.conditions and self.rivals):
+            return self.headline
+        return f"{self.headline}. The data fits these as well: {'; '.join(map(expression, self.rivals))}"
+
+    @property
+    def headline(self) -> str:
         """The cause in one line: "all 32 have num_links=2 and dtype=float32; nothing else with those passed"."""
         if not self.passed:
             return "nothing passed to compare them with"
@@ -81,8 +89,6 @@ class Group:
                 line += f". There, {condition.subject} is {_in_tiles(int(condition.operands[0]))}"
         if not self.is_sure:
             line += ". This cause is unsure: `shrink` can settle it"
-        if self.rivals:
-            line += f". The data fits these as well: {'; '.join(map(expression, self.rivals))}"
         return line
 
     def join(self, other: "Group") -> None:
@@ -97,23 +103,21 @@ def _in_tiles(size: int) -> str:
     return "not a whole number of tiles" if size % TILE else "a whole number of tiles"
 
 
-def failure_groups(
-    store: ResultStore, runs: Sequence[Run], most: int, new: Collection[Key] = ()
-) -> tuple[list[Group], int]:
+def failure_groups(counted: CountedResults, most: int, new: Collection[Key] = ()) -> tuple[list[Group], int]:
     """Returns the largest groups, and how many there are in all. Only `most` signatures are studied.
 
     The failures in `new` are never left out in favour of standing ones.
     """
-    signatures = list(queries.failure_sizes(store, runs))
+    signatures = list(queries.failure_sizes(counted))
     if not signatures:
         return [], 0
     if len(signatures) > most:
-        failures = queries.briefs(store, runs, statuses.FAILING)
+        failures = queries.briefs(counted, statuses.FAILING)
         with_news = {failure.signature for failure, _ in failures if failure.key in new}
         signatures.sort(key=lambda signature: signature not in with_news)
     studied = signatures[:most]
 
-    evidence = _Evidence(store, runs, set(studied))
+    evidence = _Evidence(counted, set(studied))
     by_cause: dict[object, Group] = {}
     for signature in studied:
         for group in evidence.groups_of(signature):
@@ -133,23 +137,23 @@ def failure_groups(
 class _Evidence:
     """The failures that have certain signatures, and the passes of their modules, as the rows of one table."""
 
-    def __init__(self, store: ResultStore, runs: Sequence[Run], signatures: set[str]) -> None:
-        self._store = store
+    def __init__(self, counted: CountedResults, signatures: set[str]) -> None:
+        self._store = counted.store
         self._rows: list[Brief] = []
-        self._table = FeatureTable(self._read(runs, signatures), runs[-1].machine)
+        self._table = FeatureTable(self._read(counted, signatures), counted.runs[-1].machine)
         self._is_pass = np.array([row.status in statuses.CLEAN for row in self._rows])
         # Numbers stand for the texts, so that numpy can compare them.
         self._signatures = np.array([hash(row.signature) for row in self._rows])
         self._modules = np.array([hash(row.module) for row in self._rows])
 
-    def _read(self, runs: Sequence[Run], signatures: set[str]) -> Iterator[Values]:
+    def _read(self, counted: CountedResults, signatures: set[str]) -> Iterator[Values]:
         """Yields each row's params, which would take too much memory to keep, and keeps the rest."""
-        for failure, params in queries.briefs(self._store, runs, statuses.FAILING):
+        for failure, params in queries.briefs(counted, statuses.FAILING):
             if failure.signature in signatures:
                 self._rows.append(failure)
                 yield params
         modules = {failure.module for failure in self._rows}
-        for passed, params in queries.briefs(self._store, runs, statuses.CLEAN, modules, MOST_PASSES):
+        for passed, params in queries.briefs(counted, statuses.CLEAN, modules, MOST_PASSES):
             self._rows.append(passed)
             yield params
 
@@ -184,7 +188,7 @@ def first_nights(store: ResultStore, groups: Sequence[Group], nights: Sequence[N
     for night in reversed(nights_that_count(earlier, tonight)):
         if not searching:
             break
-        failures = list(queries.briefs(store, night.runs, statuses.FAILING))
+        failures = list(queries.briefs(CountedResults(store, night.runs), statuses.FAILING))
         names = {condition.name for group in searching.values() for condition in group.conditions}
         table = FeatureTable((params for _, params in failures), night.runs[-1].machine, names)
         for number, group in list(searching.items()):

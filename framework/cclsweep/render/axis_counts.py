@@ -19,9 +19,9 @@ from cclsweep import statuses
 from cclsweep.cases.cores import CoreSet
 from cclsweep.errors import SweepError
 from cclsweep.render.charts import Chart, Point, Series, Tick, chart
-from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Value, Values, show
 from cclsweep.space.where import quoted
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.records import Json
 from cclsweep.text import clip, printable, size
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cclsweep.analysis.summary import Summary
-from cclsweep.render.counting import CountedResults
 from cclsweep.statuses import Flag, Status
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.records import Result
 from cclsweep.text import count
 

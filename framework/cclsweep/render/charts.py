@@ -9,12 +9,10 @@ from math import ceil, floor, log10
 from typing import NamedTuple
 
 from cclsweep import statuses
-from cclsweep.analysis.baselines import why_runs_not_timed
-from cclsweep.analysis.comparison import method_of
+from cclsweep.analysis.baselines import why_not_alike
 from cclsweep.analysis.summary import Summary
 from cclsweep.space.values import show_all
 from cclsweep.store import queries
-from cclsweep.store.changes import Change
 from cclsweep.store.ledger import ledger_of
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Result, total
@@ -147,47 +145,38 @@ def timing_history(summary: Summary, nights: Sequence[Night]) -> list[Chart]:
         changes += summary.comparison.changes["slower"]
         changes += summary.comparison.changes["faster"]
     # More are looked at than there are charts, since some are repeats and some were not timed tonight.
-    ids = [change["vector_id"] for change in changes[: 4 * _MOST_TIMING_CHARTS] if _is_timed_tonight(summary, change)]
-    ids += queries.longest(summary.store, summary.night.runs, _MOST_TIMING_CHARTS)
-    distinct = list(dict.fromkeys(ids))
-    return [_times_of(vector_id, summary, nights) for vector_id in distinct[:_MOST_TIMING_CHARTS]]
+    vectors = [(change["module"], change["vector_id"]) for change in changes[: 4 * _MOST_TIMING_CHARTS]]
+    vectors += queries.longest(summary.store, summary.night.runs, _MOST_TIMING_CHARTS)
+    found = []
+    for vector in dict.fromkeys(vectors):
+        results = queries.in_any_suite(summary.store, summary.night.runs, *vector)
+        timed = [result for result in results if result.perf]
+        if timed:
+            found.append(_times_of(timed[0], summary, nights))
+        if len(found) == _MOST_TIMING_CHARTS:
+            break
+    return found
 
 
-def _is_timed_tonight(summary: Summary, change: Change) -> bool:
-    results = queries.in_any_suite(summary.store, summary.night.runs, change["module"], change["vector_id"])
-    return any(result.perf for result in results)
-
-
-def _times_of(vector_id: str, summary: Summary, nights: Sequence[Night]) -> Chart:
-    """Returns a chart of a vector's median on each night that timed it as this one did."""
-    history = [result for result in summary.store.history(vector_id) if result.perf]
-    run_ids = {run.id for run in summary.night.runs}
-    tonight = next(result for result in history if result.run in run_ids)
+def _times_of(tonight: Result, summary: Summary, nights: Sequence[Night]) -> Chart:
+    """Returns a chart of a vector's median on each night that timed it as tonight did. Of two, the slower is drawn."""
     run = summary.night.run(tonight.run)
-    medians = _comparable_medians(history, tonight)
+    in_its_run = queries.past_results(summary.store, [run], tonight.module, tonight.vector_id)
+    method = next(past.method for past in in_its_run if past.method)
 
     points: list[Point] = []
     timed_nights = []
     for night in nights:
-        alike = [other for other in night.runs if other.id in medians and not why_runs_not_timed(other, run)]
-        if alike:
-            median = medians[alike[-1].id]
-            points.append(Point(len(points), median, f"{night.label}: {duration(median)}"))
+        medians = []
+        for past in queries.past_results(summary.store, night.runs, tonight.module, tonight.vector_id):
+            if past.method and not why_not_alike(night.run(past.run), past.method, run, method):
+                medians.append(past.time_ns)
+        if medians:
+            points.append(Point(len(points), max(medians), f"{night.label}: {duration(max(medians))}"))
             timed_nights.append(night)
-    title = f"{tonight.module}.{tonight.suite} {vector_id}"
+    title = f"{tonight.module}.{tonight.suite} {tonight.vector_id}"
     note = f"median on {run.target}: {one_line(show_all(tonight.params), 220)}"
     return chart(title, note, [Series("", points)], _dates(timed_nights), duration, from_zero=False)
-
-
-def _comparable_medians(history: Sequence[Result], tonight: Result) -> dict[int, float]:
-    """Returns, by run, the times that were taken on the same host and by the same method as tonight's."""
-    assert tonight.perf is not None
-    medians = {}
-    for result in history:
-        is_same_place = (result.module, result.host) == (tonight.module, tonight.host)
-        if is_same_place and result.perf and method_of(result.perf) == method_of(tonight.perf):
-            medians[result.run] = result.perf.get("device_median_ns") or result.perf["median_ns"]
-    return medians
 
 
 def _dates(nights: Sequence[Night]) -> list[Tick]:

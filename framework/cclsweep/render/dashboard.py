@@ -23,13 +23,12 @@ from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
 from cclsweep.render.caveats import KnownFailures
-from cclsweep.render.counting import CountedResults, key_of, once_each
 from cclsweep.render.listing import Listing, is_new, script_json
 from cclsweep.render.timing import step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
-from cclsweep.store.changes import Change
+from cclsweep.store.changes import Change, key_of, once_each
 from cclsweep.store.nights import History, Night
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -65,20 +64,19 @@ class Page:
 
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
-        self.counted = CountedResults(summary.store, summary.night)
         all_nights = [*earlier_nights(History(summary.store), summary.night), summary.night]
         self.nights = all_nights[-_MOST_NIGHTS:]
         self.nights_left_out = len(all_nights) - len(self.nights)
 
         groups, self.cause_count = summary.triage
         self.causes = list(self._causes(groups))
-        self.known = KnownFailures(self.counted)
+        self.known = KnownFailures(summary.counted)
         self.trend = list(charts.trend(summary, self.nights))
         self.timing_charts = charts.timing_history(summary, self.nights)
         self.coverage = list(coverage(summary, self.nights))
-        self.listing = Listing(summary, self.counted, self.known, self.nights)
+        self.listing = Listing(summary, self.known, self.nights)
 
-        by_axis = AxisCounts(self.counted, summary.night.target)
+        by_axis = AxisCounts(summary.counted, summary.night.target)
         axes_of_largest_cause = [condition.feature for condition in groups[0].conditions] if groups else []
         self.heat_map = by_axis.heat_map(preferred=axes_of_largest_cause)
         self.bandwidth_charts, self.bandwidth_charts_left_out = by_axis.bandwidth_charts()
@@ -93,7 +91,7 @@ class Page:
         new = {key_of(change) for change in self._news("new_failures") + self._news("flaky")}
         began = first_nights(summary.store, groups, self.nights)
         for number, (group, first_night) in enumerate(zip(groups, began, strict=True), 1):
-            keys = {(member.module, member.suite, member.vector_id) for member in group.members}
+            keys = {member.key for member in group.members}
             if summary.comparison:
                 new_failures = len(keys & new)
             elif first_night is summary.night:

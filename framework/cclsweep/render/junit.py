@@ -19,10 +19,9 @@ from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.errors import Exit
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
-from cclsweep.render.counting import CountedResults, once_each
 from cclsweep.space.values import Values, show_all
 from cclsweep.statuses import Status, Stop
-from cclsweep.store.changes import Change
+from cclsweep.store.changes import Change, once_each
 from cclsweep.store.records import Result
 from cclsweep.text import one_line, printable
 
@@ -49,18 +48,17 @@ class _Case(NamedTuple):
 def junit(summary: Summary) -> Iterator[str]:
     """Yields the document, in pieces."""
     night = summary.night
-    counted = CountedResults(summary.store, night)
-    totals = _totals(_cases(summary, counted))
+    totals = _totals(_cases(summary))
     started = datetime.fromtimestamp(night.started, timezone.utc).isoformat()
     about = {"name": f"cclsweep on {night.target}", "hostname": night.host, "timestamp": started}
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
     yield f"<testsuites{_attributes(totals)}>\n"
     yield f"<testsuite{_attributes({**about, **totals})}>\n"
     yield "<properties>\n"
-    for name, value in _properties(summary, counted).items():
+    for name, value in _properties(summary).items():
         yield _element("property", {"name": name, "value": value}) + "\n"
     yield "</properties>\n"
-    for case in _cases(summary, counted):
+    for case in _cases(summary):
         yield _case_element(case) + "\n"
     yield "</testsuite>\n</testsuites>\n"
 
@@ -80,7 +78,7 @@ def _totals(cases: Iterable[_Case]) -> dict[str, float]:
     }
 
 
-def _properties(summary: Summary, counted: CountedResults) -> dict[str, object]:
+def _properties(summary: Summary) -> dict[str, object]:
     night = summary.night
     properties: dict[str, object] = {
         "run": night.number,
@@ -89,15 +87,15 @@ def _properties(summary: Summary, counted: CountedResults) -> dict[str, object]:
         "target": night.target,
         "meaning": summary.meaning,
         "machine": night.machine,
-        "known_wrong_data": KnownFailures(counted).wrong_data,
+        "known_wrong_data": KnownFailures(summary.counted).wrong_data,
     }
     for run in night.runs:
         properties.update(run.versions)
     return properties
 
 
-def _cases(summary: Summary, counted: CountedResults) -> Iterator[_Case]:
-    for result in counted.results():
+def _cases(summary: Summary) -> Iterator[_Case]:
+    for result in summary.counted.results():
         yield _case_of_result(result, summary)
     for result in after_machine_faults(summary):
         yield _case_of_machine_fault(result)

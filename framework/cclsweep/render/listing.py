@@ -18,7 +18,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from cclsweep import statuses
-from cclsweep.analysis.baselines import why_runs_not_timed
+from cclsweep.analysis.baselines import why_not_alike
 from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.summary import Summary, machine_of
 from cclsweep.cases.derived import Resolved, field_names, values_of
@@ -27,11 +27,10 @@ from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.render.axis_counts import interleave
 from cclsweep.render.caveats import KnownFailures, after_machine_faults, is_wrong_data
-from cclsweep.render.counting import CountedResults, key_of
 from cclsweep.space.values import Value, Values, show
 from cclsweep.statuses import Status
 from cclsweep.store import queries
-from cclsweep.store.changes import Change
+from cclsweep.store.changes import Change, key_of
 from cclsweep.store.nights import Night
 from cclsweep.store.records import Json, Key, Result
 from cclsweep.text import clip, printable
@@ -95,11 +94,8 @@ def script_json(data: object) -> Markup:
 class Listing:
     """The rows of a night's vectors. `nights` are those of their histories, and end with that night."""
 
-    def __init__(
-        self, summary: Summary, counted: CountedResults, known: KnownFailures, nights: Sequence[Night]
-    ) -> None:
+    def __init__(self, summary: Summary, known: KnownFailures, nights: Sequence[Night]) -> None:
         self._summary = summary
-        self._counted = counted
         self._known = known
         self._machines = {run.id: machine_of(run) for run in summary.night.runs}
         self._histories = _Histories(summary, nights)
@@ -133,7 +129,7 @@ class Listing:
         listed = set()
         row_bytes = 0
         for result in self._most_wanted_first():
-            if (result.run, result.key) in listed or result not in self._counted:
+            if (result.run, result.key) in listed or result not in self._summary.counted:
                 continue
             if row_bytes + self._shared.bytes > _MOST_BYTES:
                 self.is_whole = False
@@ -201,7 +197,7 @@ class Listing:
             "mark": mark.name if mark else None,
             "wrong_data": is_wrong_data(result),
             "after_machine_fault": result.key in self._keys_after_faults,
-            "group": self._group_of.get((result.key, result.signature), 0) if result.failed else 0,
+            "group": self._group_of.get((result.run, result.key), 0),
         }
         for kind in ("slower", "faster", "fixed", "flaky", "lost"):
             facts[kind] = kind in changes
@@ -235,14 +231,13 @@ def is_new(kind: str, change: Change) -> bool:
     return kind == "new_failures"
 
 
-def _group_numbers(summary: Summary) -> dict[tuple[Key, str], int]:
-    """Returns the number of each failure's group, by its key and signature. Those are the same if it failed twice."""
+def _group_numbers(summary: Summary) -> dict[tuple[int, Key], int]:
+    """Returns the number of each failure's group, by its run and key."""
     groups, _ = summary.triage
     numbers = {}
     for number, group in enumerate(groups, 1):
         for member in group.members:
-            key = (member.module, member.suite, member.vector_id)
-            numbers[key, member.signature] = number
+            numbers[member.run, member.key] = number
     return numbers
 
 
@@ -294,9 +289,9 @@ class _Histories:
         self._night_of = {run.id: position for position, night in enumerate(nights) for run in night.runs}
 
     def of(self, result: Result) -> str:
-        past = list(queries.turns(self._store, list(self._runs.values()), result.module, result.vector_id))
-        # Of several in one night, the last in this order is shown: the row's own, and else a failure.
-        past.sort(key=lambda entry: (entry.run == result.run, entry.status in statuses.FAILING, entry.run))
+        past = list(queries.past_results(self._store, list(self._runs.values()), result.module, result.vector_id))
+        # Of several in one night, the last in this order is shown: the row's own, a failure, or the slowest.
+        past.sort(key=lambda entry: (entry.run == result.run, entry.status in statuses.FAILING, entry.time_ns))
         timed = [entry for entry in past if entry.time_ns]
         latest = max(timed, key=lambda entry: self._night_of[entry.run], default=None)
         cells = [_NO_RESULT] * self._night_count
@@ -307,8 +302,9 @@ class _Histories:
             cells[self._night_of[entry.run]] = letter + _time_digits(entry.time_ns)
         return "".join(cells)
 
-    def _are_timed_alike(self, one: queries.Turn, other: queries.Turn) -> bool:
-        return one.method == other.method and not why_runs_not_timed(self._runs[one.run], self._runs[other.run])
+    def _are_timed_alike(self, one: queries.PastResult, other: queries.PastResult) -> bool:
+        assert one.method and other.method
+        return not why_not_alike(self._runs[one.run], one.method, self._runs[other.run], other.method)
 
 
 def _time_digits(time_ns: float) -> str:

@@ -4,25 +4,26 @@ Messages and params can hold anything, so all text that comes from a result goes
 """
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
-from cclsweep.render.counting import CountedResults
 from cclsweep.render.timing import step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.store.nights import Night
 from cclsweep.text import about, capitalised, count, one_line, printable
 
 _MOST_ROWS = 20
+_LONGEST_TEXT = 400
 # An underscore inside a word is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#]|\b_|_\b")
 
 
 def markdown(summary: Summary) -> str:
     """Returns the page."""
-    known = KnownFailures(CountedResults(summary.store, summary.night))
+    known = KnownFailures(summary.counted)
     blocks = list(_verdict(summary))
     if known.warning:
         blocks.append(f"**{known.warning}.**")
@@ -46,12 +47,13 @@ def _verdict(summary: Summary) -> Iterator[str]:
 
 
 def _comparison(compared: Comparison) -> Iterator[str]:
-    yield f"### Against {_escaped(compared.base.label)}, ttnn {_escaped(compared.base.ttnn)}: {compared.headline}"
+    against = _escaped(compared.baseline_in_words)
+    yield f"### Against {against}, ttnn {_escaped(compared.base.ttnn)}: {compared.headline}"
     if compared.timing_remark:
         yield _escaped(compared.timing_remark, 1000)
     if compared.steps:
         steps = [("new" if step.is_new else "standing", step_in_words(step)) for step in compared.steps[:_MOST_ROWS]]
-        yield _table(("Step", "In time"), steps)
+        yield _table(("Step", "In time"), steps, whole="In time")
     if compared.lost_by_reason:
         losses = [(f"{number:,}", reason) for reason, number in compared.lost_by_reason[:_MOST_ROWS]]
         yield _table(("Coverage lost", "They are now"), losses)
@@ -81,7 +83,8 @@ def _failures(summary: Summary) -> Iterator[str]:
         rows.append((f"{group.size:,}", first.status, first.message, group.explanation, first.vector_id))
         # Indented and on one line, so that no text can close the block.
         commands.append("    " + one_line(printable(summary.rerun_command(first)), 1000))
-    yield _table(("Vectors", "Status", "First message", "What they share", "First vector"), rows)
+    headers = ("Vectors", "Status", "First message", "What they share", "First vector")
+    yield _table(headers, rows, whole="What they share")
     yield "To rerun the first of each:"
     yield "\n".join(commands)
 
@@ -135,13 +138,15 @@ def _link(issue: str) -> str:
     return f"[{_escaped(issue)}]({address})" if address else _escaped(issue)
 
 
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], whole: str = "") -> str:
+    """Returns a table. The column headed `whole` is not clipped, since it has conditions to paste into --where."""
     lines = [headers, ["---"] * len(headers)]
+    limits = [sys.maxsize if header == whole else _LONGEST_TEXT for header in headers]
     for row in rows:
-        lines.append([_escaped(cell) for cell in row])
+        lines.append([_escaped(cell, limit) for cell, limit in zip(row, limits, strict=True)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _escaped(text: str, limit: int = 400) -> str:
+def _escaped(text: str, limit: int = _LONGEST_TEXT) -> str:
     """Returns text on one line, with character references in place of markup."""
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", one_line(printable(text), limit))

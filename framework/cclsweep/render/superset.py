@@ -15,7 +15,6 @@ from datetime import datetime, timezone
 from cclsweep.analysis.summary import Summary, machine_of
 from cclsweep.errors import Exit
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
-from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, fingerprint
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
@@ -59,20 +58,19 @@ def oprun(summary: Summary) -> Iterator[str]:
     """Yields the file's text, in pieces."""
     night = summary.night
     git_sha = os.environ.get("GITHUB_SHA", "Unknown")
-    counted = CountedResults(summary.store, night)
     card_types = {run.id: _card_type(run) for run in night.runs}
     yield "{\n"
-    for key, value in _about_night(summary, counted, set(card_types.values()), git_sha).items():
+    for key, value in _about_night(summary, set(card_types.values()), git_sha).items():
         yield f' "{key}": {json.dumps(value)},\n'
     yield ' "tests": ['
     separator = "\n"
-    for result in counted.results():
+    for result in summary.counted.results():
         yield separator + json.dumps(_test(result, night.run(result.run), card_types[result.run], git_sha))
         separator = ",\n"
     yield "\n]}\n"
 
 
-def _about_night(summary: Summary, counted: CountedResults, card_types: set[str], git_sha: str) -> Json:
+def _about_night(summary: Summary, card_types: set[str], git_sha: str) -> Json:
     night = summary.night
     pipeline = os.environ.get("GITHUB_RUN_ID", "")
     ended = max((run.finished or run.started for run in night.runs), default=0)
@@ -93,7 +91,7 @@ def _about_night(summary: Summary, counted: CountedResults, card_types: set[str]
         "verdict": printable(str(summary.verdict)),
         "ttnn": night.ttnn,
         "lost": [_lost(loss) for loss in losses],
-        "known_wrong_data": KnownFailures(counted).wrong_data,
+        "known_wrong_data": KnownFailures(summary.counted).wrong_data,
         "after_machine_faults": [_replacement(result) for result in after_machine_faults(summary)],
     }
 

@@ -13,7 +13,6 @@ from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
 from cclsweep.render import timing
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
-from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
@@ -29,7 +28,7 @@ _MOST_PAST_RESULTS = 30
 
 def overview(summary: Summary) -> str:
     """Returns the whole report on a night."""
-    known = KnownFailures(CountedResults(summary.store, summary.night))
+    known = KnownFailures(summary.counted)
     remarks = [*_not_planned(summary.night), *_remarks(summary), *_known_failures(known), *_reasons(summary)]
     sections = [*timing.tables(summary), "\n".join(remarks), *_failures(summary)]
     if summary.comparison:
@@ -109,13 +108,12 @@ def _group(group: Group, summary: Summary) -> str:
 def comparison(compared: Comparison) -> str:
     """Returns what changed since the baseline."""
     base = compared.base
-    pin = f" (pinned as {base.pin})" if base.pin else ""
-    lines = [f"Against {base.label}{pin} on {_place(base)}, ttnn {base.ttnn}: {compared.headline}."]
+    lines = [f"Against {compared.baseline_in_words} on {_place(base)}, ttnn {base.ttnn}: {compared.headline}."]
     if compared.timing_remark:
         lines.append(compared.timing_remark)
     for step in compared.steps[:_MOST_LISTED]:
         age = "New" if step.is_new else "Standing"
-        lines.append(f"{age} step: {one_line(timing.step_in_words(step), 400)}.")
+        lines.append(f"{age} step: {timing.step_in_words(step)}.")
     for kind in KINDS:
         lines += _changes(kind, compared.changes[kind])
     if compared.lost_by_reason:

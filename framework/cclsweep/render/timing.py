@@ -10,7 +10,6 @@ from tabulate import tabulate
 from cclsweep.analysis.slowdowns import TimeStep
 from cclsweep.analysis.summary import Summary
 from cclsweep.cases.tensors import ELEMENT_BYTES
-from cclsweep.render.counting import CountedResults
 from cclsweep.space.values import show_all
 from cclsweep.store import queries
 from cclsweep.store.records import Result, Timing
@@ -29,8 +28,7 @@ Timed = tuple[Result, Timing]
 def tables(summary: Summary) -> Iterator[str]:
     """Yields the tables of a run with --perf, and of any `bandwidth` suite."""
     timed = queries.timed(summary.store, summary.night.runs, or_suite="bandwidth")
-    counted = CountedResults(summary.store, summary.night)
-    results = list(islice((result for result in timed if result in counted), _MOST_ROWS + 1))
+    results = list(islice((result for result in timed if result in summary.counted), _MOST_ROWS + 1))
     by_title: dict[str, list[Timed]] = defaultdict(list)
     for result in results[:_MOST_ROWS]:
         assert result.perf is not None
@@ -124,11 +122,14 @@ def sentence(perf: Timing) -> str:
 
 
 def step_in_words(step: TimeStep) -> str:
-    """Returns a step with the tag of the night on which it began, and with its case if it has only one."""
+    """Returns a step with the tag of the night on which it began, and with its case if it has only one.
+
+    Its conditions are there to be pasted into --where, so no report may clip it.
+    """
     words = str(step)
     if step.night.tag:
         words += f", under the tag {step.night.tag}"
     if len(step.vectors) == 1:
         (vector,) = step.vectors
-        words += f"; it is in {vector['module']}.{vector['suite']}: {show_all(vector['params'])}"
+        words += f"; it is in {vector['module']}.{vector['suite']}: {one_line(show_all(vector['params']), 300)}"
     return words

@@ -1,10 +1,11 @@
 """One vector's change since its baseline, as reports, `compare --json` and the Python API all give it out."""
 
+from collections.abc import Iterable
 from typing import TypedDict
 
 from cclsweep.space.values import Values
 from cclsweep.statuses import Status
-from cclsweep.store.records import Result
+from cclsweep.store.records import Key, Result
 
 
 class _AnyChange(TypedDict):
@@ -27,8 +28,9 @@ class Change(_AnyChange, total=False):
     change: float
     before_ns: float
     after_ns: float
-    # The first run that showed it, and whether it fails tonight's gate, which it does once.
+    # The first run that showed it, that run's tag, and whether it fails tonight's gate, which it does once.
     since: int
+    since_tag: str | None
     is_new: bool
     # One that is lost has this.
     reason: str
@@ -46,3 +48,15 @@ def change_of(result: Result, before: Status | None, base_run: int | None) -> Ch
         before=before,
         base_run=base_run,
     )
+
+
+def key_of(change: Change) -> Key:
+    return change["module"], change["suite"], change["vector_id"]
+
+
+def once_each(changes: Iterable[Change]) -> list[Change]:
+    """Returns each vector's first change. A vector has several if it is in two steps, or ran on two targets."""
+    first: dict[Key, Change] = {}
+    for change in changes:
+        first.setdefault(key_of(change), change)
+    return list(first.values())

@@ -4,7 +4,7 @@ It sets what a night declared, selected and planned against where each vector en
 gap, such as a run that was killed or a shard that is missing. A night is green only if it has no gap and no failure.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -14,6 +14,7 @@ from cclsweep import statuses
 from cclsweep.errors import Exit
 from cclsweep.options import fixed_in
 from cclsweep.statuses import Status, Stop
+from cclsweep.store.counting import CountedResults
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Counts, Run, RunKind, total
 from cclsweep.store.results import ResultStore
@@ -102,7 +103,7 @@ def ledger_of_run(store: ResultStore, run: Run) -> Ledger:
 
 
 def ledger_of(store: ResultStore, night: Night) -> Ledger:
-    """Returns the ledger of a night. Every failure in it counts, even if the vector passed in another of its runs."""
+    """Returns the ledger of a night. A vector counts once, and has failed if it failed in any of the runs."""
     counts = {run.id: store.counts(run) for run in night.runs}
     has_company = len(night.runs) > 1
     own_gaps = {
@@ -117,12 +118,8 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
         gaps += filter(None, [_changed_files(store, shards)])
     if night.tag and night.runs:
         gaps += _gaps_of_tag(store, night)
-    summed: Counter[Status] = Counter()
-    for of_run in counts.values():
-        summed.update(of_run)
-    in_order = {status: summed[status] for status in statuses.ALL if summed[status]}
     why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
-    return Ledger(in_order, gaps, why_empty=why_empty)
+    return Ledger(CountedResults(store, night.runs).counts(), gaps, why_empty=why_empty)
 
 
 def red_suites_left_out(store: ResultStore, night: Night, origin: str) -> Iterator[str]:

@@ -2,12 +2,15 @@
 
 A whole `Result` is costly to read, for its samples and its logs. So a query that may meet every vector of a night
 returns a small record with just the columns that its caller needs. Ids are hashes, so wherever a query takes the first
-results by id, it takes a fair sample.
+results by id, it takes a fair sample. A query that is given `CountedResults` sees each vector once.
 """
 
 import json
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from sys import intern
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +20,8 @@ from cclsweep import statuses
 from cclsweep.space.block import Codes
 from cclsweep.space.values import Values, id_to_number
 from cclsweep.statuses import Flag, Status
-from cclsweep.store.records import Key, KnownFailure, Result, Run, RunKind, as_run, night_of_tag
+from cclsweep.store.counting import CountedResults
+from cclsweep.store.records import Key, KnownFailure, Result, Run, RunKind, night_of_tag
 from cclsweep.store.results import ResultStore, among, one_of
 from cclsweep.store.schema import NOT_PLAINLY_GOOD
 
@@ -39,28 +43,23 @@ _STATUS_UNINDEXED = "+status"
 
 
 class Reason(NamedTuple):
-    """Why some vectors have their status, with the issue that tracks it, if one does."""
+    """Why some vectors have their status."""
 
     text: str
     vectors: int
-    issue: str = ""
 
 
-def reasons(store: ResultStore, runs: Sequence[Run], status: Status, most: int) -> list[Reason]:
-    """Returns the commonest reasons for a status. For an xfail, the reason is the known failure's."""
-    # A result of format 1 has no `known`, and gives the known failure in its message.
-    query = f"""SELECT coalesce(json_extract(known, '$.reason'), substr(message, instr(message, 'known failure: '))),
-                    count(*), coalesce(json_extract(known, '$.issue'), '')
-                FROM results WHERE run IN {among(runs)} AND status = ?
-                GROUP BY coalesce(known, substr(message, max(1, instr(message, 'known failure: ')), 48))
-                ORDER BY 2 DESC LIMIT ?"""
-    return [Reason(*row) for row in store.db.execute(query, [status, most])]
+def reasons(counted: CountedResults, status: Status, most: int) -> list[Reason]:
+    """Returns the commonest messages of the results that have a status. Those that begin alike are one."""
+    query = f"""SELECT message, count(*) FROM results WHERE {counted.condition} AND status = ?
+                GROUP BY substr(message, 1, 48) ORDER BY 2 DESC LIMIT ?"""
+    return [Reason(*row) for row in counted.store.db.execute(query, [status, most])]
 
 
-def fixed_findings(store: ResultStore, runs: Sequence[Run]) -> list[tuple[KnownFailure, int]]:
+def fixed_findings(counted: CountedResults) -> list[tuple[KnownFailure, int]]:
     """Returns the findings that did not show on this ttnn, each with its number of vectors."""
-    query = f"SELECT known, count(*) FROM results WHERE run IN {among(runs)} AND flag = ? GROUP BY 1 ORDER BY 2 DESC"
-    return [(json.loads(known), number) for known, number in store.db.execute(query, [Flag.FIXED])]
+    query = f"SELECT known, count(*) FROM results WHERE {counted.condition} AND flag = ? GROUP BY 1 ORDER BY 2 DESC"
+    return [(json.loads(known), number) for known, number in counted.store.db.execute(query, [Flag.FIXED])]
 
 
 def count_flagged(store: ResultStore, runs: Sequence[Run], flag: Flag) -> int:
@@ -69,18 +68,18 @@ def count_flagged(store: ResultStore, runs: Sequence[Run], flag: Flag) -> int:
     return int(store.db.execute(query, [flag]).fetchone()[0])
 
 
-def rings_run_as_lines(store: ResultStore, runs: Sequence[Run]) -> int:
+def rings_run_as_lines(counted: CountedResults) -> int:
     """Returns how many vectors asked for a ring of more than two chips, and were run as a line."""
-    query = f"""SELECT count(*) FROM results WHERE run IN {among(runs)} AND json_extract(ran_as, '$.topology') = 'line'
+    query = f"""SELECT count(*) FROM results WHERE {counted.condition} AND json_extract(ran_as, '$.topology') = 'line'
                 AND json_extract(params, '$.topology') = 'ring' AND json_extract(params, '$.num_devices') > 2"""
-    return int(store.db.execute(query).fetchone()[0])
+    return int(counted.store.db.execute(query).fetchone()[0])
 
 
-def failure_sizes(store: ResultStore, runs: Sequence[Run]) -> dict[str, int]:
+def failure_sizes(counted: CountedResults) -> dict[str, int]:
     """Returns the number of failures with each signature, the commonest first."""
-    query = f"""SELECT signature, count(*) FROM results WHERE run IN {among(runs)} AND status IN {_FAILING}
+    query = f"""SELECT signature, count(*) FROM results WHERE {counted.condition} AND status IN {_FAILING}
                 GROUP BY 1 ORDER BY 2 DESC, 1"""
-    return dict(store.db.execute(query).fetchall())
+    return dict(counted.store.db.execute(query).fetchall())
 
 
 def endings(store: ResultStore, runs: Sequence[Run]) -> defaultdict[SuiteKey, Counter[tuple[Status, str]]]:
@@ -119,18 +118,20 @@ _BRIEF = ", ".join(Brief._fields)
 
 
 def briefs(
-    store: ResultStore, runs: Sequence[Run], only: Sequence[Status], modules: Collection[str] = (), most: int = -1
+    counted: CountedResults, only: Sequence[Status], modules: Collection[str] = (), most: int = -1
 ) -> Iterator[tuple[Brief, Values]]:
     """Yields results in brief, each with its params. If there are more than `most`, it is a fair sample of them."""
-    condition = f"run IN {among(runs)} AND status IN {one_of(only)}"
+    condition = f"{counted.condition} AND status IN {one_of(only)}"
     values = []
     if modules:
         condition += f" AND module IN {_LISTED}"
         values.append(json.dumps(list(modules)))
     query = f"""SELECT {_BRIEF}, params FROM results
                 WHERE rowid IN (SELECT rowid FROM results WHERE {condition} ORDER BY vector_id LIMIT {most})"""
-    for *brief, params in store.db.execute(query, values):
-        yield Brief(*brief), json.loads(params)
+    for run, module, suite, vector_id, status, signature, params in counted.store.db.execute(query, values):
+        # A caller may keep a whole night of these, so the texts that they have in common are shared.
+        brief = Brief(run, intern(module), intern(suite), vector_id, intern(status), intern(signature))
+        yield brief, json.loads(params)
 
 
 def briefs_of(store: ResultStore, runs: Sequence[Run], vectors: Collection[VectorKey]) -> Iterator[Brief]:
@@ -163,27 +164,6 @@ def any_passed(store: ResultStore, runs: Sequence[Run], vector_ids: Sequence[str
     return bool(store.db.execute(query, [json.dumps(vector_ids)]).fetchall())
 
 
-class Judged(NamedTuple):
-    """The part of a judged result that the dashboard's charts need."""
-
-    suite: str
-    failed: bool
-    # As it really ran.
-    params: Values
-    message_bytes: int | None
-    busbw_gb_s: float | None
-
-
-def judged(store: ResultStore, runs: Sequence[Run]) -> Iterator[Judged]:
-    """Yields every judged vector."""
-    query = f"""SELECT suite, status IN {_FAILING}, params, coalesce(ran_as, 'null'), json_extract(perf, '$.bytes'),
-                    json_extract(perf, '$.busbw_gb_s')
-                FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"""
-    for suite, failed, params, ran_as, message_bytes, busbw in store.db.execute(query):
-        params_as_run = as_run(json.loads(params), json.loads(ran_as))
-        yield Judged(suite, bool(failed), params_as_run, message_bytes, busbw)
-
-
 def judged_keys(store: ResultStore, runs: Sequence[Run]) -> Iterator[Key]:
     """Yields the module, suite and id of every judged vector."""
     query = f"SELECT module, suite, vector_id FROM results WHERE run IN {among(runs)} AND status IN {_JUDGED}"
@@ -197,11 +177,11 @@ def timed(store: ResultStore, runs: Sequence[Run], or_suite: str) -> Iterator[Re
     return store.select(f"{is_timed} AND (run IN {with_perf} OR suite = ?)", or_suite)
 
 
-def longest(store: ResultStore, runs: Sequence[Run], most: int) -> list[str]:
-    """Returns the ids of the vectors whose median time is longest."""
-    query = f"""SELECT vector_id FROM results WHERE run IN {among(runs)} AND perf IS NOT NULL
+def longest(store: ResultStore, runs: Sequence[Run], most: int) -> list[VectorKey]:
+    """Returns the vectors whose median time is longest."""
+    query = f"""SELECT module, vector_id FROM results WHERE run IN {among(runs)} AND perf IS NOT NULL
                 ORDER BY json_extract(perf, '$.median_ns') DESC LIMIT ?"""
-    return [vector_id for (vector_id,) in store.db.execute(query, [most])]
+    return store.db.execute(query, [most]).fetchall()
 
 
 # One night against earlier ones.
@@ -244,13 +224,17 @@ class Method(NamedTuple):
     on_device: bool
 
 
+# A night has only a few methods, and its vectors share them.
+_shared_method = cache(Method)
+# A module, a vector id and a method. It names the times of a vector that can be set against each other.
+SeriesKey = tuple[str, str, Method]
 # What `_time_and_method` reads.
 _FIGURES = "host, json_extract(perf, '$.device_median_ns', '$.median_ns', '$.timed_by', '$.sync_is_spread')"
 
 
 def _time_and_method(host: str, figures: str) -> tuple[float, Method]:
     on_device, on_host, timed_by, sync_is_spread = json.loads(figures)
-    return on_device or on_host, Method(host, timed_by, bool(sync_is_spread), bool(on_device))
+    return on_device or on_host, _shared_method(host, timed_by, bool(sync_is_spread), bool(on_device))
 
 
 def _has_samples(fewest: int) -> str:
@@ -286,14 +270,15 @@ def sampled(
 class Series(NamedTuple):
     """Median times, with a row for each vector and method, and a column for each night."""
 
-    # For each row: its module, its vector id and its method.
-    keys: list[tuple[str, str, Method]]
+    keys: list[SeriesKey]
     # These are NaN and 0 where a vector was not timed.
     times: NDArray[np.float64]
     runs: NDArray[np.int32]
 
     def part(self, rows: Codes, nights: Codes) -> "Series":
-        """Returns some of the rows, on some of the nights."""
+        """Returns some of the rows, on some of the nights. Both are in order."""
+        if (len(rows), len(nights)) == self.times.shape:
+            return self
         cells = np.ix_(rows, nights)
         return Series([self.keys[row] for row in rows], self.times[cells], self.runs[cells])
 
@@ -316,30 +301,38 @@ class Series(NamedTuple):
 def series(
     store: ResultStore, nights: Sequence[Sequence[Run]], suites: Collection[SuiteKey], fewest_samples: int
 ) -> Series:
-    """Returns the medians of the right answers in some suites. Of two in one night, the later counts."""
-    row_of: dict[tuple[str, str, Method], int] = {}
-    # For each night: the rows that it timed, and the time and the run of each.
+    """Returns the medians of the right answers in some suites. Of two in one night, the slower counts."""
+    row_of: dict[SeriesKey, int] = {}
+    # For each night: the time and the run of each row that was known by then.
     columns = []
     for runs in nights:
         query = f"""SELECT run, module, suite, vector_id, {_FIGURES} FROM results
-                    WHERE run IN {among(runs)} AND {_has_samples(fewest_samples)} ORDER BY run"""
-        cells = {}
+                    WHERE run IN {among(runs)} AND {_has_samples(fewest_samples)}"""
+        times = array("d", [0]) * len(row_of)
+        run_ids = array("i", [0]) * len(row_of)
         for run, module, suite, vector_id, host, figures in store.db.execute(query):
             time, method = _time_and_method(host, figures)
-            if (module, suite) in suites and time > 0:
-                row = row_of.setdefault((module, vector_id, method), len(row_of))
-                cells[row] = (time, run)
-        columns.append((np.array(list(cells), int), np.array(list(cells.values())).reshape(-1, 2)))
+            if (module, suite) not in suites or time <= 0:
+                continue
+            row = row_of.setdefault((intern(module), vector_id, method), len(row_of))
+            if row == len(times):
+                times.append(time)
+                run_ids.append(run)
+            elif (time, run) > (times[row], run_ids[row]):
+                times[row] = time
+                run_ids[row] = run
+        columns.append((times, run_ids))
 
     shape = (len(row_of), len(nights))
-    found = Series(list(row_of), np.full(shape, np.nan), np.zeros(shape, np.int32))
-    for night, (rows, times_and_runs) in enumerate(columns):
-        found.times[rows, night] = times_and_runs[:, 0]
-        found.runs[rows, night] = times_and_runs[:, 1]
+    found = Series(list(row_of), np.zeros(shape), np.zeros(shape, np.int32))
+    for night, (times, run_ids) in enumerate(columns):
+        found.times[: len(times), night] = times
+        found.runs[: len(times), night] = run_ids
+    found.times[found.times == 0] = np.nan
     return found
 
 
-class Turn(NamedTuple):
+class PastResult(NamedTuple):
     """What became of a vector in one run."""
 
     run: int
@@ -349,14 +342,14 @@ class Turn(NamedTuple):
     method: Method | None
 
 
-def turns(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> Iterator[Turn]:
+def past_results(store: ResultStore, runs: Sequence[Run], module: str, vector_id: str) -> Iterator[PastResult]:
     """Yields what became of one vector in each of some runs."""
     query = f"SELECT run, status, {_FIGURES} FROM results WHERE run IN {among(runs)} AND vector_id = ? AND module = ?"
     for run, status, host, figures in store.db.conn.execute(query, [vector_id, module]):
         if figures:
-            yield Turn(run, Status(status), *_time_and_method(host, figures))
+            yield PastResult(run, Status(status), *_time_and_method(host, figures))
         else:
-            yield Turn(run, Status(status), 0, None)
+            yield PastResult(run, Status(status), 0, None)
 
 
 # What planning asks.
