@@ -167,6 +167,8 @@ class Report(Answer):
     counts: Counts
     lost: list[Change] = field(repr=False)
     files: list[Path]
+    # The seconds of work in each phase: opening, compiling, running, checking, hanging and resetting.
+    spent: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

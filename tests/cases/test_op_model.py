@@ -128,7 +128,8 @@ def test_a_reference_that_compares_too_little_is_an_error(answer, expected):
 
 @pytest.mark.parametrize("traced", [False, True])
 def test_calls_can_be_in_flight_together_each_with_its_own_data(traced):
-    case, mesh = case_of({"op": "all_gather", "shape": (32, 32)}, T3000), EmulatedMesh(SETTINGS)
+    case = case_of({"op": "all_gather", "shape": (32, 32)}, T3000)
+    mesh = EmulatedMesh(SETTINGS, case.placement)
     calls = [Call(case, mesh, 1, anything, moves_data=True) for _ in range(3)]
 
     def enqueue_all():

@@ -70,6 +70,23 @@ def test_shrink_keeps_to_its_budget_and_will_not_shrink_a_pass(project):
     assert "does not fail on emulator now" in project.error("shrink", start, code=5)
 
 
+def test_fuzz_gives_up_a_case_that_outlasts_its_budget_and_is_then_incomplete(project):
+    fuzz = ("fuzz", "all_reduce", "--budget", 4, "--timeout", "1h", *EMULATOR)
+    done = project.json(*fuzz, code=3, env={"SWEEP_EMULATOR_FAULTS": "hang"})
+    assert (done["counts"], done["verdict"]["word"]) == ({"not_run": 1}, "Incomplete")
+    assert "given up" in done["verdict"]["reason"]
+
+
+def test_fuzz_draws_traces_and_no_known_hang(project):
+    project.write(
+        "marks.toml", '[[known_failure]]\nid = "a"\nreason = "b"\nwhere = "layout=row_major"\nmatching = "hang"'
+    )
+    project("fuzz", "all_reduce", "--budget", 5, "--seed", 1, *EMULATOR)
+    drawn = [row["params"] for row in project.results()]
+    assert {case["layout"] for case in drawn} == {"tile"}
+    assert {case["trace"] for case in drawn} == {False, True}
+
+
 def test_fuzz_prints_a_new_seed_and_keeps_what_it_finds_as_vectors(project):
     faults = {"SWEEP_EMULATOR_FAULTS": "error if dtype!=bfloat16"}
     done = project.json("fuzz", "all_reduce", "--budget", 10, "--seed", 1, *EMULATOR, code=1, env=faults)

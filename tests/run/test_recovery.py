@@ -2,6 +2,9 @@
 
 import pytest
 
+from cclsweep.errors import MachineError
+from cclsweep.machines.machine import MACHINES
+from cclsweep.run import cards
 from cclsweep.run.cards import reset_command
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.testbed import Testbed
@@ -41,9 +44,90 @@ def test_a_machine_that_does_not_recover_stops_the_run_and_blames_nothing_else(p
     assert run(project, "", MENDS, 1, "--resume")["counts"] == {"pass": 8, "hang": 1}
 
 
+CRASHES = "break_machine if iterations=3; crash if iterations=3"
+
+
+@pytest.mark.parametrize("reset", ["rm -f broken; exit 1", "(sleep 1; rm -f broken) & exit 1"])
+def test_the_probe_decides_whether_a_reset_worked_and_waits_for_late_chips(project, reset):
+    done = run(project, CRASHES, f"echo reset >> calls.log; {reset}", 1)
+    assert done["counts"] == {"pass": 8, "crash": 1}
+    assert project.calls() == ["reset", "reset"]
+
+
+@pytest.mark.parametrize("reset", ["no-such-tool -r", "./no/such/tool", "./not_executable"])
+def test_a_missing_reset_tool_is_found_before_the_first_vector(project, reset):
+    project.suite(SUITE)
+    project.write("not_executable", "")
+    message = project.error("run", "mine", *EMULATOR, "--reset-command", reset, code=3)
+    assert f"`{reset.split()[0]}` is not on PATH" in message
+    assert project.results() == []
+
+
+@pytest.mark.parametrize("options", [(), ("--reset-command", MENDS)])
+def test_a_mesh_that_cannot_open_fails_its_own_vectors_and_the_rest_run(project, options):
+    project.suite(
+        'axes = dict(op=["all_gather"], mesh=["1x2", "1x4", "1x8"], shape=[(32, 32)], iterations=range(1, 8))\n'
+        's = Suite("s", axes, rules=[known_failure("anything", matching=".", when=lambda mesh: mesh == "1x4")])'
+    )
+    faults = {"SWEEP_EMULATOR_FAULTS": "no_mesh if mesh=1x4"}
+    assert project.json("run", "mine", *EMULATOR, *options, code=1, env=faults)["counts"] == {"pass": 14, "error": 7}
+    failures = project.results("--status", "error")
+    assert {row["params"]["mesh"] for row in failures} == {"1x4"}
+    assert all("cannot open the devices" in row["message"] and "healthy" in row["message"] for row in failures)
+    assert not (project.path / "calls.log").exists()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'print("Waiting for KMD lock 20 on /dev/tenstorrent/0, which is currently held by another handle"); time.sleep(99)',
+        'print("Waiting for KMD lock 16 on /dev/tenstorrent/0, which is currently held by another handle"); time.sleep(99)',
+        'raise RuntimeError("TT_THROW @ a.cpp:1: Expected sysmem to be mapped at NOC address 0x1, but it was mapped at 0x2")',
+    ],
+)
+def test_cards_that_another_container_holds_stop_the_run_and_are_not_reset(project, body):
+    project.module({"x": [1]}, body)
+    message = project.error("run", "mod", *EMULATOR, "--timeout", 1, "--reset-command", MENDS, code=3)
+    assert "held by another process" in message
+    assert not (project.path / "calls.log").exists()
+
+
+def test_a_short_wait_for_a_lock_of_the_drivers_stops_nothing(project):
+    project.module({"x": [1]}, 'print("Waiting for KMD lock 16 on /dev/0, which is currently held by another handle")')
+    assert project.json("run", "mod", *EMULATOR)["counts"] == {"pass": 1}
+
+
+def test_cards_that_another_process_has_open_are_not_reset(tmp_path, monkeypatch):
+    monkeypatch.setattr(cards, "DRIVER_FOLDER", tmp_path)
+    monkeypatch.setattr(cards, "_PATIENCE_SECONDS", 0)
+    (tmp_path / "0").mkdir()
+    (tmp_path / "0" / "pids").write_text("41\n42\n")
+    cards.refuse_if_held({41, 42}, lambda: None)
+    with pytest.raises(MachineError, match="held by process 42"):
+        cards.refuse_if_held({41}, lambda: None)
+
+
+def test_a_healthy_worker_runs_its_exit_handlers_and_a_hung_one_does_not(project):
+    project.module({"x": [1, 2]}, "import atexit; atexit.register(note, x); time.sleep(99 * (x == 1))")
+    assert project.json("run", "mod", *EMULATOR, "--timeout", 0.5, code=1)["counts"] == {"pass": 1, "hang": 1}
+    assert project.calls() == ["2"]
+
+
+def test_a_run_says_where_its_time_went(project):
+    run(project, "hang if iterations=3", "sleep 0.2", 1, "--timeout", 0.5)
+    spent = project.json("report")["spent"]
+    assert list(spent) == ["opening", "compiling", "running", "checking", "hanging", "resetting"]
+    # The hang is rerun, and each is followed by a reset.
+    assert spent["hanging"] >= 2 * 0.5
+    assert spent["resetting"] >= 2 * 0.2
+    assert f"hanging {spent['hanging'] / sum(spent.values()):.0%}" in project("report").stdout
+    project("report", "--html", "page.html", "--markdown", "page.md")
+    assert all("of work: opening" in (project.path / name).read_text() for name in ("page.html", "page.md"))
+
+
 def test_the_machine_is_probed_before_the_first_vector(project):
     project.write("broken", "")
-    assert run(project, "", "true", 3)["counts"] == {"not_run": 9}
+    assert run(project, "", "true", 3, "--reset-timeout", 0.3)["counts"] == {"not_run": 9}
     assert run(project, "", MENDS, 0)["counts"] == {"pass": 9}
 
 
@@ -67,6 +151,7 @@ def test_a_machine_fault_is_never_the_ops_failure(project):
 
 def test_which_reset_command_is_used(monkeypatch):
     assert reset_command(Testbed(TARGETS["hardware"])) == "tt-smi -r"
+    assert reset_command(Testbed(TARGETS["hardware"], MACHINES["galaxy"])) == "tt-smi -glx_reset_auto"
     monkeypatch.setenv("TT_SMI_RESET_COMMAND", "theirs")
     assert reset_command(Testbed(TARGETS["hardware"])) == "theirs"
     assert reset_command(Testbed(TARGETS["hardware"], reset_command="flag")) == "flag"

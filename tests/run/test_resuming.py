@@ -4,6 +4,7 @@ import signal
 import time
 from collections import Counter
 
+import psutil
 import pytest
 
 import forked
@@ -34,6 +35,27 @@ def test_a_signal_ends_cleanly_and_resume_runs_exactly_what_is_missing(project, 
     assert (done["run"], done["counts"]) == (1, {"pass": 6})
     assert project.calls() == list("0123345")
     assert project.json("run", "mod", "--resume", *EMULATOR)["run"] == 2
+
+
+def test_a_bare_resume_under_another_environment_repeats_the_cut_run_with_its_own_settings(project):
+    project.module({"x": [1, 2, 3]}, 'note(x)\nif len(open("calls.log").readlines()) == 2: time.sleep(99)')
+    runner = project.start("run", "mod", "--watcher", "--timeout", 77, "--budget", "1h", *EMULATOR)
+    wait_until(lambda: len(project.calls()) == 2)
+    runner.terminate()
+    runner.communicate()
+    done = project("run", "--resume", "--timeout", 88, *EMULATOR)
+    assert "what run 1 tested has changed" in done.stderr
+    assert [row["run"] for row in project.results()] == [2, 2, 2]
+    query = "SELECT json_extract(settings, '$.timeout'), json_extract(selection, '$.budget_s') FROM runs"
+    assert project.sql("results", query) == [(77, 3600), (88, 3600)]
+
+
+def test_sigterm_ends_try_as_it_ends_a_run(project):
+    case = ("try", "all_gather", "mesh=1x2", "shape=32,32", *EMULATOR)
+    command = project.start(*case, env={"SWEEP_EMULATOR_FAULTS": "hang"})
+    wait_until(lambda: psutil.Process(command.pid).children() or any(project.temporary.glob("cclsweep-*")))
+    command.terminate()
+    assert command.wait() == 130
 
 
 def test_fifty_kills_leave_every_vector_with_exactly_one_result(project):

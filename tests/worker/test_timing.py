@@ -20,7 +20,7 @@ from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.testbed import Testbed
-from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, slowest_chip
+from cclsweep.targets.ttnn_mesh import KERNEL_DURATION, mean_of_chips
 from cclsweep.worker import timing
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Outcome, Task
@@ -151,10 +151,11 @@ def program(nanoseconds):
     return SimpleNamespace(program_analyses_results={KERNEL_DURATION: SimpleNamespace(duration=nanoseconds)})
 
 
-def test_device_time_is_the_slowest_chip_and_is_missing_rather_than_zero():
-    assert slowest_chip({0: [program(5), program(6)], 1: [program(9)], 2: [program(99)]}, [0, 1]) == 11
-    for data in ({}, {0: [program(5)]}, {0: [program(5)], 1: []}, {0: [program(5)], 1: [program(0)]}):
-        assert slowest_chip(data, [0, 1]) is None
+def test_device_time_is_the_mean_of_the_chips_that_took_part_and_is_missing_rather_than_zero():
+    assert mean_of_chips({0: [program(5), program(6)], 1: [program(9)], 2: [program(99)]}, [0, 1]) == 10
+    assert mean_of_chips({0: [program(4)], 1: [], 3: [program(8)]}, range(8)) == 6
+    for data in ({}, {0: []}, {0: [program(5)], 1: [program(0)]}):
+        assert mean_of_chips(data, [0, 1]) is None
     timing.add_device_times(perf := {}, [5, None])
     assert perf["device_median_ns"] is None
 
@@ -175,6 +176,29 @@ def test_a_sample_holds_enough_calls_to_hide_a_slow_sync(project):
     assert (quick["calls_per_sample"], slow["calls_per_sample"] > 10) == (1, True)
     assert 1 < slow["median_ns"] / quick["median_ns"] < 1.02
     assert project.json(*case, env={"SWEEP_EMULATOR_FAULTS": "slow_sync; stale"}, code=1)["status"] == "mismatch"
+
+
+def test_a_trace_that_does_not_fit_fails_neither_its_vector_nor_the_next(project):
+    project.suite('s = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], iterations=[1, 2, 3]))')
+    faults = "small_trace; slow_sync if iterations=2"
+    project("run", "mine", "--samples", 2, *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": faults})
+    timed = {number: (row["status"], row["perf"]["timed_by"]) for number, row in project.by("iterations").items()}
+    assert timed == {1: ("pass", "trace"), 2: ("pass", "host"), 3: ("pass", "trace")}
+
+
+def test_a_trace_is_never_made_longer_than_what_fits(monkeypatch):
+    monkeypatch.setenv("SWEEP_EMULATOR_FAULTS", "small_trace; slow_sync")
+    monkeypatch.setattr(EmulatedMesh, "traces_that_fit", lambda _: 3)
+    outcome, _ = measure([], monkeypatch)
+    assert (outcome.perf["timed_by"], outcome.perf["calls_per_sample"], outcome.wore_out_worker) == ("trace", 3, False)
+
+
+def test_a_profiler_that_cannot_be_read_costs_the_time_and_not_the_pass(project):
+    case = ("try", "all_gather", "mesh=1x2", "shape=32,32", "--device-perf", "--samples", 2, *EMULATOR)
+    result = project.json(*case, env={"SWEEP_EMULATOR_FAULTS": "unreadable_profiler"})
+    assert (result["status"], result["perf"]["device_median_ns"]) == ("pass", None)
+    assert result["perf"]["calls_per_sample"] == 16
+    assert "profiler could not be read" in result["message"]
 
 
 @pytest.mark.ttnn

@@ -20,6 +20,7 @@ from cclsweep.machines.machine import T3000, Machine, find_machine
 from cclsweep.options import as_arguments
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Flag, Status
+from cclsweep.stopwatch import Stopwatch
 from cclsweep.store import queries
 from cclsweep.store.changes import key_of
 from cclsweep.store.counting import CountedResults
@@ -156,6 +157,14 @@ class Summary:
                     f"run {run.id}, since {family['fatal']:,} like them hung or crashed"
                 )
         return [*remarks, *unsettled(self.night.suites)]
+
+    @cached_property
+    def spent(self) -> dict[str, float]:
+        """The seconds that the night's machines spent in each phase."""
+        stopwatch = Stopwatch()
+        for run in self.night.runs:
+            stopwatch.add(run.spent)
+        return stopwatch.seconds
 
     def reasons(self, status: Status, most: int = 5) -> list[queries.Reason]:
         """Returns the commonest reasons for a status."""

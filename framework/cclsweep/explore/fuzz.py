@@ -26,7 +26,7 @@ from cclsweep.cases.field import Callback, Field
 from cclsweep.cases.op import Op, scaled
 from cclsweep.cases.registry import current
 from cclsweep.errors import NothingToRun, SweepError
-from cclsweep.explore.shrink import Shrinker
+from cclsweep.explore.shrink import Shrinker, grace_after_budget
 from cclsweep.explore.simpler import neighbour, refitted
 from cclsweep.loading.generation import Expander
 from cclsweep.loading.modules import Module
@@ -35,8 +35,9 @@ from cclsweep.marks.collective import mark_of
 from cclsweep.run.runner import Runner
 from cclsweep.space.expansion import Space
 from cclsweep.space.formula import Value, located
-from cclsweep.space.rules import Rule, Stage
+from cclsweep.space.rules import Rule, Stage, may_hang
 from cclsweep.space.values import Values, vector_id
+from cclsweep.statuses import Status
 from cclsweep.store.records import Result
 from cclsweep.store.vectors import COLLECTIVE, VectorStore
 from cclsweep.store.writer import Declared
@@ -74,17 +75,25 @@ class Fuzzer:
         self.found: list[Result] = []
 
     def run(self, seed: int, budget_s: float) -> None:
-        """Runs drawn cases. It ends by raising Stopped."""
+        """Runs drawn cases. It ends by raising Stopped.
+
+        A case that goes on well after the budget is given up. It may have been a hang, so the run is then incomplete.
+        """
         runner = self._runner
+        ends = runner.stopper.budget_ends or 0
+        longest_seconds = 0.0
         signatures: set[str] = set()
         for task in self._tasks(Random(f"seed {seed}")):  # as text, since Random takes -1 for 1
             runner.stopper.between_vectors()
             # Only a rerun can show that a failure needs the cases before it. Shrinking reruns it anyway.
-            result = runner.run_one(task, rerun=runner.testbed.keep_cache)
+            timely = replace(task, give_up_at=ends + grace_after_budget(longest_seconds))
+            result = runner.run_one(timely, rerun=runner.testbed.keep_cache)
+            if result.status is not Status.HANG:
+                longest_seconds = max(longest_seconds, result.duration_s)
             if not result.failed or result.signature in signatures:
                 continue
             signatures.add(result.signature)
-            seconds_left = (runner.stopper.budget_ends or 0) - time.monotonic()
+            seconds_left = ends - time.monotonic()
             simplest = self._shrink_and_save(task, result, min(seconds_left, _BUDGET_SHARE_OF_ONE_SHRINK * budget_s))
             self.found.append(simplest)
             runner.record(simplest)
@@ -111,10 +120,17 @@ class Fuzzer:
         tasks = []
         for case in batch:
             task = Task.single(case, self._machine, SUITE, mark_of(case, self._machine, self._quarantines))
-            if task.mark_under(self._runner.testbed).may_run() and task.vector.id not in self._drawn:
+            if self._is_worth_running(task) and task.vector.id not in self._drawn:
                 self._drawn[task.vector.id] = task.values
                 tasks.append(replace(task, module=self._module.name))
         return tasks
+
+    def _is_worth_running(self, task: Task) -> bool:
+        """Returns whether a case may run, and could show something new. A known hang would only use up a deadline."""
+        testbed = self._runner.testbed
+        mark = task.mark_under(testbed)
+        lacks_trace = task.values.get("trace") and not task.served_by(testbed).has_trace
+        return mark.may_run() and not may_hang(mark) and not lacks_trace
 
     def _by_mesh(self, tasks: list[Task]) -> Iterator[Task]:
         """Yields tasks mesh by mesh, and the fullest first, since opening one costs more than many cases."""
@@ -125,7 +141,8 @@ class Fuzzer:
     def _shrink_and_save(self, task: Task, result: Result, budget_s: float) -> Result:
         """Returns the result of the simplest case. One that cannot be shrunk, as when it does not repeat, is kept."""
         case = task.values
-        if not result.after:
+        # Shrinking starts by running the case again.
+        if not result.after and result.duration_s < budget_s:
             with suppress(NothingToRun):
                 shrunk = Shrinker(self._runner, budget_s).shrink(case)
                 case = shrunk.values

@@ -27,11 +27,14 @@ from cclsweep.errors import NothingToRun
 from cclsweep.explore.simpler import assemble, op_has_field, options_by_part, refitted
 from cclsweep.run.runner import Runner
 from cclsweep.space.formula import Value
+from cclsweep.space.rules import may_hang
 from cclsweep.space.values import Values, fingerprint, show
+from cclsweep.statuses import Status
 from cclsweep.store.records import Result
 from cclsweep.worker.task import Task
 
 SUITE = "shrink"
+_LEAST_GRACE_SECONDS = 10
 _MOST_PASSES = 6
 # Each of these keeps its value, if its default cures the case as it was found.
 _PINNABLE_FIELDS = ("layout", "api", "dtype", "buffer")
@@ -52,6 +55,11 @@ class Shrunk:
     out_of_time: bool = False
 
 
+def grace_after_budget(longest_seconds: float) -> float:
+    """Returns how long a case may go on after a budget has ended, given how long the slowest so far took."""
+    return max(_LEAST_GRACE_SECONDS, 2 * longest_seconds)
+
+
 class Shrinker:
     """Runs simpler and simpler cases on one machine, for as long as its budget lasts. It shrinks one failure."""
 
@@ -66,6 +74,8 @@ class Shrinker:
         self._signature = ""
         self._is_known_failure = False
         self._mark_reason = ""
+        self._is_hang = False
+        self._seconds = 0.0
 
     def shrink(self, values: Values, seen_before: str = "") -> Shrunk:
         """Returns the simplest case that fails alike. `seen_before` is the signature that it is remembered for.
@@ -102,6 +112,8 @@ class Shrinker:
             )
         self._results[self._key_of(task)] = result
         self._signature = result.signature
+        self._is_hang = result.status is Status.HANG
+        self._seconds = result.duration_s
         self._is_known_failure = bool(result.known)
         self._mark_reason = task.vector.mark.reason
         return result
@@ -192,12 +204,19 @@ class Shrinker:
         # A case that was forced, though invalid, may shrink to others that are invalid in the same way.
         if not mark.may_run() and mark.reason != self._mark_reason:
             return None
+        if may_hang(mark) and not self._is_hang:
+            return None
         key = self._key_of(task)
         if key not in self._results:
-            if time.monotonic() > self._deadline:
+            # It will take about as long as the original did.
+            if time.monotonic() + self._seconds > self._deadline:
                 self._out_of_time = True
                 return None
-            self._results[key] = self._run(task)
+            result = self._run(replace(task, give_up_at=self._deadline + grace_after_budget(self._seconds)))
+            if result.status is Status.NOT_RUN:
+                self._out_of_time |= time.monotonic() > self._deadline
+                return None
+            self._results[key] = result
         return self._results[key]
 
     def _task_of(self, values: Values) -> Task:

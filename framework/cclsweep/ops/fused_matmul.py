@@ -70,8 +70,13 @@ def program_config(ttnn: Any, shape: Shape, out_features: int, *, one_block: boo
     n = ceil(out_features / TILE)
     per_core_m = ceil(m / _MATMUL_ROWS)
     per_core_n = ceil(n / _MATMUL_COLUMNS)
+    columns = ceil(n / per_core_n)
+    core_rows = ceil(m / per_core_m)
+    cores = ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(columns - 1, core_rows - 1))
     return ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(
-        compute_with_storage_grid_size=ttnn.CoreCoord(ceil(n / per_core_n), ceil(m / per_core_m)),
+        allowed_worker_cores=ttnn.CoreRangeSet([cores]),
+        # ttnn has deprecated this for the line above, but still requires it.
+        compute_with_storage_grid_size=ttnn.CoreCoord(columns, core_rows),
         in0_block_w=1 if shape[-1] % TILE else _block_size(k),
         out_subblock_h=1,
         out_subblock_w=1,

@@ -90,6 +90,7 @@ def report(
             counts=summary.counts,
             lost=summary.comparison.changes["lost"] if summary.comparison else [],
             files=written,
+            spent=summary.spent,
             text=commands.wrote(written, summary.verdict) if written else terminal.overview(summary),
             exit_code=summary.verdict.exit_code,
         )

@@ -145,7 +145,7 @@ def _ranked(tuning: Tuning, result: Result) -> RankedWay:
     return RankedWay(
         vector_id=result.vector_id,
         params=result.params,
-        median_ns=tuning.median_ns(result.vector_id),
+        median_ns=tuning.median_ns(result.vector_id) or 0,
         samples=len(tuning.race.samples[result.vector_id]),
         ran_as=result.ran_as,
     )

@@ -14,9 +14,6 @@ from cclsweep.store.counting import CountedResults
 from cclsweep.store.records import Result
 from cclsweep.text import count
 
-# An xfail's message ends with this, and the mark's reason.
-_BEFORE_REASON = "known failure: "
-
 
 class _Mark(NamedTuple):
     # Empty for a mark that a suite declares.
@@ -77,10 +74,8 @@ class KnownFailures:
 
 
 def _mark_of(result: Result) -> _Mark:
-    if result.known:
-        return _Mark(result.known["id"], result.known["reason"], result.known["issue"])
-    # The first release stored only the message.
-    return _Mark("", result.message.rpartition(_BEFORE_REASON)[2], "")
+    assert result.known is not None
+    return _Mark(result.known["id"], result.known["reason"], result.known["issue"])
 
 
 def is_wrong_data(result: Result) -> bool:

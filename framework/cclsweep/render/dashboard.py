@@ -23,8 +23,9 @@ from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
 from cclsweep.render.caveats import KnownFailures
+from cclsweep.render.evidence import evidence_parts
 from cclsweep.render.listing import Listing, is_new, script_json
-from cclsweep.render.timing import step_in_words
+from cclsweep.render.timing import shares_of_time, step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.space.where import quoted
 from cclsweep.statuses import Status
@@ -168,9 +169,11 @@ def dashboard(summary: Summary) -> str:
         clip=text.clip,
         commas="{:,}".format,
         count=text.count,
+        evidence_parts=evidence_parts,
         issue_link=issue_link,
         once_each=once_each,
         params=show_all,
+        shares_of_time=shares_of_time,
         step_in_words=step_in_words,
         quoted=quoted,
         to_vectors=_to_vectors,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
-from cclsweep.render.timing import step_in_words
+from cclsweep.render.timing import shares_of_time, step_in_words
 from cclsweep.space.values import show_all
 from cclsweep.store.nights import Night
 from cclsweep.text import about, capitalised, count, one_line, printable
@@ -44,6 +44,8 @@ def _verdict(summary: Summary) -> Iterator[str]:
     place = f"{night.target} ({night.machine})"
     yield _escaped(f"{capitalised(night.label)} on {place}, {night.software}: {summary.meaning}.")
     yield _table(("Status", "Vectors"), [(status, f"{number:,}") for status, number in summary.counts.items()])
+    if summary.spent:
+        yield f"Time: {shares_of_time(summary.spent)}."
 
 
 def _comparison(compared: Comparison) -> Iterator[str]:

@@ -13,6 +13,7 @@ from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
 from cclsweep.render import timing
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
+from cclsweep.render.evidence import evidence_parts
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
@@ -134,6 +135,8 @@ def _ending(summary: Summary) -> Iterator[str]:
     night = summary.night
     yield f"{capitalised(night.label)} on {_place(night)}, {night.software}: {tally(summary.counts)}."
     yield f"On {night.target}: {summary.meaning}."
+    if summary.spent and not summary.own_shard_only:
+        yield f"Time: {timing.shares_of_time(summary.spent)}."
     if summary.own_shard_only and night.runs[0].shard_count > 1:
         yield f"This is {_shard(night.runs[0])} alone. `report` judges all the shards."
     yield f"{summary.verdict}."
@@ -257,6 +260,8 @@ def _last_attempts(result: Json) -> list[str]:
     for number, attempt in enumerate(result["attempts"] or [], 1):
         heading = f"Attempt {number}: {attempt['status']}: {attempt['message']}"
         lines += ["", heading, attempt["traceback"], attempt["log"]]
+        for title, text in evidence_parts(attempt.get("evidence", {})):
+            lines += [f"{title}:", textwrap.indent(text, "  "), ""]
     return lines
 
 

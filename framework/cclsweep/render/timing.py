@@ -1,8 +1,10 @@
 """Times as text: a night's as tables in the manner of nccl-tests, and one vector's or one step's as a sentence."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from itertools import islice
+from math import ceil
 from statistics import fmean
 
 from tabulate import tabulate
@@ -133,3 +135,12 @@ def step_in_words(step: TimeStep) -> str:
         (vector,) = step.vectors
         words += f"; it is in {vector['module']}.{vector['suite']}: {one_line(show_all(vector['params']), 300)}"
     return words
+
+
+def shares_of_time(spent: Mapping[str, float]) -> str:
+    """Returns where some time went: "2:05:00 of work: opening 4%, compiling 81%, ...". Nothing if none was recorded."""
+    total = sum(spent.values())
+    if not total:
+        return ""
+    shares = ", ".join(f"{phase} {seconds / total:.0%}" for phase, seconds in spent.items())
+    return f"{timedelta(seconds=ceil(total))} of work: {shares}"

@@ -66,8 +66,8 @@ def _difference(candidate: RankedWay, default: Values) -> str:
     params = candidate["params"]
     changed = {name: params.get(name, "auto") for name in default | params if params.get(name) != default.get(name)}
     words = show_all(changed) or "the default"
-    ran_as = candidate["ran_as"] or {}
-    if params["topology"] == "ring" and ran_as.get("topology") == "line":
+    ran_as = candidate["ran_as"]
+    if params["topology"] == "ring" and ran_as and ran_as["topology"] == "line":
         words += " (ran as a line)"
     return words
 

@@ -1,12 +1,13 @@
-"""A host's cards: the lock that keeps two runs off them, and the command that resets them."""
+"""A host's cards: the lock that keeps two runs off them, who else has them open, and the command that resets them."""
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from cclsweep.errors import MachineError
+from cclsweep.machines.arch import BOARDS
 from cclsweep.store.masking import hiding
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line, printable
@@ -22,6 +24,10 @@ from cclsweep.worker.child import Checkpoint
 LOCK_VARIABLE = "SWEEP_LOCK"
 # Not under TMPDIR: every user and every CI job on the machine must agree on it.
 _CARDS_LOCK = "/tmp/cclsweep-cards.lock"
+# For each card, the kernel driver lists the processes that have it open, whichever container they are in.
+DRIVER_FOLDER = Path("/proc/driver/tenstorrent")
+# A tool that only reads a card's state soon lets go of it.
+_PATIENCE_SECONDS = 10
 _POLL_SECONDS = 0.02
 _QUOTED_BYTES = 200
 _SHORTEST_PASSWORD = 4
@@ -69,11 +75,47 @@ def reset_command(testbed: Testbed) -> str | None:
     """
     if testbed.reset_command or not testbed.target.uses_cards:
         return testbed.reset_command
-    return os.environ.get("TT_SMI_RESET_COMMAND") or "tt-smi -r"
+    # -r needs recent firmware on a Galaxy, and does not try again when a link stays down.
+    usual = "tt-smi -glx_reset_auto" if BOARDS[testbed.machine.board].is_galaxy else "tt-smi -r"
+    return os.environ.get("TT_SMI_RESET_COMMAND") or usual
+
+
+def missing_reset_tool(command: str) -> str | None:
+    """Returns the remedy if a shell would not find a command's program. One that is no plain name is taken on trust."""
+    program = program_of(command)
+    if not (re.fullmatch(r"[\w./+-]+", program) and command.split()[0] == program):
+        return None
+    found = subprocess.run(["/bin/sh", "-c", 'command -v -- "$1"', "sh", program], capture_output=True)
+    if found.returncode == 0 and (b"/" not in found.stdout or shutil.which(program)):
+        return None
+    return f"the reset command `{program}` is not on PATH. Install tt-smi, or give --reset-command"
+
+
+def refuse_if_held(own_workers: Collection[int], checkpoint: Checkpoint) -> None:
+    """Raises MachineError if another process has a card open. A reset would end its work.
+
+    A worker that has been killed may still be stuck in the driver, which is just what a reset mends.
+    """
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while others := _holders() - set(map(str, own_workers)):
+        if time.monotonic() > deadline:
+            raise MachineError(
+                f"the cards need a reset, but are held by process {', '.join(sorted(others))}. Wait for it, or end it."
+            )
+        checkpoint()
+        time.sleep(_POLL_SECONDS)
+
+
+def _holders() -> set[str]:
+    pids: set[str] = set()
+    for listing in DRIVER_FOLDER.glob("*/pids"):
+        with suppress(OSError):
+            pids.update(listing.read_text().split())
+    return pids
 
 
 def reset(command: str, seconds: float, checkpoint: Checkpoint) -> str | None:
-    """Runs the command, and returns what went wrong, if anything. Exit status 0 proves nothing: only a probe does."""
+    """Runs the command, and returns its complaint, if it had one. Only a probe can tell whether it worked."""
     program = program_of(command)
     with tempfile.TemporaryFile() as output:
         # The user's own command line, with nothing put into it, so a shell is what they expect.

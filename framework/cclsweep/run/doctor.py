@@ -8,13 +8,14 @@ from typing import NamedTuple
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import T3000, Machine
-from cclsweep.run.cards import holding_cards, program_of, reset_command
+from cclsweep.run.cards import holding_cards, missing_reset_tool, program_of, reset_command
 from cclsweep.run.devices import DeviceSession
 from cclsweep.targets import catalog
 from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, missing_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.simulator import describe_own_simulator, own_simulator, simulator_for
 from cclsweep.targets.testbed import Testbed
+from cclsweep.targets.triage import find_triage
 from cclsweep.targets.ttnn_build import ttnn_build
 
 
@@ -42,9 +43,11 @@ def examine(asked: Machine | None) -> Iterator[Finding]:
     yield _probed("links", hardware, f"all-gathers crossed all {len(machine.chips)} chips")
     yield check_compiler()
     yield check_simulator(asked)
-    program = program_of(reset_command(hardware) or "")
-    tool = shutil.which(program)
-    yield Finding("reset tool", bool(tool), tool or f"`{program}` is not on PATH; install tt-smi")
+    command = reset_command(hardware) or ""
+    missing = missing_reset_tool(command)
+    yield Finding("reset tool", not missing, missing or shutil.which(program_of(command)) or "a shell command")
+    triage = find_triage()
+    yield Finding("tt-triage", bool(triage), str(triage or "for the evidence of a hang on cards, install '.[triage]'"))
     yield _probed("mock", Testbed(catalog.MOCK, machine), f"a mock {machine.title} opened")
     yield Finding("emulator", True, "needs nothing")
 

@@ -30,6 +30,7 @@ from cclsweep.run.cards import holding_cards
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.run.supervisor import Engine, supervised
 from cclsweep.statuses import Status, Stop
+from cclsweep.stopwatch import Stopwatch
 from cclsweep.store.masking import Mask
 from cclsweep.store.recording import masked
 from cclsweep.store.records import HOST, Json, Key, Result, toolchain_label, ttnn_label
@@ -104,13 +105,13 @@ class Farm:
         self._retired[address] = reason
         self._warn(f"retired the machine at {address}: {reason}")
 
-    def engine(self, planned: int, testbed: Testbed) -> Engine:
+    def engine(self, planned: int, testbed: Testbed, stopwatch: Stopwatch) -> Engine:
         """Returns the engine for a plan of some size."""
         size = max(1, min(_LARGEST_BATCH, planned // (_BATCHES_PER_MACHINE * len(self.machines))))
 
         def engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
             try:
-                yield from _Dispatch(self, testbed, iter(tasks), size, stopper).results()
+                yield from _Dispatch(self, testbed, iter(tasks), size, stopper, stopwatch).results()
             except (OSError, CancelledError) as error:
                 raise Stopped(f"{Stop.BROKEN_MACHINE}: lost the Dask scheduler ({error})") from None
 
@@ -155,12 +156,15 @@ class _Batch:
 class _Dispatch:
     """Keeps every machine busy with one batch, until the tasks, the budget or the machines run out."""
 
-    def __init__(self, farm: Farm, testbed: Testbed, tasks: Iterator[Task], size: int, stopper: Stopper) -> None:
+    def __init__(
+        self, farm: Farm, testbed: Testbed, tasks: Iterator[Task], size: int, stopper: Stopper, stopwatch: Stopwatch
+    ) -> None:
         self._farm = farm
         self._testbed = testbed
         self._tasks = tasks
         self._size = size
         self._stopper = stopper
+        self._stopwatch = stopwatch
         self._channel = f"cclsweep-{uuid.uuid4().hex}"
         self._queue = farm.distributed.Queue(self._channel, client=farm.client)
         self._unanswered: deque[Task] = deque()
@@ -223,16 +227,16 @@ class _Dispatch:
             time.sleep(_POLL_SECONDS)
         return messages
 
-    def _receive(self, name: str, message: Json | str) -> Iterator[Result]:
+    def _receive(self, name: str, message: Json) -> Iterator[Result]:
         address = next((address for address, batch in self._batches.items() if batch.name == name), None)
         if address is None:
             # It is from a machine that was given up, and another has its vectors now.
             return
-        if message == Stop.BUDGET:
-            self._is_out_of_time = True
-            self._end_batch(address, "")
-        elif isinstance(message, str):
-            self._end_batch(address, message)
+        if "stopped" in message:
+            self._stopwatch.add(message["spent"])
+            was_budget = message["stopped"] == Stop.BUDGET
+            self._is_out_of_time |= was_budget
+            self._end_batch(address, "" if was_budget else message["stopped"])
         else:
             result = Result(**message)
             if result.status == Status.NOT_RUN:
@@ -290,13 +294,14 @@ class _RemoteStopper(Stopper):
 def _run_batch(
     tasks: list[Task], testbed: Testbed, channel: str, name: str, coordinator: str, budget_s: float | None
 ) -> None:
-    """Streams (batch name, result), and last (batch name, why it stopped or "")."""
+    """Streams (batch name, result), and last the batch name with why it `stopped`, if it did, and the time `spent`."""
     distributed = importlib.import_module("distributed")
     queue = distributed.Queue(channel)
     client = distributed.get_client()
     stopper = _RemoteStopper(lambda: client.run_on_scheduler(_is_connected, coordinator), budget_s)
     # This host may have secrets that the coordinator knows nothing of.
     mask = Mask(testbed.root)
+    stopwatch = Stopwatch()
     stopped = ""
     try:
         for task in tasks:
@@ -305,11 +310,11 @@ def _run_batch(
                     f"{task.path} is missing on {HOST}. Put the module at the same path on every machine"
                 )
         with extended(testbed.root), holding_cards(testbed):
-            for result in supervised(testbed, rerun=True)(tasks, stopper):
+            for result in supervised(testbed, stopwatch, rerun=True)(tasks, stopper):
                 queue.put((name, json.dumps(vars(masked(result, mask)))))
     except SweepError as stop:
         stopped = mask(str(stop))
-    queue.put((name, json.dumps(stopped)))
+    queue.put((name, json.dumps({"stopped": stopped, "spent": stopwatch.seconds})))
 
 
 def _is_connected(client_id: str, dask_scheduler: DaskObject) -> bool:

@@ -67,6 +67,8 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         result.attempts = [attempt_of(result, outcome)]
     elif result.status is Status.XFAIL:
         result.signature = signature(outcome.status, result.message)
+        if outcome.evidence:
+            result.attempts = [attempt_of(result, outcome)]
     if outcome.machine_fault:
         # The vector is not blamed, but one that does this every night is worth a look.
         result.flag = Flag.AFTER_MACHINE_FAULT
@@ -99,13 +101,16 @@ def _key_of(note: Note) -> str:
 
 
 def attempt_of(result: Result, outcome: Outcome) -> Attempt:
-    return Attempt(
+    attempt = Attempt(
         status=result.status,
         message=result.message,
         traceback=outcome.traceback,
         log=outcome.log,
         worker=outcome.worker,
     )
+    if outcome.evidence:
+        attempt["evidence"] = outcome.evidence
+    return attempt
 
 
 def judge(outcome: Outcome, mark: Mark, setup: Setup) -> Judgement:

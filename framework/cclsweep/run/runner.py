@@ -8,6 +8,7 @@ the run ended:
         runner.run_one(task)            # or one at a time, where the next task depends on the last result
 """
 
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -22,6 +23,7 @@ from cclsweep.run.judge import unless_it_passed
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.run.supervisor import Supervisor, supervised
 from cclsweep.statuses import Status, Stop, of_barred
+from cclsweep.stopwatch import Stopwatch
 from cclsweep.store import queries
 from cclsweep.store.recording import Recording
 from cclsweep.store.records import Counts, Key, Result, Run, RunKind, tested_in
@@ -33,6 +35,8 @@ from cclsweep.worker.task import Task
 # A run learns its families of hangs from this many earlier runs, and sets them against this many passes.
 _REMEMBERED_RUNS = 20
 _REMEMBERED_PASSES = 1000
+# A run that is killed loses no more than this of its account of time.
+_SAVE_EVERY_SECONDS = 60
 
 Listener = Callable[[Result], object]
 # Given the number of vectors, if that is known, and the counts so far, it gives what is told of each result.
@@ -50,6 +54,8 @@ class Runner:
         self._listener: Listener = lambda _: None
         self._devices = ExitStack()
         self._supervisor: Supervisor | None = None
+        self._stopwatch = Stopwatch()
+        self._saved_at = time.monotonic()
 
     @property
     def run(self) -> Run:
@@ -71,7 +77,9 @@ class Runner:
         `run.stopped` then has the reason. The machine is left fit for the next run, unless this one was interrupted.
         """
         self.recording.begin()
+        self._stopwatch = Stopwatch(self.run.spent)
         with ExitStack() as stack:
+            stack.callback(self._note_time_spent)
             stack.enter_context(self.stopper.catching_signals())
             stack.callback(self.close)
             if display:
@@ -122,9 +130,9 @@ class Runner:
                 tasks = families.ordered(tasks, lambda task: task.params(testbed.machine), fetch)
             return (task for task in tasks if not self.skip(task))
 
-        engine = supervised(testbed, rerun=not self.run.selection.replay)
+        engine = supervised(testbed, self._stopwatch, rerun=not self.run.selection.replay)
         if self._farm:
-            results = self._farm.engine(self.run.planned, testbed)(in_order(tasks), self.stopper)
+            results = self._farm.engine(self.run.planned, testbed, self._stopwatch)(in_order(tasks), self.stopper)
         elif testbed.jobs > 1:
             results = in_parallel(engine, testbed.jobs, partial(worker_group, testbed), in_order)(tasks, self.stopper)
         else:
@@ -148,7 +156,7 @@ class Runner:
     def trial(self, task: Task, *, rerun: bool = False) -> Result:
         """Returns one task's result, once the machine has been cleared of blame, and does not record it."""
         if self._supervisor is None:
-            devices = self._devices.enter_context(DeviceSession(self.testbed, self.stopper.checkpoint))
+            devices = self._devices.enter_context(DeviceSession(self.testbed, self.stopper.checkpoint, self._stopwatch))
             self._supervisor = Supervisor(devices)
         return self._supervisor.settle(task, rerun=rerun)
 
@@ -169,6 +177,13 @@ class Runner:
         """Commits a result, and shows it."""
         self.recording.add(result)
         self._listener(result)
+        if self.run.id and time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
+            self._saved_at = time.monotonic()
+            self._note_time_spent()
+            self.recording.note_progress()
+
+    def _note_time_spent(self) -> None:
+        self.run.spent = {phase: round(seconds, 3) for phase, seconds in self._stopwatch.seconds.items()}
 
     def group_of(self, task: Task) -> Hashable:
         """Returns what is equal for the tasks that one worker can run."""

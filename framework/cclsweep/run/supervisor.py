@@ -20,6 +20,7 @@ from cclsweep.run.devices import DeviceSession
 from cclsweep.run.judge import attempt_of, result_of
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.statuses import Flag, Status, Stop
+from cclsweep.stopwatch import Stopwatch
 from cclsweep.store.records import Key, Result
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import count, one_line
@@ -46,11 +47,11 @@ _SECOND_LOOKS = {
 }
 
 
-def supervised(testbed: Testbed, *, rerun: bool) -> Engine:
+def supervised(testbed: Testbed, stopwatch: Stopwatch, *, rerun: bool) -> Engine:
     """Returns an engine that runs tasks on this host, under a supervisor."""
 
     def engine(tasks: Iterable[Task], stopper: Stopper) -> Generator[Result, None, None]:
-        with DeviceSession(testbed, stopper.checkpoint) as devices:
+        with DeviceSession(testbed, stopper.checkpoint, stopwatch) as devices:
             supervisor = Supervisor(devices)
             try:
                 yield from supervisor.run(tasks, stopper.between_vectors, rerun=rerun)
@@ -67,6 +68,7 @@ class Supervisor:
     """Runs tasks on one machine, reruns their failures, and takes back those of a broken machine."""
 
     def __init__(self, devices: DeviceSession) -> None:
+        devices.check_reset_tool()
         self._devices = devices
         self._testbed = devices.testbed
         # Whether each of the latest vectors failed.
@@ -104,7 +106,7 @@ class Supervisor:
         self._devices.retire_worker()
         yield from self._unreported
         yield from self._teardown_failures()
-        self._devices.make_ready()
+        self._devices.mend()
 
     def _judged(self, task: Task, gate: Gate, *, rerun: bool) -> Iterator[Result]:
         outcome = self._devices.attempt(task)

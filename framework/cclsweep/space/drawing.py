@@ -85,7 +85,7 @@ class Barrier(NamedTuple):
 
 
 class Drawer:
-    """LastRuns choices into marked vectors, and keeps all that it has drawn."""
+    """Turns choices into marked vectors, and keeps all that it has drawn."""
 
     def __init__(self, space: Space, criteria: Criteria) -> None:
         self.space = space

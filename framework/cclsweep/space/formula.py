@@ -223,7 +223,7 @@ def defined_at(function: object) -> str:
 
 @contextmanager
 def blaming_the_user(what: str) -> Iterator[None]:
-    """LastRuns whatever a block of the user's code raises into bad input. Left alone, `sys.exit(0)` would be a pass."""
+    """Turns whatever a block of the user's code raises into bad input. Left alone, `sys.exit(0)` would be a pass."""
     try:
         yield
     except (KeyboardInterrupt, InternalError):

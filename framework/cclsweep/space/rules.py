@@ -381,6 +381,11 @@ def describes(note: Note, status: Status, message: str) -> bool:
     return found
 
 
+def may_hang(mark: Mark) -> bool:
+    """Returns whether a mark has a known failure that describes a hang."""
+    return any(_search(note.matching, f"{Status.HANG}: no answer") for note in mark.known_failures)
+
+
 def is_suspect(note: Note, status: Status, message: str) -> bool:
     """Returns whether a finding may have caused a failure that it does not describe."""
     return bool(note.suspected and _search(note.suspected, f"{status}: {message}"))

@@ -132,7 +132,7 @@ def transaction(db: Database) -> Iterator[None]:
 
 @contextmanager
 def explained(path: object) -> Iterator[None]:
-    """LastRuns a storage failure into a message."""
+    """Turns a storage failure into a message."""
     try:
         yield
     except sqlite3.OperationalError as error:

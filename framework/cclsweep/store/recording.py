@@ -17,7 +17,7 @@ from cclsweep.store.database import transaction
 from cclsweep.store.ledger import asks_the_same, gap_in
 from cclsweep.store.masking import Mask
 from cclsweep.store.nights import History
-from cclsweep.store.records import HOST, Result, Run, RunKind, counts_of_all
+from cclsweep.store.records import HOST, Attempt, Result, Run, RunKind, counts_of_all
 from cclsweep.store.results import ResultStore, claiming
 from cclsweep.store.signatures import signature
 
@@ -120,6 +120,11 @@ class Recording:
         result.run = self.run.id
         self.store.put(masked(result, self._mask))
 
+    def note_progress(self) -> None:
+        """Stores what the run has recorded of itself so far, in case it is killed."""
+        with transaction(self.store.db):
+            self.store.save_run(self.run)
+
     def add_not_run(self, results: Iterable[Result]) -> None:
         """Commits the results of vectors that did not run, together."""
         self.store.put_all(masked(replace(result, run=self.run.id), self._mask) for result in results)
@@ -154,15 +159,25 @@ def masked(result: Result, mask: Mask) -> Result:
         # A signature has changed the digits in a secret, so what is left of that cannot be found there.
         stored.signature = signature(result.signature.partition(":")[0], without_secrets)
     if result.attempts:
-        stored.attempts = [
-            {
-                **attempt,
-                "message": mask(attempt["message"]),
-                "traceback": mask(attempt["traceback"]),
-                "log": mask(attempt["log"]),
-            }
-            for attempt in result.attempts
-        ]
+        stored.attempts = [_masked_attempt(attempt, mask) for attempt in result.attempts]
+    return stored
+
+
+def _masked_attempt(attempt: Attempt, mask: Mask) -> Attempt:
+    stored = attempt.copy()
+    for name in ("message", "traceback", "log"):
+        stored[name] = mask(attempt[name])
+    if "evidence" not in attempt:
+        return stored
+    evidence = attempt["evidence"].copy()
+    for part in ("stack", "triage"):
+        if part in evidence:
+            evidence[part] = mask(evidence[part])
+    if "kernels" in evidence:
+        evidence["kernels"] = list(map(mask, evidence["kernels"]))
+    if "logs" in evidence:
+        evidence["logs"] = {file: mask(text) for file, text in evidence["logs"].items()}
+    stored["evidence"] = evidence
     return stored
 
 

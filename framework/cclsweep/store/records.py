@@ -77,14 +77,32 @@ class KnownFailure(TypedDict):
     issue: str
 
 
-class Attempt(TypedDict):
-    """One try at a vector that failed."""
+class Evidence(TypedDict, total=False):
+    """What a worker was doing when it hung or died. Whatever could not be had is left out."""
 
+    # Of each Python thread.
+    stack: str
+    # The source files of the kernels that the vector had built.
+    kernels: list[str]
+    # tt-triage's report.
+    triage: str
+    # The end of each of ttnn's log files, by its name.
+    logs: dict[str, str]
+
+
+class _Attempt(TypedDict):
     status: str
     message: str
     traceback: str
+    # The end of what the worker printed.
     log: str
     worker: str
+
+
+class Attempt(_Attempt, total=False):
+    """One try at a vector that failed."""
+
+    evidence: Evidence
 
 
 class NamedVector(TypedDict):
@@ -246,6 +264,8 @@ class Run:
     # A hash of the host and the root in which it was last worked on.
     origin: str = ""
     put_off: list[PutOff] = field(default_factory=list)
+    # The seconds that its machines spent in each `Phase`. Those of jobs, and of a farm's machines, are added up.
+    spent: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.kind = RunKind(self.kind)

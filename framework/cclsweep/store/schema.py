@@ -108,7 +108,7 @@ def split_requests(db: Database) -> None:
             id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT UNIQUE, kind TEXT, target TEXT, machine TEXT, host TEXT,
             started REAL, finished REAL, stopped TEXT, selection TEXT, settings TEXT, subject TEXT, fingerprint TEXT,
             plan_key TEXT, suites TEXT, environment TEXT, environment_hash TEXT, versions TEXT, pin TEXT, night TEXT,
-            sequence INTEGER, origin TEXT, put_off TEXT
+            sequence INTEGER, origin TEXT, put_off TEXT, spent TEXT
         );
         ALTER TABLE results ADD COLUMN output_shape TEXT;
         ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0;
@@ -118,6 +118,7 @@ def split_requests(db: Database) -> None:
         """,
     )
     db.execute(trigger)
+    _name_known_failures(db)
     for key, marks in db.execute("SELECT key, marks FROM inventories WHERE part = 0").fetchall():
         named = json.dumps([named_notes(notes) for notes in json.loads(marks)])
         db.execute("UPDATE inventories SET marks = ? WHERE key = ? AND part = 0", [named, key])
@@ -126,11 +127,20 @@ def split_requests(db: Database) -> None:
     columns = [column.name for column in db["runs"].columns]
     copied = {(part["uid"], part["finished"]) for run in runs for part in json.loads(run["parts"]).values()}
     for run in runs:
-        run |= _options_of(run) | {"fingerprint": "", "suites": _with_every_count(run["suites"])}
+        run |= _options_of(run) | {"fingerprint": "", "spent": "{}", "suites": _with_every_count(run["suites"])}
         if (run["uid"], run["finished"]) in copied:
             # Format 1 copied this shard's results into a joined run, and one night must not count them twice.
             run["night"] = run["uid"]
         db.execute(f"INSERT INTO runs VALUES ({', '.join('?' * len(columns))})", [run[name] for name in columns])
+
+
+def _name_known_failures(db: Database) -> None:
+    """Gives each xfail of format 1 its known failure, which was stored only at the end of its message."""
+    for row, message in db.execute(
+        "SELECT rowid, message FROM results WHERE status = 'xfail' AND known IS NULL"
+    ).fetchall():
+        known = {"id": "", "reason": message.rpartition("known failure: ")[2], "issue": ""}
+        db.execute("UPDATE results SET known = ? WHERE rowid = ?", [json.dumps(known), row])
 
 
 def _options_of(run: dict[str, Any]) -> dict[str, str]:

@@ -25,6 +25,11 @@ class Target:
     compile_seconds: float
     vector_seconds: float
     vectors_per_worker: int = 5000
+    # For closing the devices, and then for ttnn's exit handlers.
+    close_seconds: float = 20
+    exit_seconds: float = 3
+    # After a reset, the machine has this long to become healthy.
+    settle_seconds: float = 5
     # A vector's deadline is a second longer for each this many bytes of host memory that checking it takes.
     bytes_per_second: float = 50e6
     # Its calls go through ttnn, and not through a model of it.
@@ -47,7 +52,19 @@ class Target:
         return self.uses_cards or not self.uses_ttnn
 
 
-HARDWARE = Target("hardware", "ttnn on cards", 300, 120, 30, 2000, runs_kernels=True, uses_cards=True)
+HARDWARE = Target(
+    "hardware",
+    "ttnn on cards",
+    open_seconds=300,
+    compile_seconds=120,
+    vector_seconds=30,
+    vectors_per_worker=2000,
+    close_seconds=120,
+    exit_seconds=120,
+    settle_seconds=120,
+    runs_kernels=True,
+    uses_cards=True,
+)
 # On eight simulated chips, a small call takes a second or two, and a large one about a second for each 3 MB. So these
 # deadlines leave room for a host that is ten times slower.
 TTSIM = Target(

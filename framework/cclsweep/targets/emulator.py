@@ -32,6 +32,7 @@ from cclsweep.cases.reference import Array, region_of
 from cclsweep.cases.symbol import Unwritable
 from cclsweep.cases.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
 from cclsweep.errors import MachineError, SweepError, Unsupported
+from cclsweep.machines.placement import Placement
 from cclsweep.marks.collective import mark_of
 from cclsweep.space.formula import located
 from cclsweep.space.values import Values, show_all
@@ -72,11 +73,14 @@ class _FinishedCall(NamedTuple):
 class EmulatedMesh:
     """The `Mesh` of the emulator. That protocol says what each public method does."""
 
-    def __init__(self, testbed: Testbed) -> None:
+    def __init__(self, testbed: Testbed, placement: Placement) -> None:
         if faults.machine_is_broken():
             chips = len(testbed.machine.chips)
             raise MachineError(f"found {chips * 5 // 8} chips, and a {testbed.machine.title} has {chips}")
+        if faults.refuses_mesh(placement):
+            raise RuntimeError("the mesh could not fit in the discovered physical topology (injected)")
         self._clock = 0
+        self._has_overflowed_a_trace = False
         self._queue: list[Callable[[], None]] = []
         # The program cache: by key, the fields of the case that compiled the program.
         self._programs: dict[str, Values] = {}
@@ -147,7 +151,13 @@ class EmulatedMesh:
         enqueue()
         captured = self._queue[already_queued:]
         del self._queue[already_queued:]
+        self._has_overflowed_a_trace |= "small_trace" in self._faults and len(captured) > faults.SMALL_TRACE
+        if self._has_overflowed_a_trace:
+            raise RuntimeError("Creating trace buffers of size 2B, but only 1B is allocated (injected)")
         yield lambda: self._queue.extend(captured)
+
+    def traces_that_fit(self) -> int | None:
+        return None
 
     def sync(self) -> None:
         while self._queue:
@@ -161,6 +171,8 @@ class EmulatedMesh:
         return self._clock
 
     def device_time(self) -> int | None:
+        if "unreadable_profiler" in self._faults:
+            raise RuntimeError("the profiler's buffers are full (injected)")
         return None
 
     def specs(self, output: list[EmulatedTensor]) -> list[list[TensorSpec]]:

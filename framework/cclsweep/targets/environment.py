@@ -16,6 +16,7 @@ from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
 from cclsweep.targets.runtime_root import lasting_root
 from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for
 from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
+from cclsweep.targets.triage import timeout_variables
 from cclsweep.targets.ttnn_build import (
     NOT_INSTALLED,
     RUNTIME_ROOT,
@@ -86,10 +87,15 @@ def _variables(testbed: Testbed) -> dict[str, str]:
     return variables
 
 
-def worker_environment(testbed: Testbed, scratch: Path) -> dict[str, str]:
-    """The variables for a worker. What the target needs is built in `scratch`, which the caller removes."""
+def worker_environment(testbed: Testbed, scratch: Path, call_seconds: float | None = None) -> dict[str, str]:
+    """The variables for a worker. What the target needs is built in `scratch`, which the caller removes.
+
+    On cards, `call_seconds` becomes ttnn's own timeout. That goes by the wall clock, so the simulator gets none.
+    """
     environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(testbed)
-    # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down, and a worker never does.
+    if testbed.target.uses_cards and call_seconds:
+        environment |= timeout_variables(call_seconds, scratch)
+    # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down.
     environment["TMPDIR"] = str(scratch)
     if testbed.target.runs_kernels:
         return environment | _for_compiling(testbed) | _for_simulating(testbed)

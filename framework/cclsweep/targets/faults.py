@@ -21,6 +21,8 @@ from cclsweep.cases.derived import as_stored, field_names, namespace
 from cclsweep.cases.reference import Array
 from cclsweep.cases.tensors import TensorSpec
 from cclsweep.errors import SweepError, unknown
+from cclsweep.machines.machine import T3000
+from cclsweep.machines.placement import Placement
 from cclsweep.space import where
 from cclsweep.space.block import Block
 from cclsweep.targets.paging import Paging
@@ -47,6 +49,9 @@ FAULTS = (
     "wears_out",  # after CALLS_BEFORE_WEAR of them, a vector's calls do nothing, and leave the output as it was
     "slow",  # a call takes SLOW_FACTOR times as long
     "slow_sync",  # a sync takes SLOW_SYNC_NS
+    "small_trace",  # a trace of more than SMALL_TRACE calls does not fit, and then no other does, as in ttnn
+    "unreadable_profiler",  # reading the device profiler raises
+    "no_mesh",  # a mesh that has the case's shape and fabric does not open. Only those two may be in its condition
     "error",  # the call raises
     "oom",  # the call runs out of L1
     "crash",  # the worker dies of SIGSEGV
@@ -54,6 +59,7 @@ FAULTS = (
     "break_machine",  # the call makes the file that BROKEN_VARIABLE names
 )
 SMALL_CACHE = 3
+SMALL_TRACE = 4
 CALLS_BEFORE_WEAR = 10
 SLOW_FACTOR = 1.1
 SLOW_SYNC_NS = 2000
@@ -98,6 +104,17 @@ def faults_for(case: Case) -> set[str]:
         if condition is None or where.evaluate(condition, one_row)[0]:
             faults.add(name)
     return faults
+
+
+def refuses_mesh(placement: Placement) -> bool:
+    """Returns whether `no_mesh` is declared for a placement."""
+    values = {"mesh": "x".join(map(str, placement.mesh)), "fabric": placement.fabric}
+    for name, condition in declared_faults():
+        if name == "no_mesh" and (
+            condition is None or where.evaluate(condition, Block.of(values, namespace(T3000)))[0]
+        ):
+            return True
+    return False
 
 
 def machine_is_broken() -> bool:

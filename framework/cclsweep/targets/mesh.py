@@ -85,6 +85,9 @@ class Mesh(Protocol):
         trace is released.
         """
 
+    def traces_that_fit(self) -> int | None:
+        """Returns how many times the calls of the open trace would fit in one, or None if it cannot tell."""
+
     def sync(self) -> None:
         """Waits until every call that was enqueued has ended. After a hang it never returns."""
 
@@ -92,7 +95,7 @@ class Mesh(Protocol):
         """Returns the nanoseconds on the target's clock. Only differences mean anything."""
 
     def device_time(self) -> int | None:
-        """Returns the slowest chip's kernel nanoseconds since this was last asked, or None where a chip has no data."""
+        """Returns the kernel nanoseconds since this was last asked, as the mean of the chips that ran any, or None."""
 
     def specs(self, output: Any) -> list[list[TensorSpec]]:
         """Returns, for each tensor of an output, what each device holds. It says what is there, not what was asked."""

@@ -78,7 +78,7 @@ class TtnnMesh:
 
     def _refuse_cores_of_dispatch(self, case: Case) -> None:
         """Raises Unsupported for cores that the chip has, but that fast dispatch has taken."""
-        usable = self._mesh.compute_with_storage_grid_size()
+        usable = self._mesh.core_grid
         width, height = case.machine.cores
         for grid in _worker_grids(case):
             bounds = CoreSet.parse(grid).bounds
@@ -125,6 +125,13 @@ class TtnnMesh:
         finally:
             ttnn.release_trace(self._mesh, trace)
 
+    def traces_that_fit(self) -> int | None:
+        try:
+            view = self._ttnn.get_memory_view(self._mesh, self._ttnn.BufferType.TRACE)
+            return int(view.total_bytes_per_bank // view.total_bytes_allocated_per_bank)
+        except (*_CANNOT_TELL, ZeroDivisionError):
+            return None
+
     def sync(self) -> None:
         self._ttnn.synchronize_device(self._mesh)
 
@@ -132,8 +139,10 @@ class TtnnMesh:
         return time.perf_counter_ns()
 
     def device_time(self) -> int | None:
+        if not self._testbed.target.uses_cards:
+            return None
         self._ttnn.ReadDeviceProfiler(self._mesh)
-        return slowest_chip(self._ttnn.get_latest_programs_perf_data(), self._mesh.get_device_ids())
+        return mean_of_chips(self._ttnn.get_latest_programs_perf_data(), self._mesh.get_device_ids())
 
     def specs(self, output: Any) -> list[list[TensorSpec]]:
         specs = []
@@ -186,14 +195,18 @@ def _tensors_in(output: Any) -> Sequence[Any]:
 
 
 def _captured_graph(ttnn: Any, enqueue: Enqueue) -> Any:
-    """Makes a call under graph capture, and returns the graph's nodes."""
-    # The public wrappers also record Python arguments, for which they import torch.
-    graph = ttnn._ttnn.graph
-    graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+    """Makes a call under graph capture, and returns the graph's nodes. There are none if this ttnn cannot capture."""
+    try:
+        # The public wrappers also record Python arguments, for which they import torch.
+        graph = ttnn._ttnn.graph
+        end_capture = graph.end_graph_capture
+        graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+    except _CANNOT_TELL:
+        end_capture = list
     try:
         enqueue()
     finally:
-        nodes = graph.end_graph_capture()
+        nodes = end_capture()
     return nodes
 
 
@@ -238,13 +251,17 @@ def _links_used(ttnn: Any, case: Case, tensor: Any) -> int | None:
     return usable if takes_a_count or usable == 1 else None
 
 
-def slowest_chip(programs_by_chip: Mapping[int, Sequence[Any]], chips: Sequence[int]) -> int | None:
-    """Returns the most that one chip's programs add up to, or None if a chip, maybe the slowest, has no data."""
+def mean_of_chips(programs_by_chip: Mapping[int, Sequence[Any]], chips: Sequence[int]) -> int | None:
+    """Returns what a chip's programs add up to, as the mean of the chips that ran any. None if a time is missing.
+
+    tt-metal's own figures for a collective are means, over its chips and its calls.
+    """
     totals = []
     for chip in chips:
         programs = programs_by_chip.get(chip, ())
         results = [program.program_analyses_results.get(KERNEL_DURATION) for program in programs]
-        if not results or not all(result and result.duration > 0 for result in results):
+        if not all(result and result.duration > 0 for result in results):
             return None
-        totals.append(sum(int(result.duration) for result in results))
-    return max(totals)
+        if results:
+            totals.append(sum(int(result.duration) for result in results))
+    return sum(totals) // len(totals) if totals else None

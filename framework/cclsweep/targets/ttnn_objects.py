@@ -67,7 +67,8 @@ def sub_device_manager(ttnn: Any, mesh: Any, cores: str) -> Any:
 def semaphore(ttnn: Any, mesh: Any, case: Case) -> Any:
     """Returns a global semaphore, set to 0, on every core that the call may use."""
     if case.sub_device == "none":
-        cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, mesh.compute_with_storage_grid_size(), True)
+        grid = ttnn.CoreCoord(mesh.core_grid.x, mesh.core_grid.y)
+        cores = ttnn.num_cores_to_corerangeset(mesh.core_grid.num_cores, grid, True)
     else:
         cores = core_range_set(ttnn, case.sub_device)
     buffer = ttnn.BufferType.L1_SMALL if case.placement.l1_small_size else ttnn.BufferType.L1

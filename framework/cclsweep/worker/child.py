@@ -2,8 +2,8 @@
 
 The runner starts a keeper, which forks the worker; keeper.py is their side. Three connections lead to them:
 
-- The channel carries tasks to the worker. Back come outcomes, and numbers. A number restarts the deadline, with that
-  many seconds extra.
+- The channel carries tasks to the worker. Back come outcomes, and numbers. The first number is the worker's process id.
+  Each later one restarts the deadline, with that many seconds extra.
 - The lifeline leads to the keeper, which sends the worker's exit status down it, and kills the worker when it is cut.
 - The output has all that they print. Its end is kept as the log of a failure.
 """
@@ -25,6 +25,7 @@ from typing import Protocol
 
 import psutil
 
+from cclsweep.errors import SweepError
 from cclsweep.startup import python_calling, with_asserts
 from cclsweep.statuses import CLEAN, FATAL, Status
 from cclsweep.store.vectors import COLLECTIVE
@@ -33,9 +34,12 @@ from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import printable
 from cclsweep.worker import classify
+from cclsweep.worker.evidence import Witness
 from cclsweep.worker.executors import failure_to_open, teardown_failure
 from cclsweep.worker.running_time import RunningTime
 from cclsweep.worker.task import Outcome, Task
+
+GIVEN_UP = "a case was given up, since it was still running well after the budget had ended"
 
 LOG_TAIL_BYTES = 8192
 _READ_BYTES = 2**16
@@ -44,7 +48,6 @@ _MOST_LAST_READS = 4
 _TRACEBACK_HEADING = "Traceback (most recent call last)"
 
 _POLL_SECONDS = 0.1
-_CLOSE_SECONDS = 20
 _KILL_SECONDS = 10
 
 # A worker is replaced once it has grown by this much. Its memory is measured once in so many tasks.
@@ -59,6 +62,10 @@ class Worker(Protocol):
     """Holds the devices of one worker group, and runs its tasks one at a time."""
 
     name: str
+    # Its process id, once it has started.
+    pid: int | None
+    # It closed the devices, and let ttnn shut down.
+    has_shut_down: bool
 
     def open(self, task: Task) -> Outcome | None:
         """Opens the devices that a task needs. Returns why it could not, or None."""
@@ -76,13 +83,18 @@ class Worker(Protocol):
 class ChildWorker:
     """A `Worker` in a process of its own, under a keeper, so that a crash or a hang costs one vector."""
 
-    def __init__(self, testbed: Testbed, checkpoint: Checkpoint) -> None:
+    def __init__(self, testbed: Testbed, checkpoint: Checkpoint, call_seconds: float | None = None) -> None:
+        """On cards, `call_seconds` becomes ttnn's own timeout."""
         self.name = uuid.uuid4().hex[:12]
+        self.pid: int | None = None
+        self.has_shut_down = False
         self._testbed = testbed
         self._checkpoint = checkpoint
         self._kernel_cache = ExitStack()
         self._kernel_cache.enter_context(kernel_cache.in_use(testbed.target))
         self._scratch = Path(tempfile.mkdtemp(prefix="cclsweep-"))
+        self._environment = with_asserts(worker_environment(testbed, self._scratch, call_seconds))
+        self._witness = Witness(self._scratch, self._environment, self._pause)
 
         self._channel, their_channel = Pipe()
         self._lifeline, their_lifeline = socket.socketpair()
@@ -95,18 +107,15 @@ class ChildWorker:
 
         # The end of what it has printed since the last request.
         self._output_tail = b""
-        # It has imported cclsweep, and read its first request.
-        self._has_started = False
         self._opened_for: Task | None = None
         self._tasks_run = 0
         self._processes: list[psutil.Process] = []
         self._first_resident_bytes = 0
 
     def _start_keeper(self, channel: int, lifeline: int) -> subprocess.Popen[bytes]:
-        environment = with_asserts(worker_environment(self._testbed, self._scratch))
         return subprocess.Popen(
             python_calling("cclsweep.worker.keeper", channel, lifeline, self._scratch),
-            env=environment | {"PYTHONUNBUFFERED": "1"},
+            env=self._environment | {"PYTHONUNBUFFERED": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -119,7 +128,7 @@ class ChildWorker:
         if outcome.status == Status.PASS:
             self._opened_for = task
             return None
-        if not self._has_started and outcome.status == Status.CRASH and _TRACEBACK_HEADING in outcome.log:
+        if self.pid is None and outcome.status == Status.CRASH and _TRACEBACK_HEADING in outcome.log:
             return Outcome(Status.ERROR, f"the worker could not start:\n{outcome.log}", internal=True)
         if outcome.status in FATAL:
             return failure_to_open(outcome)
@@ -127,7 +136,7 @@ class ChildWorker:
 
     def run(self, task: Task, timeout: float) -> Outcome:
         self._tasks_run += 1
-        return self._request(task, timeout)
+        return self._request(task, timeout, task.give_up_at)
 
     def is_worn(self) -> bool:
         if self._tasks_run % _TASKS_PER_MEASUREMENT == 1:
@@ -155,16 +164,29 @@ class ChildWorker:
         except psutil.Error:
             return 0
 
-    def _request(self, message: object, timeout: float) -> Outcome:
+    def _request(self, message: object, timeout: float, give_up_at: float | None = None) -> Outcome:
         self._output_tail = b""
+        self._witness.begin()
         with suppress(OSError):  # if the worker is dead, the wait says how it died
             self._channel.send(message)
-        outcome = self._await_outcome(timeout)
+        outcome = self._await_outcome(timeout, give_up_at)
         if outcome.status not in CLEAN:
             outcome.log = self._log()
+        if outcome.status in FATAL and message is not None:
+            outcome.evidence = self._witness.gather(self.pid if outcome.is_silent else None)
         return outcome
 
-    def _await_outcome(self, timeout: float) -> Outcome:
+    def _pause(self, seconds: float) -> bool:
+        """Waits a moment for evidence, and returns whether there is time to wait on. A stop must not lose the hang."""
+        time.sleep(seconds)
+        self._read_output()  # or a worker that prints would block
+        try:
+            self._checkpoint()
+        except SweepError:
+            return False
+        return True
+
+    def _await_outcome(self, timeout: float, give_up_at: float | None) -> Outcome:
         """Waits until the worker answers, dies, misses its deadline, or prints that another process has the cards."""
         output = self._output.fileno()
         sources: list[int | Connection | socket.socket] = [self._channel, self._lifeline, output]
@@ -186,13 +208,17 @@ class ChildWorker:
                     continue
                 if isinstance(answer, Outcome):
                     return answer
-                self._has_started = True
-                allowed = timeout + answer
+                if self.pid is None:
+                    self.pid = answer
+                else:
+                    allowed = timeout + answer
                 deadline = self._clock() + allowed
             elif self._lifeline in ready:
                 return self._death()
             elif seconds_left <= 0:
                 return classify.from_silence(round(allowed, 3), self._log())
+            if give_up_at is not None and time.monotonic() > give_up_at:
+                return Outcome(Status.NOT_RUN, GIVEN_UP, fatal=True)
 
     def _death(self) -> Outcome:
         sent = self._lifeline.recv(16)
@@ -217,7 +243,9 @@ class ChildWorker:
 
     def _close_devices(self, opened_for: Task) -> Outcome | None:
         self._checkpoint = lambda: None  # a run that is stopping still closes its devices
-        outcome = self._request(None, _CLOSE_SECONDS)
+        outcome = self._request(None, self._testbed.target.close_seconds)
+        if outcome.status == Status.PASS:
+            self.has_shut_down = self._exits_cleanly()
         # Real devices, and simulated ones, can be slower than this to close with nothing wrong.
         may_be_slow = opened_for.kind == COLLECTIVE or self._testbed.target.runs_kernels
         if outcome.status == Status.HANG and may_be_slow:
@@ -225,9 +253,22 @@ class ChildWorker:
         outcome.worker = self.name
         return teardown_failure(outcome, opened_for.module)
 
+    def _exits_cleanly(self) -> bool:
+        """Waits for a worker that has closed its devices to end by itself. How it ends is no vector's fault."""
+        deadline = time.monotonic() + self._testbed.target.exit_seconds
+        while time.monotonic() < deadline:
+            self._read_output()
+            if select.select([self._lifeline], [], [], _POLL_SECONDS)[0]:
+                return self._lifeline.recv(16) == b"0"
+        return False
+
     def _kill(self) -> None:
         self._lifeline.shutdown(socket.SHUT_WR)
-        select.select([self._lifeline], [], [], _KILL_SECONDS)
+        # The keeper's end closes as it exits.
+        self._lifeline.settimeout(_KILL_SECONDS)
+        with suppress(OSError):
+            while self._lifeline.recv(16):
+                pass
         # In case the keeper itself was killed or stopped. It has not been reaped, so its id is still its own.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._keeper.pid, signal.SIGKILL)

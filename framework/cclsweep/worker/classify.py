@@ -70,16 +70,22 @@ OUT_OF_MEMORY = (
     "Not enough space to allocate {} B {}",
     "Not enough space after considering dependencies to allocate {} B {}",
 )
+_HELD_BY_ANOTHER = "the cards are held by another process, perhaps in another container. Wait for it, or end it"
 # No reset can mend these, so each stops the run, with its remedy.
 NEEDS_A_PERSON = {
     "requires a Tracy-enabled build": (
         "this ttnn has no profiler. Build it with Tracy, or leave out --device-perf and unset TT_METAL_DEVICE_PROFILER"
     ),
     "sfpi not found at": "the SFPI kernel compiler is missing. Install the version that `sweep doctor` names",
+    "Expected sysmem to be mapped at NOC address": _HELD_BY_ANOTHER,
 }
 # The driver logs this, and waits for ever. The lock's name says whether it is that of a whole card.
 WAITING_FOR_LOCK = "Waiting for lock '{}' which is currently held by thread TID: {}, PID: {}"
 CARD_LOCK = "CHIP_IN_USE"
+# The kernel driver's locks reach across containers, and name no holder. Number 20 is that of a whole card. The others
+# are held for a moment, by any tool that talks to a chip.
+WAITING_FOR_DRIVER_LOCK = "Waiting for KMD lock {} on {}, which is currently held by another handle"
+_DRIVERS_CARD_LOCK = "20"
 # Other releases of ttnn word these faults so.
 MACHINE_FAULTS_OF_OTHER_RELEASES = ("ARC startup error", " is hung")
 
@@ -107,6 +113,7 @@ _SIMULATOR_ERROR = re.compile(r"^\[\d+\] ERROR: (\w+: .*)$", re.MULTILINE)
 _ANY_LOCK = re.escape(WAITING_FOR_LOCK).replace(r"\{\}", "{}")
 # Its group is the holder's process id. The space after it shows that all its digits have been printed.
 _CARD_IS_HELD = re.compile(_ANY_LOCK.format(f"[^']*{CARD_LOCK}[^']*", r"\d+", r"(\d+)\s"))
+_DRIVER_LOCK = re.compile(re.escape(WAITING_FOR_DRIVER_LOCK).replace(r"\{\}", r"(\S+)"))
 
 
 def from_exception(error: BaseException) -> Outcome:
@@ -215,11 +222,18 @@ def _how_it_ended(exit_code: int | None) -> str:
 
 def from_silence(seconds: float, log: str) -> Outcome:
     """Returns the outcome of a worker that missed its deadline."""
-    return _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
+    last_line = log.rstrip().rpartition("\n")[2]
+    if _DRIVER_LOCK.search(last_line):
+        return _stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
+    outcome = _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
+    outcome.is_silent = True
+    return outcome
 
 
 def from_waiting(log: str) -> Outcome | None:
     """Returns the outcome of a worker that is waiting for cards which another process holds, if it is."""
+    if any(lock == _DRIVERS_CARD_LOCK for lock, _ in _DRIVER_LOCK.findall(log)):
+        return _stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
     held = _CARD_IS_HELD.search(log)
     if not held:
         return None

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from statistics import median
 from typing import NamedTuple
 
@@ -26,19 +27,21 @@ from cclsweep.errors import SweepError, Unsupported
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.validity import call_takes_options
 from cclsweep.statuses import OUT_OF_MEMORY, Status
+from cclsweep.stopwatch import Phase, Stopwatch
 from cclsweep.store.records import Timing
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.mesh import Enqueue, Mesh
 from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_mesh import TtnnMesh
-from cclsweep.text import size
+from cclsweep.text import one_line, size
 from cclsweep.worker import classify, timing
 from cclsweep.worker.call import Burst
 from cclsweep.worker.task import Outcome, Renew, Task
 
 _RENEW_EVERY_SECONDS = 0.5
-# It is in ttnn's refusal of what a trace cannot hold.
+# These are in ttnn's refusals of a call that no trace can hold, and of a trace that is larger than its region.
 _NOT_TRACEABLE = "during trace capture"
+_TRACE_TOO_LARGE = "Creating trace buffers of size"
 # The length of a trace is chosen from this many bare syncs, and this many replays.
 _TRIAL_SYNCS = 5
 _TRIAL_REPLAYS = 2
@@ -54,7 +57,8 @@ class CollectiveExecutor:
 
     def __init__(self, testbed: Testbed, placement: Placement) -> None:
         self._testbed = testbed
-        self._mesh: Mesh = TtnnMesh(testbed, placement) if testbed.target.uses_ttnn else EmulatedMesh(testbed)
+        mesh_class = TtnnMesh if testbed.target.uses_ttnn else EmulatedMesh
+        self._mesh: Mesh = mesh_class(testbed, placement)
         self._is_cache_empty = True
 
     def run(self, task: Task, renew: Renew) -> Outcome:
@@ -84,12 +88,14 @@ class CollectiveExecutor:
         if testbed.samples and task.samples:
             testbed = replace(testbed, samples=task.samples)
         outcome = Outcome(Status.PASS if testbed.target.moves_data else Status.ACCEPTED)
+        stopwatch = Stopwatch()
         try:
             case = case_of(task.values, testbed.machine)
             _refuse_unsupported(case, self._mesh, testbed)
-            _CaseRun(case, self._mesh, testbed, seed_of(task.vector.id), renew, outcome).run()
+            _CaseRun(case, self._mesh, testbed, seed_of(task.vector.id), renew, outcome, stopwatch).run()
         except Exception as error:
             outcome = _failure(task, error, so_far=outcome)
+        outcome.spent = stopwatch.seconds
         if not outcome.fatal:
             self._mesh.end_case()
         return outcome
@@ -102,6 +108,7 @@ def _failure(task: Task, error: Exception, so_far: Outcome) -> Outcome:
     failure.output_shape = so_far.output_shape
     failure.op_ran = so_far.op_ran
     failure.ran_as = so_far.ran_as
+    failure.wore_out_worker = so_far.wore_out_worker
     if so_far.op_ran and task.vector.mark.of_kind("must_reject"):
         failure.defect = False  # no reference can answer for a case that should have been refused
     return failure
@@ -161,12 +168,15 @@ class _Deadline:
 class _CaseRun:
     """All the calls of one vector. It fills in `outcome` as it goes, so that a failure can say how far it got."""
 
-    def __init__(self, case: Case, mesh: Mesh, testbed: Testbed, seed: int, renew: Renew, outcome: Outcome) -> None:
+    def __init__(
+        self, case: Case, mesh: Mesh, testbed: Testbed, seed: int, renew: Renew, outcome: Outcome, stopwatch: Stopwatch
+    ) -> None:
         self._case = case
         self._mesh = mesh
         self._testbed = testbed
         self._target = testbed.target
         self._outcome = outcome
+        self._stopwatch = stopwatch
         outcome.call = case.call_source(reusing=case.reuse_buffers)
 
         # A large case gets more time, unless --timeout says how much it has.
@@ -175,6 +185,7 @@ class _CaseRun:
         self._deadline = _Deadline(renew, seconds_for_size)
 
         self._has_trace_open = False
+        self._remark = ""
         self._burst = Burst(case, mesh, seed, self._deadline.note_progress, moves_data=self._target.moves_data)
 
     def run(self) -> None:
@@ -197,6 +208,7 @@ class _CaseRun:
             samples_checked = len(iterations_ns)
         self._burst.raise_if_wrong_as_predicted()
         self._add_error(perf)
+        self._outcome.message = "; ".join(filter(None, [self._outcome.message, self._remark]))
         perf["bytes"] = self._case.message_bytes
         perf["samples_checked"] = samples_checked if self._target.moves_data else 0
         if self._target.moves_data:
@@ -233,14 +245,13 @@ class _CaseRun:
 
     def _measure(self, cold_ns: int) -> Timing:
         """Returns the figures of --perf."""
-        is_profiled = self._testbed.device_perf and self._target.uses_cards
         host_ns: list[int] = []
         device_ns: list[int | None] = []
         with ExitStack() as stack:
             sampling = self._choose_sampling(stack)
             for _ in range(timing.WARM_UP_CALLS + self._testbed.samples):
                 host_ns.append(self._sample(sampling.enqueue))
-                device_ns.append(self._mesh.device_time() if is_profiled else None)
+                device_ns.append(self._device_time() if self._testbed.device_perf else None)
             if not self._target.moves_data:
                 self._checked(sampling.enqueue, in_place=True)
         del host_ns[: timing.WARM_UP_CALLS]
@@ -255,6 +266,14 @@ class _CaseRun:
             timing.add_device_times(perf, [None if elapsed is None else elapsed // calls for elapsed in device_ns])
         return perf
 
+    def _device_time(self) -> int | None:
+        """Reads the profiler. If that fails, the time is lost, and the answer is as right as it was."""
+        try:
+            return self._mesh.device_time()
+        except Exception as error:
+            self._remark = f"the device profiler could not be read: {one_line(str(error))}"
+            return None
+
     def _sample(self, enqueue: Enqueue) -> int:
         """Returns the nanoseconds of one sample. A warm-up is taken in the same way, and so is checked too."""
         if self._target.moves_data:
@@ -267,38 +286,43 @@ class _CaseRun:
             try:
                 return self._long_enough_trace(stack)
             except RuntimeError as error:
-                # Some composite ops write from the host, which a trace cannot hold. They are still worth timing.
-                if _NOT_TRACEABLE not in str(error):
+                if not _is_the_traces_fault(error):
                     raise
+                stack.close()
         return _Sampling(self._burst.enqueue, bursts=1, is_traced=False)
 
     def _long_enough_trace(self, stack: ExitStack) -> _Sampling:
-        """Captures longer and longer traces, until a sync takes little time beside one."""
+        """Captures longer and longer traces, until one holds the calls that a sample needs, or all that fit."""
         sync_ns = median(timing.timed(self._mesh, lambda: None) for _ in range(_TRIAL_SYNCS))
         most_calls = timing.MOST_SIMULATED_CALLS if self._target.is_simulator else timing.MOST_CALLS_PER_SAMPLE
-        most_bursts = max(1, most_calls // self._case.burst)
         bursts = 1
-        while True:
-            replay = stack.enter_context(self._trace(bursts))
-            if self._testbed.device_perf:
-                break  # the profiler times the kernels themselves, and has room for only so many
-            sample_ns = min(self._sample(replay) for _ in range(_TRIAL_REPLAYS))
-            needed = min(most_bursts, timing.calls_to_hide(sync_ns, sample_ns, bursts))
-            if needed == bursts:
-                break
+        replay = stack.enter_context(self._trace(bursts))
+        most_bursts = min(most_calls // self._case.burst, self._mesh.traces_that_fit() or most_calls)
+        while (needed := min(most_bursts, self._bursts_needed(replay, bursts, sync_ns))) > bursts:
             stack.close()
             bursts = needed
+            replay = stack.enter_context(self._trace(bursts))
         return _Sampling(replay, bursts, is_traced=True)
+
+    def _bursts_needed(self, replay: Enqueue, bursts: int, sync_ns: float) -> int:
+        """Returns how many bursts a sample should hold, given a trace of so many."""
+        if self._testbed.device_perf:
+            # The profiler times the kernels themselves, and has room for only so many.
+            return ceil(timing.PROFILED_CALLS / self._case.burst)
+        sample_ns = min(self._sample(replay) for _ in range(_TRIAL_REPLAYS))
+        return timing.calls_to_hide(sync_ns, sample_ns, bursts)
 
     # The steps of which all the above are made.
 
     def _checked(self, enqueue: Enqueue, *, in_place: bool) -> int:
         """Loads fresh data, times the calls, and checks their outputs. Returns the nanoseconds of the calls alone."""
-        self._burst.prepare(in_place=in_place)
+        with self._stopwatch.timing(Phase.CHECKING):
+            self._burst.prepare(in_place=in_place)
         elapsed = timing.timed(self._mesh, enqueue)
         self._outcome.op_ran = True
         try:
-            self._burst.verify()
+            with self._stopwatch.timing(Phase.CHECKING):
+                self._burst.verify()
         finally:
             self._outcome.output_shape = self._burst.output_shape
         self._end_step()
@@ -323,13 +347,17 @@ class _CaseRun:
             # A capture can compile nothing, and make no semaphore. Two bursts use both sets of them.
             self._unchecked(partial(self._compile, partial(self._burst.enqueue_many, 2)))
             enqueue = partial(self._burst.enqueue_many, bursts)
-        with self._mesh.traced(enqueue) as replay:
-            self._has_trace_open = True
-            try:
+        try:
+            with self._mesh.traced(enqueue) as replay:
+                self._has_trace_open = True
                 yield replay
-            finally:
-                self._has_trace_open = False
-                self._burst.drop_output()
+        except RuntimeError as error:
+            # ttnn goes on counting a trace that did not fit, so no later one fits either.
+            self._outcome.wore_out_worker |= _TRACE_TOO_LARGE in str(error)
+            raise
+        finally:
+            self._has_trace_open = False
+            self._burst.drop_output()
 
     # The deadline.
 
@@ -337,8 +365,19 @@ class _CaseRun:
     def _compiling(self) -> Iterator[None]:
         """Gives a block the time to compile. A hang shows in the sync that follows, which does not get that time."""
         self._deadline.renew(self._target.compile_seconds)
-        yield
+        with self._stopwatch.timing(Phase.COMPILING):
+            yield
         self._deadline.renew()
+
+
+def _is_the_traces_fault(error: RuntimeError) -> bool:
+    """Returns whether an error says only that some calls cannot be traced. They have run, and are still worth timing.
+
+    Some composite ops write from the host, which no trace can hold. And calls in a row need a second set of semaphores.
+    """
+    text = str(error)
+    is_out_of_memory = classify.from_text(text, Status.ERROR).status in OUT_OF_MEMORY
+    return is_out_of_memory or _NOT_TRACEABLE in text or _TRACE_TOO_LARGE in text
 
 
 def _per_call(samples_ns: Sequence[int], calls: int) -> Sequence[float]:

@@ -86,6 +86,7 @@ def failure_to_open(outcome: Outcome) -> Outcome:
     """Returns a failure as the machine's. No op has been called yet, so none is to blame."""
     outcome.status = Status.MACHINE_FAULT
     outcome.fatal = True
+    outcome.failed_to_open = True
     outcome.message = f"cannot open the devices: {outcome.message}"
     return outcome
 

@@ -7,9 +7,10 @@ The worker answers each request on the channel with an `Outcome`:
 
     (testbed, task)     Open the devices that this task needs. It is the first request.
     task                Run it.
-    None                Close the devices. It is the last.
+    None                Close the devices. It is the last, and the worker then exits as any program does.
 
-While it works, it may send a number of seconds, which renews its deadline. child.py is the runner's side.
+While it works, it may send a number of seconds, which renews its deadline. Before all else it sends its process id.
+child.py is the runner's side.
 """
 
 import ctypes
@@ -44,21 +45,24 @@ def main() -> None:
     worker = os.fork()
     if worker == 0:
         lifeline.close()
-        _be_the_worker(channel)
+        _be_the_worker(channel, scratch)
     os.close(channel)
 
     # A batch system signals every process of a job. The runner decides what then becomes of the worker.
     for ignored in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(ignored, signal.SIG_IGN)
-    threading.Thread(target=_kill_when_cut, args=(lifeline,), daemon=True).start()
+    watch = threading.Thread(target=_kill_when_cut, args=(lifeline,), daemon=True)
+    watch.start()
     exit_code = _wait_for(worker)
 
     while _kill_descendants():
         with suppress(ChildProcessError):
             os.wait()
-    shutil.rmtree(scratch, ignore_errors=True)
     with suppress(OSError):
         lifeline.sendall(str(exit_code).encode())
+    # Until it cuts the lifeline, the runner may be reading the worker's logs.
+    watch.join()
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
@@ -90,25 +94,27 @@ def _wait_for(worker: int) -> int:
             return os.waitstatus_to_exitcode(status)
 
 
-def _be_the_worker(channel: int) -> NoReturn:
+def _be_the_worker(channel: int, scratch: str) -> NoReturn:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.set_inheritable(channel, False)
     try:
-        _serve(Connection(channel))
+        has_closed = _serve(Connection(channel), scratch)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    os._exit(0)  # ttnn's exit handlers can take minutes
+    if has_closed:
+        sys.exit(0)  # ttnn stops the chips' firmware in an exit handler
+    os._exit(0)  # with the devices still open, that handler can take minutes
 
 
-def _serve(channel: Connection) -> None:
-    """Answers the runner's requests, until the last one or until the runner is gone."""
+def _serve(channel: Connection, scratch: str) -> bool:
+    """Answers the runner's requests while it can, and returns whether it ended by closing the devices."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
     with importing():
         from cclsweep.loading.extensions import extended
         from cclsweep.loading.guards import allow_ttnn
         from cclsweep.statuses import Status
-        from cclsweep.worker import classify
+        from cclsweep.worker import classify, evidence
         from cclsweep.worker.executors import close_executor, open_executor, run_task
         from cclsweep.worker.task import Outcome
 
@@ -123,21 +129,26 @@ def _serve(channel: Connection) -> None:
         channel.send(outcome)
 
     faulthandler.enable()
+    stack_file = os.open(f"{scratch}/{evidence.STACK_FILE}", os.O_WRONLY | os.O_CREAT)
+    faulthandler.register(evidence.STACK_SIGNAL, stack_file)
     allow_ttnn()
     with suppress(EOFError, ConnectionError), ExitStack() as stack:
         testbed, first_task = channel.recv()
-        channel.send(0)  # all that has run so far is ours, so the runner blames an earlier death on nobody else
+        channel.send(own_pid)  # all that has run so far is ours, so the runner blames an earlier death on nobody else
         try:
             stack.enter_context(extended(testbed.root))
         except Exception as error:
             answer(classify.from_exception(error))
-            return
+            return False
         opened = open_executor(testbed, first_task)
         if isinstance(opened, Outcome):
             answer(opened)
-            return
+            return False
         answer(Outcome(Status.PASS))
 
         while task := channel.recv():
             answer(run_task(opened, task, channel.send))
-        answer(close_executor(opened) or Outcome(Status.PASS))
+        failure = close_executor(opened)
+        answer(failure or Outcome(Status.PASS))
+        return failure is None
+    return False

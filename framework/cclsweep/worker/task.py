@@ -4,7 +4,7 @@ Both are pickled on the way. In the worker, an `Executor` turns the one into the
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from cclsweep.space.formula import Value
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.statuses import Status
-from cclsweep.store.records import Key, NamedVector, Result, Timing
+from cclsweep.store.records import Evidence, Key, NamedVector, Result, Timing
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
 from cclsweep.targets.testbed import Testbed
 
@@ -42,6 +42,8 @@ class Task:
     samples: int = 0
     # Its status is what really happened. A known failure is only named in its message.
     keeps_real_status: bool = False
+    # On time.monotonic(). If it is still running then, it is given up, and is `not_run`.
+    give_up_at: float | None = None
     # A vector that was drawn has its value on every axis here, by which it can be found in its suite again.
     point: dict[str, str] | None = None
 
@@ -91,6 +93,10 @@ class Task:
         wants_fast_dispatch = self.kind == COLLECTIVE and Resolved(self.values, testbed.machine)["_wants_fast_dispatch"]
         return testbed.serving(wants_fast_dispatch)
 
+    def call_seconds(self, testbed: Testbed) -> float:
+        """Returns the deadline of each of its calls."""
+        return testbed.timeout or self.timeout or testbed.target.vector_seconds
+
     def mark_under(self, testbed: Testbed) -> Mark:
         """Returns the part of its mark that is in force in a run."""
         return self.vector.mark.on(self.served_by(testbed).setup)
@@ -128,6 +134,15 @@ class Outcome:
     emptied_cache: bool = False
     # The worker has ended, or cannot be trusted to close its devices.
     fatal: bool = False
+    # The worker missed its deadline, and may still be alive.
+    is_silent: bool = False
+    # It came from opening the devices, before any op was called.
+    failed_to_open: bool = False
+    # The worker is healthy, but must not be given another task.
+    wore_out_worker: bool = False
+    evidence: Evidence | None = None
+    # The seconds of those phases that the worker can tell apart. The rest of its time is running.
+    spent: dict[str, float] = field(default_factory=dict)
     # The user's files that it is the first in its worker to have used, each with a hash of its contents.
     files: list[list[str]] | None = None
     worker: str = ""

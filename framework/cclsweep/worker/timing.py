@@ -21,6 +21,9 @@ WARM_UP_CALLS = 3
 # A sample holds enough calls that its sync is less than this share of it, unless the trace would grow too large.
 SYNC_SHARE = 0.02
 MOST_CALLS_PER_SAMPLE = 1024
+# With --device-perf. Chips start a trace at different moments, and the first call's kernels wait for the last chip. So
+# tt-metal takes the mean of about this many.
+PROFILED_CALLS = 16
 # A simulated call takes seconds, and its time says nothing about a card. A few are enough to try the same code.
 MOST_SIMULATED_CALLS = 4
 # A tenth more calls than the model asks for, so that noise does not leave a sample just short.
