@@ -1,3 +1,4 @@
+import os
 import re
 import sys
 
@@ -5,26 +6,87 @@ import pytest
 
 from support import REPOSITORY
 
-MODEL = REPOSITORY / "tests/night_model.py"
+
+@pytest.fixture
+def model(project):
+    def play(*arguments, code):
+        path = os.pathsep.join(filter(None, [str(REPOSITORY / "tests"), project.env().get("PYTHONPATH")]))
+        return project(*arguments, program=[sys.executable, "-m", "night_model"], env={"PYTHONPATH": path}, code=code)
+
+    return play
 
 
-def test_no_drawn_history_gives_a_false_green_or_loses_a_result(project):
-    said = project(MODEL, "--histories", 6, "--seed", 1, program=sys.executable).stdout
-    assert [
-        kind for kind in ("kills", "bad modules", "failing vectors", "green nights") if f"'{kind}': 0" in said
-    ] == []
+def test_no_drawn_history_gives_a_false_green_or_loses_a_result(model):
+    said = model("--histories", 10, code=0).stdout
+    faults = ["kills", "bad modules", "failing vectors", "commands during a run", "old marks", "slow vectors"]
+    verdicts = ["'green'", "a failure", "a gap", "a slowdown", "a time that cannot be compared"]
+    assert [kind for kind in faults + verdicts if kind not in said] == []
 
 
+# Each seed draws a history that shows its fault in a few moves. After a change to the drawing, find another: the same
+# command with `--histories 500` prints the first seed that does.
 @pytest.mark.parametrize(
-    ("fix", "complaint"),
+    ("fix", "theme", "seed", "complaint"),
     [
-        ("lone-shard", "is green, with a failure or a gap"),
-        ("merge", "lost or replaced|is green"),
-        ("rerun", "the latest night is green|the latest night was pruned"),
+        ("lone-shard", "nights", 19, "tag .* is green, with a gap"),
+        ("merge", "nights", 71, "a result was lost or replaced"),
+        ("rerun", "nights", 8, "the latest night is green, with a failure"),
+        ("live-run", "edits", 25, "a live run was taken"),
+        # A result is tied to what produced it.
+        ("fixed-plan", "edits", 22, "a result .* has the wrong status.*'invalid'"),
+        ("fingerprint", "edits", 150, "a run exited 0, with two versions"),
+        ("fingerprint", "edits", 9, "tag .* is green, with a gap"),
+        ("data-of-vectors", "edits", 240, "a run exited 0, with two versions"),
+        ("data-of-rules", "edits", 80, "a run exited 0, with a gap"),
+        # A night forgets no command.
+        ("other-suite", "nights", 13, "the latest night is green, with a suite whose latest run is red"),
+        ("fingerprint", "edits", 84, "the latest night is green, with a gap"),
+        ("announcing", "nights", 202, "(?s)a command left no trace.*TERM loading"),
+        ("announcing", "nights", 276, "(?s)a command left no trace.*TERM conf"),
+        ("log", "edits", 27, "a copy of the file is green"),
+        # A known failure excuses only itself.
+        ("old-mark", "marks", 213, "a run exited 0, with a failure"),
+        # Each vector has its own baseline.
+        ("own-baseline", "times", 39, "tag .* is green, with a slowdown"),
+        ("daytime-run", "times", 1283, "tag .* is green, with a slowdown"),
+        ("swapped-hosts", "times", 607, "tag .* is green, with a time that cannot be compared"),
     ],
 )
-def test_the_model_finds_a_fault_whose_fix_is_undone(project, fix, complaint):
-    process = project.start(MODEL, "--undo", fix, "--histories", 300, program=sys.executable)
-    said = process.communicate(timeout=400)[1]
-    assert process.returncode == 1
-    assert re.search(f"AssertionError: .*({complaint})", said), said
+def test_the_model_finds_a_fault_whose_fix_is_undone(model, fix, theme, seed, complaint):
+    said = model("--undo", fix, "--theme", theme, "--seed", seed, "--histories", 1, code=1).stderr
+    assert re.match(complaint, said), said
+
+
+def run(host="a", module="m", **options):
+    return "run", {"host": host, "module": module, **options}
+
+
+def edit(**changes):
+    return "edit", {"hosts": "abc", "module": "m", **changes}
+
+
+def merge(*others):
+    return "merge", {"host": "c", "others": others}
+
+
+# The shortest history of each of the model's OPEN_FAULTS. Once one is mended, take it from there, and drop its xfail.
+OPEN_FAULTS = {
+    "edited midway": [run(strike="STOP 1"), edit(bad_data=(0,)), ("unpause", {})],
+    "repeat cut short": [run(tag="t"), edit(bad_data=(3,)), run(tag="t", strike="KILL 1")],
+    "did not load": [edit(trouble="import missing_package"), run(), run(module="n")],
+    "behind a tag": [run(tag="t"), edit(failing=(0,)), run(), run(module="n", tag="t")],
+    "excused elsewhere": [
+        edit(mark="old"),
+        run(tag="t"),
+        merge("a"),
+        edit(failing=(0,)),
+        run("b", tag="u"),
+        merge("b"),
+    ],
+}
+
+
+@pytest.mark.xfail(reason="the product is green here")
+@pytest.mark.parametrize("fault", OPEN_FAULTS)
+def test_a_history_that_once_gave_a_false_green_is_red(model, fault):
+    model("--strict", "--moves", repr(OPEN_FAULTS[fault]), code=0)
