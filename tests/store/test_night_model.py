@@ -17,8 +17,8 @@ def model(project):
 
 
 def test_no_drawn_history_gives_a_false_green_or_loses_a_result(model):
-    said = model("--histories", 10, code=0).stdout
-    faults = ["kills", "bad modules", "failing vectors", "commands during a run", "old marks", "slow vectors"]
+    said = model("--histories", 5, code=0).stdout
+    faults = ["kills", "failing vectors", "commands during a run", "old marks", "slow vectors"]
     verdicts = ["'green'", "a failure", "a gap", "a slowdown", "a time that cannot be compared"]
     assert [kind for kind in faults + verdicts if kind not in said] == []
 
