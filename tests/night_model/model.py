@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 # The vectors that a module's known failure covers.
 MARKED = (0, 1)
+# From this many earlier nights, a time is judged by them all.
+_NIGHTS_OF_HISTORY = 5
 
 # Reasons to be red that the product does not see yet. Only --strict holds it to these, and each has an xfail test.
 _EDITED_MIDWAY = "a data file that was edited between two vectors"
@@ -17,7 +19,8 @@ _REPEAT_CUT_SHORT = "a run that was cut short, after an edit of a data file"
 _DID_NOT_LOAD = "a suite that did not load"
 _BEHIND_A_TAG = "a suite whose latest run is red, behind a tag that went on"
 _EXCUSED_ELSEWHERE = "a new failure that a host without the history excused"
-OPEN_FAULTS = (_EDITED_MIDWAY, _REPEAT_CUT_SHORT, _DID_NOT_LOAD, _BEHIND_A_TAG, _EXCUSED_ELSEWHERE)
+_CAME_BACK = "a slowdown that came back, in a vector with a long history"
+OPEN_FAULTS = (_EDITED_MIDWAY, _REPEAT_CUT_SHORT, _DID_NOT_LOAD, _BEHIND_A_TAG, _EXCUSED_ELSEWHERE, _CAME_BACK)
 
 
 class Source(NamedTuple):
@@ -253,10 +256,12 @@ class Store:
 
     def _why_time_is_red(self, run, result):
         earlier = self._earlier_times(run, result.x, gates_only=bool(run.command.tag))
+        anywhere = self._earlier_times(run, result.x, gates_only=False)
         alike = self._last_on(result.host, earlier)
         if result.is_slow and alike and not any(before.is_slow for before in alike):
-            yield "a slowdown"
-        anywhere = self._earlier_times(run, result.x, gates_only=False)
+            on_host = [(place, before) for place, before in anywhere if before.host == result.host]
+            has_history = len({place for place, _ in on_host}) >= _NIGHTS_OF_HISTORY
+            yield _CAME_BACK if has_history and any(before.is_slow for _, before in on_host) else "a slowdown"
         if earlier and not self._last_on(result.host, anywhere):
             yield "a time that cannot be compared"
 

@@ -22,7 +22,7 @@ def _merge_only_the_last_run():
 
     def keep_the_last(self, *arguments):
         init(self, *arguments)
-        self._news = self._news[-1:]
+        self._unmerged = self._unmerged[-1:]
 
     yield merge._File, "__init__", keep_the_last
 

@@ -69,6 +69,14 @@ def merge(*others):
     return "merge", {"host": "c", "others": others}
 
 
+def timed_nights(*slow):
+    """Returns a night for each tuple of slow vectors."""
+    moves = []
+    for number, vectors in enumerate(slow):
+        moves += [edit(slow=vectors), run(tag=f"night{number}", perf=True)]
+    return moves
+
+
 # The shortest history of each of the model's OPEN_FAULTS. Once one is mended, take it from there, and drop its xfail.
 OPEN_FAULTS = {
     "edited midway": [run(strike="STOP 1"), edit(bad_data=(0,)), ("unpause", {})],
@@ -83,6 +91,7 @@ OPEN_FAULTS = {
         run("b", tag="u"),
         merge("b"),
     ],
+    "came back": timed_nights((), (), (0,), (0,), (), (0,)),
 }
 
 
