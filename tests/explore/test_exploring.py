@@ -84,7 +84,7 @@ def test_fuzz_draws_traces_and_no_known_hang(project):
     project("fuzz", "all_reduce", "--budget", 5, "--seed", 1, *EMULATOR)
     drawn = [row["params"] for row in project.results()]
     assert {case["layout"] for case in drawn} == {"tile"}
-    assert {case["trace"] for case in drawn} == {False, True}
+    assert {case.get("trace", False) for case in drawn} == {False, True}
 
 
 def test_fuzz_prints_a_new_seed_and_keeps_what_it_finds_as_vectors(project):

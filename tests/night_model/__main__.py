@@ -14,7 +14,6 @@ from cclsweep.startup import without_pandas
 without_pandas()
 
 from night_model import drawing, probe  # noqa: E402
-from night_model.model import OPEN_FAULTS  # noqa: E402
 from night_model.moves import World  # noqa: E402
 from night_model.undone import FIXES, undoing  # noqa: E402
 
@@ -22,14 +21,13 @@ from night_model.undone import FIXES, undoing  # noqa: E402
 class Player:
     """Plays histories, and sums the counts of those that went well."""
 
-    def __init__(self, passed_over):
-        self._passed_over = passed_over
+    def __init__(self):
         self.faults = Counter()
         self.verdicts = Counter()
 
     def play(self, moves):
         """Returns the first disagreement, with the moves that led to it, or None."""
-        with closing(World(self._passed_over)) as world:
+        with closing(World()) as world:
             for made, move in enumerate(moves, 1):
                 try:
                     world.make(move)
@@ -67,14 +65,13 @@ def parse_arguments():
     parser.add_argument("--moves", type=ast.literal_eval, help="play only this history, as it was printed")
     parser.add_argument("--undo", choices=FIXES)
     parser.add_argument("--shrink", action="store_true", help="leave out the moves that a disagreement does not need")
-    parser.add_argument("--strict", action="store_true", help="do not pass over the product's open faults")
     return parser.parse_args()
 
 
 def main():
     given = parse_arguments()
     warm_up()
-    player = Player(passed_over=() if given.strict else OPEN_FAULTS)
+    player = Player()
     themes = [given.theme] if given.theme else list(drawing.THEMES)
     for played, seed in enumerate(itertools.count(given.seed), 1):
         theme = themes[seed % len(themes)]

@@ -10,17 +10,6 @@ from typing import NamedTuple
 
 # The vectors that a module's known failure covers.
 MARKED = (0, 1)
-# From this many earlier nights, a time is judged by them all.
-_NIGHTS_OF_HISTORY = 5
-
-# Reasons to be red that the product does not see yet. Only --strict holds it to these, and each has an xfail test.
-_EDITED_MIDWAY = "a data file that was edited between two vectors"
-_REPEAT_CUT_SHORT = "a run that was cut short, after an edit of a data file"
-_DID_NOT_LOAD = "a suite that did not load"
-_BEHIND_A_TAG = "a suite whose latest run is red, behind a tag that went on"
-_EXCUSED_ELSEWHERE = "a new failure that a host without the history excused"
-_CAME_BACK = "a slowdown that came back, in a vector with a long history"
-OPEN_FAULTS = (_EDITED_MIDWAY, _REPEAT_CUT_SHORT, _DID_NOT_LOAD, _BEHIND_A_TAG, _EXCUSED_ELSEWHERE, _CAME_BACK)
 
 
 class Source(NamedTuple):
@@ -80,8 +69,6 @@ class Run:
     has_loaded: bool = False
     has_ended: bool = False
     is_pruned: bool = False
-    # Whether the vectors of one process read two versions of their data file.
-    was_edited_midway: bool = False
 
     @property
     def night(self):
@@ -114,24 +101,12 @@ def has_gap(run, company):
     return True
 
 
-def _kind_of_gap(run, company):
-    if any(other.was_edited_midway for other in company):
-        return _EDITED_MIDWAY
-    for other in company:
-        differs_in_data = (
-            other.source != run.source and other.source._replace(bad_data=run.source.bad_data) == run.source
-        )
-        if differs_in_data and other.has_ended and not run.has_ended and other.command.shard == run.command.shard:
-            return _REPEAT_CUT_SHORT
-    return "a gap"
-
-
 def why_red_alone(run):
     """Yields each reason why a command must not exit 0. A shard answers for its own share, which is not known here."""
     if run.has_failed:
         yield "a failure"
     if len({result.source for result in run.results.values()}) > 1:
-        yield _EDITED_MIDWAY if run.was_edited_midway else "two versions"
+        yield "two versions"
     elif not run.command.shard and has_gap(run, [run]):
         yield "a gap"
 
@@ -202,6 +177,13 @@ class Store:
             self.latest = news
         self.places = places
 
+    def take_new_failures(self, stored):
+        """Takes a merged `xfail` for a failure where the product does. `why_red` says where it must."""
+        for run in self.kept:
+            for x, result in run.results.items():
+                if (result.status, stored.get((run.uid, x))) == ("xfail", "mismatch"):
+                    run.results[x] = result._replace(status="mismatch")
+
     def why_red(self, name):
         """Yields each reason why a night is surely red. An untagged shard may be completed by any other."""
         night = self.night(name)
@@ -212,9 +194,9 @@ class Store:
             if run.has_failed:
                 yield "a failure"
             if has_gap(run, company):
-                yield _kind_of_gap(run, company)
+                yield "a gap"
             if any(self._was_excused_elsewhere(run, result) for result in run.results.values()):
-                yield _EXCUSED_ELSEWHERE
+                yield "a new failure that a host without the history excused"
             for result in run.timed:
                 yield from self._why_time_is_red(run, result)
 
@@ -228,19 +210,8 @@ class Store:
         last_runs = {run.command.module: run for run in self.sweeps}
         for run in last_runs.values():
             is_unfinished = not (run.command.tag or run.has_ended)
-            if run.host != self.host or not (run.has_failed or is_unfinished):
-                continue
-            if not run.has_loaded:
-                yield _DID_NOT_LOAD
-            elif self._is_behind_a_tag(run):
-                yield _BEHIND_A_TAG
-            else:
+            if run.host == self.host and (run.has_failed or is_unfinished):
                 yield "a suite whose latest run is red"
-
-    def _is_behind_a_tag(self, run):
-        """Returns whether another night, which ran a run's module before it, has gone on since."""
-        nights = {other.night for other in self.sweeps if other.command.module == run.command.module} - {run.night}
-        return any(other.night in nights and self.places[other.uid] > self.places[run.uid] for other in self.sweeps)
 
     def is_surely_green(self, tag):
         """Returns whether nothing about a tag is in doubt. Without this, a product that was always red would pass."""
@@ -259,9 +230,7 @@ class Store:
         anywhere = self._earlier_times(run, result.x, gates_only=False)
         alike = self._last_on(result.host, earlier)
         if result.is_slow and alike and not any(before.is_slow for before in alike):
-            on_host = [(place, before) for place, before in anywhere if before.host == result.host]
-            has_history = len({place for place, _ in on_host}) >= _NIGHTS_OF_HISTORY
-            yield _CAME_BACK if has_history and any(before.is_slow for _, before in on_host) else "a slowdown"
+            yield "a slowdown"
         if earlier and not self._last_on(result.host, anywhere):
             yield "a time that cannot be compared"
 

@@ -38,13 +38,9 @@ class Process:
 
 
 class World:
-    """Three hosts, at most one paused command, and counts of the faults and of the verdicts that were checked.
+    """Three hosts, at most one paused command, and counts of the faults and of the verdicts that were checked."""
 
-    `passed_over` has the reasons to be red that the product is not held to.
-    """
-
-    def __init__(self, passed_over=()):
-        self._passed_over = passed_over
+    def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="nights-", dir=_FAST_FOLDER))
         self.hosts = {name: Host(name, self.folder / name) for name in CLOCKS}
         self.paused = None
@@ -111,6 +107,7 @@ class World:
             assert host.places() == host.model.places, "a merge that was refused changed the store"
             return
         host.model.merge([source.model for source in sources], host.places())
+        host.model.take_new_failures(host.statuses())
         self._check(host)
 
     def pin(self, host):
@@ -195,10 +192,9 @@ class World:
             host.model.add_result(run, x, source, process.earlier)
             self._count(run, run.results[x])
         process.noted = len(ran)
-        run.was_edited_midway |= len({source.bad_data for _, source in ran}) > 1
         run.has_ended = code in (0, 1, 5)
         self.faults["kills"] += code is not None and code < 0
-        why = self._first_held_to(why_red_alone(run))
+        why = next(iter(why_red_alone(run)), None)
         assert not (code == 0 and why), f"a run exited 0, with {why}"
         if is_latest and not run.command.vector:
             host.model.latest = [run.uid]
@@ -225,12 +221,9 @@ class World:
                 assert report.exit_code == 0, f"tag {tag} is whole and passed, and is not green: {report.verdict}"
         self._check_red(host.project, None, model.why_latest_is_red(), "the latest night")
 
-    def _first_held_to(self, reasons):
-        return next((why for why in reasons if why not in self._passed_over), None)
-
     def _check_red(self, project, tag, reasons, name):
         """Requires a report to be red, if there is a reason for that."""
-        why = self._first_held_to(reasons)
+        why = next(iter(reasons), None)
         if why is None:
             return
         self.verdicts[f"red for {why}"] += 1

@@ -22,7 +22,7 @@ def _merge_only_the_last_run():
 
     def keep_the_last(self, *arguments):
         init(self, *arguments)
-        self._unmerged = self._unmerged[-1:]
+        self.unmerged = self.unmerged[-1:]
 
     yield merge._File, "__init__", keep_the_last
 
@@ -87,7 +87,8 @@ def _leave_the_log_beside_the_file():
 
 
 def _let_a_mark_excuse_a_vector_that_passed():
-    yield runner, "unless_it_passed", lambda result, last: result
+    for module in (runner, merge):
+        yield module, "unless_it_passed", lambda result, *_: result
 
 
 def _compare_only_with_the_previous_night():

@@ -82,7 +82,7 @@ def test_a_mesh_that_cannot_open_fails_its_own_vectors_and_the_rest_run(project,
     [
         'print("Waiting for KMD lock 20 on /dev/tenstorrent/0, which is currently held by another handle"); time.sleep(99)',
         'print("Waiting for KMD lock 16 on /dev/tenstorrent/0, which is currently held by another handle"); time.sleep(99)',
-        'raise RuntimeError("TT_THROW @ a.cpp:1: Expected sysmem to be mapped at NOC address 0x1, but it was mapped at 0x2")',
+        'raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: Expected sysmem to be mapped at NOC address 0x1, but it was mapped at 0x2")',
     ],
 )
 def test_cards_that_another_container_holds_stop_the_run_and_are_not_reset(project, body):
@@ -145,7 +145,10 @@ def test_failures_that_a_broken_machine_caused_are_taken_back(project):
 
 
 def test_a_machine_fault_is_never_the_ops_failure(project):
-    project.module({"x": list(range(30))}, 'if x > 1: raise RuntimeError("Timeout waiting for Ethernet core service")')
+    project.module(
+        {"x": list(range(30))},
+        'if x > 1: raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: Timeout waiting for Ethernet core service")',
+    )
     assert project.json("run", "mod", *EMULATOR, code=3)["counts"] == {"pass": 2, "not_run": 28}
 
 
@@ -165,7 +168,7 @@ def test_the_lock_names_its_holder_and_dies_with_it(project):
     wait_until(project.calls)
     message = project.error("try", "all_gather", "shape=32,32", *EMULATOR, code=3)
     assert f"process {holder.pid}" in message
-    assert "run mod" in message
+    assert str(project.path) in message
     holder.kill()
     holder.wait()
     project("try", "all_gather", "shape=32,32", *EMULATOR)
@@ -177,7 +180,7 @@ def test_a_budget_does_not_hide_a_machine_fault_and_one_that_clears_leaves_a_tra
         """
         note(x)
         calls = Path("calls.log").read_text().split()
-        if x == int(calls[0]) or len(calls) == 3: raise RuntimeError("Timeout waiting for Ethernet core service")
+        if x == int(calls[0]) or len(calls) == 3: raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: Timeout waiting for Ethernet core service")
         time.sleep(0.5)
         """,
     )

@@ -222,14 +222,14 @@ def test_a_burst_on_a_simulator_is_not_synced_by_slow_dispatch():
     assert [worker_group(Testbed(TTSIM), task)[1] for task in tasks] == [None, "fast"]
 
 
-def test_a_fault_of_fast_dispatch_excuses_nothing_under_slow_dispatch():
-    def status(burst, **options):
+def test_a_fault_of_fast_dispatch_is_no_suspect_under_slow_dispatch():
+    def is_suspect(burst, **options):
         case = {"op": "reduce_scatter", "mesh": "1x2", "shape": (4, 6, 128), "dim": 1, "buffer": "l1", "burst": burst}
         wrong = Outcome(Status.MISMATCH, "wrong data on device 0: the sum has wrong values")
-        return result_of(Task.single(case, T3000, ""), wrong, Testbed(TTSIM, **options)).status
+        return "suspect" in result_of(Task.single(case, T3000, ""), wrong, Testbed(TTSIM, **options)).message
 
-    found = [status(1), status(1, dispatch="fast"), status(2), status(2, dispatch="slow")]
-    assert found == ["mismatch", "xfail", "xfail", "mismatch"]
+    found = [is_suspect(1), is_suspect(1, dispatch="fast"), is_suspect(2), is_suspect(2, dispatch="slow")]
+    assert found == [False, True, True, False]
 
 
 def test_a_simulator_gets_fast_dispatch_where_it_is_needed_or_asked_for():

@@ -39,6 +39,9 @@ DEFAULT_THRESHOLD = 0.05
 _SIGNIFICANCE = 0.01
 # With fewer, even samples that do not overlap at all cannot reach the significance level.
 FEWEST_SAMPLES = 5
+# A time that went up and down in its first nights passes for a noisy one. So this rise from one night to the next is
+# never put down to noise. It is four times the default threshold, and over ten times the noise of a usual vector.
+_NEVER_NOISE = 0.2
 # It bounds the time and the memory of a report.
 MOST_NIGHTS = 60
 # The name of a step has no more parts than this, joined by `or`.
@@ -158,8 +161,9 @@ def judge(store: ResultStore, night: Night, threshold: float) -> Judgement:
     """Returns what the earlier nights say of a night's times."""
     judgement = Judgement()
     for kind, history in _histories(store, night):
-        judgement.steps += history.steps(threshold)
-        keys = history.judged_tonight()
+        steps = list(history.steps(threshold))
+        judgement.steps += steps
+        keys = history.judged_tonight(steps)
         judgement.compared += len(keys)
         for run in _runs_like(kind, night):
             judgement.judged.setdefault(run.id, []).append(keys)
@@ -210,9 +214,19 @@ class _HostHistory:
         rows = (params | {_MODULE: module, _SUITE: suite} for module, suite, params in series.vectors(store))
         self._table = FeatureTable(rows, machine)
 
-    def judged_tonight(self) -> set[SeriesKey]:
+    def judged_tonight(self, steps: Sequence[TimeStep]) -> set[SeriesKey]:
+        """Returns the times that history answers for. A jump that it took for noise is left to the baseline's test."""
         has_history = self._is_timed[:, :-1].sum(axis=1) >= FEWEST_NIGHTS
-        return {self._series.keys[row] for row in np.flatnonzero(self._is_timed[:, -1] & has_history)}
+        has_jumped = _moves_at(self._series.times, self._tonight) >= log(1 + _NEVER_NOISE)
+        explained = {
+            (vector["module"], vector["vector_id"]) for step in steps if step.is_new for vector in step.vectors
+        }
+        keys = set()
+        for row in np.flatnonzero(self._is_timed[:, -1] & has_history):
+            key = self._series.keys[row]
+            if not has_jumped[row] or key[:2] in explained:
+                keys.add(key)
+        return keys
 
     def steps(self, threshold: float) -> Iterator[TimeStep]:
         """Yields the slowdowns that stand and that no pin has accepted, and tonight's speed-ups."""

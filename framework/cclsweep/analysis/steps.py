@@ -57,6 +57,8 @@ from cclsweep.space.block import Codes, Mask
 FEWEST_NIGHTS = 5
 # The windows, in nights. A long one sees a small step, and a short one sees a large step sooner.
 _WINDOWS = (1, 2, 3, 5, 8)
+# The search for families is the costly part, so it is made in these alone.
+_FAMILY_WINDOWS = (1, 3)
 # The chance that noise alone makes some single vector slower on one night. It is shared out among the vectors and the
 # windows (Bonferroni), and a small suite is held to the score of one with _FEWEST_TESTS vectors.
 _FALSE_ALARMS = 0.01
@@ -209,7 +211,7 @@ class _Replay:
             for direction in (found.size < 0, found.size > 0):
                 together = stepped & (began == since) & direction
                 if together.any():
-                    sizes = _pooled(found.size[together], noise)
+                    sizes = _snapped_to_median(found.size[together], noise)
                     self._record(rows[together], before[together], sizes, since, found=since)
 
     # 2. The drift.
@@ -256,6 +258,7 @@ class _Replay:
         relative_error = np.sqrt(2 / freedom)
         is_noisy = own > usual * (1 + _NOISY_SCORE * relative_error)
         if_noisy = own * (1 + _OWN_MARGIN / freedom)
+        # A row that is not clearly noisy is still given half of what it has shown beyond the usual.
         otherwise = np.fmax(usual, (own + usual) / 2)
         return np.asarray(np.fmax(np.where(is_noisy, if_noisy, otherwise), _LEAST_VARIANCE))
 
@@ -273,8 +276,7 @@ class _Replay:
     # 4. Families.
 
     def _test_families(self, night: int, shifts: list[Shift]) -> None:
-        # The search is the costly part, so it is made only in the windows of one night and of three.
-        searched = shifts[:1] + shifts[2:3]
+        searched = [shift for shift in shifts if night + 1 - shift.since in _FAMILY_WINDOWS]
         for _ in range(MOST_FAMILIES):
             family = max(map(self._families.strongest, searched), key=lambda found: found.score)
             if family.score < FAMILY_SCORE:
@@ -406,7 +408,7 @@ def _largest_break(values: Floats) -> _Break:
     return _Break(patterns[best], size, errors[best], np.var(without_it, axis=1, ddof=2))
 
 
-def _pooled(sizes: Floats, noise: float) -> Floats:
+def _snapped_to_median(sizes: Floats, noise: float) -> Floats:
     """Returns the median for each size that is near it. A size of its own would take a row's noise out too."""
     common = np.median(sizes)
     return np.where(np.abs(sizes - common) < _CLEAR_SCORE * noise, common, sizes)

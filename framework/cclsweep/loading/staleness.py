@@ -195,7 +195,7 @@ def _files_along(dotted: str, folders: Sequence[str]) -> Iterator[str]:
 
 
 @contextmanager
-def files_read() -> Iterator[set[Path]]:
+def files_read(written: set[Path] | None = None) -> Iterator[set[Path]]:
     """Yields a set that fills with the absolute paths of the user's files that are opened for reading in the block.
 
         with files_read() as files:
@@ -203,7 +203,9 @@ def files_read() -> Iterator[set[Path]]:
         digest = digest_of(files)
 
     A file counts even if it turns out to be missing, since making it may change what the code does. A helper counts if
-    `loading` imports it in the block. Blocks may be nested. These are left out:
+    `loading` imports it in the block. Blocks may be nested. `written` gets the files that are opened for writing.
+
+    These are left out:
 
     - the files of Python, of installed packages and of cclsweep, its stores, and /proc, /sys and /dev;
     - a file that the block itself wrote first;
@@ -214,7 +216,7 @@ def files_read() -> Iterator[set[Path]]:
     test of whether a file exists.
     """
     _install_audit_hook()
-    recorder = _Recorder()
+    recorder = _Recorder(set() if written is None else written)
     _recorders.append(recorder)
     try:
         yield recorder.read
@@ -225,9 +227,10 @@ def files_read() -> Iterator[set[Path]]:
 class _Recorder:
     """The state of one `files_read` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, written: set[Path]) -> None:
         self.read: set[Path] = set()
-        self._written: set[Path] = set()
+        self._written = written
+        self._made: set[Path] = set()
         self._other_threads = set(threading.enumerate()) - {threading.current_thread()}
         # The host program may itself be a library's top level, as under `python -m pytest`.
         self._host = _library_being_imported()
@@ -238,9 +241,11 @@ class _Recorder:
         library = _library_being_imported()
         if library is not None and library is not self._host:
             return
-        if flags & (os.O_TRUNC | os.O_EXCL):
+        if flags & (os.O_WRONLY | os.O_RDWR):
             self._written.add(file)
-        elif not flags & os.O_WRONLY and file not in self._written:
+        if flags & (os.O_TRUNC | os.O_EXCL):
+            self._made.add(file)
+        elif not flags & os.O_WRONLY and file not in self._made:
             self.read.add(file)
 
 

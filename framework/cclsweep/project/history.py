@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cclsweep.analysis.baselines import baseline_for
@@ -10,16 +11,19 @@ from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD
 from cclsweep.analysis.summary import Summary
 from cclsweep.answers import Changes, MergeResult, Report, RunInfo
 from cclsweep.errors import Exit, NothingToRun, SweepError
+from cclsweep.loading.modules import find_modules
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import commands, terminal
 from cclsweep.render.rows import rows_of
 from cclsweep.statuses import Status
 from cclsweep.store import merge as merging
 from cclsweep.store import retention
-from cclsweep.store.ledger import gap_in, red_suites_left_out
+from cclsweep.store.ledger import gap_in
+from cclsweep.store.left_out import red_suites_left_out
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Counts, Json, Run
 from cclsweep.store.results import ResultStore
+from cclsweep.store.vectors import VectorStore
 
 # With any other baseline, times are set against that night alone, and not against each vector's history.
 _USUAL_BASELINES = (None, "previous")
@@ -66,6 +70,7 @@ def report(
     with _reading(workspace) as (store, history):
         night = history.to_judge(run, tag)
         is_unnamed = run in (None, "latest") and tag is None
+        left_out = red_suites_left_out(store, night, workspace.origin, partial(_module_named, workspace))
         summary = Summary(
             store,
             night,
@@ -75,7 +80,7 @@ def report(
             # A file is for other hosts too, and must not hold this one's path.
             program="sweep" if files else workspace.program,
             by_history=baseline in _USUAL_BASELINES,
-            more_gaps=list(red_suites_left_out(store, night, workspace.origin)) if is_unnamed else [],
+            more_gaps=list(left_out) if is_unnamed else [],
         )
         written = []
         if files:
@@ -94,6 +99,14 @@ def report(
             text=commands.wrote(written, summary.verdict) if written else terminal.overview(summary),
             exit_code=summary.verdict.exit_code,
         )
+
+
+def _module_named(workspace: Workspace, word: str) -> str | None:
+    try:
+        (module,) = find_modules(workspace.root, VectorStore(workspace.root.vectors), [word])
+    except SweepError:
+        return None
+    return module.name
 
 
 def compare(

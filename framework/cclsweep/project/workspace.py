@@ -23,7 +23,7 @@ from cclsweep.space.expansion import DEFAULT_LIMIT
 from cclsweep.space.values import fingerprint
 from cclsweep.store.database import Root, explained
 from cclsweep.store.recording import Recording
-from cclsweep.store.records import HOST, Counts, Run, RunKind, wrong_compiler
+from cclsweep.store.records import HOST, UNKNOWN_TARGET, Counts, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.catalog import EMULATOR, TARGETS, TTSIM, Target, obstacle, ready_target, why_auto_skips
 from cclsweep.targets.environment import provenance
@@ -106,7 +106,7 @@ class Workspace:
         """Records a `run` whose options were refused, so that no night is judged as if it had not been asked for."""
         if not (tag or self.root.results.exists()):
             return
-        run = Run(selection=Selection(tag=tag), settings=Settings(target_name="unknown"), origin=self.origin)
+        run = Run(selection=Selection(tag=tag), settings=Settings(target_name=UNKNOWN_TARGET), origin=self.origin)
         # The caller reports the error. So a store that cannot be written is passed over here.
         with suppress(Exception), ResultStore(self.root.results, write=True) as store, Recording(store, run):
             raise error

@@ -74,7 +74,8 @@ class KnownFailures:
 
 
 def _mark_of(result: Result) -> _Mark:
-    assert result.known is not None
+    if result.known is None:
+        return _Mark("", "no reason was stored", "")
     return _Mark(result.known["id"], result.known["reason"], result.known["issue"])
 
 

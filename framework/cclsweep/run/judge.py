@@ -3,13 +3,12 @@
     must_reject     A refusal that the mark describes is `rejected`. If the op ran, that is `not_rejected`.
     known_failure   A failure that the mark describes is `xfail`. If a strict one did not fail, that is `xpass`.
 
-No mark excuses a defect in the test itself, or any failure that it does not describe. Nor does it excuse a vector that
-passed under it the last time, unless it says that its fault is intermittent. A shipped finding describes
-wrong data only if the checker found it to be the predicted answer. Otherwise it is at most named as a suspect.
+No mark excuses a defect in the test itself, or any failure that it does not describe. A shipped finding describes wrong
+data only if the checker found it to be the predicted answer. Otherwise it is at most named as a suspect. An `xfail` may
+still turn out to be new, by its history: see store/old_marks.py.
 """
 
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from cclsweep import statuses
@@ -82,17 +81,6 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
     elif judged.known and result.status is Status.XFAIL and not judged.known.intermittent:
         result.marks = [_key_of(judged.known)]
     return result
-
-
-def unless_it_passed(result: Result, last: Result | None) -> Result:
-    """Returns an `xfail` as the failure that it is, if the vector's last result was a pass under the same mark.
-
-    The mark was there and the vector passed, so something has changed since, and the mark does not describe that.
-    """
-    if not (last and last.status in statuses.CLEAN and set(last.marks or []) & set(result.marks or [])):
-        return result
-    message = f"{result.message}\nbut it passed under that mark in run {last.run}, so this failure is new"
-    return replace(result, status=Status(result.signature.partition(":")[0]), message=message, marks=None)
 
 
 def _key_of(note: Note) -> str:

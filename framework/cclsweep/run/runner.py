@@ -19,12 +19,12 @@ from cclsweep.run.devices import DeviceSession, worker_group
 from cclsweep.run.families import Families
 from cclsweep.run.farm import Farm
 from cclsweep.run.jobs import in_parallel
-from cclsweep.run.judge import unless_it_passed
 from cclsweep.run.stopping import Stopped, Stopper
 from cclsweep.run.supervisor import Supervisor, supervised
 from cclsweep.statuses import Status, Stop, of_barred
 from cclsweep.stopwatch import Stopwatch
 from cclsweep.store import queries
+from cclsweep.store.old_marks import unless_it_passed
 from cclsweep.store.recording import Recording
 from cclsweep.store.records import Counts, Key, Result, Run, RunKind, tested_in
 from cclsweep.store.results import ResultStore
@@ -140,8 +140,7 @@ class Runner:
         try:
             with closing(results):
                 for result in results:
-                    if result.status is Status.XFAIL and result.marks:
-                        result = unless_it_passed(result, self._last_judged(result))
+                    result = unless_it_passed(result, self.run, self.store, self._earlier_runs)
                     self.record(result)
                     families.learn(result)
         finally:
@@ -203,13 +202,6 @@ class Runner:
         """Lets go of the devices. They are opened again if another task is run."""
         self._supervisor = None
         self._devices.close()
-
-    def _last_judged(self, result: Result) -> Result | None:
-        """Returns a vector's result on its last judged night. What an untagged run met first is still news to a tag."""
-        sweeps = [run for run in self._earlier_runs if run.kind is RunKind.SWEEP and run.night != self.run.night]
-        tagged = [run for run in sweeps if run.tag and self.run.tag]
-        key = (result.module, result.vector_id)
-        return self.store.last_judged(tagged, *key) or self.store.last_judged(sweeps, *key)
 
     @cached_property
     def _earlier_runs(self) -> list[Run]:

@@ -7,7 +7,6 @@ gap, such as a run that was killed or a shard that is missing. A night is green 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 from cclsweep import statuses
@@ -15,7 +14,7 @@ from cclsweep.errors import Exit
 from cclsweep.options import fixed_in
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.counting import CountedResults
-from cclsweep.store.nights import History, Night
+from cclsweep.store.nights import Night
 from cclsweep.store.records import Counts, Run, RunKind, total
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, one_line
@@ -110,7 +109,10 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
         run.id: _gap_in_night(run, counts[run.id], has_company) or _changed_files(store, [run]) for run in night.runs
     }
     whole = [run for run in night.runs if not own_gaps[run.id]]
-    standing = [run for run in night.runs if not any(_makes_up_for(other, run, own_gaps[run.id]) for other in whole)]
+    standing = []
+    for run in night.runs:
+        if not any(_makes_up_for(store, other, run, own_gaps[run.id]) for other in whole):
+            standing.append(run)
     gaps = list(_missing_shards(standing))
     gaps += [own_gaps[run.id] for run in standing if own_gaps[run.id]]
     for plan in {run.plan_key for run in standing if run.shard}:
@@ -120,33 +122,6 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
         gaps += _gaps_of_tag(store, night)
     why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
     return Ledger(CountedResults(store, night.runs).counts(), gaps, why_empty=why_empty)
-
-
-def red_suites_left_out(store: ResultStore, night: Night, origin: str) -> Iterator[str]:
-    """Yields a gap for each earlier night that is red in a suite which has not run since. `origin` is this root's.
-
-    A report that is given no tag and no run cannot know which commands belong together. So it answers for them all.
-    What was merged in with no tag may be another host's part of the same night, and replaces only its own root's runs.
-    """
-    # Each suite that has run since, with the origin of that run, or with "" if it replaces those of every origin.
-    since: set[tuple[tuple[str, str], str]] = set()
-    judged = {run.uid for run in night.runs}
-    for earlier in reversed(History(store).nights):
-        suites = _suites_of(earlier)
-        origins = {run.origin for run in earlier.runs}
-        left_out = {suite for suite in suites if since.isdisjoint(product([suite], ["", *origins]))}
-        since.update(product(suites, [""] if earlier.tag or origin in origins else origins))
-        if earlier.runs[0].uid in judged:
-            continue
-        if not left_out:
-            continue
-        how = "is incomplete"
-        if not ledger_of(store, earlier).gaps:
-            left_out &= store.counts_by_suite(earlier.runs, statuses.FAILING).keys()
-            how = "failed"
-        if left_out:
-            labels = one_line(", ".join(f"{module}.{suite}" for module, suite in sorted(left_out)))
-            yield f"{labels} last ran in {earlier.label}, which {how} (to judge one night alone, name its tag or run)"
 
 
 def asks_the_same(one: Run, other: Run) -> bool:
@@ -178,10 +153,6 @@ def _changed_files(store: ResultStore, runs: Sequence[Run]) -> str:
     return f"{one_line(Path(changed[0]).name)} was not the same for all the vectors of {Night(runs).label}"
 
 
-def _suites_of(night: Night) -> set[tuple[str, str]]:
-    return {(suite["module"], suite["suite"]) for suite in night.suites}
-
-
 def _why_empty(runs: Sequence[Run]) -> str:
     if all(run.stopped == Stop.BUDGET for run in runs):
         return "the budget, which planning and opening devices also spend, ended before any vector was judged"
@@ -209,13 +180,17 @@ def _gaps_of_tag(store: ResultStore, night: Night) -> Iterator[str]:
         yield f"{count(pruned, 'run')} of this tag went with `prune`"
 
 
-def _makes_up_for(whole: Run, run: Run, gap: str) -> bool:
+def _makes_up_for(store: ResultStore, whole: Run, run: Run, gap: str) -> bool:
     """Returns whether a whole run did what another set out to do. The other's failures still count."""
     if whole is run or (whole.night, whole.shard) != (run.night, run.shard):
         return False
     if whole.plan_key == run.plan_key:
         # Under a budget a run may have reached little, and so makes up only for one that had a budget too.
-        return bool(gap) and (whole.stopped != Stop.BUDGET or bool(run.selection.budget_s))
+        did_as_much = whole.stopped != Stop.BUDGET or bool(run.selection.budget_s)
+        if whole.origin == run.origin:
+            # A plan does not cover the files that vectors read, which may be why the command was repeated.
+            return bool(gap) and did_as_much and whole.id > run.id
+        return bool(gap) and did_as_much and not _changed_files(store, [whole, run])
     # The same command again, after an edit or an error that changed the plan.
     is_repeat = whole.id > run.id and asks_the_same(whole, run)
     return is_repeat and (not run.plan_key or (whole.target, whole.machine) == (run.target, run.machine))

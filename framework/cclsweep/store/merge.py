@@ -19,6 +19,7 @@ from cclsweep.store import inventories
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in, plan_difference
 from cclsweep.store.nights import History, Night, are_other_shards
+from cclsweep.store.old_marks import unless_it_passed
 from cclsweep.store.records import Attempt, Result, Run
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore, claiming
 from cclsweep.store.retention import pruned_whole
@@ -45,6 +46,7 @@ def merge(store: ResultStore, paths: Sequence[Path]) -> Merged:
             _join_untagged_shards(store, before, files)
             arrived = {run.uid for file in files for run in file.unmerged_last_runs}
             store.make_latest([run for night in _nights_with(History(store), arrived) for run in night.runs])
+            _find_new_failures(store, files)
     history = History(store)
     latest = arrived or {run.uid for file in files for run in file.last_runs}
     return Merged(len(history.runs) - len(before.runs), _nights_with(history, latest))
@@ -54,6 +56,19 @@ def _opened(path: Path) -> ResultStore:
     if not path.is_file() or not path.stat().st_size:
         raise SweepError(f"{path} is missing or empty. Give the results/results.db of each host. Nothing was merged.")
     return ResultStore(path, copy=True)
+
+
+def _find_new_failures(store: ResultStore, files: Sequence["_File"]) -> None:
+    """Sets each `xfail` that has arrived against the history that is here, apart from what came with it."""
+    runs = sorted(store.runs(), key=lambda run: run.sequence)
+    file_of = {run.uid: file for file in files for run in file.unmerged}
+    for run in runs:
+        if run.uid not in file_of:
+            continue
+        earlier = [other for other in runs if other.sequence < run.sequence]
+        earlier = [other for other in earlier if file_of.get(other.uid) is not file_of[run.uid]]
+        judged = (unless_it_passed(result, run, store, earlier) for result in store.results([run], [Status.XFAIL]))
+        store.put_all([result for result in judged if result.failed], replacing=True)
 
 
 def _nights_with(history: History, uids: set[str]) -> list[Night]:
@@ -71,12 +86,12 @@ class _File:
         here = {run.uid: run for run in store.runs()}
         pruned = pruned_whole(store)
         # The runs that the store lacks, or has fewer results of.
-        self._unmerged = [
+        self.unmerged = [
             run for run in self._history.runs if run.uid not in pruned and self._is_unmerged(run, here.get(run.uid))
         ]
         # The runs of the file's last nights.
         self.last_runs = [run for night in self._last_nights() for run in night.runs]
-        self.unmerged_last_runs = [run for run in self.last_runs if run in self._unmerged]
+        self.unmerged_last_runs = [run for run in self.last_runs if run in self.unmerged]
         # The copies that this file added, by the file's own nights, oldest first.
         self.copies_by_night: dict[str, list[Run]] = defaultdict(list)
 
@@ -107,7 +122,7 @@ class _File:
         # The file's name for a night may not be ours, if an earlier merge joined it to another.
         nights = {run.night: here[run.uid].night for run in self._history.runs if run.uid in here}
         copies = {}
-        for run in self._unmerged:
+        for run in self.unmerged:
             for suite in run.suites:
                 inventories.copy(self.source, self._store, suite["inventory"])
             if run.uid in here:
@@ -117,7 +132,7 @@ class _File:
             copies[run.uid] = replace(run, id=0, pin=pin, night=nights.get(run.night, run.night), sequence=0)
             self._add(run, copies[run.uid])
         of_nights = {run.uid for night in self._history.nights for run in night.runs}
-        for run in sorted(self._unmerged, key=lambda run: run.sequence):
+        for run in sorted(self.unmerged, key=lambda run: run.sequence):
             if run.uid not in copies:
                 continue
             self.copies_by_night[run.night].append(copies[run.uid])

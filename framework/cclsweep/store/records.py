@@ -23,6 +23,7 @@ Counts = Mapping[Status, int]
 # A vector's module, suite and id.
 Key = tuple[str, str, str]
 HOST = socket.gethostname()
+UNKNOWN_TARGET = "unknown"
 
 
 class RunKind(Word):
@@ -202,7 +203,7 @@ class Result:
     output_shape: list[int] | None = None
     # The test itself is at fault, as with a NameError, so the failure says nothing about the op.
     defect: bool = False
-    # The files that a module's own function used, each as its path and a hash. A worker names each file only once.
+    # The files that a module's own function used, each as its path and a hash. A worker names each version only once.
     files: list[list[str]] | None = None
     # Hashes of the known failures that a pass was marked with, or of the lasting one that excuses an `xfail`.
     marks: list[str] | None = None
@@ -275,6 +276,11 @@ class Run:
     @property
     def tag(self) -> str | None:
         return self.selection.tag
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether its options could not be read, so that what it asked for is not known."""
+        return self.settings.target_name == UNKNOWN_TARGET
 
     @property
     def scope(self) -> str:

@@ -63,11 +63,11 @@ def _call_users(function: Callable[[], Item]) -> Item:
         raise UsersError(error) from None
 
 
-def _has_changed_since(file: Path, time_ns: int) -> bool:
+def _modified_ns(file: Path) -> int:
     try:
-        return file.stat().st_mtime_ns >= time_ns - _FILE_CLOCK_TICK_NS
+        return file.stat().st_mtime_ns
     except OSError:
-        return False
+        return 0
 
 
 class FunctionExecutor:
@@ -85,7 +85,10 @@ class FunctionExecutor:
                 stack.enter_context(self._watch.installed())
             self._module = stack.enter_context(loading(Path(task.path), in_worker=True))
             self._sources = source_files(self._module)
-            self._reported: set[Path] = set()
+            # When each file that has been reported was last modified.
+            self._reported: dict[Path, int] = {}
+            # A file that the vectors write is their own record, and no part of what is tested.
+            self._own_files: set[Path] = set()
             self._native_suites = declarations.native_suites(self._module)
 
             self._fixture = self._run_fixture()
@@ -127,14 +130,22 @@ class FunctionExecutor:
 
     def run(self, task: Task, renew: Renew) -> Outcome:
         started_ns = time.time_ns()
-        with files_read() as files:
+        with files_read(self._own_files) as files:
             outcome = self._run(task, renew)
-        files |= self._sources
-        # One that the vector changed is its own record, and no part of what is tested.
-        new = [file for file in sorted(files - self._reported) if not _has_changed_since(file, started_ns)]
-        self._reported |= files
-        outcome.files = [[self._name_of(file), digest_of([file])] for file in new] or None
+        # The module is loaded once, so a later edit of it changes nothing here.
+        files |= self._sources - self._reported.keys()
+        outcome.files = [[self._name_of(file), digest_of([file])] for file in self._news(files, started_ns)] or None
         return outcome
+
+    def _news(self, files: set[Path], started_ns: int) -> Iterator[Path]:
+        """Yields those of a vector's files that this worker has not reported as they now are."""
+        for file in sorted(files - self._own_files):
+            modified_ns = _modified_ns(file)
+            if file not in self._reported and modified_ns >= started_ns - _FILE_CLOCK_TICK_NS:
+                self._own_files.add(file)  # another program has made it for this vector
+            elif self._reported.get(file) != modified_ns:
+                self._reported[file] = modified_ns
+                yield file
 
     def _name_of(self, file: Path) -> str:
         """Returns a file's name as it is stored, which within the project is the same on every host."""
