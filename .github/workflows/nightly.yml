@@ -1,4 +1,5 @@
-# docs/nightly.md explains each step, and what the runners and the repository need.
+# docs/workflow.md explains each job, what a re-run does, and what the runners and the repository need.
+# .github/scripts/nightly.py knows the names of the jobs, of the artifacts and of four steps.
 name: Nightly
 
 on:
@@ -17,26 +18,10 @@ permissions:
 concurrency: nightly
 
 jobs:
-  history:
-    name: Find the last night's history
-    runs-on: ubuntu-24.04
-    outputs:
-      run: ${{ steps.find.outputs.run }}
-    steps:
-      - id: find
-        env:
-          GH_TOKEN: ${{ github.token }}
-        run: |
-          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=history&per_page=100" \
-            --jq "[.artifacts[] | select(.expired == false and .workflow_run.head_branch == env.GITHUB_REF_NAME
-                   and .workflow_run.head_repository_id == .workflow_run.repository_id)]
-                  | max_by(.created_at) | .workflow_run.id // empty")
-          echo "run=$run" >> "$GITHUB_OUTPUT"
-
   shard:
-    needs: history
+    name: shard-${{ matrix.shard }}
     runs-on: [self-hosted, t3000]
-    timeout-minutes: 420
+    timeout-minutes: 450
     strategy:
       fail-fast: false
       matrix:
@@ -44,10 +29,33 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - run: make install
+      - name: Get this shard's earlier attempt, or else the history by which the budget orders its work
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ matrix.shard }}
+        run: .venv/bin/python .github/scripts/nightly.py shard "$NUMBER"
+      - name: Install what tt-triage needs
+        # If this fails, a hang leaves less evidence. It comes before ttnn, which the constraints would put back.
+        continue-on-error: true
+        run: .venv/bin/pip install --quiet --constraint .venv/constraints.txt --editable '.[triage]'
       - name: Install the ttnn to test
         env:
           TTNN: ${{ inputs.ttnn || vars.TTNN || 'ttnn' }}
         run: .venv/bin/pip install --quiet --upgrade "$TTNN"
+      - name: Install the reset tool
+        # tt-smi and tt-triage each pin a tt-umd, so it has its own environment, whose python stays off PATH.
+        # If this fails, the host's own tt-smi is used.
+        continue-on-error: true
+        env:
+          TT_SMI: ${{ vars.TT_SMI || 'tt-smi' }}
+        run: |
+          tool="$RUNNER_TEMP/tt-smi"
+          .venv/bin/python -m venv --clear "$tool"
+          "$tool/bin/pip" install --quiet "$TT_SMI"
+          "$tool/bin/tt-smi" --version
+          mkdir "$tool/on-path"
+          ln -s "$tool/bin/tt-smi" "$tool/on-path/"
+          echo "$tool/on-path" >> "$GITHUB_PATH"
       - name: Get the kernel compiler that this ttnn is made for
         # If this fails, the sweep still runs, and says which compiler it had.
         continue-on-error: true
@@ -55,59 +63,41 @@ jobs:
       - name: Check the host
         # The sweep itself stops if the compiler or the cards are missing, and records that under tonight's tag.
         run: .venv/bin/sweep doctor
-      - name: Take up this shard where an earlier attempt left it
-        id: earlier
-        if: github.run_attempt > 1
-        continue-on-error: true
-        uses: actions/download-artifact@v8
-        with:
-          name: shard-${{ matrix.shard }}
-          path: results
-      - name: Else start from history, by which the budget orders its work
-        if: steps.earlier.outcome != 'success' && needs.history.outputs.run != ''
-        uses: actions/download-artifact@v8
-        with:
-          name: history
-          path: results
-          run-id: ${{ needs.history.outputs.run }}
-          github-token: ${{ github.token }}
       - name: Sweep
+        id: sweep
+        # Less than the job's, so that there is time to keep the results.
+        timeout-minutes: 400
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         # Failures are judged after the merge. Only an unfinished shard fails here, so that a re-run resumes it.
         run: |
           .venv/bin/sweep run --target hardware --perf --keep-cache --budget 6h \
             --shard "$SHARD" --tag "$GITHUB_RUN_ID" --resume || test $? = 1
-      - uses: actions/upload-artifact@v7
-        if: always()
+      - name: Keep the results
+        if: always() && steps.sweep.outcome != 'skipped'
+        uses: actions/upload-artifact@v7
         with:
-          name: shard-${{ matrix.shard }}
+          name: shard-${{ matrix.shard }}-${{ github.run_attempt }}
           path: results/results.db*
-          overwrite: true
+          if-no-files-found: error
+          # A run can be re-run for 30 days.
+          retention-days: 31
 
   report:
-    needs: [history, shard]
-    if: ${{ !cancelled() && needs.history.result == 'success' }}
+    needs: shard
+    if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
-    outputs:
-      page: ${{ steps.page.outcome }}
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: make install
-      - if: needs.history.outputs.run != ''
-        uses: actions/download-artifact@v8
-        with:
-          name: history
-          path: results
-          run-id: ${{ needs.history.outputs.run }}
-          github-token: ${{ github.token }}
-      - uses: actions/download-artifact@v8
-        with:
-          pattern: shard-*
-          path: shards
+      - name: Get the history and the shards
+        id: artifacts
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: .venv/bin/python .github/scripts/nightly.py report
       - name: Merge
         # A missing shard is reported, and fails the last step.
         run: |
@@ -115,45 +105,67 @@ jobs:
           find shards -name results.db -print0 | sort -z | xargs -0 -r sh -c '.venv/bin/sweep merge "$@" || test $? = 3' merge
           .venv/bin/sweep prune --keep 30
       - name: Report
+        env:
+          RUNNER_LABEL: ${{ vars.RUNNER_LABEL }}
         run: |
           .venv/bin/sweep report --tag "$GITHUB_RUN_ID" \
             --html site/index.html --junit site/junit.xml --markdown site/summary.md --oprun oprun
           cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v7
+      - name: Keep the history
+        # A first night on which nothing ran has none. It lasts as long as the repository lets an artifact.
+        if: hashFiles('results/results.db') != ''
+        uses: actions/upload-artifact@v7
         with:
-          name: history
+          name: history-${{ github.run_attempt }}
           path: results/results.db
-          overwrite: true
-      - uses: actions/upload-artifact@v7
+      - name: Keep the Superset file
+        uses: actions/upload-artifact@v7
         with:
-          name: oprun
+          name: oprun-${{ github.run_attempt }}
           path: oprun
-          overwrite: true
-      - id: page
+      - name: Keep the page
         uses: actions/upload-pages-artifact@v5
         with:
           name: site-${{ github.run_attempt }}
           path: site
+          # By default a page lasts for one day, and `publish` can be re-run for 30.
+          retention-days: 31
       - name: Verdict
         # Only tonight's tag counts, so a night on which nothing ran is red.
         env:
           SHARDS: ${{ needs.shard.result }}
+          LOST: ${{ steps.artifacts.outputs.lost }}
         run: |
+          if [ -n "$LOST" ]; then
+            echo "::error::$LOST This night cannot be completed. Start a new run of the workflow."
+          fi
           .venv/bin/sweep report --tag "$GITHUB_RUN_ID" --check
           test "$SHARDS" = success
+          test -z "$LOST"
 
   publish:
     needs: report
-    if: ${{ !cancelled() && needs.report.outputs.page == 'success' }}
+    # Each branch has its own history, and there is one site. A schedule runs on the default branch.
+    if: ${{ !cancelled() && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
     runs-on: ubuntu-24.04
     permissions:
+      contents: read
+      actions: read
       pages: write
       id-token: write
     environment:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - id: deploy
+      - uses: actions/checkout@v7
+      - name: Choose the page
+        id: choice
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: python3 .github/scripts/nightly.py publish
+      - name: Deploy
+        id: deploy
+        if: steps.choice.outputs.page != ''
         uses: actions/deploy-pages@v5
         with:
-          artifact_name: site-${{ github.run_attempt }}
+          artifact_name: ${{ steps.choice.outputs.page }}
