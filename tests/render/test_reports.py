@@ -100,8 +100,7 @@ def test_oprun_is_what_superset_loads_and_names_no_card(reported):
     }.items()
     assert {metric["metric_name"] for metric in run["tests"][0]["metrics"]} == {
         "e2e_perf_ms",
-        "e2e_perf_uncached_ms",
-        "e2e_perf_cached_ms",
+        "traced_call_ms",
     }
 
 
