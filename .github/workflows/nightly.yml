@@ -43,7 +43,7 @@ jobs:
           TTNN: ${{ inputs.ttnn || vars.TTNN || 'ttnn' }}
         run: .venv/bin/pip install --quiet --upgrade "$TTNN"
       - name: Install the reset tool
-        # tt-smi and tt-triage each pin a tt-umd, so it has its own environment, whose python stays off PATH.
+        # It pins a tt-umd, which need not be tt-triage's. So it has its own environment, whose python stays off PATH.
         # If this fails, the host's own tt-smi is used.
         continue-on-error: true
         env:

@@ -14,14 +14,19 @@ from pathlib import Path
 
 import yaml
 
-from support import REPOSITORY, Project
+from support import REPOSITORY, SWEEP, Project
 
 JOBS = yaml.safe_load((REPOSITORY / ".github/workflows/nightly.yml").read_text())["jobs"]
 SHARDS = ["shard-1", "shard-2"]
 ALL_JOBS = [*SHARDS, "report", "publish"]
 SUITE = """
-import os
+import os, time
+from pathlib import Path
 def run(x):
+    if os.environ.get("KILL") and Path("../ran").exists() and not Path(f"../ran/{x}").exists():
+        os.kill(int(os.environ["KILL"]), 9)
+        time.sleep(60)
+    Path(f"../ran/{x}").mkdir(parents=True, exist_ok=True)
     assert not os.environ.get("FAIL"), "wrong"
 s = Suite("s", dict(x=range(8)), run=run)
 """
@@ -91,6 +96,7 @@ class Run:
     """A run of the workflow. An attempt takes `events`, each of which names a job:
 
     fails: its vectors fail. broken: its sweep cannot start. dies: its host dies at the end of the sweep.
+    killed: its sweep is killed at the second vector.
     unready: it fails as it installs. queued: it never gets a runner. api_fails: the job, and what `gh` fails on.
     """
 
@@ -264,6 +270,10 @@ class _Job:
         }
         variables |= {name: filled(value, self._context) for name, value in step.get("env", {}).items()}
         script = step["run"].replace("--target hardware", "mine --target emulator")
+        if "killed" in self._events and step["name"] == "Sweep":
+            # The stand-in for `sweep` is not the process that sweeps, so this is the real one, with a known id.
+            command = script.partition(" || ")[0].replace(".venv/bin/sweep", SWEEP)
+            script = f"KILL=$$ exec {command}"
         done = subprocess.run(
             ["bash", "-ec", script], cwd=host.path, env=host.env(variables), capture_output=True, text=True
         )

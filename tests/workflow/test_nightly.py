@@ -41,6 +41,14 @@ def test_failed_jobs_can_be_rerun_on_the_last_day_and_complete_the_night(github)
     assert github.published == [(run, "site-1"), (run, "site-2")]
 
 
+def test_a_killed_shard_resumes_with_the_failure_that_it_had_found(github):
+    run = github.night(fails="shard-1", killed="shard-1")
+    assert "Incomplete" in headline(run, 1)
+    assert run.rerun().failed == ["report"]
+    assert "resuming" in run.logs["shard-1"].lower()
+    assert "Failed on emulator: 1 of 8" in headline(run, 2)
+
+
 def test_a_failure_outlasts_every_kind_of_rerun(github):
     run = github.night(fails="shard-1")
     assert run.failed == ["report"]
