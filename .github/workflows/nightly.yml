@@ -35,9 +35,9 @@ jobs:
           NUMBER: ${{ matrix.shard }}
         run: .venv/bin/python .github/scripts/nightly.py shard "$NUMBER"
       - name: Install what tt-triage needs
-        # If this fails, a hang leaves less evidence. It comes before ttnn, which the constraints would put back.
+        # If this fails, a hang leaves less evidence. tt-exalens pins its own PyYAML and more, so it gets no constraints.
         continue-on-error: true
-        run: .venv/bin/pip install --quiet --constraint .venv/constraints.txt --editable '.[triage]'
+        run: .venv/bin/pip install --quiet --editable '.[triage]'
       - name: Install the ttnn to test
         env:
           TTNN: ${{ inputs.ttnn || vars.TTNN || 'ttnn' }}

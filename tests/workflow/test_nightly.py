@@ -199,5 +199,6 @@ def test_the_triage_extra_cannot_end_the_night_or_put_back_the_pinned_ttnn():
     steps = JOBS["shard"]["steps"]
     triage = step_named("Install what tt-triage needs")
     assert "'.[triage]'" in triage["run"]
+    assert "--constraint" not in triage["run"]  # tt-exalens pins other versions
     assert triage["continue-on-error"]
     assert steps.index(triage) < steps.index(step_named("Install the ttnn to test"))
