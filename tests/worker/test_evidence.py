@@ -20,11 +20,15 @@ with open(logs / "kernel_names.txt", "a") as names:
     names.write(f"1: ccl/reader_{x}.cpp\\n2: ccl/writer.cpp\\n3: ccl/reader_{x}.cpp\\n")
 (logs / "watcher.log").write_text("early " * 9000 + os.environ["MY_TOKEN"] + " <b>last words")
 """
+MANY_THREADS = """
+import threading
+for _ in range(30 * (x == 2)): threading.Thread(target=time.sleep, args=[99], daemon=True).start()
+"""
 SECRET = {"MY_TOKEN": "hunter2hunter2"}
 
 
 def test_a_hang_keeps_its_stack_its_kernels_and_the_end_of_the_logs(project):
-    project.module({"x": [1, 2]}, WRITES_LOGS + "def wait_for_chips(): time.sleep(99)\nif x == 2: wait_for_chips()")
+    project.module({"x": [1, 2]}, WRITES_LOGS + MANY_THREADS + "def wait_for_chips(): time.sleep(99)\nif x == 2: wait_for_chips()")
     project("run", "mod", *EMULATOR, "--timeout", 0.5, code=1, env=SECRET)
     hang = project.by("x")[2]
     kept = hang["attempts"][0]["evidence"]

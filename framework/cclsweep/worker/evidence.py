@@ -26,6 +26,7 @@ STACK_FILE = "stack.txt"
 STACK_SIGNAL = signal.SIGUSR2
 
 STACK_BYTES = 4096
+_MOST_STACK_BYTES_READ = 2**20
 MOST_KERNELS = 40
 LOG_BYTES = 2048
 TRIAGE_BYTES = 32_768
@@ -71,9 +72,10 @@ class Witness:
         path = self._scratch / STACK_FILE
         with suppress(OSError):
             os.kill(pid, STACK_SIGNAL)
-            # The oldest frame of the worker's own thread is written last.
+            # The worker's own thread is written last, and matters most.
             self._until(lambda: "in <module>" in _read(path, STACK_BYTES, from_end=True), _STACK_SECONDS)
-        return _read(path, STACK_BYTES)
+        threads = _read(path, _MOST_STACK_BYTES_READ, from_end=True).split("\n\n")
+        return "\n\n".join(reversed(threads))[:STACK_BYTES]
 
     def _triage(self, *, may_yet_start: bool) -> str:
         output = self._scratch / triage.OUTPUT
