@@ -44,6 +44,15 @@ def test_each_job_starts_on_a_mesh_of_its_own_on_the_mock(project):
     assert {mesh for (mesh,) in project.sql("results", f"{query} ORDER BY at LIMIT 2")} == {"1x2", "1x4"}
 
 
+@pytest.mark.ttnn
+def test_a_timed_run_of_several_jobs_has_a_dashboard_and_is_compared_with_no_other(project):
+    project.suite('s = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)]))')
+    for jobs in (1, 2):
+        project("run", "mine", *MOCK, "--samples", 5, "--jobs", jobs)
+    project("report", "--html", "page.html")
+    assert "ran several jobs" in (project.path / "page.html").read_text()
+
+
 def test_a_signal_ends_every_job_and_a_resume_runs_the_rest(project):
     project.module({"x": list(range(9))}, 'note(os.getpid())\ntime.sleep(0 if Path("go").exists() else 99)')
     process = project.start("run", "mod", *EMULATOR, *JOBS)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from cclsweep import Project as Library
+from cclsweep import SweepError
 from cclsweep.machines.descriptors import read_cluster
 from cclsweep.machines.machine import MACHINES, machine_of
 from cclsweep.machines.simulated import SIMULATED_MACHINES
@@ -165,6 +166,34 @@ def test_a_simulator_that_failed_its_check_is_not_chosen_and_is_got_again(projec
     assert ("target  mock" in tried.stdout, "failed its last check" in tried.stdout) == (True, True)
     assert project.json("doctor")["auto"] == "mock"
     assert project.json("setup", "--from", server.url, code=3)["fetched"] == [LIBRARY]
+
+
+def test_a_simulator_whose_check_was_cut_short_is_not_chosen(project, release, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(DeviceSession, "probe", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Library(project.path).setup(source=release)
+    assert catalog.best_target() is catalog.MOCK
+
+
+def test_a_library_that_fails_its_check_does_not_replace_one_that_worked(project, release, probes, monkeypatch):
+    library = Path(Library(project.path).setup(source=release).simulator["path"])
+    worked = library.read_bytes()
+    (release / LIBRARY).write_bytes(b"\x7fELF broken")
+    monkeypatch.setattr(DeviceSession, "probe", lambda _: "it crashed")
+    with pytest.raises(SweepError, match="the one that worked is kept"):
+        Library(project.path).setup(source=release)
+    assert (library.read_bytes(), catalog.best_target()) == (worked, catalog.TTSIM)
+
+
+def test_a_machine_that_failed_its_check_does_not_hide_one_that_passed(project, release, probes, monkeypatch):
+    Library(project.path).setup(machine="p300", source=release)
+    monkeypatch.setattr(DeviceSession, "probe", lambda _: "it crashed")
+    assert Library(project.path).setup(source=release).exit_code == 3
+    plan = project.json("run", "all_gather", "--suite", "smoke", "--dry-run")
+    assert (plan["target"], plan["machine"]) == ("ttsim", "p300")
 
 
 def test_doctor_does_not_name_a_simulator_that_it_has_just_seen_fail(project, release, probes):
