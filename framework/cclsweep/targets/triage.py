@@ -54,7 +54,8 @@ def timeout_variables(call_seconds: float, scratch: Path) -> dict[str, str]:
 def _hook(program: Path, scratch: Path) -> str:
     scripts = [f"--run={name}" for name in _SCRIPTS if program.with_name(f"{name}.py").is_file()]
     # It would refuse a tt-exalens that is newer than the one it was released with.
-    words = [sys.executable, "-u", str(program), "--disable-progress", "--llm-output", "--skip-version-check", *scripts]
+    options = ["--disable-progress", "--llm-output", "--skip-version-check"]
+    words = [sys.executable, "-u", "-Wignore", str(program), *options, *scripts]
     output = shlex.quote(str(scratch / OUTPUT))
     done = shlex.quote(str(scratch / DONE))
     return f"{shlex.join(words)} > {output} 2>&1; : > {done}"
