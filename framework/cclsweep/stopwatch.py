@@ -18,7 +18,7 @@ class Phase(Word):
     RUNNING = "running"
     # Making the inputs, moving them and the outputs, and comparing.
     CHECKING = "checking"
-    # Waiting for the deadline of a vector that has hung, and gathering the evidence.
+    # All the time of a vector that hung or crashed, with its evidence. Its worker gave no account of that.
     HANGING = "hanging"
     # Resets, and the probes that show the machine to be healthy.
     RESETTING = "resetting"

@@ -8,6 +8,7 @@ from cclsweep.run import cards
 from cclsweep.run.cards import reset_command
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.testbed import Testbed
+from cclsweep.worker import classify
 from support import EMULATOR, is_gone, wait_until
 
 SUITE = 's = Suite("s", dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], iterations=range(1, 10)))'
@@ -81,7 +82,6 @@ def test_a_mesh_that_cannot_open_fails_its_own_vectors_and_the_rest_run(project,
     "body",
     [
         'print("Waiting for KMD lock 20 on /dev/tenstorrent/0, which is currently held by another handle"); time.sleep(99)',
-        'print("Waiting for KMD lock 16 on /dev/tenstorrent/0, which is currently held by another handle"); time.sleep(99)',
         'raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: Expected sysmem to be mapped at NOC address 0x1, but it was mapped at 0x2")',
     ],
 )
@@ -92,9 +92,30 @@ def test_cards_that_another_container_holds_stop_the_run_and_are_not_reset(proje
     assert not (project.path / "calls.log").exists()
 
 
-def test_a_short_wait_for_a_lock_of_the_drivers_stops_nothing(project):
-    project.module({"x": [1]}, 'print("Waiting for KMD lock 16 on /dev/0, which is currently held by another handle")')
-    assert project.json("run", "mod", *EMULATOR)["counts"] == {"pass": 1}
+def test_a_short_wait_for_a_lock_of_the_drivers_stops_nothing_and_excuses_no_hang(project):
+    waiting = "Waiting for KMD lock 16 on /dev/0, which is currently held by another handle"
+    project.module({"x": [0, 99]}, f"print({waiting!r}); time.sleep(x)")
+    assert project.json("run", "mod", *EMULATOR, "--timeout", 0.5, code=1)["counts"] == {"pass": 1, "hang": 1}
+    assert "held by another process" in str(classify.from_silence(1, waiting, is_opening=True).stops_run)
+
+
+def test_after_a_worker_ends_badly_the_machine_is_mended_before_the_next_vector(project):
+    project.module({"x": [1]}, 'import atexit; atexit.register(lambda: (Path("broken").touch(), os.abort()))', name="a")
+    project.module({"x": [1]}, 'if Path("broken").exists(): return False, "garbage"', name="b")
+    done = project.json("run", "a", "b", *EMULATOR, "--reset-command", MENDS, env={"SWEEP_EMULATOR_BROKEN": "broken"})
+    assert (done["counts"], project.calls()) == ({"pass": 2}, ["reset"])
+    assert [row["flag"] for row in project.results()] == ["", ""]
+
+
+def test_a_mesh_that_one_reset_mends_is_not_given_up(project):
+    fixture = """
+    def mesh_device_fixture():
+        if not Path("calls.log").exists():
+            raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: the board should be reset")
+        yield None, "a ring"
+    """
+    project.module({"x": [1, 2]}, extra=fixture)
+    assert project.json("run", "mod", *EMULATOR, "--reset-command", MENDS)["counts"] == {"pass": 2}
 
 
 def test_cards_that_another_process_has_open_are_not_reset(tmp_path, monkeypatch):

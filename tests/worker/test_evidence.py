@@ -28,7 +28,9 @@ SECRET = {"MY_TOKEN": "hunter2hunter2"}
 
 
 def test_a_hang_keeps_its_stack_its_kernels_and_the_end_of_the_logs(project):
-    project.module({"x": [1, 2]}, WRITES_LOGS + MANY_THREADS + "def wait_for_chips(): time.sleep(99)\nif x == 2: wait_for_chips()")
+    project.module(
+        {"x": [1, 2]}, WRITES_LOGS + MANY_THREADS + "def wait_for_chips(): time.sleep(99)\nif x == 2: wait_for_chips()"
+    )
     project("run", "mod", *EMULATOR, "--timeout", 0.5, code=1, env=SECRET)
     hang = project.by("x")[2]
     kept = hang["attempts"][0]["evidence"]
@@ -86,8 +88,12 @@ def test_cards_get_ttnns_timeout_and_hook_but_the_users_own_win(tmp_path, fake_t
     # Nights from before the timeout was set can still be compared with.
     assert triage.TIMEOUT_VARIABLE not in provenance(Testbed(HARDWARE)).environment
     monkeypatch.setenv(triage.TIMEOUT_VARIABLE, "7")
-    monkeypatch.setenv(triage.HOOK_VARIABLE, "theirs")
-    assert variables(HARDWARE, 45) == ("7", "theirs", "0")
+    monkeypatch.setenv(triage.HOOK_VARIABLE, 'echo "it\'s theirs"; exit 1')
+    timeout, hook, rpc = variables(HARDWARE, 45)
+    assert (timeout, rpc) == ("7", "0")
+    subprocess.run(hook, shell=True, check=True)
+    environment = worker_environment(Testbed(HARDWARE), tmp_path, 45)
+    assert Witness(tmp_path, environment, lambda _: True).gather(None) == {"triage": "it's theirs"}
 
 
 @pytest.mark.parametrize(("ending", "is_cut_short"), [("", False), ("sys.stdin.read()", True)])
@@ -103,5 +109,6 @@ def test_the_hooks_report_is_kept_within_its_size_and_its_time(
         wait_until(lambda: output.exists() and output.stat().st_size > 10**6)
         report = Witness(tmp_path, environment, lambda _: True).gather(None)["triage"]
     assert report.startswith("core 1,2 waits")
-    assert len(report) < evidence.TRIAGE_BYTES + 50
+    assert len(report) < evidence.TRIAGE_BYTES + 80
+    assert "the rest is left out" in report
     assert report.endswith("did not end in time)") == is_cut_short

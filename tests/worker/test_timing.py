@@ -16,6 +16,7 @@ from cclsweep.run.devices import worker_group
 from cclsweep.run.judge import result_of
 from cclsweep.statuses import Status
 from cclsweep.targets import faults
+from cclsweep.targets.catalog import EMULATOR as EMULATOR_TARGET
 from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.emulator import EmulatedMesh
 from cclsweep.targets.environment import provenance
@@ -191,6 +192,17 @@ def test_a_trace_is_never_made_longer_than_what_fits(monkeypatch):
     monkeypatch.setattr(EmulatedMesh, "traces_that_fit", lambda _: 3)
     outcome, _ = measure([], monkeypatch)
     assert (outcome.perf["timed_by"], outcome.perf["calls_per_sample"], outcome.wore_out_worker) == ("trace", 3, False)
+
+
+def test_a_device_that_times_out_under_the_profiler_is_not_given_to_the_next_vector(monkeypatch):
+    def timing_out(_):
+        raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: TIMEOUT: device timeout, potential hang detected")
+
+    monkeypatch.setattr(EmulatedMesh, "device_time", timing_out)
+    testbed = Testbed(EMULATOR_TARGET, samples=1, device_perf=True)
+    task = Task.single({"op": "all_gather", "mesh": "1x2", "shape": (32, 32)}, T3000, "")
+    outcome = CollectiveExecutor(testbed, task.placement(T3000)).run(task, lambda _: None)
+    assert (outcome.status, outcome.fatal) == ("pass", True)
 
 
 def test_a_profiler_that_cannot_be_read_costs_the_time_and_not_the_pass(project):

@@ -27,15 +27,14 @@ def call_public(ttnn: Any, operands: Operands, mesh: str, groups: list[list[int]
 def intermediate(ttnn: Any, operands: Operands, mesh: str, groups: list[list[int]], sender: int, receiver: int) -> Any:
     """Allocates the buffer that the packets land in."""
     try:
-        spec_of_buffer = ttnn._ttnn.operations.point_to_point.p2p_compute_intermediate_tensor_spec
-    except AttributeError:
+        spec = ttnn._ttnn.operations.point_to_point.p2p_compute_intermediate_tensor_spec(
+            operands.tensor,
+            coordinate_of(ttnn, mesh, groups[0], sender),
+            coordinate_of(ttnn, mesh, groups[0], receiver),
+            operands.options("topology").get("topology", ttnn.Topology.Linear),
+        )
+    except (AttributeError, TypeError):
         return None  # the name is private, and without a buffer of ours each call makes its own
-    spec = spec_of_buffer(
-        operands.tensor,
-        coordinate_of(ttnn, mesh, groups[0], sender),
-        coordinate_of(ttnn, mesh, groups[0], receiver),
-        operands.options("topology").get("topology", ttnn.Topology.Linear),
-    )
     return ttnn.allocate_tensor_on_device(spec, operands.tensor.device())
 
 

@@ -25,6 +25,7 @@ from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line
 from cclsweep.worker.child import Checkpoint, ChildWorker, Worker
+from cclsweep.worker.classify import MESH_DOES_NOT_FIT
 from cclsweep.worker.in_process import InProcessWorker
 from cclsweep.worker.task import Outcome, Task
 
@@ -102,6 +103,8 @@ class DeviceSession:
         fault = ""
         was_refused_before = False
         for _ in range(_TRIES_PER_VECTOR):
+            # First, since a worker that does not end well leaves the machine in doubt.
+            self._retire_worker_unless_it_suits(task)
             self.make_ready()
             outcome = self._run(task)
             if outcome.status != Status.MACHINE_FAULT:
@@ -122,8 +125,8 @@ class DeviceSession:
 
     def _is_healthy_after(self, failure_to_open: Outcome) -> bool:
         """Returns whether a probe passes. The machine is reset first, if it needs that and can be."""
-        if failure_to_open.is_silent and self.can_recover:
-            self._needs_reset = True  # a probe would only hang too
+        if self.can_recover and MESH_DOES_NOT_FIT not in failure_to_open.message:
+            self._needs_reset = True  # it may mend a link that the probe does not cross
         elif self.probe() is None:
             return True
         self.make_ready()
@@ -132,7 +135,7 @@ class DeviceSession:
     def _refuse_mesh(self, task: Task, failure: Outcome) -> Outcome:
         """Returns the outcome of each vector whose mesh will not open. No op was called, so no mark excuses it."""
         self._faulted_vectors = 0
-        self._needs_reset = failure.is_silent and self.can_recover
+        self._needs_reset = self.can_recover and MESH_DOES_NOT_FIT not in failure.message
         self._needs_probe = self.can_recover
         message = f"{failure.message}\nthe machine is healthy, and refused this mesh twice"
         refusal = replace(failure, status=Status.ERROR, message=message, fatal=False, defect=True)
@@ -202,7 +205,7 @@ class DeviceSession:
         if not worker.has_shut_down:
             # ttnn has not stopped the chips' firmware, and the next vector must not pay for that.
             self._needs_probe |= gracefully and self.can_recover
-            self._killed_workers.update(filter(None, [worker.pid]))
+            self._killed_workers |= worker.killed
         if not (failure and task):
             return
         if failure.internal:
@@ -225,7 +228,9 @@ class DeviceSession:
         with DeviceSession(plain, self._checkpoint) as devices:
             devices._killed_workers = self._killed_workers
             for case in probe_cases(plain.machine):
-                outcome = devices._run(Task.single(case, plain.machine, "probe", Mark()))
+                task = Task.single(case, plain.machine, "probe", Mark())
+                devices._retire_worker_unless_it_suits(task)
+                outcome = devices._run(task)
                 if outcome.status not in statuses.CLEAN:
                     return outcome
         return None
@@ -247,14 +252,19 @@ class DeviceSession:
             raise InternalError(outcome.traceback or outcome.message)
         return outcome
 
+    def _retire_worker_unless_it_suits(self, task: Task) -> None:
+        group = worker_group(self.testbed, task)
+        will_open = group not in self._refused_meshes and group not in self._failed_set_ups
+        if self._worker and will_open and (group != self._group or self._worker.is_worn()):
+            self.retire_worker()
+
     def _open_for(self, task: Task) -> Outcome | None:
         """Sees that there is a worker which can run a task. Returns why there is none, or None."""
         group = worker_group(self.testbed, task)
         if known := self._refused_meshes.get(group) or self._failed_set_ups.get(group):
             return known
-        if self._worker and group == self._group and not self._worker.is_worn():
+        if self._worker:
             return None
-        self.retire_worker()
         testbed = task.served_by(self.testbed)
         self._group = group
         with self._stopwatch.timing(Phase.OPENING):
@@ -278,7 +288,7 @@ class DeviceSession:
         outcome = self._worker.run(task, task.call_seconds(self.testbed))
         outcome.duration_s = time.perf_counter() - start
         outcome.worker = self._worker.name
-        rest = Phase.HANGING if outcome.status == Status.HANG else Phase.RUNNING
+        rest = Phase.HANGING if outcome.status in statuses.FATAL or outcome.is_silent else Phase.RUNNING
         self._stopwatch.add({**outcome.spent, rest: outcome.duration_s - sum(outcome.spent.values())})
         if not (task.starts_afresh or outcome.emptied_cache):
             self.earlier = self._cached

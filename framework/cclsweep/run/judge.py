@@ -66,8 +66,8 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         result.attempts = [attempt_of(result, outcome)]
     elif result.status is Status.XFAIL:
         result.signature = signature(outcome.status, result.message)
-        if outcome.evidence:
-            result.attempts = [attempt_of(result, outcome)]
+    if outcome.evidence:
+        result.attempts = [attempt_of(result, outcome)]
     if outcome.machine_fault:
         # The vector is not blamed, but one that does this every night is worth a look.
         result.flag = Flag.AFTER_MACHINE_FAULT

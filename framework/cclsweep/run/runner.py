@@ -35,8 +35,8 @@ from cclsweep.worker.task import Task
 # A run learns its families of hangs from this many earlier runs, and sets them against this many passes.
 _REMEMBERED_RUNS = 20
 _REMEMBERED_PASSES = 1000
-# A run that is killed loses no more than this of its account of time.
-_SAVE_EVERY_SECONDS = 60
+# A run that is killed loses no more than this, and one vector, of its account of time.
+_SAVE_EVERY_SECONDS = 2
 
 Listener = Callable[[Result], object]
 # Given the number of vectors, if that is known, and the counts so far, it gives what is told of each result.
@@ -157,7 +157,7 @@ class Runner:
         if self._supervisor is None:
             devices = self._devices.enter_context(DeviceSession(self.testbed, self.stopper.checkpoint, self._stopwatch))
             self._supervisor = Supervisor(devices)
-        return self._supervisor.settle(task, rerun=rerun)
+        return self._supervisor.settle(task, self.stopper.between_vectors, rerun=rerun)
 
     def skip(self, task: Task) -> Result | None:
         """Records a task as invalid or quarantined, and returns that result, if its mark says that it may not run."""

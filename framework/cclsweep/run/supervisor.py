@@ -93,9 +93,16 @@ class Supervisor:
                 yield from self._clear_suspicion()
             yield from self._teardown_failures()
 
-    def settle(self, task: Task, *, rerun: bool) -> Result:
-        """Returns one task's final result, for a caller that cannot take a result back."""
-        results = list(self.run([task], lambda: None, rerun=rerun))
+    def settle(self, task: Task, gate: Gate, *, rerun: bool) -> Result:
+        """Returns one task's final result, for a caller that cannot take one back. The gate is for second looks."""
+        results = []
+        try:
+            for result in self._judged(task, gate, rerun=rerun):
+                results.append(result)
+        except Stopped as stop:
+            if not stop.is_budget:
+                raise
+        results += self._teardown_failures()
         results += self._clear_suspicion()
         self._unreported += [result for result in results if result.key != task.key]
         return [result for result in results if result.key == task.key][-1]

@@ -23,9 +23,9 @@ LEAST_TIMEOUT_SECONDS = 10
 _PACKAGES = ("ttexalens", "capnp")
 # Beside the package in a wheel, and under tools/ in a checkout.
 _PLACES = ("../triage/triage.py", "../../tools/triage/triage.py")
-# The whole report is far longer than a result can keep. These say which op hung, where each core is, and whether a
-# link is down. Cores with the same stack are listed together.
-_SCRIPTS = ("dump_running_operations", "dump_aggregated_callstacks", "check_eth_status")
+# The whole report is far longer than a result can keep. These say which op hung, whether a link is down, and where
+# each core is. Cores with the same stack are listed together.
+_SCRIPTS = ("dump_running_operations", "check_eth_status", "dump_aggregated_callstacks")
 
 
 def find_triage() -> Path | None:
@@ -38,24 +38,24 @@ def find_triage() -> Path | None:
 
 
 def timeout_variables(call_seconds: float, scratch: Path) -> dict[str, str]:
-    """Returns the variables that set ttnn's timeout and its hook, less those that the user has set."""
+    """Returns the variables that set ttnn's timeout and its hook. The user's own values are kept."""
     variables = {TIMEOUT_VARIABLE: f"{max(call_seconds, LEAST_TIMEOUT_SECONDS):.1f}"}
-    program = find_triage()
-    if program and HOOK_VARIABLE not in os.environ:
-        variables |= {
-            HOOK_VARIABLE: _hook(program, scratch),
-            # It asks the Inspector, on localhost, which kernels are on each core.
-            "TT_METAL_INSPECTOR_RPC": "1",
-            "TT_TRIAGE_ENABLE_AGGREGATED_CALLSTACKS": "1",
-        }
-    return {name: value for name, value in variables.items() if name not in os.environ}
+    command = os.environ.get(HOOK_VARIABLE)
+    if not command and (program := find_triage()):
+        command = _triage_command(program)
+        # It asks the Inspector, on localhost, which kernels are on each core.
+        variables["TT_METAL_INSPECTOR_RPC"] = "1"
+        variables["TT_TRIAGE_ENABLE_AGGREGATED_CALLSTACKS"] = "1"
+    variables = {name: value for name, value in variables.items() if name not in os.environ}
+    if command:
+        output = shlex.quote(str(scratch / OUTPUT))
+        done = shlex.quote(str(scratch / DONE))
+        variables[HOOK_VARIABLE] = f"/bin/sh -c {shlex.quote(command)} > {output} 2>&1; : > {done}"
+    return variables
 
 
-def _hook(program: Path, scratch: Path) -> str:
+def _triage_command(program: Path) -> str:
     scripts = [f"--run={name}" for name in _SCRIPTS if program.with_name(f"{name}.py").is_file()]
     # It would refuse a tt-exalens that is newer than the one it was released with.
     options = ["--disable-progress", "--llm-output", "--skip-version-check"]
-    words = [sys.executable, "-u", "-Wignore", str(program), *options, *scripts]
-    output = shlex.quote(str(scratch / OUTPUT))
-    done = shlex.quote(str(scratch / DONE))
-    return f"{shlex.join(words)} > {output} 2>&1; : > {done}"
+    return shlex.join([sys.executable, "-u", "-Wignore", str(program), *options, *scripts])

@@ -62,8 +62,8 @@ class Worker(Protocol):
     """Holds the devices of one worker group, and runs its tasks one at a time."""
 
     name: str
-    # Its process id, once it has started.
-    pid: int | None
+    # The ids of its processes that had to be killed.
+    killed: set[int]
     # It closed the devices, and let ttnn shut down.
     has_shut_down: bool
 
@@ -86,7 +86,8 @@ class ChildWorker:
     def __init__(self, testbed: Testbed, checkpoint: Checkpoint, call_seconds: float | None = None) -> None:
         """On cards, `call_seconds` becomes ttnn's own timeout."""
         self.name = uuid.uuid4().hex[:12]
-        self.pid: int | None = None
+        self._pid: int | None = None
+        self.killed: set[int] = set()
         self.has_shut_down = False
         self._testbed = testbed
         self._checkpoint = checkpoint
@@ -128,7 +129,7 @@ class ChildWorker:
         if outcome.status == Status.PASS:
             self._opened_for = task
             return None
-        if self.pid is None and outcome.status == Status.CRASH and _TRACEBACK_HEADING in outcome.log:
+        if self._pid is None and outcome.status == Status.CRASH and _TRACEBACK_HEADING in outcome.log:
             return Outcome(Status.ERROR, f"the worker could not start:\n{outcome.log}", internal=True)
         if outcome.status in FATAL:
             return failure_to_open(outcome)
@@ -172,8 +173,8 @@ class ChildWorker:
         outcome = self._await_outcome(timeout, give_up_at)
         if outcome.status not in CLEAN:
             outcome.log = self._log()
-        if outcome.status in FATAL and message is not None:
-            outcome.evidence = self._witness.gather(self.pid if outcome.is_silent else None)
+        if (outcome.status in FATAL or outcome.is_silent) and message is not None:
+            outcome.evidence = self._witness.gather(self._pid if outcome.is_silent else None)
         return outcome
 
     def _pause(self, seconds: float) -> bool:
@@ -208,17 +209,17 @@ class ChildWorker:
                     continue
                 if isinstance(answer, Outcome):
                     return answer
-                if self.pid is None:
-                    self.pid = answer
+                if self._pid is None:
+                    self._pid = answer
                 else:
                     allowed = timeout + answer
                 deadline = self._clock() + allowed
             elif self._lifeline in ready:
                 return self._death()
             elif seconds_left <= 0:
-                return classify.from_silence(round(allowed, 3), self._log())
+                return classify.from_silence(round(allowed, 3), self._log(), is_opening=not self._opened_for)
             if give_up_at is not None and time.monotonic() > give_up_at:
-                return Outcome(Status.NOT_RUN, GIVEN_UP, fatal=True)
+                return Outcome(Status.NOT_RUN, GIVEN_UP, fatal=True, is_silent=True)
 
     def _death(self) -> Outcome:
         sent = self._lifeline.recv(16)
@@ -263,6 +264,9 @@ class ChildWorker:
         return False
 
     def _kill(self) -> None:
+        if self._testbed.target.uses_cards and not self.has_shut_down:
+            with suppress(psutil.Error):
+                self.killed = {process.pid for process in psutil.Process(self._keeper.pid).children(recursive=True)}
         self._lifeline.shutdown(socket.SHUT_WR)
         # The keeper's end closes as it exits.
         self._lifeline.settimeout(_KILL_SECONDS)

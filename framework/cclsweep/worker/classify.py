@@ -28,6 +28,8 @@ from cclsweep.worker import blame
 from cclsweep.worker.blame import TEXT_LIMIT
 from cclsweep.worker.task import Outcome
 
+# A healthy machine says this too, of a mesh or a fabric that its cables do not allow.
+MESH_DOES_NOT_FIT = "could not fit in the discovered physical topology"
 # The first status whose text is found decides.
 BY_STATUS = {
     # Not "Watcher detected" alone, which also starts the routine notice that a link was retrained.
@@ -39,7 +41,7 @@ BY_STATUS = {
         "Watcher stopped the device",
     ),
     Status.MACHINE_FAULT: (
-        "could not fit in the discovered physical topology",
+        MESH_DOES_NOT_FIT,
         "Timeout waiting for Ethernet core service",
         "waiting for active ethernet core",
         "Fabric Router Sync: Timeout",
@@ -220,10 +222,11 @@ def _how_it_ended(exit_code: int | None) -> str:
         return f"was killed by signal {-exit_code}"
 
 
-def from_silence(seconds: float, log: str) -> Outcome:
+def from_silence(seconds: float, log: str, *, is_opening: bool = False) -> Outcome:
     """Returns the outcome of a worker that missed its deadline."""
     last_line = log.rstrip().rpartition("\n")[2]
-    if _DRIVER_LOCK.search(last_line):
+    # An op that hangs prints nothing more, so once the devices are open, a wait may be the last line and long over.
+    if is_opening and _DRIVER_LOCK.search(last_line):
         return _stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
     outcome = _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
     outcome.is_silent = True

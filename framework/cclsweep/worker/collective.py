@@ -271,6 +271,7 @@ class _CaseRun:
         try:
             return self._mesh.device_time()
         except Exception as error:
+            self._outcome.fatal |= classify.from_exception(error).fatal
             self._remark = f"the device profiler could not be read: {one_line(str(error))}"
             return None
 

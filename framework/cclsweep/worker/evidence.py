@@ -47,7 +47,7 @@ class Witness:
         self._scratch = scratch
         self._logs = Path(environment["TT_METAL_LOGS_PATH"], "generated")
         self._kernels = KernelLog(self._logs)
-        self._has_our_hook = str(scratch) in environment.get(triage.HOOK_VARIABLE, "")
+        self._has_hook = str(scratch) in environment.get(triage.HOOK_VARIABLE, "")
         self._wait = wait
 
     def begin(self) -> None:
@@ -61,7 +61,7 @@ class Witness:
             evidence["stack"] = stack
         if kernels := self._kernels.new_files():
             evidence["kernels"] = kernels[-MOST_KERNELS:]
-        if self._has_our_hook and (report := self._triage(may_yet_start=bool(silent_pid))):
+        if self._has_hook and (report := self._triage(may_yet_start=bool(silent_pid))):
             evidence["triage"] = report
         ends = {name: _read(self._logs / name, LOG_BYTES, from_end=True) for name in _LOGS}
         if any(ends.values()):
@@ -83,6 +83,9 @@ class Witness:
             return ""
         has_ended = self._until((self._scratch / triage.DONE).exists, TRIAGE_SECONDS)
         report = _read(output, TRIAGE_BYTES)
+        with suppress(OSError):
+            if output.stat().st_size > TRIAGE_BYTES:
+                report += "\n(the rest is left out)"
         return report if has_ended else f"{report}\n(tt-triage did not end in time)".lstrip()
 
     def _until(self, is_so: Callable[[], bool], seconds: float) -> bool:

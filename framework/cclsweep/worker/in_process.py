@@ -27,7 +27,7 @@ class InProcessWorker:
 
     def __init__(self, testbed: Testbed) -> None:
         self.name = uuid.uuid4().hex[:12]
-        self.pid: int | None = os.getpid()
+        self.killed: set[int] = set()
         self.has_shut_down = True  # ttnn's exit handler runs when the command ends
         self._testbed = testbed
         self._executor: Executor | None = None
