@@ -17,8 +17,9 @@ import pytest
 import cclsweep
 from cclsweep.loading.declarations import declaring
 from cclsweep.loading.extensions import extended
+from cclsweep.loading.files_read import files_read
 from cclsweep.loading.modules import Module, shipped_folder
-from cclsweep.loading.staleness import digest_of, files_read
+from cclsweep.loading.staleness import digest_of
 from cclsweep.machines.machine import T3000
 from cclsweep.space.expansion import Expansion
 from support import Project

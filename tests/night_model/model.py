@@ -148,12 +148,14 @@ class Store:
         run.results[x] = Result(x, status, source, self.host)
 
     def _last_passed_under(self, mark, run, x, earlier):
-        """Returns whether a vector passed under a mark on its last night. To a tag, that is one with a tag, if any is."""
-        others = [other for other in self.sweeps if other.uid in earlier and other.night != run.night]
+        """Returns whether a vector has passed under a mark, with no `xfail` since. To a tag, other tags count first."""
+        others = [other for other in self.sweeps if other.uid in earlier and other is not run]
         others = [other for other in others if other.command.module == run.command.module and x in other.results]
+        # A failure with no mark says nothing of the mark.
+        others = [other for other in others if other.results[x].source.mark or other.results[x].status == "pass"]
         if run.command.tag:
             others = [other for other in others if other.command.tag] or others
-        return bool(others) and others[-1].results[x].status == "pass" and others[-1].results[x].source.mark == mark
+        return bool(others) and others[-1].results[x].status != "xfail" and others[-1].results[x].source.mark == mark
 
     def _was_excused_elsewhere(self, run, result):
         if result.status != "xfail" or result.host == self.host or run.is_pruned:

@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 
 from cclsweep.analysis import baselines, comparison, slowdowns, summary
-from cclsweep.loading import staleness
+from cclsweep.loading import files_read
 from cclsweep.project import history, sweeping
 from cclsweep.run import runner
 from cclsweep.select import planner
@@ -67,11 +67,11 @@ def _forget_the_files_that_vectors_used():
 
 
 def _see_no_file_being_read():
-    yield staleness._Recorder, "note", lambda *_: None
+    yield files_read.FileUse, "note", lambda *_: None
 
 
 def _judge_only_the_last_command():
-    yield history, "red_suites_left_out", lambda *_: ()
+    yield history.LeftOut, "gaps", lambda *_: ()
 
 
 def _record_a_run_only_once_it_is_planned():

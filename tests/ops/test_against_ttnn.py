@@ -6,6 +6,7 @@ import textwrap
 from math import prod
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cclsweep.cases.cores import CoreSet
@@ -16,6 +17,7 @@ from cclsweep.machines.machine import MACHINES, T3000
 from cclsweep.marks.findings import FINDINGS
 from cclsweep.project.trying import run_case
 from cclsweep.project.workspace import Workspace
+from cclsweep.space.values import id_to_text
 from cclsweep.store.database import Root
 from cclsweep.store.records import RunKind
 from cclsweep.store.vectors import VectorStore
@@ -43,7 +45,8 @@ def run_all(cases, machine=T3000, **how):
 def spread_over(suite, has_wanted_mark, number):
     """Returns the values of some vectors, spread evenly over those that have a wanted mark."""
     codes = [code for code, (mark, _) in enumerate(suite.marks) if has_wanted_mark(mark)]
-    return [suite.find(vector_id)[0].values for vector_id in suite.ids_from(-(2**63), codes, number)]
+    ids = np.sort(np.concatenate([ids[np.isin(marks, codes)] for ids, marks in suite.ids_and_marks()]))
+    return [suite.find(id_to_text(lowest))[0].values for lowest in ids[:number].tolist()]
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ from types import ModuleType
 
 import numpy as np
 import pytest
-from cclsweep.explore.single import Subject
 
 from cclsweep.cases.data import inputs_for
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.registry import current
 from cclsweep.explore.repro import script_for
+from cclsweep.explore.subject import Subject
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import T3000
 from cclsweep.targets.catalog import TARGETS

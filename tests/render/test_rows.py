@@ -31,7 +31,13 @@ def lines():
 
 def test_the_columns_keep_their_keys_and_order(lines):
     assert lines("csv")[0].startswith(RELEASED)
-    assert [column.key for column in rows.COLUMNS[:24]] == [*RELEASED.split(","), "attempts", "after"]
+    assert [column.key for column in rows.COLUMNS[:24]] == [
+        *RELEASED.split(",")[:20],
+        "attempts",
+        "after",
+        "sfpi",
+        "ttsim",
+    ]
     assert lines("table") == [
         "run   vector_id         status        target         time  suite                         params, and message",
         "1     0000000000000001  error         emulator          -  m.s                           x=1  -- it broke",

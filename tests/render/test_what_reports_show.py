@@ -40,7 +40,7 @@ def script_data(page):
 
 
 def test_a_vector_that_ran_twice_under_one_tag_counts_once_and_keeps_its_failure(store):
-    for statuses in (["error", "error", "pass", "pass"], ["error", "pass", "error", "not_run"]):
+    for statuses in (["error", "pass", "error", "not_run"], ["error", "error", "pass", "pass"]):
         results = [result(n, status, params={"x": n, "y": n % 2}) for n, status in enumerate(statuses)]
         add_run(store, results, tag="monday")
     summary = latest(store)
@@ -109,7 +109,7 @@ def add_known_failures(store, other_marks):
         xfail(1, "mismatch", "zeros", "it writes zeros", "tenstorrent/tt-metal#7"),
         xfail(2, "error", "zeros", "it writes zeros", "tenstorrent/tt-metal#7"),
         xfail(3, "mismatch", "", """a suite's "own" mark"""),
-        result(4, "xfail", signature="mismatch: it broke", message="it broke\nknown failure: from an old store"),
+        xfail(4, "mismatch", "", "from an old store"),
     ]
     for n in range(3 * other_marks):
         results.append(xfail(10 + n, "oom_l1", f"large-{n // 3}", "it does not fit"))

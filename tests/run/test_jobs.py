@@ -72,7 +72,9 @@ def test_at_the_end_of_a_budget_every_job_finishes_its_vector(project):
 
 
 def test_what_stops_one_job_stops_the_run(project):
-    body = 'if x == 1: raise RuntimeError("sfpi not found at /x")\ntime.sleep(99)'
+    body = (
+        'if x == 1: raise RuntimeError("TT_THROW @ a.cpp:1: tt::exception info: sfpi not found at /x")\ntime.sleep(99)'
+    )
     project.module({"x": [0, 1, 2]}, body)
     assert "compiler is missing" in project.error("run", "mod", *EMULATOR, *JOBS, code=3)
     project("report", "--check", code=3)

@@ -34,8 +34,9 @@ def test_a_secret_is_not_in_why_a_run_could_not_start(project):
 
 @pytest.mark.parametrize("command", ["false -H bmc -U admin -P hunter2", "ls -Phunter2 /hunter2", "PW=hunter2 false"])
 def test_only_the_program_of_a_reset_command_is_quoted(project, command):
-    project.module({"x": [1, 2]}, "os.abort()")
-    done = project("run", "mod", *EMULATOR, "--reset-command", command, code=3)
+    project.module({"x": [1, 2]}, 'Path("broken").touch(); os.abort()')
+    resetting = ("--reset-command", command, "--reset-timeout", 0.3)
+    done = project("run", "mod", *EMULATOR, *resetting, code=3, env={"SWEEP_EMULATOR_BROKEN": "broken"})
     assert "the reset command `" in done.stdout
     assert "hunter2" not in done.stdout + done.stderr + published(project)
 
@@ -56,3 +57,26 @@ def test_what_is_masked_and_what_is_left(text, stored, monkeypatch, tmp_path):
     monkeypatch.setenv("MAX_TOKENS", "1024")
     monkeypatch.setenv("USE_TOKEN", "false")
     assert Mask(type(tmp_path)("/my project"))(text) == stored
+
+
+def test_a_secret_in_an_axis_in_a_reason_or_across_a_cut_is_not_published(project):
+    project.suite(
+        """
+        import os
+        TOKEN = os.environ["MY_TOKEN"]
+        def run(url):
+            print(os.environ["BMC_PWD"], os.environ["SLACK_WEBHOOK_URL"])
+            return ("bad" not in url, "x" * 990 + TOKEN)
+        urls = [f"https://example.invalid/{name}?key={TOKEN}" for name in ("good", "bad", "absent")]
+        s = Suite("s", dict(url=urls), [invalid(f"no access with {TOKEN}", when=lambda url: "absent" in url)], run=run)
+        """
+    )
+    secrets = {
+        "MY_TOKEN": "swordfish-and-chips",
+        "BMC_PWD": "hunter2",
+        "SLACK_WEBHOOK_URL": "https://example.invalid/T0K",
+    }
+    project("run", "mine", *EMULATOR, env=secrets, code=1)
+    text = published(project)
+    assert [word for word in ("sword", "hunter2", "T0K") if word in text] == []
+    assert "no access with ***" in text

@@ -52,7 +52,8 @@ def baseline_for(history: History, night: Night, name: str | None = None) -> Nig
         is_usable_pin = name is None and bool(other.pin) and can_time and has_half_the_suites
         return is_usable_pin, is_whole, asked_the_same, can_time
 
-    found = max(reversed(_comparable_nights(history, night)), key=merit, default=None)
+    nights = _comparable_nights(history.nights, night) or _comparable_nights(history.pruned_nights, night)
+    found = max(reversed(nights), key=merit, default=None)
     if found is None and name:
         raise NothingToRun(f"no earlier run on {night.target} shares a suite with {night.label}. Name a baseline.")
     return found
@@ -60,8 +61,12 @@ def baseline_for(history: History, night: Night, name: str | None = None) -> Nig
 
 def earlier_nights(history: History, night: Night) -> list[Night]:
     """Returns the nights before one, oldest first, that ran on its target and machine."""
+    return _before(history.nights, night)
+
+
+def _before(nights: Sequence[Night], night: Night) -> list[Night]:
     own = {run.night for run in night.runs}
-    before = [other for other in history.nights if other.sequence < night.sequence and other.runs[0].night not in own]
+    before = [other for other in nights if other.sequence < night.sequence and other.runs[0].night not in own]
     return [other for other in before if other.places & night.places]
 
 
@@ -87,12 +92,12 @@ def is_tagged(night: Night) -> bool:
     return any(run.tag for run in night.runs)
 
 
-def _comparable_nights(history: History, night: Night) -> list[Night]:
+def _comparable_nights(nights: Sequence[Night], night: Night) -> list[Night]:
     """Returns the earlier nights that have a suite or a request in common with one."""
     suites = suites_of(night)
     scopes = {run.scope for run in night.runs}
     found = []
-    for other in nights_that_count(earlier_nights(history, night), night):
+    for other in nights_that_count(_before(nights, night), night):
         if suites & suites_of(other) or any(run.suites and run.scope in scopes for run in other.runs):
             found.append(other)
     return found
@@ -122,7 +127,7 @@ class Baselines:
     chosen: Night | None
     # The comparable nights, the latest first. There are none if a night was named.
     recent: Sequence[Night]
-    # The same nights, in the order in which they are asked for a time.
+    # The same nights and the pruned ones, in the order in which they are asked for a time.
     recent_for_times: Sequence[Night]
 
     @classmethod
@@ -130,12 +135,15 @@ class Baselines:
         """Returns the baselines of a night. `base` is from `baseline_for`, and without `by_history` it was named."""
         if not by_history:
             return cls(store, base, [], [])
-        recent = _comparable_nights(History(store), night)[::-1]
-        for_times = recent
+        history = History(store)
+        recent = _comparable_nights(history.nights, night)[::-1]
+        with_pruned = sorted([*history.pruned_nights, *history.nights], key=lambda other: other.sequence)
+        timed = _comparable_nights(with_pruned, night)[::-1]
+        for_times = timed
         if is_tagged(night):
             # No gate has seen what changed from one untagged night to the next, so of those the first is asked first.
-            for_times = [other for other in recent if is_tagged(other) or other.pin]
-            for_times += [other for other in reversed(recent) if not (is_tagged(other) or other.pin)]
+            for_times = [other for other in timed if is_tagged(other) or other.pin]
+            for_times += [other for other in reversed(timed) if not (is_tagged(other) or other.pin)]
         return cls(store, base if base.pin else None, recent, for_times)
 
     @property

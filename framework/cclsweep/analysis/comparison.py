@@ -320,6 +320,8 @@ def _last_timed_alike(
                 why = why_not_alike(earlier.run(before.brief.run), before.method, night.run(now.brief.run), now.method)
                 if len(now.samples_ns) < FEWEST_SAMPLES:
                     why = f"it takes {FEWEST_SAMPLES} samples, and this night has {len(now.samples_ns)}"
+                if why and earlier.runs[0].is_pruned:
+                    continue  # or a host that is long gone would leave every night incomplete
                 if why:
                     obstacles.setdefault(now.brief, why)
                 elif now.brief not in alike or before.brief.suite == now.brief.suite:

@@ -23,11 +23,11 @@ from cclsweep.analysis.baselines import earlier_nights, is_tagged, nights_that_c
 from cclsweep.analysis.causes import Search
 from cclsweep.analysis.families import FEWEST_IN_FAMILY, Floats
 from cclsweep.analysis.features import Conditions, FeatureTable, any_of
-from cclsweep.analysis.steps import FEWEST_NIGHTS, Step, find_steps, still_slower
+from cclsweep.analysis.steps import FEWEST_NIGHTS, NEVER_NOISE, Step, find_steps, still_slower
 from cclsweep.space import where
 from cclsweep.space.block import Mask
 from cclsweep.store import queries
-from cclsweep.store.changes import Change, change_of
+from cclsweep.store.changes import Change, change_of, key_of
 from cclsweep.store.nights import History, Night
 from cclsweep.store.queries import Sampled, Series, SeriesKey
 from cclsweep.store.records import Json, Run
@@ -39,9 +39,6 @@ DEFAULT_THRESHOLD = 0.05
 _SIGNIFICANCE = 0.01
 # With fewer, even samples that do not overlap at all cannot reach the significance level.
 FEWEST_SAMPLES = 5
-# A time that went up and down in its first nights passes for a noisy one. So this rise from one night to the next is
-# never put down to noise. It is four times the default threshold, and over ten times the noise of a usual vector.
-_NEVER_NOISE = 0.2
 # It bounds the time and the memory of a report.
 MOST_NIGHTS = 60
 # The name of a step has no more parts than this, joined by `or`.
@@ -153,7 +150,7 @@ class Judgement:
 
     def covers(self, now: Sampled) -> bool:
         """Returns whether one of tonight's times was judged, or else a slower time of the same vector."""
-        key = (*now.brief.vector, now.method)
+        key = (*now.brief.key, now.method)
         return any(key in keys for keys in self.judged.get(now.brief.run, ()))
 
 
@@ -186,7 +183,7 @@ def _histories(store: ResultStore, night: Night) -> Iterator[tuple[Run, "_HostHi
         runs = [_runs_like(kind, other) for other in nights]
         series = queries.series(store, runs, suites_of(night), FEWEST_SAMPLES)
         is_timed = np.isfinite(series.times)
-        host_of_row = np.array([method.host for _, _, method in series.keys], object)
+        host_of_row = np.array([method.host for *_, method in series.keys], object)
         # On a cluster, results have other hosts than their run's.
         hosts = {run.host for run in runs[-1]} | set(host_of_row[is_timed[:, -1]])
         for host in sorted(hosts):
@@ -217,14 +214,12 @@ class _HostHistory:
     def judged_tonight(self, steps: Sequence[TimeStep]) -> set[SeriesKey]:
         """Returns the times that history answers for. A jump that it took for noise is left to the baseline's test."""
         has_history = self._is_timed[:, :-1].sum(axis=1) >= FEWEST_NIGHTS
-        has_jumped = _moves_at(self._series.times, self._tonight) >= log(1 + _NEVER_NOISE)
-        explained = {
-            (vector["module"], vector["vector_id"]) for step in steps if step.is_new for vector in step.vectors
-        }
+        has_jumped = _moves_at(self._series.times, self._tonight) >= log(1 + NEVER_NOISE)
+        explained = {key_of(vector) for step in steps if step.is_new for vector in step.vectors}
         keys = set()
         for row in np.flatnonzero(self._is_timed[:, -1] & has_history):
             key = self._series.keys[row]
-            if not has_jumped[row] or key[:2] in explained:
+            if not has_jumped[row] or key[:3] in explained:
                 keys.add(key)
         return keys
 

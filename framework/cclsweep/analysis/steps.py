@@ -24,6 +24,8 @@ each night, `_Replay.add_night` does this:
 3. Estimate each vector's variance, from its earlier nights.
 4. Test families of vectors (families.py). A small step in many vectors shows on its first night.
 5. Test single vectors. A small step in one may be found some nights after it began.
+6. Catch creep. A time that rises a little each night has no step, and passes for noisy. So one that is far above its
+   first nights, beyond the steps that are known, is a step tonight.
 
 The test
 --------
@@ -55,6 +57,9 @@ from cclsweep.space.block import Codes, Mask
 
 # A vector needs times from this many earlier nights before its own noise is known.
 FEWEST_NIGHTS = 5
+# A rise of this much is never put down to noise, however a vector's times have gone up and down. It is four times the
+# default threshold, and over ten times the noise of a usual vector.
+NEVER_NOISE = 0.2
 # The windows, in nights. A long one sees a small step, and a short one sees a large step sooner.
 _WINDOWS = (1, 2, 3, 5, 8)
 # The search for families is the costly part, so it is made in these alone.
@@ -149,6 +154,7 @@ class _Replay:
         # For each row: the sum of its steps, and how much of its slowdowns has not been undone.
         self._sum_of_steps = np.zeros(rows)
         self._slower_by = np.zeros(rows)
+        self._first_level = np.full(rows, np.nan)
         self._families = Families(table)
         # A little less, so that rounding does not hide a change of exactly the threshold.
         self._least_size = log1p(threshold) - 1e-9
@@ -160,6 +166,7 @@ class _Replay:
         if night == FEWEST_NIGHTS:
             self._clean_first_drifts()
         self._clean_first_nights(night)
+        self._note_first_levels(night)
         self._subtract_drift(night)
         starts = [night + 1 - width for width in _WINDOWS if night + 1 - width >= FEWEST_NIGHTS]
         if not starts:
@@ -169,6 +176,7 @@ class _Replay:
         shifts = [self._shift(since, night, variance) for since in starts]
         self._test_families(night, shifts)
         self._test_single_vectors(night, shifts)
+        self._catch_creep(night)
 
     # 1. The first nights.
 
@@ -334,6 +342,23 @@ class _Replay:
                 rows = np.flatnonzero(moved & direction)
                 if len(rows):
                     self._record(rows, shift.before[rows], shift.size[rows], shift.since, found=night)
+
+    # 6. Creep.
+
+    def _catch_creep(self, night: int) -> None:
+        # The drift is put back, since all the vectors may creep together.
+        has_history = np.isfinite(self._first_level)
+        rises = self._logs[:, night] + self._drift[night] - self._first_level
+        rows = np.flatnonzero(has_history & (rises >= max(self._least_size, log1p(NEVER_NOISE))))
+        if len(rows):
+            self._record(rows, self._first_level[rows], rises[rows], since=night, found=night)
+
+    def _note_first_levels(self, night: int) -> None:
+        """Notes the level of each row that has just reached enough history, once its first nights are clean."""
+        times_so_far = np.isfinite(self._logs[:, :night]).sum(axis=1)
+        rows = np.flatnonzero(np.isnan(self._first_level) & (times_so_far >= FEWEST_NIGHTS))
+        if len(rows):
+            self._first_level[rows] = np.nanmedian(self._logs[rows, :night] + self._drift[:night], axis=1)
 
     def _record(self, rows: Codes, levels: Floats, sizes: Floats, since: int, found: int) -> None:
         """Adds a step, and subtracts it from the matrix."""

@@ -21,9 +21,10 @@ from types import ModuleType, SimpleNamespace
 from cclsweep.cases.derived import field_names
 from cclsweep.errors import SweepError
 from cclsweep.loading.extensions import data_behind_shared_helpers
+from cclsweep.loading.files_read import files_read
 from cclsweep.loading.guards import guarded
 from cclsweep.loading.modules import Module, loading
-from cclsweep.loading.staleness import Locations, digest_of, files_read, source_files, suite_fingerprint
+from cclsweep.loading.staleness import Locations, digest_of, source_files, suite_fingerprint
 from cclsweep.machines.machine import Machine
 from cclsweep.marks.team import team_marks
 from cclsweep.space.axis import Axis, EmptyAxis, as_declared, bounded, drain
@@ -64,7 +65,7 @@ def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine
     suite = Suite(name, cases=cases)
     space = suite._space(machine)
     locations = Locations()
-    stamp = fingerprint([suite._op_fingerprint(), suite_fingerprint(space, [], locations)])
+    stamp = fingerprint([suite._op_fingerprint(), suite_fingerprint(space, [], locations).hash])
     declared = Declared(module, name, machine.name, COLLECTIVE, "", stamp, None, space, saved_cases=cases)
     return _with_team_marks(declared, machine, locations)
 
@@ -110,8 +111,10 @@ def _declared(
     locations = Locations(loaded)
 
     def declare(name: str, kind: str, space: Space, own_rules: Sequence[Rule], ops: str = "") -> Declared:
-        stamp = fingerprint([files, timeout, kind, ops, suite_fingerprint(space, own_rules, locations)])
+        described = suite_fingerprint(space, own_rules, locations)
+        stamp = fingerprint([files, timeout, kind, ops, described.hash])
         suite = Declared(module, name, machine.name, kind, str(loaded.__file__), stamp, timeout, space)
+        suite = replace(suite, is_always_stale=described.asks_about_files)
         return _with_team_marks(suite, machine, locations)
 
     declared = []

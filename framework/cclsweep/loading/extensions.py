@@ -25,8 +25,9 @@ from weakref import WeakKeyDictionary
 from cclsweep.cases.op import Op
 from cclsweep.cases.registry import Registry, built_in, current, using
 from cclsweep.errors import InternalError, SweepError
+from cclsweep.loading.files_read import files_read
 from cclsweep.loading.modules import loading
-from cclsweep.loading.staleness import Locations, digest_of, files_read, source_files
+from cclsweep.loading.staleness import Locations, digest_of, source_files
 from cclsweep.machines.machine import Machine
 from cclsweep.space.formula import is_ours, is_users, located
 from cclsweep.space.values import encode, fingerprint

@@ -28,9 +28,10 @@ from cclsweep.errors import InternalError, SweepError, unknown
 from cclsweep.loading.declarations import declared_from_cases, declaring
 from cclsweep.loading.draws import Chooser, Draws, store_draws
 from cclsweep.loading.extensions import extended
+from cclsweep.loading.files_read import files_read
 from cclsweep.loading.guards import ImportsTtnn, allow_ttnn
 from cclsweep.loading.modules import Module, declared_modules, find_modules, helpers_importable, shipped_folder
-from cclsweep.loading.staleness import digest_of, files_read, helper_files
+from cclsweep.loading.staleness import digest_of, helper_files
 from cclsweep.loading.writing import ChildError, ParallelWriter
 from cclsweep.space.expansion import DEFAULT_LIMIT, Batch, Expansion, TooLarge
 from cclsweep.space.values import Values
@@ -293,7 +294,7 @@ def _is_fresh(stored: StoredSuite, suite: Declared, warnings: list[str]) -> bool
     # A fingerprint is the same in every folder, but a worker loads the module from the stored path.
     if stored.drawn_from or stored.fingerprint != suite.fingerprint or stored.path != suite.path:
         return False
-    if _data_files(stored.data_files.paths) != stored.data_files:
+    if suite.is_always_stale or _data_files(stored.data_files.paths) != stored.data_files:
         return False
     if stored.is_damaged():
         warnings.append(f"rows of suite '{suite.name}' were lost or added in the store, so it is generated again")

@@ -24,6 +24,7 @@ from functools import lru_cache, partial
 from hashlib import blake2b
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import NamedTuple
 
 from cclsweep.loading.modules import compiled, is_framework, is_suite_code
 from cclsweep.space.formula import is_ours
@@ -33,15 +34,26 @@ _NUMBERS = (type(None), bool, int, float, complex, range)
 _TEXTS = (str, bytes, PurePath)
 # Each level takes a few Python frames, and no rule's data is nested nearly so deep.
 _MAX_DEPTH = 40
+_QUESTIONS_ABOUT_FILES = {"exists", "lexists", "is_file", "isfile", "is_dir", "isdir", "stat", "getsize", "getmtime"}
 
 
-def describe(value: object, functions: Iterable[object], without_paths: Callable[[str], str]) -> str:
+class Description(NamedTuple):
+    """What a walk has found."""
+
+    hash: str
+    # Some function that it followed asks whether a file exists, or the like. Nothing can tell when the answer changes.
+    asks_about_files: bool
+
+
+def describe(value: object, functions: Iterable[object], without_paths: Callable[[str], str]) -> Description:
     """Returns a hash of a value and all that it can reach.
 
     The packages that `functions` come from are followed. `without_paths` is applied to all text and every path.
     """
     packages = {_package_of(function) for function in functions}
-    return _Walk(packages - sys.stdlib_module_names, without_paths).describe(value, 0)
+    walk = _Walk(packages - sys.stdlib_module_names, without_paths)
+    described = walk.describe(value, 0)
+    return Description(described, asks_about_files=not walk.names.isdisjoint(_QUESTIONS_ABOUT_FILES))
 
 
 class _Walk:
@@ -51,6 +63,8 @@ class _Walk:
         # By id. Each object is kept, so that its id is not given to another.
         self._descriptions: dict[int, str] = {}
         self._kept: list[object] = []
+        # The globals and the attributes that the followed functions name.
+        self.names: set[str] = set()
 
     def describe(self, value: object, depth: int) -> str:
         literal = self._literal(value)
@@ -136,6 +150,7 @@ class _Walk:
     def _globals_named_by(self, function: FunctionType) -> dict[str, object]:
         """Returns the globals that a function names, and what it may read from those that are followed modules."""
         names = _names_in(function.__code__)
+        self.names |= names
         found: dict[str, object] = {}
         for name in names & function.__globals__.keys():
             value = function.__globals__[name]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from cclsweep.analysis.baselines import baseline_for
+from cclsweep.analysis.baselines import baseline_for, is_timed
 from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD
 from cclsweep.analysis.summary import Summary
 from cclsweep.answers import Changes, MergeResult, Report, RunInfo
@@ -19,8 +19,9 @@ from cclsweep.statuses import Status
 from cclsweep.store import merge as merging
 from cclsweep.store import retention
 from cclsweep.store.ledger import gap_in
-from cclsweep.store.left_out import red_suites_left_out
+from cclsweep.store.left_out import LeftOut
 from cclsweep.store.nights import History, Night
+from cclsweep.store.queries import SuiteKey
 from cclsweep.store.records import Counts, Json, Run
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import VectorStore
@@ -70,7 +71,8 @@ def report(
     with _reading(workspace) as (store, history):
         night = history.to_judge(run, tag)
         is_unnamed = run in (None, "latest") and tag is None
-        left_out = red_suites_left_out(store, night, workspace.origin, partial(_module_named, workspace))
+        module_named = cache(partial(_module_named, workspace))
+        left_out = LeftOut(store, workspace.origin, module_named, partial(_slower_suites, store, history))
         summary = Summary(
             store,
             night,
@@ -80,7 +82,7 @@ def report(
             # A file is for other hosts too, and must not hold this one's path.
             program="sweep" if files else workspace.program,
             by_history=baseline in _USUAL_BASELINES,
-            more_gaps=list(left_out) if is_unnamed else [],
+            more_gaps=list(left_out.gaps(night)) if is_unnamed else [],
         )
         written = []
         if files:
@@ -99,6 +101,11 @@ def report(
             text=commands.wrote(written, summary.verdict) if written else terminal.overview(summary),
             exit_code=summary.verdict.exit_code,
         )
+
+
+def _slower_suites(store: ResultStore, history: History, night: Night) -> set[SuiteKey]:
+    compared = Summary(store, night, baseline_for(history, night)).comparison if is_timed(night) else None
+    return {(slower["module"], slower["suite"]) for slower in compared.newly_slower} if compared else set()
 
 
 def _module_named(workspace: Workspace, word: str) -> str | None:

@@ -14,7 +14,7 @@ from cclsweep.project.workspace import Workspace
 from cclsweep.render import commands
 from cclsweep.run.doctor import Finding, check_compiler, check_simulator, examine
 from cclsweep.targets import catalog
-from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, wanted_release
+from cclsweep.targets.compiler import find_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.simulator import (
     Simulator,
@@ -114,7 +114,7 @@ class _Setup:
         release = wanted_release()
         present = find_compiler()
         # One in the runtime root comes before ours, so getting ours would not help.
-        if release is None or (present and present.folder not in (release.folder, SYSTEM_FOLDER)):
+        if release is None or (present and present.is_in_runtime_root(release)):
             raise MachineError(f"cannot set up the compiler: {check_compiler().detail}.")
         self._workspace.note(f"Getting the kernel compiler, SFPI {release.version}.")
         self._fetched.append(install_compiler(release, self._source))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from cclsweep.analysis.baselines import baseline_for
+from cclsweep.analysis.baselines import baseline_for, is_timed
 from cclsweep.analysis.lost import losses
 from cclsweep.analysis.summary import Summary
 from cclsweep.answers import RunResult
@@ -80,7 +80,7 @@ def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, res
             runner.run_all(planned.pending(), planned.fetch)
         if runner.run.stopped:
             _list_what_did_not_run(runner, planned)
-        _warn_of_losses(workspace, runner)
+        _warn_of_changes(workspace, runner)
         summary = Summary(runner.store, Night([runner.run]), own_shard_only=True, program=workspace.program)
         code = Exit.INTERRUPTED if runner.run.stopped == Stop.INTERRUPT else summary.verdict.exit_code
         answer = _answer(runner.run, summary.counts)
@@ -99,7 +99,7 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
         runner.stopper.start_budget(earlier.selection.budget_s)
     again = replace(earlier, versions=new.versions)
     planned = _PlannedRun(workspace, runner, again, new.selection.max_vectors or earlier.selection.max_vectors)
-    is_unchanged = again.fingerprint == earlier.fingerprint and has_same_conditions(new, earlier)
+    is_unchanged = _is_the_same_plan(again, earlier) and has_same_conditions(new, earlier)
     if not is_unchanged or _has_an_edited_file(workspace, runner, earlier):
         workspace.warn(f"what run {earlier.id} tested has changed since it began, so it is all run again, as a new run")
         runner.recording.start_again(earlier if is_bare else None)
@@ -108,6 +108,12 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
     planned.run = earlier
     workspace.note(terminal.resuming(earlier, runner.store.counts(earlier)))
     return planned
+
+
+def _is_the_same_plan(again: Run, earlier: Run) -> bool:
+    # What a budget draws depends on history, which the run itself has added to.
+    has_the_same_vectors = bool(earlier.selection.budget_s) or again.plan_key == earlier.plan_key
+    return again.fingerprint == earlier.fingerprint and (has_the_same_vectors or earlier.kind is RunKind.RERUN)
 
 
 def _has_an_edited_file(workspace: Workspace, runner: Runner, run: Run) -> bool:
@@ -130,14 +136,18 @@ def _list_what_did_not_run(runner: Runner, planned: _PlannedRun) -> None:
     runner.recording.add_not_run(rest)
 
 
-def _warn_of_losses(workspace: Workspace, runner: Runner) -> None:
-    if runner.run.kind is not RunKind.SWEEP:
-        return
+def _warn_of_changes(workspace: Workspace, runner: Runner) -> None:
+    """Warns of what only `report` judges, since a run's own verdict compares it with no other."""
     night = Night([runner.run])
-    base = baseline_for(History(runner.store), night)
-    if base and (lost := sum(1 for _ in losses(runner.store, base, night))):
-        command = f"{workspace.program} report {runner.run.id}"
+    base = baseline_for(History(runner.store), night) if runner.run.kind is RunKind.SWEEP else None
+    if base is None:
+        return
+    command = f"{workspace.program} report {runner.run.id}"
+    if lost := sum(1 for _ in losses(runner.store, base, night)):
         workspace.warn(f"coverage of {count(lost, 'vector')} was lost since {base.label}. `{command}` lists them")
+    compared = Summary(runner.store, night, base).comparison if is_timed(night) else None
+    if compared and compared.newly_slower:
+        workspace.warn(f"{count(len(compared.newly_slower), 'vector')} got slower. `{command} --check` fails for that")
 
 
 def _answer(run: Run, counts: Counts) -> RunResult:

@@ -14,7 +14,10 @@ from cclsweep.project.workspace import Workspace
 from cclsweep.run.runner import Runner
 from cclsweep.select.collection import Collection
 from cclsweep.space.values import Values
-from cclsweep.store.records import Result, RunKind, wrong_compiler
+from cclsweep.statuses import Status
+from cclsweep.store.old_marks import unless_it_passed
+from cclsweep.store.records import Result, Run, RunKind, wrong_compiler
+from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import holding
 from cclsweep.targets.environment import toolchain
 from cclsweep.targets.testbed import Testbed
@@ -69,7 +72,15 @@ class OnDemand:
     def run(self, task: Task) -> Result:
         """Returns a task's result, after any second look, and after the machine has been cleared of blame."""
         with self._workspace.working():
-            return self._opened().run_one(task)
+            return self._with_history(self._opened().run_one(task))
+
+    def _with_history(self, result: Result) -> Result:
+        """Returns a result as `sweep run` would judge it in this root. Its own run is private, and has no past."""
+        if result.status is not Status.XFAIL:
+            return result
+        run = Run(target=self.testbed.target.name, machine=self.testbed.machine.name)
+        with ResultStore(self._workspace.root.results) as store:
+            return unless_it_passed(result, run, store, store.runs(with_pruned=True))
 
     def try_case(self, cells: Mapping[str, object]) -> Result:
         """Returns the result of a case that no suite declares."""

@@ -14,6 +14,7 @@ from cclsweep.render import terminal
 from cclsweep.run.runner import Runner
 from cclsweep.run.stopping import raise_stop
 from cclsweep.space.values import Values
+from cclsweep.statuses import Status
 from cclsweep.store.ledger import ledger_of_run
 from cclsweep.store.records import Result, RunKind
 from cclsweep.worker.task import Task
@@ -42,6 +43,8 @@ def try_one(
             code = ledger_of_run(runner.store, runner.run).verdict.exit_code
     (result,) = results
     fell_back = settings.target_name == "auto" and not runner.testbed.target.uses_ttnn
+    # Only whoever names the mock means to bisect with no data.
+    fell_back |= settings.target_name == "auto" and result.status is Status.ACCEPTED
     if bisect and (fell_back or _says_nothing_of_the_build(result)):
         code = Exit.CANNOT_TELL
     return CaseResult(

@@ -131,7 +131,7 @@ class Workspace:
                 "runs on them. To use more hosts, give --shard or --scheduler."
             )
         machine = machine_for(target, asked, registry.current().machines)
-        return Testbed(target, machine, self.root.path.absolute(), **vars(settings))
+        return Testbed(target, machine, self.root.path.absolute(), registry.current().fingerprint(), **vars(settings))
 
     def expander(self, testbed: Testbed, limit: int | None = None, *, force: bool = False) -> Expander:
         """Returns what keeps the vector store up to date."""

@@ -11,7 +11,7 @@ from cclsweep.machines.machine import T3000, Machine
 from cclsweep.run.cards import holding_cards, missing_reset_tool, program_of, reset_command
 from cclsweep.run.devices import DeviceSession
 from cclsweep.targets import catalog
-from cclsweep.targets.compiler import SYSTEM_FOLDER, find_compiler, missing_compiler, wanted_release
+from cclsweep.targets.compiler import find_compiler, missing_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.simulator import describe_own_simulator, own_simulator, simulator_for
 from cclsweep.targets.testbed import Testbed
@@ -74,7 +74,7 @@ def check_compiler() -> Finding:
         return Finding("compiler", False, f"{found}, but this ttnn does not say which version it needs")
     if compiler.version != release.version:
         remedy = "Run `sweep setup --compiler`"
-        if compiler.folder not in (SYSTEM_FOLDER, release.folder):
+        if compiler.is_in_runtime_root(release):
             remedy = "Take it out of the runtime root, and then run `sweep setup --compiler`"
         return Finding("compiler", False, f"{found}, but ttnn needs {release.version}. {remedy}")
     return Finding("compiler", True, found)

@@ -26,7 +26,7 @@ from cclsweep.stopwatch import Stopwatch
 from cclsweep.store import queries
 from cclsweep.store.old_marks import unless_it_passed
 from cclsweep.store.recording import Recording
-from cclsweep.store.records import Counts, Key, Result, Run, RunKind, tested_in
+from cclsweep.store.records import Counts, Key, Result, Run, RunKind
 from cclsweep.store.results import ResultStore
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.testbed import Testbed
@@ -54,6 +54,7 @@ class Runner:
         self._listener: Listener = lambda _: None
         self._devices = ExitStack()
         self._supervisor: Supervisor | None = None
+        self._versions_at_start = recording.run.versions
         self._stopwatch = Stopwatch()
         self._saved_at = time.monotonic()
 
@@ -115,7 +116,7 @@ class Runner:
             return unanswered.message
         # Kernels are compiled as they are needed, so after an edit of one, a run has tested two versions of ttnn.
         is_on_this_ttnn = self.run.plan_key and self._testbed.target.uses_ttnn and not self._farm
-        if is_on_this_ttnn and tested_in(provenance(self.testbed).versions) != tested_in(self.run.versions):
+        if is_on_this_ttnn and provenance(self.testbed).versions != self._versions_at_start:
             return "ttnn, its kernels or its compiler changed while it ran"
         return stopped
 
@@ -206,8 +207,9 @@ class Runner:
     @cached_property
     def _earlier_runs(self) -> list[Run]:
         """The planned runs on this target and machine."""
+        runs = self.store.runs(with_pruned=True)
         place = (self.run.target, self.run.machine)
-        return [run for run in self.store.runs() if (run.target, run.machine) == place and run.plan_key]
+        return [run for run in runs if (run.target, run.machine) == place and run.plan_key]
 
     def _remembered(self) -> Iterator[Result]:
         """Yields what the latest runs on this target and machine showed about hangs and crashes."""

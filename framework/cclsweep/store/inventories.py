@@ -9,6 +9,7 @@ codes stand for. A suite that is only drawn from has a partial inventory, of jus
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -99,8 +100,10 @@ def _coded(marks: Iterable[Mark]) -> tuple[list[Mark], list[int]]:
 
 
 def _put(store: ResultStore, key: str, marks: Sequence[Mark], vectors: Iterable[tuple[Codes, Codes]]) -> None:
+    notes = [[replace(note, reason=store.mask(note.reason)) for note in mark.notes] for mark in marks]
+    masked = [Mark(tuple(of_mark)).to_json() for of_mark in notes]
     with store.db.atomic():
         for part, (ids, codes) in enumerate(vectors):
-            marks_as_json = json.dumps([mark.to_json() for mark in marks]) if part == 0 else None
+            marks_as_json = json.dumps(masked) if part == 0 else None
             row = [key, part, marks_as_json, ids.astype(_ID_TYPE).tobytes(), codes.astype(_CODE_TYPE).tobytes()]
             store.db.conn.execute("INSERT OR IGNORE INTO inventories VALUES (?, ?, ?, ?, ?)", row)

@@ -15,7 +15,7 @@ from cclsweep.options import fixed_in
 from cclsweep.statuses import Status, Stop
 from cclsweep.store.counting import CountedResults
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, Run, RunKind, total
+from cclsweep.store.records import Counts, Run, RunKind, tested_in, total
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, one_line
 
@@ -115,9 +115,7 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
             standing.append(run)
     gaps = list(_missing_shards(standing))
     gaps += [own_gaps[run.id] for run in standing if own_gaps[run.id]]
-    for plan in {run.plan_key for run in standing if run.shard}:
-        shards = [run for run in standing if run.plan_key == plan and not own_gaps[run.id]]
-        gaps += filter(None, [_changed_files(store, shards)])
+    gaps += _mixed_versions(store, [run for run in standing if not own_gaps[run.id]])
     if night.tag and night.runs:
         gaps += _gaps_of_tag(store, night)
     why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
@@ -143,6 +141,25 @@ def plan_difference(one: Run, other: Run) -> str:
     if not differences and one.fingerprint != other.fingerprint:
         return "their suites, the files that those read, their marks or their edits of ttnn differ"
     return ", ".join(differences) or "other vectors or samples"
+
+
+def _mixed_versions(store: ResultStore, runs: Sequence[Run]) -> Iterator[str]:
+    """Yields a gap for each thing of which a night's runs tested two versions. Their passes do not add up."""
+    if len(runs) < 2:
+        return
+    first_with: dict[tuple[str, ...], tuple[Run, object]] = {}
+    told = set()
+    # A run of an older format has no fingerprint.
+    for run in (run for run in runs if run.fingerprint):
+        tested: dict[str, object] = {"ttnn or its tools": tested_in(run.versions)}
+        tested |= {f"{suite['module']}.{suite['suite']}": suite["source"] for suite in run.suites}
+        for what, version in tested.items():
+            first, first_version = first_with.setdefault((run.target, run.machine, what), (run, version))
+            if version != first_version and (first.id, run.id) not in told:
+                told.add((first.id, run.id))
+                yield f"runs {first.id} and {run.id} tested different versions of {what}"
+    if changed := _changed_files(store, runs):
+        yield changed
 
 
 def _changed_files(store: ResultStore, runs: Sequence[Run]) -> str:
@@ -174,7 +191,7 @@ def _gap_in_night(run: Run, counts: Counts, has_company: bool) -> str:
 def _gaps_of_tag(store: ResultStore, night: Night) -> Iterator[str]:
     if all(run.kind is not RunKind.SWEEP for run in night.runs):
         yield "the tag has only reruns"
-    query = "SELECT count(*) FROM pruned_runs WHERE night = ? AND uid NOT IN (SELECT uid FROM runs)"
+    query = "SELECT count(*) FROM pruned_runs WHERE night = ? AND uid NOT IN (SELECT uid FROM runs WHERE NOT is_pruned)"
     (pruned,) = store.db.execute(query, [night.runs[0].night]).fetchone()
     if pruned:
         yield f"{count(pruned, 'run')} of this tag went with `prune`"

@@ -1,83 +1,138 @@
 """What a report with no tag and no run must answer for, beyond the latest night.
 
-It cannot know which commands belong together. So it is not green while the latest run of any suite is red, or while a
-module's latest command never got as far as a plan.
+It cannot know which commands belong together. So it is not green while any of these holds:
 
-A later run replaces an earlier one's suites if it has a tag, or was made in this root. One that was merged in with no
-tag may be another host's part of the same night, and replaces only those of its own root.
+- The latest run of some suite, on some target and machine, is in a night that is red for it.
+- A vector's last result there is a failure, as when later runs took other samples. Pruning does not change that.
+- A module's latest command never got as far as a plan.
+
+A run is later than another if it came after it, and has a tag or was made in this root. One that was merged in with no
+tag may be another host's part of the same night, and is later only than those of its own root.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 from cclsweep import statuses
+from cclsweep.store import inventories, queries
 from cclsweep.store.ledger import ledger_of
 from cclsweep.store.nights import History, Night
+from cclsweep.store.queries import SuiteKey
 from cclsweep.store.records import Run, RunKind
 from cclsweep.store.results import ResultStore
-from cclsweep.text import one_line
+from cclsweep.text import count, one_line
 
 # Returns the name of the module that a word of a command line means here, or None if it means none.
 ModuleNamed = Callable[[str], str | None]
-Suite = tuple[str, str]
+# Returns the suites in which a night has new slowdowns.
+SlowerIn = Callable[[Night], set[SuiteKey]]
 
 _HINT = "(to judge one night alone, name its tag or run)"
 
 
-def red_suites_left_out(store: ResultStore, night: Night, origin: str, module_named: ModuleNamed) -> Iterator[str]:
-    """Yields a gap for each other night that is red in what has not run since. `origin` is this root's."""
-    history = History(store)
-    judged = {run.night for run in night.runs}
-    sweeps = sorted((run for run in history.runs if run.kind is RunKind.SWEEP), key=lambda run: run.sequence)
-    # By night, the suites that last ran in it.
-    last_suites: dict[str, set[Suite]] = defaultdict(set)
-    # By suite, the runs of it that have been met, going back in time.
-    later_runs: dict[Suite, list[Run]] = defaultdict(list)
-    for run in reversed(sweeps):
-        origins = {origin, *(other.origin for other in history.by_night[run.night])}
-        replaces = partial(_replaces, run, origins)
-        for suite in _suites_of(run):
-            if not any(map(replaces, later_runs[suite])):
-                last_suites[run.night].add(suite)
-                later_runs[suite].append(run)
-        if not run.plan_key and run.night not in judged:
-            since = [later for later in sweeps if later.plan_key and replaces(later)]
-            if asked := _not_run_since(run, since, history.runs, module_named):
-                yield f"{asked} was last asked for in run {run.id}, which did not start {_HINT}"
+class LeftOut:
+    """The rest of a store, as seen from its latest night. `origin` is this root's."""
 
-    for name, suites in last_suites.items():
-        if name not in judged:
-            yield from _red_among(suites, store, Night.of(history.by_night[name]))
+    def __init__(self, store: ResultStore, origin: str, module_named: ModuleNamed, slower_in: SlowerIn) -> None:
+        self._store = store
+        self._origin = origin
+        self._module_named = module_named
+        self._slower_in = slower_in
+        self._history = History(store)
+        self._runs = sorted([*self._history.pruned, *self._history.runs], key=lambda run: run.sequence)
+
+    def gaps(self, latest: Night) -> Iterator[str]:
+        """Yields a sentence for each thing that is red, outside the latest night."""
+        judged = {run.night for run in latest.runs}
+        # By night, the suites that last ran in it.
+        last_suites: dict[str, set[SuiteKey]] = defaultdict(set)
+        for run in reversed(self._runs):
+            if run.kind is not RunKind.SWEEP or run.night in judged:
+                continue
+            later = self._later_than(run)
+            if not run.plan_key:
+                yield from self._if_not_run_since(run, later)
+                continue
+            here = [other for other in later if (other.target, other.machine) == (run.target, run.machine)]
+            last_here = set() if run.is_pruned else _suites_of([run]) - _suites_of(_sweeps(here))
+            last_suites[run.night] |= {suite for suite in last_here if self._exists(suite, run, later)}
+            yield from self._standing_failures(run, later, here, but_for=last_here)
+        for name, suites in last_suites.items():
+            if suites:
+                yield from self._if_red(suites, Night.of(self._history.by_night[name]))
+
+    def _later_than(self, run: Run) -> list[Run]:
+        origins = {self._origin, run.origin, *(other.origin for other in self._history.by_night.get(run.night, []))}
+        after = [other for other in self._runs if other.plan_key and other.sequence > run.sequence]
+        return [other for other in after if other.tag or other.origin in origins]
+
+    def _if_red(self, suites: set[SuiteKey], night: Night) -> Iterator[str]:
+        failing = self._store.counts_by_suite(night.runs, statuses.FAILING).keys()
+        if ledger_of(self._store, night).gaps:
+            how = "is incomplete"
+        elif not suites.isdisjoint(failing):
+            suites = suites & failing
+            how = "failed"
+        else:
+            suites = suites & self._slower_in(night)
+            how = "got slower"
+        if suites:
+            labels = one_line(", ".join(f"{module}.{suite}" for module, suite in sorted(suites)))
+            yield f"{labels} last ran in {night.label}, which {how} {_HINT}"
+
+    def _standing_failures(
+        self, run: Run, later: Sequence[Run], here: Sequence[Run], but_for: set[SuiteKey]
+    ) -> Iterator[str]:
+        """Yields a gap for each suite in which some of a run's failures could run again, and have not."""
+        failures: dict[SuiteKey, list[str]] = defaultdict(list)
+        for module, name, vector_id in queries.failures_not_run_since(self._store, run, here):
+            failures[module, name].append(vector_id)
+        for suite, ids in failures.items():
+            if suite in but_for or not self._exists(suite, run, later):
+                continue
+            if standing := self._still_runnable(suite, ids, here):
+                vectors = f"{count(len(standing), 'vector')} of {'.'.join(suite)}"
+                yield f"{vectors} failed in run {run.id}, and did not run again: first, {standing[0]} {_HINT}"
+
+    def _still_runnable(self, suite: SuiteKey, ids: list[str], here: Sequence[Run]) -> list[str]:
+        """Returns those of some vectors that a suite could run when it was last swept. With no record, that is all."""
+        for run in reversed(_sweeps(here)):
+            for counts in run.suites:
+                is_whole = not counts["estimated"] and inventories.exists(self._store, counts["inventory"])
+                if (counts["module"], counts["suite"]) == suite and is_whole:
+                    marks = inventories.marks_of(self._store, counts["inventory"], ids)
+                    return [vector_id for vector_id, mark in marks if mark.may_run(run.selection.include_quarantined)]
+        return ids
+
+    def _exists(self, suite: SuiteKey, run: Run, later: Sequence[Run]) -> bool:
+        """Returns whether a suite could run again. Another host may have modules that this one lacks."""
+        module, _ = suite
+        if (run.origin == self._origin or run.is_pruned) and self._module_named(module) is None:
+            return False
+        for other in reversed(_sweeps(later)):
+            suites = _suites_of([other])
+            took_every_suite = not (other.selection.suites or other.selection.where)
+            if suite in suites or (took_every_suite and module in {name for name, _ in suites}):
+                return suite in suites
+        return True
+
+    def _if_not_run_since(self, run: Run, later: Sequence[Run]) -> Iterator[str]:
+        """Yields a gap if what a run with no plan asked for has not run since. A name that means nothing was a slip."""
+        asked = run.selection
+        waiting = set(filter(None, map(self._module_named, asked.modules)))
+        waiting -= {module for module, _ in _suites_of(_sweeps(later))}
+        if not asked.modules:
+            was_a_slip = run.was_refused or not {name for _, name in _suites_of(self._runs)}.issuperset(asked.suites)
+            if not was_a_slip and all(other.selection.modules for other in _sweeps(later)):
+                waiting = {"every module"}
+        if waiting:
+            modules = one_line(", ".join(sorted(waiting)))
+            yield f"{modules} was last asked for in run {run.id}, which did not start {_HINT}"
 
 
-def _replaces(run: Run, origins: set[str], other: Run) -> bool:
-    return other.sequence > run.sequence and bool(other.tag or other.origin in origins)
+def _sweeps(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if run.kind is RunKind.SWEEP]
 
 
-def _red_among(suites: set[Suite], store: ResultStore, night: Night) -> Iterator[str]:
-    how = "is incomplete"
-    if not ledger_of(store, night).gaps:
-        suites = suites & store.counts_by_suite(night.runs, statuses.FAILING).keys()
-        how = "failed"
-    if suites:
-        labels = one_line(", ".join(f"{module}.{suite}" for module, suite in sorted(suites)))
-        yield f"{labels} last ran in {night.label}, which {how} {_HINT}"
-
-
-def _not_run_since(run: Run, since: Sequence[Run], every_run: Sequence[Run], module_named: ModuleNamed) -> str:
-    """Returns what a run with no plan asked for, that has not run since. A name that means nothing was mistyped."""
-    asked = run.selection
-    if asked.modules:
-        ran = {module for later in since for module, _ in _suites_of(later)}
-        waiting = set(filter(None, map(module_named, asked.modules))) - ran
-        return one_line(", ".join(sorted(waiting)))
-    known_suites = {suite for other in every_run for _, suite in _suites_of(other)}
-    is_mistyped = run.was_refused or not known_suites.issuperset(asked.suites)
-    if is_mistyped or any(not later.selection.modules for later in since):
-        return ""
-    return "every module"
-
-
-def _suites_of(run: Run) -> set[Suite]:
-    return {(suite["module"], suite["suite"]) for suite in run.suites}
+def _suites_of(runs: Sequence[Run]) -> set[SuiteKey]:
+    return {(suite["module"], suite["suite"]) for run in runs for suite in run.suites}

@@ -8,15 +8,21 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar, cast
 
+Plain = TypeVar("Plain")
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
-    r"(?:TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|COOKIE)(?:_|\d*$)|(?:^|_)(?:KEY|PASS|PAT|AUTH)$",
+    r"(?:TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|COOKIE|WEBHOOK)(?:_|\d*$)"
+    r"|(?:^|_)(?:KEY|PASS|PAT|AUTH)$|_PWD?$",
     re.IGNORECASE,
 )
 # To hide a shorter value, such as 1 or true, would spoil every message and protect nothing.
 _SHORTEST_SECRET = 5
+# No message or log is cut to less than this.
+_SHORTEST_CUT_TEXT = 50
 _PASSWORD_IN_URL = re.compile(r"(?<=://)[^\s/@]{1,500}(?=@)")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.:/~*)<-])/(?!(?:dev|proc|sys|etc)/)(?:[\w.+@~-]+/){2,}[\w.+@~-]+")
 
@@ -26,6 +32,8 @@ class Mask:
 
     def __init__(self, root: Path | None = None) -> None:
         self._secrets = _secrets_in_environment()
+        # Names and values recur in every result.
+        self._short = lru_cache(maxsize=4096)(self)
         folders = {"~": Path.home()}
         if root:
             folders = {".": root} | folders
@@ -45,8 +53,20 @@ class Mask:
             text = pattern.sub(short, text)
         return _ABSOLUTE_PATH.sub(_end_of, text)
 
+    def within(self, value: Plain) -> Plain:
+        """Returns plain data with all its text masked, keys too."""
+        if isinstance(value, str):
+            return cast(Plain, self._short(value))
+        if isinstance(value, dict):
+            return cast(Plain, {self.within(key): self.within(item) for key, item in value.items()})
+        if isinstance(value, list):
+            return cast(Plain, [self.within(item) for item in value])
+        return value
+
     def without_secrets(self, text: str) -> str:
         text = hiding(self._secrets, text)
+        for secret in self._secrets:
+            text = _without_cut_ends(secret, text)
         return _PASSWORD_IN_URL.sub(HIDDEN, text) if "://" in text else text
 
 
@@ -54,6 +74,20 @@ def hiding(secrets: Iterable[str], text: str) -> str:
     """Returns text without some secrets. The longest go first, since one may hold another."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
+    return text
+
+
+def _without_cut_ends(secret: str, text: str) -> str:
+    """Returns text without the parts of a secret that are left where a long text was cut: at its ends, or at "..."."""
+    if len(text) < _SHORTEST_CUT_TEXT:
+        return text
+    head = secret[:_SHORTEST_SECRET]
+    tail = secret[-_SHORTEST_SECRET:]
+    for size in range(len(secret) - 1, _SHORTEST_SECRET - 1, -1):
+        if head in text:
+            text = re.sub(rf"{re.escape(secret[:size])}(?=\s*(?:\.\.\.|\Z))", HIDDEN, text)
+        if tail in text:
+            text = re.sub(rf"(\A|\.\.\.\s*){re.escape(secret[-size:])}", rf"\1{HIDDEN}", text)
     return text
 
 

@@ -22,7 +22,7 @@ from cclsweep.store.nights import History, Night, are_other_shards
 from cclsweep.store.old_marks import unless_it_passed
 from cclsweep.store.records import Attempt, Result, Run
 from cclsweep.store.results import RESULT_COLUMNS, ResultStore, claiming
-from cclsweep.store.retention import pruned_whole
+from cclsweep.store.retention import forget_pruned, pruned_whole
 
 
 class Merged(NamedTuple):
@@ -60,7 +60,7 @@ def _opened(path: Path) -> ResultStore:
 
 def _find_new_failures(store: ResultStore, files: Sequence["_File"]) -> None:
     """Sets each `xfail` that has arrived against the history that is here, apart from what came with it."""
-    runs = sorted(store.runs(), key=lambda run: run.sequence)
+    runs = sorted(store.runs(with_pruned=True), key=lambda run: run.sequence)
     file_of = {run.uid: file for file in files for run in file.unmerged}
     for run in runs:
         if run.uid not in file_of:
@@ -141,6 +141,7 @@ class _File:
                 self._store.make_latest([copies[run.uid]])
 
     def _add(self, run: Run, copy: Run) -> None:
+        forget_pruned(self._store, run.uid)
         self._store.save_run(copy)
         columns = RESULT_COLUMNS[1:]
         query = f"SELECT {', '.join(columns)} FROM results WHERE run = ? ORDER BY rowid"

@@ -140,7 +140,9 @@ class History:
     """The runs of one store, as they stood when it was made, grouped into nights."""
 
     def __init__(self, store: ResultStore) -> None:
-        self.runs = store.runs()
+        every_run = store.runs(with_pruned=True)
+        self.runs = [run for run in every_run if not run.is_pruned]
+        self.pruned = [run for run in every_run if run.is_pruned]
         self._path = store.path
         self.by_night: dict[str, list[Run]] = defaultdict(list)
         for run in self.runs:
@@ -151,6 +153,14 @@ class History:
         """The nights, oldest first. Reruns, tries, shrinking and fuzzing make none."""
         swept = [runs for runs in self.by_night.values() if any(run.kind is RunKind.SWEEP for run in runs)]
         return sorted(map(Night.of, swept), key=lambda night: night.sequence)
+
+    @cached_property
+    def pruned_nights(self) -> list[Night]:
+        """What is left of the nights that were pruned, oldest first."""
+        by_night = defaultdict(list)
+        for run in self.pruned:
+            by_night[run.night].append(run)
+        return sorted(map(Night.of, by_night.values()), key=lambda night: night.sequence)
 
     def night_of(self, run: Run) -> Night:
         """Returns the night that a run is part of."""

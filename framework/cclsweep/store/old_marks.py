@@ -1,13 +1,15 @@
-"""New failures under old marks. A mark does not excuse a vector that passed under it on its last judged night.
+"""New failures under old marks. A mark does not excuse a vector that has passed under it.
 
-The mark was there and the vector passed, so something has changed since, and the mark does not describe that. The rule
-is applied as a result is recorded, and again as it is merged, since the host that ran it may have had no history.
+The mark was there and the vector passed, so something has changed since, and the mark does not describe that. The
+vector stays a failure until it passes again, or the mark changes. For that, such a failure carries the pass's `marks`.
+
+The rule is applied as a result is recorded, and again as it is merged, since the host that ran it may have had no
+history.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cclsweep import statuses
 from cclsweep.statuses import Status
 from cclsweep.store.records import Result, Run, RunKind
 from cclsweep.store.results import ResultStore
@@ -17,17 +19,17 @@ def unless_it_passed(result: Result, run: Run, store: ResultStore, earlier: Sequ
     """Returns a result of some run, with its real status if it is an `xfail` that the `earlier` runs show to be new."""
     if not (result.status is Status.XFAIL and result.marks):
         return result
-    last = _last_judged(result, run, store, earlier)
-    if not (last and last.status in statuses.CLEAN and set(last.marks or []) & set(result.marks)):
+    last = _last_word(result, run, store, earlier)
+    if last is None or last.status is Status.XFAIL or set(last.marks or []).isdisjoint(result.marks):
         return result
-    message = f"{result.message}\nbut it passed under that mark in run {last.run}, so this failure is new"
-    return replace(result, status=Status(result.signature.partition(":")[0]), message=message, marks=None)
+    when = f"before run {last.run}" if last.failed else f"in run {last.run}"
+    remark = f"but it passed under that mark {when}, so this failure is new. If it is not, reword the mark"
+    return replace(result, status=Status(result.signature.partition(":")[0]), message=f"{result.message}\n{remark}")
 
 
-def _last_judged(result: Result, run: Run, store: ResultStore, earlier: Sequence[Run]) -> Result | None:
-    """Returns a vector's result on its last judged night. What an untagged run met first is still news to a tag."""
+def _last_word(result: Result, run: Run, store: ResultStore, earlier: Sequence[Run]) -> Result | None:
+    """Returns a vector's last result that says how it fares under its marks. To a tag, other tags count first."""
     alike = [other for other in earlier if (other.target, other.machine) == (run.target, run.machine)]
-    sweeps = [other for other in alike if other.kind is RunKind.SWEEP and other.night != run.night]
+    sweeps = [other for other in alike if other.kind is RunKind.SWEEP and other.uid != run.uid]
     tagged = [other for other in sweeps if other.tag and run.tag]
-    vector = (result.module, result.vector_id)
-    return store.last_judged(tagged, *vector) or store.last_judged(sweeps, *vector)
+    return store.last_under_marks(tagged, *result.key) or store.last_under_marks(sweeps, *result.key)

@@ -193,6 +193,16 @@ def failing_now_or_earlier(store: ResultStore, runs: Sequence[Run], earlier: Seq
     return store.select(f"run IN {among(runs)} AND (status IN {_FAILING} OR (vector_id, module) IN ({failed_earlier}))")
 
 
+def failures_not_run_since(store: ResultStore, run: Run, later: Sequence[Run]) -> Iterator[Key]:
+    """Yields the failures of a run that none of some later runs has reached."""
+    query = f"""SELECT module, suite, vector_id FROM results WHERE run = ? AND status IN {_FAILING} AND NOT EXISTS (
+                    SELECT 1 FROM results since WHERE since.run IN {among(later)}
+                    AND since.vector_id = results.vector_id
+                    AND since.module = results.module AND since.suite = results.suite
+                    AND +since.status != '{Status.NOT_RUN}')"""
+    return store.db.execute(query, [run.id])
+
+
 def unproven(store: ResultStore, runs: Sequence[Run]) -> Iterator[Brief]:
     """Yields the results of the vectors that were reached, and of which nothing shows whether they are right."""
     no_proof = one_of([Status.XFAIL, Status.INVALID, Status.QUARANTINED, Status.UNSUPPORTED])
@@ -226,8 +236,8 @@ class Method(NamedTuple):
 
 # A night has only a few methods, and its vectors share them.
 _shared_method = cache(Method)
-# A module, a vector id and a method. It names the times of a vector that can be set against each other.
-SeriesKey = tuple[str, str, Method]
+# A module, a suite, a vector id and a method. It names the times of a vector that can be set against each other.
+SeriesKey = tuple[str, str, str, Method]
 # What `_time_and_method` reads.
 _FIGURES = "host, json_extract(perf, '$.device_median_ns', '$.median_ns', '$.timed_by', '$.sync_is_spread')"
 
@@ -284,17 +294,17 @@ class Series(NamedTuple):
 
     def vectors(self, store: ResultStore) -> Iterator[tuple[str, str, Values]]:
         """Yields each row's module, suite and params."""
-        query = "SELECT suite, params FROM results WHERE run = ? AND vector_id = ? AND module = ?"
-        for (module, vector_id, _), run in zip(self.keys, self.runs.max(axis=1).tolist(), strict=True):
-            suite, params = store.db.conn.execute(query, [run, vector_id, module]).fetchone()
+        query = "SELECT params FROM results WHERE run = ? AND vector_id = ? AND module = ? AND suite = ?"
+        for (module, suite, vector_id, _), run in zip(self.keys, self.runs.max(axis=1).tolist(), strict=True):
+            (params,) = store.db.conn.execute(query, [run, vector_id, module, suite]).fetchone()
             yield module, suite, json.loads(params)
 
     def result(self, store: ResultStore, row: int, night: int) -> Result:
         """Returns the result that a cell was read from."""
-        module, vector_id, _ = self.keys[row]
+        module, suite, vector_id, _ = self.keys[row]
         run = int(self.runs[row, night])
         return next(
-            store.select(f"run = ? AND module = ? AND vector_id = ? AND {_has_samples(1)}", run, module, vector_id)
+            store.select("run = ? AND module = ? AND suite = ? AND vector_id = ?", run, module, suite, vector_id)
         )
 
 
@@ -314,7 +324,7 @@ def series(
             time, method = _time_and_method(host, figures)
             if (module, suite) not in suites or time <= 0:
                 continue
-            row = row_of.setdefault((intern(module), vector_id, method), len(row_of))
+            row = row_of.setdefault((intern(module), intern(suite), vector_id, method), len(row_of))
             if row == len(times):
                 times.append(time)
                 run_ids.append(run)
@@ -381,7 +391,7 @@ def recently_judged(store: ResultStore, run: Run, suite: SuiteKey, nights: int, 
     The last tagged nights are taken too, however many untagged runs came after them.
     """
     query = """SELECT night, max(pin) FROM runs WHERE target = ? AND machine = ? AND night != ? AND kind = ?
-               AND instr(suites, ?) GROUP BY night ORDER BY max(sequence) DESC"""
+               AND NOT is_pruned AND instr(suites, ?) GROUP BY night ORDER BY max(sequence) DESC"""
     module, name = suite
     # How the suite's counts begin, within the JSON of `runs.suites`.
     as_stored = json.dumps({"module": module, "suite": name}).strip("{}")

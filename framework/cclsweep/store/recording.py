@@ -6,6 +6,7 @@ night holds a run that did not finish, and cannot be judged without it.
 
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from cclsweep.store.database import transaction
 from cclsweep.store.ledger import asks_the_same, gap_in
 from cclsweep.store.masking import Mask
 from cclsweep.store.nights import History
-from cclsweep.store.records import HOST, Attempt, Result, Run, RunKind, counts_of_all
+from cclsweep.store.records import HOST, Result, Run, RunKind, SuiteCounts, counts_of_all
 from cclsweep.store.results import ResultStore, claiming
 from cclsweep.store.signatures import signature
 
@@ -30,7 +31,7 @@ class Recording:
     def __init__(self, store: ResultStore, run: Run) -> None:
         self.store = store
         self.run = run
-        self._mask = Mask(store.path.parents[1] if store.path else None)
+        self._mask = store.mask
         self._claims = ExitStack()
         self._has_begun = False
 
@@ -108,6 +109,7 @@ class Recording:
         run = self.run
         run.finished = None
         run.stopped = ""
+        run.suites = [_with_masked_reasons(suite, self._mask) for suite in run.suites]
         self._save()
         with transaction(self.store.db):
             self.store.forget_not_run(run)
@@ -151,39 +153,39 @@ class Recording:
 
 def masked(result: Result, mask: Mask) -> Result:
     """Returns a result as it may be stored."""
-    if not (result.message or result.attempts):
+    params = mask.within(result.params)
+    if not (result.message or result.attempts or params != result.params):
         return result
     without_secrets = mask.without_secrets(result.message)
-    stored = replace(result, message=mask(without_secrets))
+    stored = replace(result, params=params, message=mask(without_secrets))
     if result.signature and without_secrets != result.message:
         # A signature has changed the digits in a secret, so what is left of that cannot be found there.
         stored.signature = signature(result.signature.partition(":")[0], without_secrets)
-    if result.attempts:
-        stored.attempts = [_masked_attempt(attempt, mask) for attempt in result.attempts]
+    stored.attempts = mask.within(result.attempts)
+    stored.known = mask.within(result.known)
+    stored.after = mask.within(result.after)
     return stored
 
 
-def _masked_attempt(attempt: Attempt, mask: Mask) -> Attempt:
-    stored = attempt.copy()
-    for name in ("message", "traceback", "log"):
-        stored[name] = mask(attempt[name])
-    if "evidence" not in attempt:
-        return stored
-    evidence = attempt["evidence"].copy()
-    for part in ("stack", "triage"):
-        if part in evidence:
-            evidence[part] = mask(evidence[part])
-    if "kernels" in evidence:
-        evidence["kernels"] = list(map(mask, evidence["kernels"]))
-    if "logs" in evidence:
-        evidence["logs"] = {file: mask(text) for file, text in evidence["logs"].items()}
-    stored["evidence"] = evidence
+def _with_masked_reasons(suite: SuiteCounts, mask: Mask) -> SuiteCounts:
+    stored = suite.copy()
+    for kind in ("reasons", "quarantines"):
+        # Two reasons may differ in nothing but what is masked.
+        counts: Counter[str] = Counter()
+        for reason, number in suite[kind].items():
+            counts[mask(reason)] += number
+        stored[kind] = dict(counts)
+    stored["unsettled_tuples"] = mask.within(suite["unsettled_tuples"])
     return stored
 
 
 def has_same_conditions(one: Run, other: Run) -> bool:
     """Returns whether two runs had one build of ttnn, one toolchain and one environment."""
-    return (one.ttnn, one.toolchain, one.environment_hash) == (other.ttnn, other.toolchain, other.environment_hash)
+
+    def conditions_of(run: Run) -> object:
+        return run.ttnn, run.versions.get("ttnn_built"), run.toolchain, run.environment_hash
+
+    return conditions_of(one) == conditions_of(other)
 
 
 def _continues(new: Run, earlier: Run) -> bool:

@@ -205,7 +205,7 @@ class Result:
     defect: bool = False
     # The files that a module's own function used, each as its path and a hash. A worker names each version only once.
     files: list[list[str]] | None = None
-    # Hashes of the known failures that a pass was marked with, or of the lasting one that excuses an `xfail`.
+    # Hashes of the known failures that a pass was marked with, or of the lasting one that describes a failure.
     marks: list[str] | None = None
 
     def __post_init__(self) -> None:
@@ -267,9 +267,12 @@ class Run:
     put_off: list[PutOff] = field(default_factory=list)
     # The seconds that its machines spent in each `Phase`. Those of jobs, and of a farm's machines, are added up.
     spent: dict[str, float] = field(default_factory=dict)
+    # It is listed nowhere, and holds only results that later nights are still judged by: see retention.py.
+    is_pruned: bool = False
 
     def __post_init__(self) -> None:
         self.kind = RunKind(self.kind)
+        self.is_pruned = bool(self.is_pruned)
         if not self.night:
             self.night = night_of_tag(self.tag) if self.tag else self.uid
 
@@ -349,7 +352,7 @@ def toolchain_label(versions: Mapping[str, str]) -> str:
 
 def tested_in(versions: Mapping[str, str]) -> dict[str, str]:
     """Returns those of some recorded versions that decide what a run tests. Two hosts may differ in the others."""
-    return {name: version for name, version in versions.items() if name not in ("python", "numpy")}
+    return {name: version for name, version in versions.items() if name not in ("python", "numpy", "ttnn_built")}
 
 
 def wrong_compiler(versions: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -20,6 +20,7 @@ from cclsweep.errors import SweepError
 from cclsweep.options import Selection, Settings
 from cclsweep.statuses import Status
 from cclsweep.store.database import explained, open_copy, open_database, transaction, vouch_for
+from cclsweep.store.masking import Mask
 from cclsweep.store.records import Result, Run
 from cclsweep.store.schema import RESULTS
 
@@ -31,6 +32,7 @@ _RUN_COLUMNS = [field.name for field in fields(Run)]
 _INTO_RESULTS = f"INTO results VALUES ({', '.join('?' * len(RESULT_COLUMNS))})"
 # A pin or a merge may change these while the run is going, so saving the run leaves them alone.
 _SET_APART = ("id", "pin", "night", "sequence")
+_KEPT_RUNS = "SELECT id FROM runs WHERE NOT is_pruned"
 # How long to wait for readers, who keep the log from being folded into the file.
 _FOLD_SECONDS = 30
 
@@ -96,6 +98,11 @@ class ResultStore:
         if self.is_writable and self.path and not isinstance(error, (sqlite3.Error, SweepError)):
             vouch_for(self.path)
 
+    @cached_property
+    def mask(self) -> Mask:
+        """What all text passes through before it is stored here."""
+        return Mask(self.path.parents[1] if self.path else None)
+
     def fold_log(self) -> None:
         """Moves what has been committed from the log into the file and onto the disk, so that a copy of it is whole."""
         (patience,) = self.db.execute("PRAGMA busy_timeout").fetchone()
@@ -155,9 +162,10 @@ class ResultStore:
         with self.db.atomic():
             self.db.conn.executemany(f"INSERT OR {conflict} {_INTO_RESULTS}", rows)
 
-    def runs(self) -> list[Run]:
-        """Returns every run, in the order of their numbers."""
-        return [self._as_run(row) for row in self.db.execute("SELECT * FROM runs ORDER BY id")]
+    def runs(self, *, with_pruned: bool = False) -> list[Run]:
+        """Returns the runs, in the order of their numbers."""
+        rows = self.db.execute("SELECT * FROM runs WHERE ? OR NOT is_pruned ORDER BY id", [with_pruned])
+        return [self._as_run(row) for row in rows]
 
     def _as_run(self, row: Row) -> Run:
         cells = dict(zip(_RUN_COLUMNS, row, strict=True))
@@ -196,11 +204,15 @@ class ResultStore:
         found = list(self.select(key, run.id, module, suite, vector_id))
         return found[0] if found else None
 
-    def last_judged(self, runs: Sequence[Run], module: str, vector_id: str) -> Result | None:
-        """Returns a vector's judged result in the latest of some runs that has one."""
-        condition = f"run IN {among(runs)} AND vector_id = ? AND module = ? AND status IN {one_of(statuses.JUDGED)}"
-        latest_first = "(SELECT sequence FROM runs WHERE id = run) DESC, run DESC LIMIT 1"
-        found = list(self.select(condition, vector_id, module, order=latest_first))
+    def last_under_marks(self, runs: Sequence[Run], module: str, suite: str, vector_id: str) -> Result | None:
+        """Returns a vector's latest judged result in some runs, passing over the failures that no mark describes.
+
+        Another suite's result is taken only if its own has none, as after a renaming.
+        """
+        is_telling = f"(status IN {one_of(statuses.GOOD)} OR marks IS NOT NULL)"
+        condition = f"run IN {among(runs)} AND vector_id = ?1 AND module = ?2 AND {is_telling}"
+        best_first = "suite = ?3 DESC, (SELECT sequence FROM runs WHERE id = run) DESC, run DESC LIMIT 1"
+        found = list(self.select(condition, vector_id, module, suite, order=best_first))
         return found[0] if found else None
 
     def counts(self, run: Run) -> dict[Status, int]:
@@ -237,7 +249,7 @@ class ResultStore:
     def history(self, prefix: str) -> list[Result]:
         """Returns every result of the vectors whose id starts so, oldest first."""
         # Naming the runs lets SQLite use the index, which starts with the run.
-        return list(self.select("run IN (SELECT id FROM runs) AND vector_id BETWEEN ? AND ?", prefix, prefix + "g"))
+        return list(self.select(f"run IN ({_KEPT_RUNS}) AND vector_id BETWEEN ? AND ?", prefix, prefix + "g"))
 
 
 @contextmanager

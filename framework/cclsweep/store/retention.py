@@ -1,24 +1,34 @@
-"""Pruning, which bounds history. When each vector last ran is kept apart, in `turns`, and outlasts its run."""
+"""Pruning, which bounds history, and must not switch a gate off.
+
+Under a budget a vector may run once in many nights. So of a pruned night, the results stay that later ones are still
+judged by: a vector's last result if that is a failure or a pass under a mark, and its last time on each host.
+Each goes once it has a successor, and a pruned run goes with the last of them. When each vector last ran is kept apart,
+in `turns`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
+from cclsweep import statuses
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in
 from cclsweep.store.nights import History, Night
 from cclsweep.store.records import Run, RunKind
-from cclsweep.store.results import ResultStore, among, claiming
+from cclsweep.store.results import ResultStore, among, claiming, one_of
 
 
 def prune(store: ResultStore, keep: int, *, dry_run: bool = False) -> list[Run]:
-    """Removes old nights whole, and returns their runs. A night that is pinned, or still being run, is kept."""
+    """Removes old nights, and returns their runs. A night that is pinned, or still being run, is kept."""
     removed: list[Run] = []
     for night in _old_nights(History(store), keep):
         with ExitStack() as stack:
             is_idle = all(stack.enter_context(claiming(store, run)) for run in night.runs)
             if is_idle and (dry_run or _remove(store, night.runs)):
                 removed += night.runs
+    if not dry_run:
+        with transaction(store.db):
+            _thin_out(store)
     return sorted(removed, key=lambda run: run.id)
 
 
@@ -45,15 +55,44 @@ def _old_nights(history: History, keep: int) -> Iterator[Night]:
 def _remove(store: ResultStore, runs: Sequence[Run]) -> bool:
     """Removes a night's runs, unless it has been pinned, resumed or added to since they were read."""
     with transaction(store.db):
-        now = store.db.execute("SELECT id, sequence, pin FROM runs WHERE night = ?", [runs[0].night]).fetchall()
+        query = "SELECT id, sequence, pin FROM runs WHERE night = ? AND NOT is_pruned"
+        now = store.db.execute(query, [runs[0].night]).fetchall()
         if set(now) != {(run.id, run.sequence, None) for run in runs}:
             return False
         for run in runs:
             is_whole = not gap_in(run, store.counts(run))
             store.db.execute("INSERT OR REPLACE INTO pruned_runs VALUES (?, ?, ?)", [run.uid, run.night, is_whole])
-        store.db.execute(f"DELETE FROM results WHERE run IN {among(runs)}")
-        store.db.execute(f"DELETE FROM runs WHERE id IN {among(runs)}")
-        in_use = "SELECT json_extract(value, '$.inventory') FROM runs, json_each(runs.suites)"
+        store.db.execute(f"UPDATE runs SET is_pruned = 1 WHERE id IN {among(runs)}")
+        in_use = "SELECT json_extract(value, '$.inventory') FROM runs, json_each(runs.suites) WHERE NOT is_pruned"
         keys = [(suite["inventory"],) for run in runs for suite in run.suites]
         store.db.conn.executemany(f"DELETE FROM inventories WHERE key = ? AND key NOT IN ({in_use})", keys)
     return True
+
+
+def _thin_out(store: ResultStore) -> None:
+    """Deletes all of the pruned runs that no later night is judged by."""
+    is_judged = f"status IN {one_of(statuses.JUDGED)}"
+    is_timed = f"status IN {one_of(statuses.CLEAN)} AND perf IS NOT NULL AND json_extract(settings, '$.samples')"
+    gates = f"status IN {one_of(statuses.FAILING)} OR (status != 'xfail' AND marks IS NOT NULL)"
+    last_judged = _last_of_each_vector(is_judged, gates)
+    last_timed = _last_of_each_vector(is_timed, "1", "results.host")
+    pruned = "SELECT id FROM runs WHERE is_pruned"
+    store.db.execute(f"DELETE FROM results WHERE run IN ({pruned}) AND rowid NOT IN ({last_judged} UNION {last_timed})")
+    store.db.execute("DELETE FROM runs WHERE is_pruned AND NOT EXISTS (SELECT 1 FROM results WHERE run = runs.id)")
+
+
+def _last_of_each_vector(among_those: str, only_if: str, *apart_by: str) -> str:
+    """Returns a query for the rowid of each vector's last result of some kind. Tagged nights have their own."""
+    vector = ["runs.target", "machine", "module", "suite", "vector_id", "night LIKE 'tag:%'", *apart_by]
+    place = f"row_number() OVER (PARTITION BY {', '.join(vector)} ORDER BY sequence DESC, run DESC)"
+    candidates = f"""SELECT results.rowid AS row, {only_if} AS is_wanted, {place} AS place FROM results
+                     JOIN runs ON runs.id = run WHERE kind = '{RunKind.SWEEP}' AND {among_those} AND vector_id IN
+                     (SELECT vector_id FROM results WHERE run IN (SELECT id FROM runs WHERE is_pruned))"""
+    return f"SELECT row FROM ({candidates}) WHERE place = 1 AND is_wanted"
+
+
+def forget_pruned(store: ResultStore, uid: str) -> None:
+    """Deletes what is left of a pruned run, which a merge is about to bring back."""
+    of_run = "SELECT id FROM runs WHERE uid = ? AND is_pruned"
+    store.db.execute(f"DELETE FROM results WHERE run IN ({of_run})", [uid])
+    store.db.execute(f"DELETE FROM runs WHERE id IN ({of_run})", [uid])

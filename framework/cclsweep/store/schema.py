@@ -108,7 +108,7 @@ def split_requests(db: Database) -> None:
             id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT UNIQUE, kind TEXT, target TEXT, machine TEXT, host TEXT,
             started REAL, finished REAL, stopped TEXT, selection TEXT, settings TEXT, subject TEXT, fingerprint TEXT,
             plan_key TEXT, suites TEXT, environment TEXT, environment_hash TEXT, versions TEXT, pin TEXT, night TEXT,
-            sequence INTEGER, origin TEXT, put_off TEXT, spent TEXT
+            sequence INTEGER, origin TEXT, put_off TEXT, spent TEXT, is_pruned INTEGER
         );
         ALTER TABLE results ADD COLUMN output_shape TEXT;
         ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0;
@@ -127,7 +127,12 @@ def split_requests(db: Database) -> None:
     columns = [column.name for column in db["runs"].columns]
     copied = {(part["uid"], part["finished"]) for run in runs for part in json.loads(run["parts"]).values()}
     for run in runs:
-        run |= _options_of(run) | {"fingerprint": "", "spent": "{}", "suites": _with_every_count(run["suites"])}
+        run |= _options_of(run) | {
+            "fingerprint": "",
+            "spent": "{}",
+            "is_pruned": 0,
+            "suites": _with_every_count(run["suites"]),
+        }
         if (run["uid"], run["finished"]) in copied:
             # Format 1 copied this shard's results into a joined run, and one night must not count them twice.
             run["night"] = run["uid"]

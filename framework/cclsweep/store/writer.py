@@ -48,6 +48,8 @@ class Declared(SuiteFacts):
     saved_cases: Sequence[Values] | None = None
     # By vector id. With None, the suite keeps what it has.
     usage: Mapping[str, Usage] | None = None
+    # It depends on something that no fingerprint can cover.
+    is_always_stale: bool = False
 
 
 @dataclass(frozen=True)

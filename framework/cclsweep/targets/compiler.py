@@ -60,6 +60,10 @@ class Compiler:
     folder: Path
     version: str
 
+    def is_in_runtime_root(self, release: "Release") -> bool:
+        """Returns whether it is the user's own, which comes before any that `setup` gets."""
+        return self.folder not in (SYSTEM_FOLDER, release.folder)
+
     def is_found_by_ttnn(self, runtime_root: Path) -> bool:
         """Returns whether it is in one of the two places where ttnn looks."""
         return self.folder in (runtime_root / IN_RUNTIME_ROOT, SYSTEM_FOLDER)

@@ -164,6 +164,9 @@ def versions() -> dict[str, str]:
         found["ttnn_commit"] = ttnn.commit
         if edits := uncommitted_edits():
             found["ttnn_edits"] = edits
+        # An edit takes effect only when it is built, which may be in the middle of a run.
+        if ttnn.folder and (libraries := [path for path in ttnn.folder.glob("_ttnn*.so") if path.exists()]):
+            found["ttnn_built"] = str(max(path.stat().st_mtime_ns for path in libraries))
     return found | {"numpy": np.__version__}
 
 

@@ -31,6 +31,8 @@ class Testbed(Settings):
     machine: Machine = T3000
     # The project's folder, from which a worker loads sweepconf.py.
     root: Path | None = None
+    # The fingerprint of the ops, which each worker must find unchanged as it loads them.
+    ops: str = ""
     ttnn: TtnnBuild = field(default_factory=ttnn_build)
 
     @property

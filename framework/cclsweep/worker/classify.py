@@ -132,7 +132,7 @@ def from_users_exception(error: BaseException) -> Outcome:
     if isinstance(error, Unsupported):
         return Outcome(Status.UNSUPPORTED, str(error))
     if isinstance(error, WrongMachine):
-        return _stopping_the_run(error)
+        return stopping_the_run(error)
 
     if isinstance(error, Mismatch):
         outcome = Outcome(Status.MISMATCH, str(error))
@@ -227,7 +227,7 @@ def from_silence(seconds: float, log: str, *, is_opening: bool = False) -> Outco
     last_line = log.rstrip().rpartition("\n")[2]
     # An op that hangs prints nothing more, so once the devices are open, a wait may be the last line and long over.
     if is_opening and _DRIVER_LOCK.search(last_line):
-        return _stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
+        return stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
     outcome = _watcher_trip(log) or Outcome(Status.HANG, f"no answer within {seconds:g} s", fatal=True)
     outcome.is_silent = True
     return outcome
@@ -236,11 +236,11 @@ def from_silence(seconds: float, log: str, *, is_opening: bool = False) -> Outco
 def from_waiting(log: str) -> Outcome | None:
     """Returns the outcome of a worker that is waiting for cards which another process holds, if it is."""
     if any(lock == _DRIVERS_CARD_LOCK for lock, _ in _DRIVER_LOCK.findall(log)):
-        return _stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
+        return stopping_the_run(MachineError(f"{_HELD_BY_ANOTHER}."))
     held = _CARD_IS_HELD.search(log)
     if not held:
         return None
-    return _stopping_the_run(MachineError(f"the cards are held by process {held[1]}. Wait for it, or end it."))
+    return stopping_the_run(MachineError(f"the cards are held by process {held[1]}. Wait for it, or end it."))
 
 
 def _watcher_trip(log: str) -> Outcome | None:
@@ -251,9 +251,10 @@ def _watcher_trip(log: str) -> Outcome | None:
 def _bad_set_up(text: str) -> Outcome | None:
     for sign, remedy in NEEDS_A_PERSON.items():
         if sign in text:
-            return _stopping_the_run(MachineError(f"{remedy}."))
+            return stopping_the_run(MachineError(f"{remedy}."))
     return None
 
 
-def _stopping_the_run(error: SweepError) -> Outcome:
+def stopping_the_run(error: SweepError) -> Outcome:
+    """Returns the outcome of something that no reset can mend."""
     return Outcome(Status.MACHINE_FAULT, str(error), fatal=True, stops_run=error)

@@ -19,8 +19,9 @@ from typing import Any, TypeVar
 
 from cclsweep.errors import SweepError, Unsupported
 from cclsweep.loading import declarations
+from cclsweep.loading.files_read import FileUse, modified_ns, watching_files
 from cclsweep.loading.modules import loading
-from cclsweep.loading.staleness import digest_of, files_read, source_files
+from cclsweep.loading.staleness import digest_of, source_files
 from cclsweep.space.expansion import Space
 from cclsweep.space.formula import is_users
 from cclsweep.space.values import Values, encode, holds_object
@@ -61,13 +62,6 @@ def _call_users(function: Callable[[], Item]) -> Item:
         raise
     except BaseException as error:  # pytest.fail and sys.exit raise no Exception
         raise UsersError(error) from None
-
-
-def _modified_ns(file: Path) -> int:
-    try:
-        return file.stat().st_mtime_ns
-    except OSError:
-        return 0
 
 
 class FunctionExecutor:
@@ -130,22 +124,28 @@ class FunctionExecutor:
 
     def run(self, task: Task, renew: Renew) -> Outcome:
         started_ns = time.time_ns()
-        with files_read(self._own_files) as files:
+        with watching_files() as use:
             outcome = self._run(task, renew)
-        # The module is loaded once, so a later edit of it changes nothing here.
-        files |= self._sources - self._reported.keys()
-        outcome.files = [[self._name_of(file), digest_of([file])] for file in self._news(files, started_ns)] or None
+        outcome.files = [
+            [self._name_of(file), version] for file, version in self._new_versions(use, started_ns)
+        ] or None
         return outcome
 
-    def _news(self, files: set[Path], started_ns: int) -> Iterator[Path]:
-        """Yields those of a vector's files that this worker has not reported as they now are."""
+    def _new_versions(self, use: FileUse, started_ns: int) -> Iterator[tuple[Path, str]]:
+        """Yields the files that a vector used, each with a hash, unless this worker has reported them as they are."""
+        self._own_files |= use.written
+        # The module is loaded once, so a later edit of it changes nothing here.
+        files = use.read | (self._sources - self._reported.keys())
         for file in sorted(files - self._own_files):
-            modified_ns = _modified_ns(file)
-            if file not in self._reported and modified_ns >= started_ns - _FILE_CLOCK_TICK_NS:
+            now_ns = modified_ns(file)
+            if use.modified_ns.get(file, now_ns) != now_ns:
+                yield file, "as it was before an edit"
+            elif file not in self._reported and now_ns >= started_ns - _FILE_CLOCK_TICK_NS:
                 self._own_files.add(file)  # another program has made it for this vector
-            elif self._reported.get(file) != modified_ns:
-                self._reported[file] = modified_ns
-                yield file
+                continue
+            if self._reported.get(file) != now_ns:
+                self._reported[file] = now_ns
+                yield file, digest_of([file])
 
     def _name_of(self, file: Path) -> str:
         """Returns a file's name as it is stored, which within the project is the same on every host."""

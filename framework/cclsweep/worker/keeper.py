@@ -111,6 +111,7 @@ def _serve(channel: Connection, scratch: str) -> bool:
     """Answers the runner's requests while it can, and returns whether it ended by closing the devices."""
     # Imported after the fork, so that the keeper stays small and has no threads of numpy's when it forks.
     with importing():
+        from cclsweep.errors import MachineError
         from cclsweep.loading.extensions import extended
         from cclsweep.loading.guards import allow_ttnn
         from cclsweep.statuses import Status
@@ -136,9 +137,12 @@ def _serve(channel: Connection, scratch: str) -> bool:
         testbed, first_task = channel.recv()
         channel.send(own_pid)  # all that has run so far is ours, so the runner blames an earlier death on nobody else
         try:
-            stack.enter_context(extended(testbed.root))
+            registry = stack.enter_context(extended(testbed.root))
         except Exception as error:
             answer(classify.from_exception(error))
+            return False
+        if testbed.ops and testbed.ops != registry.fingerprint():
+            answer(classify.stopping_the_run(MachineError("sweepconf.py or an op has changed since the run began.")))
             return False
         opened = open_executor(testbed, first_task)
         if isinstance(opened, Outcome):

@@ -45,7 +45,8 @@ def read_returned(value: object) -> Returned:
     if getattr(ok, "shape", None) == () and hasattr(ok, "item"):  # a numpy or torch scalar
         ok = ok.item()
 
-    is_verdict = isinstance(ok, int) and ok in (0, 1)
+    # A bare 1 may be a program's exit status.
+    is_verdict = isinstance(ok, bool) or (isinstance(ok, int) and ok in (0, 1) and isinstance(verdict, (list, tuple)))
     if not is_verdict or (ok and _may_hide_failure(message, extras, nanoseconds)):
         shown = one_line(repr(value), 100)
         raise SweepError(f"run returned {shown}. Return (ok, message), or [(ok, message), nanoseconds]")
