@@ -1,5 +1,7 @@
 """Each vector is set against its own last night, and no slowdown gets past the gate of a night."""
 
+from dataclasses import replace
+
 import pytest
 
 from cclsweep import Project as Library
@@ -36,6 +38,30 @@ def night(project):
         return judged(library)
 
     return run
+
+
+def test_one_suites_times_do_not_hide_the_slowdown_of_another_with_the_same_vectors(project):
+    project.suite(
+        """
+        import os, time
+        def taking(name): return lambda x: time.sleep(float(os.environ[name]))
+        fast, slow = (Suite(name, dict(x=[1]), run=taking(name)) for name in ("fast", "slow"))
+        """
+    )
+    project("run", "mine", "--samples", 5, "--in-process", *EMULATOR, env={"fast": "0", "slow": "0"})
+    with ResultStore(project.path / "results/results.db", write=True) as store:
+        (first,) = store.runs()
+        results = list(store.results([first]))
+        for number, fast_ns in enumerate([100] * 6 + [500]):
+            run = replace(first, id=0, uid=f"night {number}", night="")
+            store.save_run(run)
+            store.make_latest([run])
+            for result in results:
+                nanoseconds = fast_ns if result.suite == "fast" else 1000
+                perf = result.perf | {"samples_ns": [nanoseconds] * 5, "median_ns": nanoseconds}
+                store.put(replace(result, run=run.id, perf=perf))
+        store.db.conn.execute("DELETE FROM results WHERE run = 1").connection.commit()
+    assert [change["suite"] for change in Library(project.path).compare().slower] == ["fast"]
 
 
 def judged(library, tag=None):

@@ -47,6 +47,13 @@ def test_a_slowdown_of_everything_is_not_taken_for_drift(times):
     assert standing(times) == [(list(range(len(VECTORS))), 20, 20, "")]
 
 
+@pytest.mark.parametrize("rows", [[77], slice(None)])
+def test_a_time_that_creeps_up_is_a_step_before_it_has_risen_by_a_third(times, rows):
+    times[rows] *= 1.04 ** np.arange(24)
+    found = find_steps(times[:, :8], TABLE, 0.05)
+    assert 77 in {row for step in found if step.sizes[0] > 0 for row in step.rows}
+
+
 def test_a_speed_up_that_is_lost_is_a_slowdown(times):
     times[FAMILY, 10:20] *= 0.9
     assert standing(times) == [(FAMILY, 20, 20, "a=0 and b=0")]

@@ -237,7 +237,10 @@ def test_the_shipped_ops_use_only_public_names():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         # One op may build on another, as a team's own can.
         ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and re.match(r"cclsweep(?!\.ops)", n.module)]
-        assert {alias.name for node in ours for alias in node.names} <= {*cclsweep.__all__, "Array"}, path.name
+        only_in_annotations = {"Array", "TensorSpec"}
+        assert {alias.name for node in ours for alias in node.names} <= {*cclsweep.__all__, *only_in_annotations}, (
+            path.name
+        )
         assert not [
             node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_(?!ttnn$)", node.attr)
         ]

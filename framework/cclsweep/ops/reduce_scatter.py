@@ -7,6 +7,7 @@ import numpy as np
 
 from cclsweep.cases.op import TUNING_NUMBERS, Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
+from cclsweep.cases.tensors import TensorSpec
 from cclsweep.ops.shared import DEFAULT_RING_CLOSES, DIM_DIVIDES, rows_and_columns, runs_as_ring
 
 # The largest input with which the public call may take its direct path.
@@ -74,7 +75,7 @@ def slice_of_sum(inputs: Sequence[Array], position: int, dim: int) -> Piece:
 
 
 def outputs(
-    shape: Sequence[int], source: Any, dim: int, num_devices: int, api: str, topology: str, mesh: str
+    shape: Sequence[int], source: TensorSpec, dim: int, num_devices: int, api: str, topology: str, mesh: str
 ) -> list[Tensor]:
     # A small ring may take a direct path, which leaves its input's tensor_topology on its output.
     is_public_ring = api != "async" and topology != "line" and num_devices != 2

@@ -81,6 +81,9 @@ def _mark_of(result: Result) -> _Mark:
 
 def is_wrong_data(result: Result) -> bool:
     """Returns whether a vector gave wrong data, known or not. An xfail's signature starts with its real status."""
+    # The checker looks at these only once the values have been found right, or where there are none.
+    if result.signature.startswith(("mismatch: wrong memory config", "mismatch: wrong tensor_topology")):
+        return False
     if result.status is Status.XFAIL:
         return result.signature.startswith(f"{Status.MISMATCH}:")
     return result.status is Status.MISMATCH

@@ -9,7 +9,6 @@ codes stand for. A suite that is only drawn from has a partial inventory, of jus
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -100,7 +99,7 @@ def _coded(marks: Iterable[Mark]) -> tuple[list[Mark], list[int]]:
 
 
 def _put(store: ResultStore, key: str, marks: Sequence[Mark], vectors: Iterable[tuple[Codes, Codes]]) -> None:
-    notes = [[replace(note, reason=store.mask(note.reason)) for note in mark.notes] for mark in marks]
+    notes = [[note._replace(reason=store.mask(note.reason)) for note in mark.notes] for mark in marks]
     masked = [Mark(tuple(of_mark)).to_json() for of_mark in notes]
     with store.db.atomic():
         for part, (ids, codes) in enumerate(vectors):
