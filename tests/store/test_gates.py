@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from cclsweep import Project as Library
 from support import EMULATOR, wait_until
 
 # The vectors in the variable BAD fail.
@@ -26,7 +27,7 @@ def test_a_new_fault_under_an_old_mark_stays_red_until_the_mark_changes(project)
     declare(project, OLD_MARK.format(reason="old"))
     project("run", "mine", "--tag", "n1", *EMULATOR)
     bad = {"BAD": "3"}
-    plugin = ("-q", "sweeps/mine.py", *EMULATOR)
+    plugin = ("-q", "-p", "cclsweep.pytest_plugin", "sweeps/mine.py", *EMULATOR)
     assert "1 failed" in project(*plugin, program=[sys.executable, "-m", "pytest"], env=bad, code=1).stdout
     for command in (("mine", "--tag", "n2"), ("--failed",), ("mine", "--tag", "n3"), ("mine",), ("mine",)):
         assert project.json("run", *command, *EMULATOR, env=bad, code=1)["counts"]["mismatch"] == 1
@@ -47,7 +48,7 @@ def test_a_pass_under_a_mark_outlasts_pruning_until_the_vector_runs_again(projec
     project("run", "mine", "--tag", "n1", *EMULATOR)
     project("run", "mine", "--where", "x<3", "--tag", "n2", *EMULATOR)
     project("prune", "--keep", 1)
-    assert [run["number"] for run in project.json("runs")] == [2]
+    assert [run.number for run in Library(project.path).runs()] == [2]
     assert project.sql("results", "SELECT params FROM results WHERE run = 1") == [('{"x": 3}',)]
     project("run", "mine", "--tag", "n3", *EMULATOR, env={"BAD": "3"}, code=1)
     project("prune", "--keep", 1)

@@ -11,6 +11,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+from msgspec import structs
 
 from cclsweep.space.block import Codes
 from cclsweep.space.rules import Mark, Note
@@ -99,7 +100,7 @@ def _coded(marks: Iterable[Mark]) -> tuple[list[Mark], list[int]]:
 
 
 def _put(store: ResultStore, key: str, marks: Sequence[Mark], vectors: Iterable[tuple[Codes, Codes]]) -> None:
-    notes = [[note._replace(reason=store.mask(note.reason)) for note in mark.notes] for mark in marks]
+    notes = [[structs.replace(note, reason=store.mask(note.reason)) for note in mark.notes] for mark in marks]
     masked = [Mark(tuple(of_mark)).to_json() for of_mark in notes]
     with store.db.atomic():
         for part, (ids, codes) in enumerate(vectors):
