@@ -98,11 +98,11 @@ class Host:
             return connection.execute(query, values).fetchall()
 
     def places(self):
-        return dict(self.sql("SELECT uid, sequence FROM runs")) if self.file.exists() else {}
+        return dict(self.sql("SELECT uid, sequence FROM runs WHERE NOT is_pruned")) if self.file.exists() else {}
 
     def statuses(self):
         query = """SELECT uid, json_extract(params, '$.x'), status FROM results JOIN runs ON runs.id = run
-                   WHERE status != 'not_run'"""
+                   WHERE status != 'not_run' AND NOT is_pruned"""
         return {(uid, x): status for uid, x, status in self.sql(query)}
 
     def disguise(self):

@@ -180,7 +180,7 @@ class Store:
         self.places = places
 
     def take_new_failures(self, stored):
-        """Takes a merged `xfail` for a failure where the product does. `why_red` says where it must."""
+        """Takes an `xfail` for a failure where the product does. `why_red` says where it must."""
         for run in self.kept:
             for x, result in run.results.items():
                 if (result.status, stored.get((run.uid, x))) == ("xfail", "mismatch"):

@@ -72,7 +72,8 @@ class World:
     def rerun(self, host, module):
         """Runs one vector again: one that passed, if any did."""
         host = self.hosts[host]
-        query = "SELECT vector_id FROM results WHERE module = ? ORDER BY status DESC, vector_id"
+        query = """SELECT vector_id FROM results JOIN runs ON runs.id = run WHERE module = ? AND NOT is_pruned
+                   ORDER BY status DESC, vector_id"""
         if host.model.kept and (ids := host.sql(query, module)):
             self._start(host, Command(module, vector=ids[0][0]))
 
@@ -210,6 +211,8 @@ class World:
         """Checks a host's results, its latest night, and some tags. By default, that is all of them."""
         model = host.model
         stored = host.statuses()
+        if any(run.is_pruned for run in model.runs.values()):
+            model.take_new_failures(stored)  # a pass under a mark may have outlasted its night
         wrong = set(stored.items()) ^ set(model.statuses.items())
         assert not wrong, f"a result was lost or replaced, or has the wrong status: {sorted(wrong)}"
         tags = tags or {run.command.tag for run in model.runs.values()}
