@@ -14,7 +14,7 @@ from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict
-from cclsweep.store.records import Counts, Json, NamedVector, SuiteCounts, Timing
+from cclsweep.store.records import ChangedFile, Counts, Json, NamedVector, SuiteCounts, Timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,10 +114,35 @@ class RunResult(Answer):
     first: list[NamedVector] = field(default_factory=list, repr=False)
     # A suite was only drawn from, so `invalid` and `quarantined` are estimates.
     estimated: bool = False
+    # The files of --changed and --changed-since.
+    changed: list[ChangedFile] = field(default_factory=list, repr=False)
 
     def to_json(self) -> Json:
         data = super().to_json()
         return {"run": data.pop("number"), **data}
+
+
+class ReachedKernel(TypedDict):
+    """A kernel's source file, from ttnn's runtime root, and the number of vectors that are known to build it."""
+
+    file: str
+    vectors: int
+
+
+class UnreachedKernel(TypedDict):
+    file: str
+    why: str | None
+
+
+@dataclass(frozen=True)
+class KernelReach(Answer):
+    """Every collective kernel of ttnn, in one list or the other. `vectors` is how many are known to build anything."""
+
+    reached: list[ReachedKernel] = field(repr=False)
+    unreached: list[UnreachedKernel] = field(repr=False)
+    machine: str
+    ttnn: str
+    vectors: int
 
 
 @dataclass(frozen=True)

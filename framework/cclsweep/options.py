@@ -26,6 +26,8 @@ Value = TypeVar("Value")
 Reader = Callable[[str, object], object]
 
 DEFAULT_SAMPLES = 20
+KERNELS = "kernels"
+_MOST_COVERED_AXES = 4
 _MOST_JOBS = 256
 _LONGEST_SECONDS = 1e9
 _HIDDEN = "(set)"
@@ -56,8 +58,8 @@ def names(flag: str, given: object) -> tuple[str, ...]:
         return ()
     if isinstance(given, Iterable) and not isinstance(given, str):
         return tuple(dict.fromkeys(found for item in given for found in names(flag, item)))
-    word = name(flag, given)
-    parts = [word] if word.endswith(".py") else word.split(",")
+    written = name(flag, given)
+    parts = [written] if written.endswith(".py") else written.split(",")
     return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
 
 
@@ -99,6 +101,33 @@ def whole(flag: str, given: object, least: int | None = 1, most: int | None = No
     elif least is not None:
         bounds = f" of {least} or more"
     raise SweepError(f"{flag}: {given!r} is not a whole number{bounds}.")
+
+
+def strength_or_kernels(flag: str, given: object) -> int | str:
+    """Reads what is to be covered: the tuples of so many axes, or the kernels."""
+    if given == KERNELS:
+        return KERNELS
+    if isinstance(given, str) and re.fullmatch(r"-?\d{1,9}", given, re.ASCII):
+        given = int(given)
+    try:
+        return whole(flag, given, most=_MOST_COVERED_AXES)
+    except SweepError as error:
+        raise SweepError(f"{str(error).removesuffix('.')}, or `{KERNELS}`.") from None
+
+
+def paths(flag: str, given: object) -> tuple[str, ...]:
+    """Reads one path or a list of them. A blank one, as from a variable that is not set, must not select everything."""
+    listed = list(given) if isinstance(given, (list, tuple, set)) else [given]
+    if not listed:
+        raise NothingToRun(f"the list for {flag} is empty, so nothing is selected.")
+    return tuple(dict.fromkeys(word(flag, path) for path in listed))
+
+
+def word(flag: str, given: object) -> str:
+    written = name(flag, given)
+    if not written.strip() or not written.isprintable():
+        raise SweepError(f"{flag}: {written!r:.60} is blank, or has a control character.")
+    return written
 
 
 def positive(flag: str, given: object) -> float:
@@ -167,7 +196,7 @@ def option(default: Value, declared: Option) -> Value:
     return field(default=default, metadata={"option": declared})
 
 
-_GENERATING = ("run", "generate")
+_GENERATING = ("run", "generate", "kernels")
 _SELECTING = ("run", "pytest")
 _ON_DEVICES = ("run", "try", "shrink", "fuzz", "tune")
 _TIMING = ("run", "try")
@@ -185,7 +214,7 @@ class Selection:
             "Only this suite. Repeatable.",
             chosen_names,
             "NAME",
-            commands=("run", "generate", "pytest"),
+            commands=("run", "generate", "kernels", "pytest"),
             aliases=["--suite-name"],
             is_repeatable=True,
         ),
@@ -220,9 +249,29 @@ class Selection:
         None, Option("where", 'Only vectors like "dtype=bfloat16 and dim in (2, 3)".', text, "EXPR", _SELECTING)
     )
     everything: bool = option(False, Option("all", "Every runnable vector.", commands=_SELECTING))
-    cover: int | None = option(
+    # A number of axes, or KERNELS.
+    cover: int | str | None = option(
         None,
-        Option("cover", "Every runnable N-tuple of axis values; N is 1 to 4.", partial(whole, most=4), "N", _SELECTING),
+        Option(
+            "cover",
+            "Every runnable N-tuple of axis values, where N is 1 to 4; or every kernel that can be built.",
+            strength_or_kernels,
+            "N|kernels",
+            _SELECTING,
+        ),
+    )
+    changed: tuple[str, ...] = option(
+        (),
+        Option(
+            "changed",
+            "Only vectors that reach this kernel, header or host file of ttnn: a path, or the end of one. Repeatable.",
+            paths,
+            "FILE",
+            is_repeatable=True,
+        ),
+    )
+    changed_since: str | None = option(
+        None, Option("changed_since", "The same, for all that git says has changed in ttnn's checkout.", word, "REF")
     )
     sample: int | None = option(
         None, Option("sample", "N vectors in all; under pytest, from each suite.", whole, "N", _SELECTING)
@@ -272,6 +321,24 @@ class Selection:
         return bool(self.vectors or self.failed or self.replay)
 
     @property
+    def strength(self) -> int | None:
+        """The number of axes whose tuples are to be covered, if any are."""
+        return self.cover if isinstance(self.cover, int) else None
+
+    @property
+    def covers_kernels(self) -> bool:
+        return self.cover == KERNELS
+
+    @property
+    def is_of_a_change(self) -> bool:
+        return bool(self.changed or self.changed_since)
+
+    @property
+    def is_by_kernel(self) -> bool:
+        """Whether its vectors are chosen by what they are known to build."""
+        return self.covers_kernels or self.is_of_a_change
+
+    @property
     def scope(self) -> str:
         """A hash that is equal from one night to the next, for a command that asks for the same vectors."""
         return fingerprint(vars(replace(self, budget_s=None, max_vectors=None, tag=None, seed=0, shard=None)))
@@ -288,7 +355,7 @@ class Settings:
             "auto (default), hardware, ttsim, mock or emulator.",
             one_of("auto", *TARGET_NAMES),
             "NAME",
-            commands=("run", "try", "fuzz", "tune", "generate", "pytest"),
+            commands=("run", "try", "fuzz", "tune", "generate", "kernels", "pytest"),
         ),
     )
     machine_name: str | None = option(
@@ -298,7 +365,7 @@ class Settings:
             "A machine's name, such as t3000 (default), galaxy or p300x2, or a tt-umd cluster descriptor.",
             name,
             "NAME|FILE",
-            commands=("run", "try", "fuzz", "tune", "generate", "import", "marks", "doctor", "pytest"),
+            commands=("run", "try", "fuzz", "tune", "generate", "kernels", "import", "marks", "doctor", "pytest"),
         ),
     )
     # Once parsed, it is true just if there are `samples`.
@@ -422,7 +489,17 @@ def parse(command: str, given: Mapping[str, object], modules: Sequence[object] =
     _at_most_one(vector=selection.vectors, failed=selection.failed and not selection.replay, replay=selection.replay)
     _at_most_one(scheduler=settings.scheduler, in_process=settings.in_process, jobs=settings.jobs > 1)
     _at_most_one(scheduler=settings.scheduler, replay=selection.replay, jobs=settings.jobs > 1)
+    if selection.is_by_kernel:
+        _check_by_kernel(command, selection)
     return selection, settings
+
+
+def _check_by_kernel(command: str, selection: Selection) -> None:
+    if command != "run":
+        raise SweepError(f"--cover {KERNELS} is only for `sweep run`. Here, give a number.")
+    _at_most_one(changed=selection.is_of_a_change, cover=selection.strength)
+    keyword = "changed" if selection.is_of_a_change else f"cover {KERNELS}"
+    _at_most_one(**{keyword: True}, vector=selection.vectors, failed=selection.failed, replay=selection.replay)
 
 
 def keywords_of(command: str) -> list[str]:

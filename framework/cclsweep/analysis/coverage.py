@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cclsweep.analysis.summary import Summary
+from cclsweep.cases.built import short_name
 from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.nights import Night
@@ -71,7 +72,12 @@ def _selection_of(run: Run) -> str:
     ways = []
     if selection.where:
         ways.append(f"--where {selection.where}")
-    if selection.sample:
+    if selection.is_of_a_change:
+        files = [short_name(file["file"]) for file in run.kernels.get("changed", [])]
+        ways.append(f"vectors that are known to reach {', '.join(files) or 'a change'}")
+    elif selection.covers_kernels:
+        ways.append("a cover of the kernels")
+    elif selection.sample:
         ways.append(f"a sample of {selection.sample:,} with seed {selection.seed}")
     elif selection.cover:
         ways.append(f"a {selection.cover}-wise cover")

@@ -227,6 +227,8 @@ def _would_have_taken(run: Run, earlier: Run, suite: SuiteKey) -> bool:
     selection = run.selection
     if run.kind is not RunKind.SWEEP or not run.plan_key or selection.where not in (None, earlier.selection.where):
         return False
+    if selection.is_by_kernel:
+        return False  # It lists only the suites that it took vectors from.
     if run.scope == earlier.scope:
         return True
     module, name = suite

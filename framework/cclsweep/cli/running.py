@@ -55,6 +55,7 @@ def run(
     Examples:
       sweep run all_gather --suite smoke
       sweep run --suite sharded --where "num_devices=8" --sample 50
+      sweep run --changed multicast_writer.cpp
       sweep run --target hardware --budget 45m --resume
     """
     result = project(as_json).run(*modules, *module_name, resume=resume, dry_run=dry_run, **options.given(keywords))

@@ -115,3 +115,22 @@ def marks(machine: str | None, as_json: bool) -> None:
         from cclsweep.render.commands import marks_table
 
         say(marks_table(in_force))
+
+
+@click.command()
+@options.modules
+@options.module_name
+@options.of("kernels")
+@options.as_json
+def kernels(modules: Sequence[str], module_name: Sequence[str], as_json: bool, **keywords: object) -> None:
+    """List the collective kernels that the suites build, and those that they do not.
+
+    The first time, it runs a small part of each suite on the mock, which takes a few minutes for them all. The target
+    only decides the machine and the marks. Built is not executed.
+
+    \b
+    Examples:
+      sweep kernels
+      sweep kernels all_gather --suite smoke --machine p300x2
+    """
+    print_answer(project(as_json).kernels(*modules, *module_name, **options.given(keywords)), as_json, quietly=True)

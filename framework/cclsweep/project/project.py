@@ -13,7 +13,7 @@ from cclsweep import answers, options, statuses
 from cclsweep.errors import Exit, NothingToRun, SweepError, unknown
 from cclsweep.machines.machine import Machine
 from cclsweep.options import Selection, Settings
-from cclsweep.project import history, host, marks, suites, sweeping, trying, tuning
+from cclsweep.project import history, host, kernels, marks, suites, sweeping, trying, tuning
 from cclsweep.project.workspace import Workspace
 from cclsweep.statuses import Status
 from cclsweep.store.database import Root
@@ -94,6 +94,11 @@ class Project:
         """Returns the known failures and quarantines that are in force with the installed ttnn."""
         with self._workspace.working():
             return marks.in_force(self._workspace.root, self._workspace.machine(_name(machine)))
+
+    def kernels(self, *modules: Names, **given: object) -> answers.KernelReach:
+        """Returns which of ttnn's collective kernels some suites build. It learns what it must on the mock."""
+        selection, settings = options.parse("kernels", given, modules)
+        return kernels.kernels(self._workspace, selection, settings)
 
     def run(self, *modules: Names, resume: bool = False, dry_run: bool = False, **given: object) -> answers.RunResult:
         """Runs vectors, generating first where the store is missing or stale.

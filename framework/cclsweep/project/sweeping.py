@@ -15,6 +15,7 @@ from cclsweep.answers import RunResult
 from cclsweep.errors import Exit
 from cclsweep.loading.staleness import digest_of
 from cclsweep.options import Selection, Settings, fixed_in
+from cclsweep.project import kernels
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import terminal
 from cclsweep.run.runner import Runner
@@ -44,9 +45,10 @@ class _PlannedRun:
         # Modules load on a farm's coordinator as they do on the mock.
         loads_on = replace(testbed, target=EMULATOR) if testbed.scheduler else testbed
         expander = workspace.expander(loads_on, max_vectors)
+        guide = kernels.KernelGuide(workspace, run, testbed, runner.stopper)
         try:
             self.planner = Planner(run, testbed, expander, runner.store)
-            self._plan = self.planner.plan()
+            self._plan = self.planner.plan(guide)
         finally:
             for warning in expander.warnings:
                 workspace.warn(warning)
@@ -75,11 +77,13 @@ def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, res
             workspace.note(terminal.opening(runner.run))
         if dry_run:
             return _preview(runner, planned)
+        kernels.note_inventory(runner.run, runner.testbed, runner.store)
         with runner.session(workspace.display(runner)):
             planned.planner.keep_inventories()
             runner.run_all(planned.pending(), planned.fetch)
         if runner.run.stopped:
             _list_what_did_not_run(runner, planned)
+        kernels.learn_from(runner.run, runner.testbed, runner.store)
         _warn_of_changes(workspace, runner)
         summary = Summary(runner.store, Night([runner.run]), own_shard_only=True, program=workspace.program)
         code = Exit.INTERRUPTED if runner.run.stopped == Stop.INTERRUPT else summary.verdict.exit_code
@@ -164,4 +168,5 @@ def _answer(run: Run, counts: Counts) -> RunResult:
         suites=run.suites,
         stopped=run.stopped,
         estimated=night.is_estimated,
+        changed=run.kernels.get("changed", []),
     )

@@ -87,6 +87,9 @@ COLUMNS = [
     Column("after", lambda result, run: result.after, in_csv=False),
     Column("sfpi", lambda result, run: run.versions.get("sfpi")),
     Column("ttsim", lambda result, run: run.versions.get("ttsim")),
+    Column("kernels", lambda result, run: list(result.built.kernels) if result.built else []),
+    Column("programs", lambda result, run: list(result.built.programs) if result.built else []),
+    Column("factories", lambda result, run: list(result.built.factories) if result.built else []),
 ]
 
 

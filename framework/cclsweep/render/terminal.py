@@ -11,7 +11,7 @@ from tabulate import tabulate
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
-from cclsweep.render import timing
+from cclsweep.render import kernels, timing
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.evidence import evidence_parts
 from cclsweep.space.values import Values, show, show_all
@@ -150,7 +150,7 @@ def _ending(summary: Summary) -> Iterator[str]:
 
 
 def opening(run: Run) -> str:
-    """Returns the first line of a run, which says how its vectors were chosen."""
+    """Returns the first lines of a run, which say how its vectors were chosen."""
     runnable = sum(suite["runnable"] for suite in run.suites)
     # A rerun names its vectors, so its count is exact even in a suite that is drawn from.
     if run.kind is RunKind.SWEEP and Night([run]).is_estimated:
@@ -158,11 +158,14 @@ def opening(run: Run) -> str:
     else:
         available = count(runnable, "runnable vector")
     shard = f", {_shard(run)}" if run.shard else ""
-    return f"Target {_place(run)}{shard}: {run.planned:,} of {available}{_how_chosen(run)}."
+    line = f"Target {_place(run)}{shard}: {run.planned:,} of {available}{_how_chosen(run)}."
+    return "\n".join([line, *kernels.changed_files(run)])
 
 
 def _how_chosen(run: Run) -> str:
     selection = run.selection
+    if selection.is_by_kernel:
+        return f": {kernels.how_chosen(run)}"
     if selection.sample:
         return f": a sample with seed {selection.seed}"
     if selection.cover:

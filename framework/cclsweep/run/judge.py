@@ -61,6 +61,8 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         # A dead worker reports nothing.
         case = case_of(task.values, testbed.machine)
         result.call = case.call_source(reusing=case.reuse_buffers)
+    if outcome.built:
+        result.built = outcome.built.by_call(result.call)
     if result.failed:
         result.signature = signature(result.status, result.message)
         result.attempts = [attempt_of(result, outcome)]

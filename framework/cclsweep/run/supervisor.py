@@ -234,7 +234,9 @@ def _with_second_look(first: Result, second: Result, outcome: Outcome, had_compa
         message += f"\n{_SECOND_LOOKS[flag]}"
     attempts = [*(first.attempts or []), attempt_of(second, outcome)]
     files = [*(first.files or []), *(second.files or [])] or None
-    return replace(first, flag=flag, message=message, attempts=attempts, files=files, worker=second.worker)
+    # A worker that hangs cannot say what it took from its cache. A fresh one has to build it all.
+    built = max(filter(None, [first.built, second.built]), key=lambda seen: len(seen.kernels), default=None)
+    return replace(first, flag=flag, message=message, attempts=attempts, files=files, worker=second.worker, built=built)
 
 
 def shortest(sequence: list[Task], fails_after: Callable[[Sequence[Task]], bool]) -> list[Task]:

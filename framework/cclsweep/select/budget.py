@@ -1,12 +1,13 @@
 """The order of work under --budget. The run may be stopped at any moment, so whatever has run must be worth having.
 
-There are three phases:
+There are four phases:
 
-1. Every suite named `smoke`.
-2. The vectors whose last result was a failure, the oldest first, for up to half the budget.
-3. All the rest, sharing the time that is left.
+1. A few vectors that build every kernel that the kernel map knows the plan to build.
+2. Every suite named `smoke`.
+3. The vectors whose last result was a failure, the oldest first, for up to half the budget.
+4. All the rest, sharing the time that is left.
 
-The third phase is fair-share scheduling at three levels. At each, the next turn goes to whichever has had least time:
+The last phase is fair-share scheduling at three levels. At each, the next turn goes to whichever has had least time:
 
     worker groups (meshes)  ->  modules  ->  the suites of a module
 
@@ -31,6 +32,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cclsweep.select.by_kernel import Known, Pool, by_suite, parts_to_cover
 from cclsweep.select.candidates import PAIRWISE, Candidates
 from cclsweep.select.groups import Group, Groups, order_for_shared_cache
 from cclsweep.space.block import Codes
@@ -73,13 +75,19 @@ class BudgetPlan:
     """A plan that decides its order as the run goes."""
 
     def __init__(
-        self, store: ResultStore, selected: Sequence[tuple[Candidates, Spool]], groups: Groups, budget_s: float
+        self,
+        store: ResultStore,
+        selected: Sequence[tuple[Candidates, Spool]],
+        groups: Groups,
+        budget_s: float,
+        known: Sequence[Known] = (),
     ) -> None:
         """`selected` has each suite's candidates, with the ids of those that this run has planned."""
         self._store = store
         self._selected = selected
         self._groups = groups
         self._budget_s = budget_s
+        self._known = known
 
     def pending(self, run: Run) -> Iterator[Key]:
         """Yields each vector with no verdict. Ask for the next only when there is room to run it."""
@@ -91,9 +99,22 @@ class BudgetPlan:
             queues.append(
                 _SuiteQueue(candidates, ids, done.get((suite.module, suite.name), _NO_IDS), history, self._groups)
             )
+        yield from _by_group(self._kernel_cover(queues))
         yield from _by_group(self._smoke_tests(queues))
         yield from _by_group(self._failures(queues))
         yield from _FairShare(queues, self._budget_s).vectors()
+
+    def _kernel_cover(self, queues: Sequence["_SuiteQueue"]) -> list[tuple[Group, Key]]:
+        queue_of = {f"{queue.module}.{queue.name}": queue for queue in queues}
+        planned = []
+        for candidates, built in self._known:
+            ids = queue_of[candidates.suite.label].in_spool(np.array(list(built), np.int64))
+            planned.append(Known(candidates, {number: built[number] for number in ids.tolist()}))
+        taken = []
+        for candidates, chunk in by_suite(Pool(planned, parts_to_cover(planned)).cover()):
+            queue = queue_of[candidates.suite.label]
+            taken += queue.take_out_of_turn(queue.pending(chunk.ids))
+        return taken
 
     def _smoke_tests(self, queues: Sequence["_SuiteQueue"]) -> list[tuple[Group, Key]]:
         taken = []
@@ -122,7 +143,7 @@ def _by_group(vectors: list[tuple[Group, Key]]) -> list[Key]:
 
 
 class _FairShare:
-    """The third phase: it shares time among groups, modules and suites."""
+    """The last phase: it shares time among groups, modules and suites."""
 
     def __init__(self, queues: Sequence["_SuiteQueue"], budget_s: float) -> None:
         self._queues = queues
@@ -183,7 +204,7 @@ class _SuiteQueue:
         self._ids = ids
         self._history = history
         self._groups = groups
-        self._taken = self._in_spool(done)
+        self._taken = self.in_spool(done)
         self._has_read_a_pool = False
         # By group, the ids that are next, in order.
         self.waiting: dict[Group, deque[int]] = defaultdict(deque)
@@ -193,12 +214,12 @@ class _SuiteQueue:
         return self._key(self.waiting[group].popleft())
 
     def all_pending(self) -> Codes:
-        return self._pending(self._ids.read())
+        return self.pending(self._ids.read())
 
     def last_failures(self) -> NDArray[np.void]:
         """Returns a FAILURE record for each pending vector whose last result was one."""
         failures = self._history.failures()
-        pending = self._pending(self._in_spool(failures["id"]))
+        pending = self.pending(self.in_spool(failures["id"]))
         return np.asarray(failures[np.isin(failures["id"], pending)])
 
     def take_out_of_turn(self, ids: Codes) -> list[tuple[Group, Key]]:
@@ -258,7 +279,7 @@ class _SuiteQueue:
         ids: Codes = _NO_IDS
         last_run: Floats = np.zeros(0)
         for step in range(slices):
-            more = self._pending(self._slice((first_slice + step) % slices, slices))
+            more = self.pending(self._slice((first_slice + step) % slices, slices))
             ids = np.concatenate([ids, more])
             last_run = np.concatenate([last_run, self._history.started(more)])
             # By the time of the last run, and then at random.
@@ -278,10 +299,10 @@ class _SuiteQueue:
         self._taken = np.concatenate([self._taken, ids])
         return Chunk.joined(list(self._candidates.suite.chunks(ids)))
 
-    def _pending(self, ids: Codes) -> Codes:
+    def pending(self, ids: Codes) -> Codes:
         return ids[~np.isin(ids, self._taken)]
 
-    def _in_spool(self, ids: Codes) -> Codes:
+    def in_spool(self, ids: Codes) -> Codes:
         """Returns those of some ids that this run has planned."""
         if len(ids) == 0:
             return _NO_IDS

@@ -86,6 +86,10 @@ class Candidates:
         for ids, marks in parts:
             yield ids[self._may_run[marks]]
 
+    def among(self, ids: Codes) -> Iterator[Chunk]:
+        """Yields those of some vectors that match and may run."""
+        return self._runnable_among(ids)
+
     def recent_failures(self) -> Iterator[Chunk]:
         """Yields the runnable vectors that failed lately and were not drawn. A fresh draw would seldom meet them."""
         if self.draws is None or self.named is not None:
@@ -286,8 +290,8 @@ def select(
         yield from _dealt_sample(found, selection.sample)
         return
     for candidates in found:
-        if selection.cover:
-            chunks = candidates.cover(selection.cover)
+        if selection.strength:
+            chunks = candidates.cover(selection.strength)
         elif selection.everything or all_by_default or candidates.named is not None:
             chunks = candidates.chunks()
         else:

@@ -9,6 +9,7 @@ stored. So lowering --max-vectors changes neither.
 - A cover is listed if the suite can be, since only that is sure to find every tuple. Otherwise its candidates are
   searched for (space/drawn_cover.py).
 - A budget takes all of a stored suite. From any other it takes a pool, which is drawn afresh each night.
+- To learn which kernels a suite builds, a sample stands for one that is not stored.
 
 A suite can be listed if it would be stored under the default limit. If it is not stored, it is expanded into a private
 store for the purpose. A larger suite can be listed only once a raised limit has had it stored.
@@ -57,6 +58,7 @@ _WALKS_PER_POOLED = 4
 _NIGHTS_RECALLED = 3
 _MOST_RECALLED = 20_000
 _UNSETTLED_LISTED = 1000
+_SURVEYED = 100
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,14 @@ class SelectionChooser:
     def can_draw(self) -> bool:
         """Whether the selection takes only part of a suite, and so has a use for one that is too large to store."""
         selection = self.selection
-        return bool(selection.is_rerun or selection.sample or selection.cover or selection.budget_s)
+        takes_a_part = selection.sample or selection.cover or selection.budget_s or selection.is_by_kernel
+        return bool(selection.is_rerun or takes_a_part)
 
     def from_stored(self, suite: Declared, stored: StoredSuite) -> Draws | None:
         size = self.selection.sample
-        if not size or self.selection.is_rerun or size > MOST_SAMPLED or stored.total <= _small_for(size):
+        if self.selection.is_rerun or self.selection.is_by_kernel:
+            return None
+        if not size or size > MOST_SAMPLED or stored.total <= _small_for(size):
             return None
         criteria = self._criteria(suite)
         if criteria is None:
@@ -97,10 +102,13 @@ class SelectionChooser:
         drawer = Drawer(suite.space, criteria or Criteria(self.testbed.setup))
         if criteria is None or selection.is_rerun:
             draws = self._nothing(drawer)
+        elif selection.is_by_kernel:
+            as_a_sample = replace(self, selection=replace(selection, sample=_SURVEYED))
+            draws = as_a_sample._sample(suite, drawer, _SURVEYED)
         elif selection.sample:
             draws = self._sample(suite, drawer, selection.sample)
-        elif selection.cover:
-            draws = self._cover(suite, drawer, selection.cover)
+        elif selection.strength:
+            draws = self._cover(suite, drawer, selection.strength)
         else:
             draws = self._pool(drawer)
 

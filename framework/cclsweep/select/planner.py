@@ -4,31 +4,58 @@
 2. The selection takes some of those. Every shard does this alike, and keeps the ids that leave its own remainder.
 3. They are put in order: at once and by worker group, or under a budget as the run goes.
 4. The run gets its counts, its fingerprint, and the plan key by which shards are known to be of one selection.
+
+For --changed and --cover kernels, steps 2 and 3 go by what the vectors are known to build, which a `Guide` tells.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Protocol
 
 import numpy as np
 
+from cclsweep.cases.built import short_name
 from cclsweep.errors import NothingToRun
 from cclsweep.loading.generation import Expander, Generated
 from cclsweep.select.budget import BudgetPlan
+from cclsweep.select.by_kernel import Known, Pool, parts_to_cover
 from cclsweep.select.candidates import Candidates, candidates_of, check_where, only_named, select
 from cclsweep.select.drawing import SelectionChooser
 from cclsweep.select.groups import Groups, order_for_shared_cache
 from cclsweep.select.reruns import generate_for_rerun, named_ids, results_to_repeat
 from cclsweep.space.block import Codes
 from cclsweep.space.spool import Spool
-from cclsweep.space.values import fingerprint, id_prefix, id_to_number
+from cclsweep.space.values import fingerprint, id_prefix, id_to_number, id_to_text
 from cclsweep.store.nights import Night
 from cclsweep.store.plans import Entry, ListedPlan, Plan
-from cclsweep.store.records import Run, RunKind, tested_in
+from cclsweep.store.records import ChangedFile, KernelPlan, Run, RunKind, tested_in
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import Chunk
 from cclsweep.targets.testbed import Testbed
+
+# With no option that says how many, a change gets this many vectors. The simulator takes some minutes over them.
+FOR_A_CHANGE_OFF_CARDS = 32
+# On cards, or under a budget.
+FOR_A_CHANGE = 2000
+# Vectors that are chosen by kernel run in rounds, which end after 8, 32, 128 and so on. Within a round, those of one
+# mesh stay together. So the most varied come first, and yet few meshes are opened.
+_FIRST_ROUND = 8
+_ROUND_GROWTH = 4
+
+
+class Guide(Protocol):
+    """Knows what vectors build. It may have to run some of them on the mock first."""
+
+    def known(self, found: Sequence[Candidates]) -> list[Known]:
+        """Returns what a selection by kernel may go by. For shards, it is the same on every host."""
+
+    def known_to_budget(self, found: Sequence[Candidates]) -> list[Known]:
+        """Returns what a budget may order its work by, which may be nothing."""
+
+    def changed(self, known: Sequence[Known]) -> list[ChangedFile]:
+        """Returns the selection's changed files."""
 
 
 class Planner:
@@ -58,18 +85,20 @@ class Planner:
             self._candidates = only_named(self._candidates, named)
         check_where(self._selection.where, self.suites, self._candidates)
 
-    def plan(self) -> Plan:
+    def plan(self, guide: Guide) -> Plan:
         """Returns the plan. The run then has its counts, its fingerprint and its plan key."""
         budget_s = self._selection.budget_s
         plan: Plan
         if self._selection.replay:
             plan = ListedPlan(self._store, self._entries_as_replayed())
+        elif self._selection.is_by_kernel:
+            plan = ListedPlan(self._store, self._entries_by_kernel(guide))
         elif budget_s is None:
             plan = ListedPlan(self._store, self._entries_by_group())
         else:
             spools = [(candidates, Spool()) for candidates in self._candidates]
             self._fill(spools)
-            plan = BudgetPlan(self._store, spools, self._groups, budget_s)
+            plan = BudgetPlan(self._store, spools, self._groups, budget_s, guide.known_to_budget(self._candidates))
         self._describe_run()
         return plan
 
@@ -120,6 +149,53 @@ class Planner:
                 vector = (candidates.suite.module, candidates.suite.name, number)
                 yield Entry(False, 0, position_of[vector], *vector)
 
+    def _entries_by_kernel(self, guide: Guide) -> list[Entry]:
+        """Returns this shard's part of the picked vectors. The run is then of just the suites that have any."""
+        self._run.kernels = self._pick_by_kernel(guide)
+        position_of: dict[str, dict[int, int]] = {}
+        for position, picked in enumerate(self._run.kernels["picked"]):
+            label, _, vector_id = picked.rpartition(" ")
+            position_of.setdefault(label, {})[id_to_number(vector_id)] = position
+        self._candidates = [candidates for candidates in self._candidates if candidates.suite.label in position_of]
+
+        entries = []
+        for candidates in self._candidates:
+            suite = candidates.suite
+            positions = position_of[suite.label]
+            for chunk in candidates.among(np.array(list(positions), np.int64)):
+                self._note_selected(candidates, chunk.ids)
+                groups = self._groups.of(candidates, chunk)
+                for row in self._plan_own_share(candidates, chunk.ids).tolist():
+                    number = int(chunk.ids[row])
+                    is_last, group = groups[row]
+                    entries.append(Entry(is_last, group, positions[number], suite.module, suite.name, number))
+        return _in_rounds(entries)
+
+    def _pick_by_kernel(self, guide: Guide) -> KernelPlan:
+        selection = self._selection
+        known = guide.known(self._candidates)
+        changed = guide.changed(known)
+        earlier = self._run.kernels
+        if "picked" in earlier and _files_of(earlier["changed"]) == _files_of(changed):
+            return earlier  # The run is being resumed.
+
+        wanted = {part for file in changed for part in file["parts"]} if changed else parts_to_cover(known)
+        pool = Pool(known, wanted)
+        if not pool.picks:
+            raise NothingToRun(_why_no_kernel(changed))
+        if selection.covers_kernels:
+            picks = pool.cover()
+        elif selection.everything:
+            picks = pool.in_order(len(pool.picks), only_cheap=False)
+            taken = set(picks)
+            picks += [pick for pick in pool.picks if pick not in taken]
+        else:
+            uses_cards = self._testbed.target.uses_cards
+            most = selection.sample or (FOR_A_CHANGE if uses_cards or selection.budget_s else FOR_A_CHANGE_OFF_CARDS)
+            picks = pool.in_order(most, only_cheap=not uses_cards)[: selection.sample]
+        picked = [f"{pick.candidates.suite.label} {id_to_text(pick.number)}" for pick in picks]
+        return KernelPlan(changed=changed, picked=picked, known=len(pool.picks))
+
     def _fill(self, spools: list[tuple[Candidates, Spool]]) -> None:
         """Fills each suite's spool with the ids among which this shard's budget chooses."""
         spool_of = {candidates.suite.label: spool for candidates, spool in spools}
@@ -158,12 +234,39 @@ class Planner:
             raise NothingToRun(_why_nothing(Night([run])))
 
         sources = [(suite["module"], suite["suite"], suite["source"]) for suite in run.suites]
-        run.fingerprint = fingerprint([sources, tested_in(run.versions)])
+        tested: list[object] = [sources, tested_in(run.versions)]
+        if changed := run.kernels.get("changed"):
+            tested.append(_files_of(changed))
+        run.fingerprint = fingerprint(tested)
 
         vectors = [labels, [self._selected[label] for label in labels], self._checksum]
         conditions = [run.target, run.machine, run.environment_hash, run.fingerprint, run.settings.samples]
         shards = run.shard_count if run.shard else None
         run.plan_key = fingerprint([vectors, conditions, shards, run.tag])
+
+
+def _files_of(changed: Sequence[ChangedFile]) -> list[tuple[str, str]]:
+    return [(file["file"], file["digest"]) for file in changed]
+
+
+def _in_rounds(entries: Sequence[Entry]) -> list[Entry]:
+    """Returns entries with a group for each mesh in each round, numbered in the order that they are met."""
+    numbers: dict[tuple[int, int], int] = {}
+    round_ends = _FIRST_ROUND
+    regrouped = []
+    for place, entry in enumerate(sorted(entries, key=lambda entry: entry.position)):
+        if place == round_ends:
+            round_ends *= _ROUND_GROWTH
+        number = numbers.setdefault((round_ends, entry.worker_group), len(numbers))
+        regrouped.append(entry._replace(worker_group=number))
+    return regrouped
+
+
+def _why_no_kernel(changed: Sequence[ChangedFile]) -> str:
+    if not changed:
+        return "no vector of the selection is known to build a kernel. Widen it."
+    reasons = "".join(f"\n  {short_name(file['file'])}: {file['obstacle']}" for file in changed)
+    return f"no vector reaches what has changed, so it was not tested. `sweep kernels` lists what is reached.{reasons}"
 
 
 def _why_nothing(night: Night) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cclsweep import statuses
+from cclsweep.cases.built import short_name
 from cclsweep.errors import Exit
 from cclsweep.options import fixed_in
 from cclsweep.statuses import Status, Stop
@@ -98,7 +99,8 @@ def ledger_of_run(store: ResultStore, run: Run) -> Ledger:
     """Returns the ledger of one command, which answers for its own shard alone."""
     counts = store.counts(run)
     gap = gap_in(run, counts) or _changed_files(store, [run])
-    return Ledger(counts, [gap] if gap else [], why_empty=_why_empty([run]))
+    gaps = [gap] if gap else list(_untested_changes(store, [run]))
+    return Ledger(counts, gaps, why_empty=_why_empty([run]))
 
 
 def ledger_of(store: ResultStore, night: Night) -> Ledger:
@@ -116,6 +118,8 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
     gaps = list(_missing_shards(standing))
     gaps += [own_gaps[run.id] for run in standing if own_gaps[run.id]]
     gaps += _mixed_versions(store, [run for run in standing if not own_gaps[run.id]])
+    for plan in dict.fromkeys(run.plan_key for run in standing if not own_gaps[run.id]):
+        gaps += _untested_changes(store, [run for run in standing if run.plan_key == plan])
     if night.tag and night.runs:
         gaps += _gaps_of_tag(store, night)
     why_empty = _why_empty(night.runs) if night.runs else f"no run has the tag {night.tag}"
@@ -168,6 +172,28 @@ def _changed_files(store: ResultStore, runs: Sequence[Run]) -> str:
     if not changed:
         return ""
     return f"{one_line(Path(changed[0]).name)} was not the same for all the vectors of {Night(runs).label}"
+
+
+def _untested_changes(store: ResultStore, runs: Sequence[Run]) -> Iterator[str]:
+    """Yields a gap for each file of --changed that the runs of one plan did not test.
+
+    It goes by what their vectors really built. A known failure or a refusal would have been good whatever the file
+    held, so neither counts. Some of a plan's shards need only have tested one of its files.
+    """
+    changed = runs[0].kernels.get("changed")
+    if not changed:
+        return
+    tested: set[str] = set()
+    for built in store.sets_built(runs, statuses.CLEAN + statuses.FAILING):
+        tested |= built.parts
+    has_all_shards = len({run.shard_index for run in runs}) == runs[0].shard_count
+    has_done_its_part = not any(run.planned for run in runs) or any(tested & set(file["parts"]) for file in changed)
+    for file in changed:
+        name = short_name(file["file"])
+        if file["obstacle"]:
+            yield f"{name} was not tested: {file['obstacle']}"
+        elif tested.isdisjoint(file["parts"]) and (has_all_shards or not has_done_its_part):
+            yield f"{name} was not tested: no vector that passed or failed built it"
 
 
 def _why_empty(runs: Sequence[Run]) -> str:

@@ -1,5 +1,7 @@
 """Finding a vector by its id, or the start of it, with all that the two stores know of it."""
 
+from dataclasses import asdict
+
 from cclsweep.errors import SweepError
 from cclsweep.space.values import id_prefix, plain
 from cclsweep.store.database import Root
@@ -42,4 +44,4 @@ def details_of(root: Root, text: str) -> Json:
         }
         for suite, vector in stored
     ]
-    return {"vector_id": vector_id, "params": params, "suites": marks, "history": [vars(result) for result in history]}
+    return {"vector_id": vector_id, "params": params, "suites": marks, "history": list(map(asdict, history))}

@@ -122,6 +122,7 @@ class _File:
         # The file's name for a night may not be ours, if an earlier merge joined it to another.
         nights = {run.night: here[run.uid].night for run in self._history.runs if run.uid in here}
         copies = {}
+        self._store.kernel_sets.copy_from(self.source.kernel_sets)
         for run in self.unmerged:
             for suite in run.suites:
                 inventories.copy(self.source, self._store, suite["inventory"])

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from cclsweep import statuses
+from cclsweep.cases.built import Built
 from cclsweep.machines.placement import RanAs
 from cclsweep.options import Selection, Settings
 from cclsweep.space.values import Values
@@ -150,6 +151,34 @@ class SuiteCounts(TypedDict):
     unsettled_tuples: list[Json]
 
 
+class ChangedFile(TypedDict):
+    """One file of --changed or --changed-since."""
+
+    # From ttnn's runtime root.
+    file: str
+    # A hash of its text.
+    digest: str
+    # A vector tests it by building any of these kernels, factories and functions.
+    parts: list[str]
+    # How many of the selection's vectors are known to do so.
+    vectors: int
+    # Why the run cannot test it, or nothing.
+    obstacle: str
+
+
+class KernelPlan(TypedDict, total=False):
+    """What a run knew of ttnn's kernels as it planned."""
+
+    # The key of the set of all the collective kernels that ttnn had.
+    inventory: str
+    changed: list[ChangedFile]
+    # The vectors that the kernel map led to, in the order of work, each as "module.suite id". The map goes on
+    # learning, so a resumed run could not work them out again.
+    picked: list[str]
+    # How many vectors they were picked from.
+    known: int
+
+
 def counts_of_all(module: str, suite: str, vectors: int) -> SuiteCounts:
     """Returns the counts of a suite whose vectors are all runnable, and all planned."""
     return SuiteCounts(
@@ -207,6 +236,8 @@ class Result:
     files: list[list[str]] | None = None
     # Hashes of the known failures that a pass was marked with, or of the lasting one that describes a failure.
     marks: list[str] | None = None
+    # None if ttnn was not seen to build anything.
+    built: Built | None = None
 
     def __post_init__(self) -> None:
         self.status = Status(self.status)
@@ -269,6 +300,7 @@ class Run:
     spent: dict[str, float] = field(default_factory=dict)
     # It is listed nowhere, and holds only results that later nights are still judged by: see retention.py.
     is_pruned: bool = False
+    kernels: KernelPlan = field(default_factory=lambda: KernelPlan())
 
     def __post_init__(self) -> None:
         self.kind = RunKind(self.kind)

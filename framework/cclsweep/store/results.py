@@ -16,12 +16,14 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from cclsweep import statuses
+from cclsweep.cases.built import Built
 from cclsweep.errors import SweepError
 from cclsweep.options import Selection, Settings
 from cclsweep.statuses import Status
+from cclsweep.store.builds import SET_KEY, KernelSets
 from cclsweep.store.database import explained, open_copy, open_database, transaction, vouch_for
 from cclsweep.store.masking import Mask
-from cclsweep.store.records import Result, Run
+from cclsweep.store.records import Key, Result, Run
 from cclsweep.store.schema import RESULTS
 
 # The cells of a table's row, as sqlite3 gives them.
@@ -45,7 +47,8 @@ def _is_json(annotation: object) -> bool:
     return any(map(_is_json, get_args(annotation)))
 
 
-_RESULT_JSON = [place for place, field in enumerate(fields(Result)) if _is_json(field.type)]
+_BUILT = RESULT_COLUMNS.index("built")
+_RESULT_JSON = [place for place, field in enumerate(fields(Result)) if _is_json(field.type) and place != _BUILT]
 _RUN_JSON = [place for place, field in enumerate(fields(Run)) if _is_json(field.type)]
 
 
@@ -80,6 +83,7 @@ class ResultStore:
             self.db = open_copy(path, RESULTS)
         else:
             self.db = open_database(path, RESULTS, write=write)
+        self.kernel_sets = KernelSets(self.db)
         if write:
             with explained(path):
                 self.db.execute("PRAGMA journal_mode = WAL")
@@ -153,14 +157,19 @@ class ResultStore:
     def put(self, result: Result) -> None:
         """Commits one result, in place of any that its vector has in the run."""
         with self.db.conn:
-            self.db.conn.execute(f"INSERT OR REPLACE {_INTO_RESULTS}", _to_row(result, _RESULT_JSON))
+            self.db.conn.execute(f"INSERT OR REPLACE {_INTO_RESULTS}", self._row_of(result))
 
     def put_all(self, results: Iterable[Result], *, replacing: bool = False) -> None:
         """Commits results together. One whose vector has a result in the run already is skipped, unless `replacing`."""
         conflict = "REPLACE" if replacing else "IGNORE"
-        rows = (_to_row(result, _RESULT_JSON) for result in results)
         with self.db.atomic():
-            self.db.conn.executemany(f"INSERT OR {conflict} {_INTO_RESULTS}", rows)
+            self.db.conn.executemany(f"INSERT OR {conflict} {_INTO_RESULTS}", map(self._row_of, results))
+
+    def _row_of(self, result: Result) -> list[object]:
+        row = _to_row(result, _RESULT_JSON)
+        if result.built:
+            row[_BUILT] = self.kernel_sets.to_cell(result.built)
+        return row
 
     def runs(self, *, with_pruned: bool = False) -> list[Run]:
         """Returns the runs, in the order of their numbers."""
@@ -182,13 +191,14 @@ class ResultStore:
         rows = self.db.execute(f"SELECT * FROM results WHERE {condition} ORDER BY {order}", values)
         return map(self.as_result, rows)
 
-    @staticmethod
-    def as_result(row: Row) -> Result:
+    def as_result(self, row: Row) -> Result:
         """Returns a whole row of `results` as a record."""
         cells = list(row)
         for place in _RESULT_JSON:
             if cells[place] is not None:
                 cells[place] = json.loads(cells[place])
+        if cells[_BUILT] is not None:
+            cells[_BUILT] = self.kernel_sets.from_cell(cells[_BUILT])
         return Result(*cells)
 
     def results(self, runs: Sequence[Run], only: Sequence[Status] = ()) -> Iterator[Result]:
@@ -236,6 +246,18 @@ class ResultStore:
             for path, digest in json.loads(files):
                 versions.setdefault(path, set()).add(digest)
         return versions
+
+    def sets_built(self, runs: Sequence[Run], only: Sequence[Status]) -> list[Built]:
+        """Returns each set of kernels that some runs' vectors with certain statuses built."""
+        query = f"""SELECT DISTINCT {SET_KEY} FROM results
+                    WHERE run IN {among(runs)} AND status IN {one_of(only)} AND built IS NOT NULL"""
+        return [self.kernel_sets.get(key) for (key,) in self.db.execute(query).fetchall()]
+
+    def built_by(self, run: Run) -> Iterator[tuple[Key, Built]]:
+        """Yields each vector of a run that built anything, with what that was."""
+        query = "SELECT module, suite, vector_id, built FROM results WHERE run = ? AND built IS NOT NULL"
+        for module, suite, vector_id, cell in self.db.execute(query, [run.id]):
+            yield (module, suite, vector_id), self.kernel_sets.from_cell(cell)
 
     def first_not_run(self, run: Run) -> Result | None:
         """Returns the first of a run's results that is `not_run`, if it has one."""

@@ -108,12 +108,14 @@ def split_requests(db: Database) -> None:
             id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT UNIQUE, kind TEXT, target TEXT, machine TEXT, host TEXT,
             started REAL, finished REAL, stopped TEXT, selection TEXT, settings TEXT, subject TEXT, fingerprint TEXT,
             plan_key TEXT, suites TEXT, environment TEXT, environment_hash TEXT, versions TEXT, pin TEXT, night TEXT,
-            sequence INTEGER, origin TEXT, put_off TEXT, spent TEXT, is_pruned INTEGER
+            sequence INTEGER, origin TEXT, put_off TEXT, spent TEXT, is_pruned INTEGER, kernels TEXT
         );
         ALTER TABLE results ADD COLUMN output_shape TEXT;
         ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE results ADD COLUMN files TEXT;
         ALTER TABLE results ADD COLUMN marks TEXT;
+        ALTER TABLE results ADD COLUMN built TEXT;
+        CREATE TABLE kernel_sets (key TEXT PRIMARY KEY, kernels TEXT, factories TEXT, functions TEXT);
         CREATE INDEX results_with_files ON results (run) WHERE files IS NOT NULL
         """,
     )
@@ -131,6 +133,7 @@ def split_requests(db: Database) -> None:
             "fingerprint": "",
             "spent": "{}",
             "is_pruned": 0,
+            "kernels": "{}",
             "suites": _with_every_count(run["suites"]),
         }
         if (run["uid"], run["finished"]) in copied:

@@ -3,6 +3,7 @@
 sfpi/VERSION/            a kernel compiler that `sweep setup` got
 simulators/RELEASE/      the simulator's libraries, and a folder of descriptors for each machine
 checks/                  what the last check of each simulator found
+kernels/                 a kernel map for each build of ttnn
 roots/                   runtime roots made of links
 hardware/, ttsim/        compiled kernels
 """
@@ -11,17 +12,30 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from cclsweep.errors import MachineError
 
+_MOST_KERNEL_MAPS = 8
+
 
 def cache_folder() -> Path:
     """Returns `$XDG_CACHE_HOME/cclsweep`, which is `~/.cache/cclsweep` by default."""
     return platformdirs.user_cache_path("cclsweep").absolute()
+
+
+def kernel_map_path(key: str) -> Path:
+    """Returns the file of one ttnn's kernel map. A new one displaces the oldest, since each rebuild of ttnn has one."""
+    path = cache_folder() / "kernels" / f"{key}.db"
+    if not path.exists():
+        with suppress(OSError):
+            newest_first = sorted(path.parent.glob("*.db"), key=lambda other: -other.stat().st_mtime)
+            for old in newest_first[_MOST_KERNEL_MAPS - 1 :]:
+                old.unlink()
+    return path
 
 
 @contextmanager

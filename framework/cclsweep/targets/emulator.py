@@ -145,6 +145,9 @@ class EmulatedMesh:
     def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> None:
         enqueue()
 
+    def take_observed(self) -> None:
+        return None
+
     @contextmanager
     def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:
         already_queued = len(self._queue)

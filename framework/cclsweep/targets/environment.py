@@ -13,6 +13,7 @@ from cclsweep.space.values import fingerprint
 from cclsweep.targets import kernel_cache, mock
 from cclsweep.targets.compiler import IN_RUNTIME_ROOT, find_compiler, wanted_release
 from cclsweep.targets.faults import FAULTS_VARIABLE, declared_faults
+from cclsweep.targets.kernel_log import LOGS_PATH
 from cclsweep.targets.runtime_root import lasting_root
 from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for
 from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
@@ -92,7 +93,10 @@ def worker_environment(testbed: Testbed, scratch: Path, call_seconds: float | No
 
     On cards, `call_seconds` becomes ttnn's own timeout. That goes by the wall clock, so the simulator gets none.
     """
-    environment = {"TT_METAL_LOGS_PATH": str(scratch / "logs")} | _variables(testbed)
+    environment = {LOGS_PATH: str(scratch / "logs")} | _variables(testbed)
+    if testbed.jobs > 1 and LOGS_PATH in os.environ:
+        # In one folder, each job would be credited with the kernels of the others.
+        environment[LOGS_PATH] = str(Path(os.environ[LOGS_PATH], scratch.name))
     if testbed.target.uses_cards and call_seconds:
         environment |= timeout_variables(call_seconds, scratch)
     # ttnn's MPI leaves a folder in TMPDIR for every process that does not shut it down.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from cclsweep.cases.built import Built
 from cclsweep.cases.case import Case
 from cclsweep.cases.checker import Label
 from cclsweep.cases.op import Operands
@@ -75,6 +76,12 @@ class Mesh(Protocol):
         """Calls `enqueue` once, which makes one call, and returns how that ran. None if the target cannot tell.
 
         Watching may slow the host, so no timed sample is taken this way.
+        """
+
+    def take_observed(self) -> Built | None:
+        """Returns what only the worker can know of the last observed call, even one that raised, and forgets it.
+
+        That is its program factories, and the kernels of the programs that it found in the cache.
         """
 
     def traced(self, enqueue: Enqueue) -> AbstractContextManager[Enqueue]:

@@ -21,18 +21,19 @@ from urllib.parse import unquote, urlparse
 
 from packaging.version import InvalidVersion, Version
 
+from cclsweep.cases.built import COLLECTIVE_FOLDERS
+from cclsweep.errors import SweepError
 from cclsweep.space.values import fingerprint
 
 OLDEST_TTNN = (0, 76)
 NOT_INSTALLED = "not installed"
 UNKNOWN = "unknown"
 RUNTIME_ROOT = "TT_METAL_RUNTIME_ROOT"
+SOURCE_SUFFIXES = (".cpp", ".hpp", ".h", ".inl", ".cc")
 
 # A build that saw no tags calls itself 0.0 or 0.1, so a version below this one says nothing of its age.
 _OLDEST_REAL_VERSION = (0, 2)
 _GIT_SECONDS = 60
-_COLLECTIVE_FOLDERS = ("ccl", "experimental/ccl", "point_to_point")
-_SOURCE_SUFFIXES = (".cpp", ".hpp", ".h", ".inl")
 
 
 class TtnnBuild(NamedTuple):
@@ -76,16 +77,53 @@ def uncommitted_edits() -> str | None:
 
 def collective_sources() -> str:
     """Returns a hash of the collectives' sources in the runtime root, from which kernels are compiled."""
-    operations = Path(kernel_sources() or "", "ttnn/cpp/ttnn/operations")
+    root = Path(kernel_sources() or "")
     digest = blake2b(digest_size=8)
-    for folder in _COLLECTIVE_FOLDERS:
-        for parent, folders, names in os.walk(operations / folder, followlinks=True):
+    for folder in COLLECTIVE_FOLDERS:
+        for parent, folders, names in os.walk(root / folder, followlinks=True):
             folders.sort()
             for name in sorted(names):
-                if name.endswith(_SOURCE_SUFFIXES):
+                if name.endswith(SOURCE_SUFFIXES):
                     with suppress(OSError):
                         digest.update(name.encode() + Path(parent, name).read_bytes())
     return digest.hexdigest()
+
+
+def changed_since(root: Path, ref: str) -> list[str]:
+    """Returns the files under a runtime root that differ from a commit's, committed or not, and any new source file."""
+    if not _git(root, "ls-files", "--", *COLLECTIVE_FOLDERS):
+        raise SweepError(
+            f"--changed-since: git does not track ttnn's sources in {root}. "
+            f"Set {RUNTIME_ROOT} to a checkout, or name the files with --changed."
+        )
+    commit = _git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    if not commit:
+        raise SweepError(f"--changed-since: git knows no commit {ref[:80]!r} in {root}.")
+    try:
+        edited = _checked_git(root, "diff", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
+        new = _checked_git(root, "ls-files", "--others", "--exclude-standard", "-z", "--", "ttnn", "tt_metal")
+    except (OSError, subprocess.SubprocessError) as error:
+        raise SweepError(f"--changed-since: git failed in {root}: {error}") from None
+    new_sources = [file for file in new.split("\0") if file.endswith(SOURCE_SUFFIXES)]
+    return sorted({*edited.split("\0"), *new_sources} - {""})
+
+
+def host_libraries(ttnn: TtnnBuild) -> list[Path]:
+    """Returns the libraries into which the ops' host code is compiled."""
+    if ttnn.folder is None:
+        return []
+    return sorted([*ttnn.folder.glob("_ttnn*.so"), *runtime_root(ttnn.folder).glob("build/lib*/_ttnncpp.so")])
+
+
+def host_key(ttnn: TtnnBuild) -> str:
+    """Returns a hash of the host code as it was built. That decides which kernels a call builds: their text does not.
+
+    So it outlasts an edit of a kernel, and a commit of that edit.
+    """
+    states = [library.stat() for library in host_libraries(ttnn) if library.exists()]
+    if ttnn.commit and states:
+        return fingerprint([(state.st_size, state.st_mtime_ns) for state in states])
+    return fingerprint([ttnn.version, [state.st_size for state in states]])
 
 
 def ttnn_folder() -> Path | None:
@@ -153,14 +191,18 @@ def _tagged_version(tree: Path) -> str | None:
 
 def _git(folder: Path, *arguments: str) -> str:
     """Returns what git prints there, or nothing if it fails or is not installed."""
-    environment = {name: value for name, value in os.environ.items() if not _may_name_a_repository(name)}
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS, check=True
-        )
+        return _checked_git(folder, *arguments)
     except (OSError, subprocess.SubprocessError):
         return ""
+
+
+def _checked_git(folder: Path, *arguments: str) -> str:
+    environment = {name: value for name, value in os.environ.items() if not _may_name_a_repository(name)}
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    done = subprocess.run(
+        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS, check=True
+    )
     return done.stdout.decode(errors="replace").strip()
 
 

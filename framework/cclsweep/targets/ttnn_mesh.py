@@ -3,10 +3,11 @@
 ttnn's objects are built in ttnn_objects.py, so that `repro` can write the same statements into its scripts.
 
 ttnn turns some rings into lines, and says nothing. So the first call of each case runs under ttnn's graph capture,
-which shows the attributes that its device ops were really given.
+which shows the attributes that its device ops were really given. It shows their program factories too.
 """
 
 import importlib
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from cclsweep.cases.built import Built
 from cclsweep.cases.case import Case
 from cclsweep.cases.checker import Label, label_of
 from cclsweep.cases.cores import CoreSet
@@ -27,6 +29,7 @@ from cclsweep.errors import Unsupported
 from cclsweep.machines.placement import Placement, RanAs
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.identity import check_machine
+from cclsweep.targets.kernel_log import CachedPrograms, DeviceOp, KernelLog, Programs
 from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.testbed import Testbed
 
@@ -47,6 +50,9 @@ class TtnnMesh:
         self._ttnn = ttnn
         self._testbed = testbed
         self._sub_device_manager: Any = None
+        self._kernel_log = KernelLog.under(os.environ)
+        self._cached = CachedPrograms()
+        self._observed: Built | None = None
         objects.set_fabric(ttnn, placement)
         check_machine(ttnn, testbed.machine, current().machines)
         self._parent = objects.open_parent(ttnn, placement, testbed.has_trace)
@@ -106,11 +112,28 @@ class TtnnMesh:
         return case.persistent(self._ttnn, operands)
 
     def observe(self, case: Case, operands: Operands, enqueue: Enqueue) -> RanAs:
-        graph = _captured_graph(self._ttnn, enqueue)
+        if self._testbed.keep_cache:
+            self._kernel_log.skip_to_end()
+        graph: list[Any] = []
+        try:
+            _capture(self._ttnn, enqueue, into=graph)
+        finally:
+            self._note_device_ops(_device_ops(graph))
         return RanAs(
             topology=_topology_used(self._ttnn, case, operands.tensor, graph),
             num_links=_links_used(self._ttnn, case, operands.tensor),
         )
+
+    def _note_device_ops(self, ops: Sequence[DeviceOp]) -> None:
+        from_cache: Programs = {}
+        if self._testbed.keep_cache:
+            from_cache = self._cached.credit(ops, self._kernel_log.new_programs())
+        self._observed = Built.of(from_cache, [op.factory for op in ops])
+
+    def take_observed(self) -> Built | None:
+        observed = self._observed
+        self._observed = None
+        return observed
 
     @contextmanager
     def traced(self, enqueue: Enqueue) -> Iterator[Enqueue]:
@@ -167,6 +190,7 @@ class TtnnMesh:
 
     def clear_cache(self) -> None:
         self._mesh.clear_program_cache()
+        self._cached.clear()
 
     def close(self) -> None:
         if self._mesh is not self._parent:
@@ -194,8 +218,8 @@ def _tensors_in(output: Any) -> Sequence[Any]:
     return output if isinstance(output, (list, tuple)) else [output]
 
 
-def _captured_graph(ttnn: Any, enqueue: Enqueue) -> Any:
-    """Makes a call under graph capture, and returns the graph's nodes. There are none if this ttnn cannot capture."""
+def _capture(ttnn: Any, enqueue: Enqueue, into: list[Any]) -> None:
+    """Makes a call under graph capture, and keeps its nodes even if it raises. A ttnn that cannot capture has none."""
     try:
         # The public wrappers also record Python arguments, for which they import torch.
         graph = ttnn._ttnn.graph
@@ -206,8 +230,18 @@ def _captured_graph(ttnn: Any, enqueue: Enqueue) -> Any:
     try:
         enqueue()
     finally:
-        nodes = end_capture()
-    return nodes
+        into += end_capture()
+
+
+def _device_ops(graph: Any) -> list[DeviceOp]:
+    """Returns the device ops of a graph. A ttnn that does not name their factories shows none."""
+    ops = []
+    for node in graph:
+        params = node.get("params") or {}
+        if factory := params.get("program_factory_type"):
+            names = [str(name).rpartition("::")[2] for name in (params.get("name"), factory)]
+            ops.append(DeviceOp("/".join(names), node.get("arguments", ()), params.get("program_cache_hit") is True))
+    return ops
 
 
 def _topology_used(ttnn: Any, case: Case, tensor: Any, graph: Any) -> str | None:

@@ -31,6 +31,7 @@ from cclsweep.statuses import CLEAN, FATAL, Status
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets import kernel_cache
 from cclsweep.targets.environment import worker_environment
+from cclsweep.targets.kernel_log import BuildWatch
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import printable
 from cclsweep.worker import classify
@@ -96,6 +97,7 @@ class ChildWorker:
         self._scratch = Path(tempfile.mkdtemp(prefix="cclsweep-"))
         self._environment = with_asserts(worker_environment(testbed, self._scratch, call_seconds))
         self._witness = Witness(self._scratch, self._environment, self._pause)
+        self._builds = BuildWatch(self._environment)
 
         self._channel, their_channel = Pipe()
         self._lifeline, their_lifeline = socket.socketpair()
@@ -128,6 +130,7 @@ class ChildWorker:
         outcome = self._request((self._testbed, task), self._testbed.target.open_seconds)
         if outcome.status == Status.PASS:
             self._opened_for = task
+            self._builds.note_opening()
             return None
         if self._pid is None and outcome.status == Status.CRASH and _TRACEBACK_HEADING in outcome.log:
             return Outcome(Status.ERROR, f"the worker could not start:\n{outcome.log}", internal=True)
@@ -137,7 +140,10 @@ class ChildWorker:
 
     def run(self, task: Task, timeout: float) -> Outcome:
         self._tasks_run += 1
-        return self._request(task, timeout, task.give_up_at)
+        outcome = self._request(task, timeout, task.give_up_at)
+        if self._testbed.target.uses_ttnn:
+            outcome.built = self._builds.since_last(outcome.built)
+        return outcome
 
     def is_worn(self) -> bool:
         if self._tasks_run % _TASKS_PER_MEASUREMENT == 1:

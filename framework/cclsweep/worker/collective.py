@@ -96,6 +96,7 @@ class CollectiveExecutor:
         except Exception as error:
             outcome = _failure(task, error, so_far=outcome)
         outcome.spent = stopwatch.seconds
+        outcome.built = self._mesh.take_observed()
         if not outcome.fatal:
             self._mesh.end_case()
         return outcome

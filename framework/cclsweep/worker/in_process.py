@@ -11,6 +11,7 @@ from typing import ClassVar
 from cclsweep.errors import SweepError
 from cclsweep.store.vectors import COLLECTIVE
 from cclsweep.targets.environment import worker_environment
+from cclsweep.targets.kernel_log import BuildWatch
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.executors import close_executor, open_executor, run_task, teardown_failure
 from cclsweep.worker.function import FunctionExecutor
@@ -35,6 +36,7 @@ class InProcessWorker:
         if not InProcessWorker._has_set_environment:
             _set_environment(testbed)
             InProcessWorker._has_set_environment = True
+        self._builds = BuildWatch(os.environ)
 
     def open(self, task: Task) -> Outcome | None:
         if task.kind == COLLECTIVE and self._testbed.target.runs_kernels:
@@ -47,11 +49,15 @@ class InProcessWorker:
             return opened
         self._executor = opened
         self._module = task.module
+        self._builds.note_opening()
         return None
 
     def run(self, task: Task, timeout: float) -> Outcome:
         assert self._executor is not None
-        return run_task(self._executor, task, renew=lambda _: None)
+        outcome = run_task(self._executor, task, renew=lambda _: None)
+        if self._testbed.target.uses_ttnn:
+            outcome.built = self._builds.since_last(outcome.built)
+        return outcome
 
     def is_worn(self) -> bool:
         return False

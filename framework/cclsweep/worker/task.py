@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
+from cclsweep.cases.built import Built
 from cclsweep.cases.derived import Resolved, case_of, params_of
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
@@ -118,6 +119,7 @@ class Outcome:
     output_shape: list[int] | None = None
     perf: Timing | None = None
     ran_as: RanAs | None = None
+    built: Built | None = None
     # The op returned, whatever went wrong afterwards.
     op_ran: bool = False
     # What the machine did on an earlier try.
