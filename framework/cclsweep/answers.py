@@ -194,6 +194,7 @@ class Report(Answer):
     files: list[Path]
     # The seconds of work in each phase: opening, compiling, running, checking, hanging and resetting.
     spent: dict[str, float] = field(default_factory=dict)
+    lost_kernels: list[str] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -216,6 +217,7 @@ class Changes(Answer):
     # The slower and faster vectors that moved together, and the number that had too little history to tell.
     steps: list[Json]
     without_history: int
+    lost_kernels: list[str]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from cclsweep import statuses
 from cclsweep.analysis.baselines import Baselines, Place, is_timed, runs_at, why_not_alike, why_not_timed
+from cclsweep.analysis.kernels import lost_kernels
 from cclsweep.analysis.lost import losses
 from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD, FEWEST_SAMPLES, Judgement, TimeStep, change, judge
 from cclsweep.analysis.steps import FEWEST_NIGHTS
@@ -55,6 +56,8 @@ class Comparison:
     why_partly_timed: str = ""
     # The vectors that --perf timed, and that have an earlier time, but none that theirs can be set against.
     incomparable: int = 0
+    # The collective kernels that `base` built, and the night should have and did not.
+    lost_kernels: list[str] = field(default_factory=list)
 
     @property
     def newly_slower(self) -> list[Change]:
@@ -155,6 +158,7 @@ def compare(
         lost["status"] = loss.now
         lost["message"] = lost["reason"] = loss.reason
         comparison.changes["lost"].append(lost)
+    comparison.lost_kernels = lost_kernels(store, base, night, set(map(key_of, comparison.changes["lost"])))
     return comparison
 
 

@@ -94,9 +94,8 @@ class Summary:
             checks_data=all(target.moves_data for target in self.targets),
         )
         verdict = ledger.verdict
-        if compared and compared.changes["lost"]:
+        if compared and (lost := what_was_lost(len(compared.changes["lost"]), len(compared.lost_kernels))):
             # Lost coverage fails nothing, but whoever reads only the verdict must learn of it.
-            lost = count(len(compared.changes["lost"]), "vector")
             return replace(verdict, reason=f"{verdict.reason}; coverage of {lost} was lost")
         return verdict
 
@@ -186,6 +185,12 @@ class Summary:
         else:
             selection = [result.module, "--suite", result.suite, "--vector", result.vector_id]
         return f"{program} {shlex.join(['run', *selection, *_options_of(run, 'run')])}"
+
+
+def what_was_lost(vectors: int, kernels: int) -> str:
+    """Returns lost coverage in words, such as "3 vectors and 1 kernel", or nothing if there is none."""
+    numbers = {"vector": vectors, "kernel": kernels}
+    return " and ".join(count(number, noun) for noun, number in numbers.items() if number)
 
 
 def try_command(program: str, values: Values, run: Run) -> str:

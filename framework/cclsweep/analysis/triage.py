@@ -2,6 +2,8 @@
 
 The failures of each signature are explained by themselves, against the passes of their modules. So one message may
 have several causes. Groups that turn out to have the same cause are joined, so one cause may have several messages.
+
+A group also names the kernels that all its vectors built, and no passing vector did.
 """
 
 from collections import Counter
@@ -14,6 +16,8 @@ from cclsweep import statuses
 from cclsweep.analysis.baselines import nights_that_count
 from cclsweep.analysis.causes import Search
 from cclsweep.analysis.features import Conditions, FeatureTable, expression
+from cclsweep.analysis.kernels import Suspects
+from cclsweep.cases.built import short_name
 from cclsweep.cases.tensors import TILE
 from cclsweep.space.values import Values
 from cclsweep.store import queries
@@ -25,6 +29,7 @@ from cclsweep.store.results import ResultStore
 
 # With more than this many passes, causes are held against a sample of them, so that memory stays flat.
 MOST_PASSES = 100_000
+_MOST_KERNELS_NAMED = 3
 
 
 @dataclass
@@ -46,6 +51,8 @@ class Group:
     passed_alike: int
     # More passed than were compared.
     is_sampled: bool
+    # All its members built these, and no vector that passed in the night did.
+    kernels: Sequence[str] = ()
 
     @property
     def signature(self) -> str:
@@ -74,6 +81,16 @@ class Group:
     @property
     def headline(self) -> str:
         """The cause in one line: "all 32 have num_links=2 and dtype=float32; nothing else with those passed"."""
+        if not self.kernels:
+            return self._by_values
+        names = [short_name(kernel) for kernel in self.kernels[:_MOST_KERNELS_NAMED]]
+        if len(self.kernels) > len(names):
+            names.append(f"{len(self.kernels) - len(names)} more")
+        subject = "It" if self.size == 1 else "All"
+        return f"{self._by_values}. {subject} built {' and '.join(names)}, which no vector that passed did"
+
+    @property
+    def _by_values(self) -> str:
         if not self.passed:
             return "nothing passed to compare them with"
         if not self.conditions:
@@ -127,6 +144,10 @@ def failure_groups(counted: CountedResults, most: int, new: Collection[Key] = ()
                 by_cause[cause].join(group)
             else:
                 by_cause[cause] = group
+
+    suspects = Suspects(counted)
+    for group in by_cause.values():
+        group.kernels = suspects.shared_by(group.members)
 
     groups = sorted(by_cause.values(), key=lambda group: -group.size)
     news_first = sorted(groups, key=lambda group: all(member.key not in new for member in group.members))

@@ -53,10 +53,13 @@ def is_collective_kernel(file: str) -> bool:
     return file.startswith(COLLECTIVE_FOLDERS) and "/kernels/" in file and file.endswith(".cpp")
 
 
+def folder_of(kernel: str) -> str:
+    """Returns the folder of a kernel's op: `ccl/all_gather` for ccl/all_gather/device/kernels/a.cpp."""
+    return short_name(kernel).partition("/kernels/")[0].removesuffix("/device")
+
+
 def op_of(kernel: str) -> str:
-    """Returns the name of the op in whose folder a kernel lies: `all_gather` for all_gather/device/kernels/a.cpp."""
-    folder = kernel.partition("/kernels/")[0].removesuffix("/device")
-    return PurePosixPath(folder).name
+    return PurePosixPath(folder_of(kernel)).name
 
 
 def short_name(file: str) -> str:

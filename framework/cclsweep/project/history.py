@@ -98,6 +98,7 @@ def report(
             lost=summary.comparison.changes["lost"] if summary.comparison else [],
             files=written,
             spent=summary.spent,
+            lost_kernels=summary.comparison.lost_kernels if summary.comparison else [],
             text=commands.wrote(written, summary.verdict) if written else terminal.overview(summary),
             exit_code=summary.verdict.exit_code,
         )
@@ -145,6 +146,7 @@ def compare(
         verdict=verdict,
         steps=[step.to_json() for step in compared.steps],
         without_history=compared.without_history,
+        lost_kernels=compared.lost_kernels,
         text=commands.compared(night, compared, verdict),
         exit_code=code,
     )

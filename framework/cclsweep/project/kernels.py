@@ -17,7 +17,7 @@ from cclsweep import statuses
 from cclsweep.answers import KernelReach, ReachedKernel, UnreachedKernel
 from cclsweep.cases.built import Built, op_of, short_name
 from cclsweep.errors import MachineError, NothingToRun, SweepError
-from cclsweep.options import Selection, Settings
+from cclsweep.options import KERNELS, Selection, Settings
 from cclsweep.project.marks import check_marks
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import kernels as render
@@ -54,7 +54,7 @@ _NOT_TTNN_SUFFIXES = (".md", ".rst", ".png", ".svg")
 
 def kernels(workspace: Workspace, selection: Selection, settings: Settings) -> KernelReach:
     """Returns which collective kernels some suites build, on the machine that `run` would use."""
-    selection = replace(selection, cover="kernels")
+    selection = replace(selection, cover=KERNELS)
     with workspace.working(), holding(workspace.root.vectors):
         check_marks(workspace.root, selection.modules)
         target = choose_target(settings.target_name, workspace.machine(settings.machine_name))
@@ -135,7 +135,8 @@ class KernelGuide:
             return []
         try:
             with _opened_map(self._testbed) as kernel_map:
-                if budget_s >= SURVEYING_BUDGET_S and self._run.id:
+                is_dry_run = not self._run.id
+                if budget_s >= SURVEYING_BUDGET_S and not is_dry_run:
                     # A module's own function may do anything, and is not run unless that was asked for.
                     stored = [suite for suite in found if suite.suite.kind == COLLECTIVE and not suite.suite.drawn_from]
                     survey = _Survey(self._workspace, self._testbed, kernel_map, self._selection.where)

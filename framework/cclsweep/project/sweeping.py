@@ -9,8 +9,9 @@ from dataclasses import replace
 from itertools import islice
 
 from cclsweep.analysis.baselines import baseline_for, is_timed
+from cclsweep.analysis.kernels import lost_kernels
 from cclsweep.analysis.lost import losses
-from cclsweep.analysis.summary import Summary
+from cclsweep.analysis.summary import Summary, what_was_lost
 from cclsweep.answers import RunResult
 from cclsweep.errors import Exit
 from cclsweep.loading.staleness import digest_of
@@ -147,8 +148,11 @@ def _warn_of_changes(workspace: Workspace, runner: Runner) -> None:
     if base is None:
         return
     command = f"{workspace.program} report {runner.run.id}"
-    if lost := sum(1 for _ in losses(runner.store, base, night)):
-        workspace.warn(f"coverage of {count(lost, 'vector')} was lost since {base.label}. `{command}` lists them")
+    vectors = [loss.before.key for loss in losses(runner.store, base, night)]
+    # One shard does not answer for the kernels of the others.
+    dropped = lost_kernels(runner.store, base, night, vectors) if runner.run.shard_count == 1 else []
+    if lost := what_was_lost(len(vectors), len(dropped)):
+        workspace.warn(f"coverage of {lost} was lost since {base.label}. `{command}` lists them")
     compared = Summary(runner.store, night, base).comparison if is_timed(night) else None
     if compared and compared.newly_slower:
         workspace.warn(f"{count(len(compared.newly_slower), 'vector')} got slower. `{command} --check` fails for that")

@@ -17,13 +17,16 @@ from cclsweep import statuses, text
 from cclsweep.analysis.baselines import earlier_nights
 from cclsweep.analysis.comparison import what_changed
 from cclsweep.analysis.coverage import PARTS, coverage
+from cclsweep.analysis.kernels import STATES, kernels_by_op
 from cclsweep.analysis.summary import Summary, issue_link, machine_of
 from cclsweep.analysis.triage import Group, first_nights
+from cclsweep.cases.built import short_name
 from cclsweep.errors import Exit
 from cclsweep.render import charts
 from cclsweep.render.axis_counts import AxisCounts
 from cclsweep.render.caveats import KnownFailures
 from cclsweep.render.evidence import evidence_parts
+from cclsweep.render.kernels import BUILT_IS_NOT_EXECUTED
 from cclsweep.render.listing import Listing, is_new, script_json
 from cclsweep.render.timing import shares_of_time, step_in_words
 from cclsweep.space.values import show_all
@@ -75,6 +78,7 @@ class Page:
         self.trend = list(charts.trend(summary, self.nights))
         self.timing_charts = charts.timing_history(summary, self.nights)
         self.coverage = list(coverage(summary, self.nights))
+        self.kernels = kernels_by_op(summary.counted)
         self.listing = Listing(summary, self.known, self.nights)
 
         by_axis = AxisCounts(summary.counted, summary.night.target)
@@ -128,6 +132,11 @@ class Page:
                 yield Tile(label, "0", "", switch)
 
     @property
+    def kernel_states(self) -> dict[str, int]:
+        """The number of collective kernels in each state."""
+        return {state: sum(op.states.get(state, 0) for op in self.kernels) for state in STATES}
+
+    @property
     def is_partial(self) -> bool:
         """Whether some runnable vector of its suites was not selected, or not reached."""
         return any(suite.is_partial for suite in self.coverage)
@@ -174,6 +183,7 @@ def dashboard(summary: Summary) -> str:
         once_each=once_each,
         params=show_all,
         shares_of_time=shares_of_time,
+        short_name=short_name,
         step_in_words=step_in_words,
         quoted=quoted,
         to_vectors=_to_vectors,
@@ -181,7 +191,9 @@ def dashboard(summary: Summary) -> str:
         what_changed=what_changed,
         when=text.when,
     )
-    jinja.globals.update(FRAME=charts.FRAME, MOST=_MOST, COVERAGE_PARTS=PARTS)
+    jinja.globals.update(
+        FRAME=charts.FRAME, MOST=_MOST, COVERAGE_PARTS=PARTS, BUILT_IS_NOT_EXECUTED=BUILT_IS_NOT_EXECUTED
+    )
     template = jinja.get_template("dashboard.html")
     return template.render(page=Page(summary), summary=summary, night=summary.night, compared=summary.comparison)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cclsweep.answers import KernelReach
-from cclsweep.cases.built import op_of, short_name
+from cclsweep.cases.built import folder_of, op_of, short_name
 from cclsweep.store.records import Result, Run
 from cclsweep.text import count, one_line
 
@@ -18,7 +18,7 @@ def reach(answer: KernelReach) -> str:
     vectors = {kernel["file"]: kernel["vectors"] for kernel in answer.reached}
     by_folder: dict[str, list[str]] = defaultdict(list)
     for file in sorted([*vectors, *(kernel["file"] for kernel in answer.unreached)]):
-        by_folder[short_name(file).partition("/kernels/")[0].removesuffix("/device")].append(file)
+        by_folder[folder_of(file)].append(file)
 
     lines = []
     untouched = []

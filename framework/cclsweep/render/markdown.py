@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link
+from cclsweep.cases.built import short_name
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.timing import shares_of_time, step_in_words
 from cclsweep.space.values import show_all
@@ -59,6 +60,8 @@ def _comparison(compared: Comparison) -> Iterator[str]:
     if compared.lost_by_reason:
         losses = [(f"{number:,}", reason) for reason, number in compared.lost_by_reason[:_MOST_ROWS]]
         yield _table(("Coverage lost", "They are now"), losses)
+    if compared.lost_kernels:
+        yield f"Lost kernels: {_escaped(', '.join(map(short_name, compared.lost_kernels)), 2000)}."
     rows = []
     for kind in KINDS:
         label = kind.removesuffix("_failures")

@@ -11,6 +11,7 @@ from tabulate import tabulate
 from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
+from cclsweep.cases.built import short_name
 from cclsweep.render import kernels, timing
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.evidence import evidence_parts
@@ -120,6 +121,9 @@ def comparison(compared: Comparison) -> str:
     if compared.lost_by_reason:
         lines.append("Lost coverage, by reason:")
         lines += [f"  {number:>9,}  {reason}" for reason, number in compared.lost_by_reason[:_MOST_LISTED]]
+    if compared.lost_kernels:
+        lines.append("Lost kernels, which no vector built this time:")
+        lines += [f"  {short_name(kernel)}" for kernel in compared.lost_kernels]
     return "\n".join(lines)
 
 

@@ -175,9 +175,8 @@ class Planner:
         selection = self._selection
         known = guide.known(self._candidates)
         changed = guide.changed(known)
-        earlier = self._run.kernels
-        if "picked" in earlier and _files_of(earlier["changed"]) == _files_of(changed):
-            return earlier  # The run is being resumed.
+        if self._is_resumed_unchanged(changed):
+            return self._run.kernels
 
         wanted = {part for file in changed for part in file["parts"]} if changed else parts_to_cover(known)
         pool = Pool(known, wanted)
@@ -195,6 +194,14 @@ class Planner:
             picks = pool.in_order(most, only_cheap=not uses_cards)[: selection.sample]
         picked = [f"{pick.candidates.suite.label} {id_to_text(pick.number)}" for pick in picks]
         return KernelPlan(changed=changed, picked=picked, known=len(pool.picks))
+
+    def _is_resumed_unchanged(self, changed: Sequence[ChangedFile]) -> bool:
+        """Returns whether the run has picked its vectors already, from the same suites and for the same edits."""
+        earlier = self._run.kernels
+        if "picked" not in earlier or _files_of(earlier["changed"]) != _files_of(changed):
+            return False
+        sources = {(suite.module, suite.name, suite.source) for suite in self.suites}
+        return all((suite["module"], suite["suite"], suite["source"]) in sources for suite in self._run.suites)
 
     def _fill(self, spools: list[tuple[Candidates, Spool]]) -> None:
         """Fills each suite's spool with the ids among which this shard's budget chooses."""

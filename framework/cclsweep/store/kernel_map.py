@@ -1,7 +1,8 @@
 """The kernel map: which vectors are known to build what, on each machine, with one build of ttnn.
 
 It has two sources. A *survey* runs a fixed part of a suite on the mock, and so finds the same on every host. Every
-run adds what its own vectors built, which differs from host to host.
+run adds what its own vectors built, which differs from host to host. Only so many of those are kept for each set of
+kernels, so that the map is as quick to read after a year of nights.
 
 The file is a cache, which all projects share. Nothing is judged by it: a verdict goes by what its own run built.
 """
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING
 from cclsweep.cases.built import Built
 from cclsweep.errors import MachineError, SweepError
 from cclsweep.space.values import id_to_number
-from cclsweep.store.builds import KernelSets
+from cclsweep.store.builds import SET_KEY, KernelSets
 from cclsweep.store.database import Format, open_database, transaction, vouch_for
 from cclsweep.store.records import Key
 from cclsweep.store.vector_schema import run_statements
@@ -24,6 +25,15 @@ from cclsweep.store.vectors import SuiteFacts
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
+
+_MOST_ALIKE = 200
+# Ids are hashes, so those that stay are a fair sample.
+_FORGET_SURPLUS = f"""
+    DELETE FROM vectors WHERE NOT is_surveyed AND (machine, module, suite, id) IN (
+        SELECT machine, module, suite, id FROM (
+            SELECT *, row_number() OVER (PARTITION BY machine, module, suite, {SET_KEY} ORDER BY id) AS place
+            FROM vectors WHERE NOT is_surveyed
+        ) WHERE place > {_MOST_ALIKE})"""
 
 
 def create_kernel_map(db: Database) -> None:
@@ -76,6 +86,7 @@ class KernelMap:
             for (module, suite, vector_id), built in found:
                 row = [machine, module, suite, is_surveyed, id_to_number(vector_id), self._sets.to_cell(built)]
                 self._db.execute("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?, ?, ?)", row)
+            self._db.execute(_FORGET_SURPLUS)
 
     def surveyed(self, suite: SuiteFacts, ids: Collection[int]) -> dict[int, Built]:
         """Returns what surveys found for those of some vectors that they have run."""

@@ -17,9 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cclsweep import statuses
+from cclsweep.cases.built import Built
 from cclsweep.space.block import Codes
 from cclsweep.space.values import Values, id_to_number
 from cclsweep.statuses import Flag, Status
+from cclsweep.store.builds import SET_KEY
 from cclsweep.store.counting import CountedResults
 from cclsweep.store.records import Key, KnownFailure, Result, Run, RunKind, night_of_tag
 from cclsweep.store.results import ResultStore, among, one_of
@@ -92,7 +94,25 @@ def endings(store: ResultStore, runs: Sequence[Run]) -> defaultdict[SuiteKey, Co
     return found
 
 
+def kernel_sets(counted: CountedResults) -> list[tuple[Built, Status, int]]:
+    """Returns each set of kernels that judged vectors built, with a status and the number of vectors that have both."""
+    query = f"""SELECT {SET_KEY}, status, count(*) FROM results
+                WHERE {counted.condition} AND status IN {_JUDGED} AND built IS NOT NULL GROUP BY 1, 2"""
+    rows = counted.store.db.execute(query).fetchall()
+    return [(counted.store.kernel_sets.get(key), Status(status), number) for key, status, number in rows]
+
+
 # One night's results, listed.
+
+
+def built_by_failures(counted: CountedResults) -> dict[tuple[int, Key], Built]:
+    """Returns the set of kernels of each failure that built any, by its run and its key."""
+    query = f"""SELECT run, module, suite, vector_id, {SET_KEY} FROM results
+                WHERE {counted.condition} AND status IN {_FAILING} AND built IS NOT NULL"""
+    found = {}
+    for run, module, suite, vector_id, key in counted.store.db.execute(query).fetchall():
+        found[run, (intern(module), intern(suite), vector_id)] = counted.store.kernel_sets.get(key)
+    return found
 
 
 class Brief(NamedTuple):

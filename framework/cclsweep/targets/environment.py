@@ -107,7 +107,9 @@ def worker_environment(testbed: Testbed, scratch: Path, call_seconds: float | No
     if not folder:
         return environment
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
-    return _as_mock(environment, mock.prepare(scratch, runtime_root(folder), testbed.machine))
+    runtime = mock.prepare(scratch, runtime_root(folder), testbed.machine)
+    # ttnn's hash of a build covers the kernel's path, which in the mock's root would differ from worker to worker.
+    return {"TT_METAL_KERNEL_PATH": str(runtime_root(folder))} | _as_mock(environment, runtime)
 
 
 def _for_compiling(testbed: Testbed) -> dict[str, str]:

@@ -107,8 +107,9 @@ class Sources:
         found = {}
         for file in files:
             using = _closure(file, includers) & kernels
-            is_host_code = not using and file.startswith(OPERATIONS) and "/kernels/" not in file
-            found[file] = Reach(using | self._host_parts(file, parts), is_host_code)
+            # A header that both sides read is tested only by a kernel, since the host may not have been built again.
+            is_host_code = not using and _is_host_code(file)
+            found[file] = Reach(self._host_parts(file, parts) if is_host_code else using, is_host_code)
         return found
 
     def digest_of(self, file: str) -> str:
@@ -168,8 +169,6 @@ class Sources:
     # Host code.
 
     def _host_parts(self, file: str, parts: Collection[str]) -> set[str]:
-        if not file.startswith(OPERATIONS) or "/kernels/" in file or not file.endswith(SOURCE_SUFFIXES):
-            return set()
         if _op_with(file):
             return _parts_of_op_file(file, parts)
         found: set[str] = set()
@@ -236,6 +235,10 @@ def _closure(file: str, includers: Mapping[str, set[str]]) -> set[str]:
         found |= new
         waiting += new
     return found
+
+
+def _is_host_code(file: str) -> bool:
+    return file.startswith(OPERATIONS) and file.endswith(SOURCE_SUFFIXES) and "/kernels/" not in file
 
 
 def _op_with(file: str) -> str | None:
