@@ -131,7 +131,8 @@ def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litter
             assert f"num_links={row['params']['num_links']}" in row["call"]
             assert not row["call"].startswith("ttnn.all_gather(")
     assert sorted(path.name for path in project.path.iterdir()) == ["results", "vectors"]
-    assert [*project.temporary.iterdir(), *(path for path in home.rglob("*") if path.is_file())] == []
+    left = [*project.temporary.iterdir(), *(path for path in home.rglob("*") if path.is_file())]
+    assert [path.parent for path in left] == [home / ".cache/cclsweep/kernels"]
     project("report", "--oprun", ".")
     exported = next(project.path.glob("oprun_*")).read_text()
     assert ('"success": true' in exported, "wormhole" in exported) == (False, False)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cclsweep.targets import ttnn_mesh
 from cclsweep.targets.kernel_log import CachedPrograms, DeviceOp, KernelLog
 from support import EMULATOR, MOCK, Project
 
@@ -108,3 +109,10 @@ def test_a_hit_gets_no_kernel_that_may_be_another_programs():
     assert cached.credit([op("AllBroadcast", 3, True)], {}) == {}
     cached.clear()
     assert cached.credit([op("AllBroadcast", 1, True)], {}) == {}
+
+
+def test_a_ttnn_that_cannot_capture_still_makes_the_call():
+    calls, graph = [], []
+    ttnn_mesh._capture(object(), lambda: calls.append("made"), into=graph)
+    assert (calls, ttnn_mesh._device_ops(graph)) == (["made"], [])
+    assert ttnn_mesh._device_ops([{"node_type": "function_start", "params": {"name": "Old"}}]) == []

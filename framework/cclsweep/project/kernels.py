@@ -101,6 +101,9 @@ class KernelGuide:
         if testbed.scheduler and run.versions.get("kernel_sources") not in (None, collective_sources()):
             raise SweepError(f"the farm's kernels are not those in {self._sources.root}. Give each host the same.")
         self._files = self._changed_files()
+        if self._files and testbed.target.runs_kernels:
+            # Whoever has edited a copy, and not named it, would take a pass of the original for theirs.
+            workspace.note(f"Kernels are compiled from {self._sources.root}.")
 
     def _changed_files(self) -> list[str]:
         files = {self._sources.find(word) for word in self._selection.changed}

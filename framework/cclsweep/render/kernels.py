@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cclsweep.answers import KernelReach
-from cclsweep.cases.built import folder_of, op_of, short_name
+from cclsweep.cases.built import folder_of, short_name
 from cclsweep.store.records import Result, Run
 from cclsweep.text import count, one_line
 
 BUILT_IS_NOT_EXECUTED = "Built is not executed: a kernel may be compiled and have no work, or never take a branch."
 _MOST_FILES_LISTED = 20
+_MOST_PARTS_NAMED = 3
 
 
 def reach(answer: KernelReach) -> str:
@@ -79,18 +80,19 @@ def changed_files(run: Run) -> Iterator[str]:
     changed = sorted(run.kernels.get("changed", []), key=lambda file: not file["obstacle"])
     for file in changed[:_MOST_FILES_LISTED]:
         name = short_name(file["file"])
+        vectors = count(file["vectors"], "vector")
         if file["obstacle"]:
             yield f"  {name}: NOT TESTED: {file['obstacle']}"
         elif file["parts"] == [file["file"]]:
-            yield f"  {name}: known to be built by {count(file['vectors'], 'vector')}"
+            yield f"  {name}: known to be built by {vectors}"
         else:
-            through = ", ".join(dict.fromkeys(map(_name_of_part, file["parts"])))
-            yield f"  {name}: known to be reached by {count(file['vectors'], 'vector')}, through {one_line(through)}"
+            yield f"  {name}: known to be reached by {vectors}, through {_named(file['parts'])}"
     if len(changed) > _MOST_FILES_LISTED:
         yield f"  ... and {len(changed) - _MOST_FILES_LISTED:,} more: `run --json` lists all"
 
 
-def _name_of_part(part: str) -> str:
-    if part.endswith(".cpp"):
-        return f"the kernels of {op_of(part)}"
-    return part.rpartition("/")[2]
+def _named(parts: Sequence[str]) -> str:
+    names = ", ".join(part.rpartition("/")[2] for part in parts[:_MOST_PARTS_NAMED])
+    if len(parts) > _MOST_PARTS_NAMED:
+        return f"{names} and {len(parts) - _MOST_PARTS_NAMED} more"
+    return names
