@@ -67,12 +67,13 @@ def copy_kernels(folder: Path) -> Path:
     root = folder / "ttnn"
     original = kernel_sources()
     assert original is not None
-    if not root.exists():
-        names = [f"{OPERATIONS}/{name}" for name in COLLECTIVES]
-        write_root(root, entries_of(original, dict.fromkeys(names, "")))
-        for name in names:
-            (root / name).unlink()
-            shutil.copytree(original / name, root / name)
+    # One that is left from before may still hold a mutant.
+    shutil.rmtree(root, ignore_errors=True)
+    names = [f"{OPERATIONS}/{name}" for name in COLLECTIVES]
+    write_root(root, entries_of(original, dict.fromkeys(names, "")))
+    for name in names:
+        (root / name).unlink()
+        shutil.copytree(original / name, root / name)
     return root
 
 

@@ -1,15 +1,19 @@
+from dataclasses import replace
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cclsweep import Project as Library
 from cclsweep.errors import SweepError
 from cclsweep.space import where
 from cclsweep.space.block import Block
 from cclsweep.space.cover import cover, rows_of
 from cclsweep.space.formula import Namespace
+from cclsweep.targets.catalog import EMULATOR as EMULATED
 from support import EMULATOR
 
 ROW = {"dim": -1, "mesh": "1x8", "shape": (1, 1, 32, 64), "text": "a b", "on": True, "none": None}
@@ -173,3 +177,18 @@ def test_a_cover_takes_each_pair_from_a_vector_that_should_pass_and_still_tries_
     should_pass = {(a, b, c) for a, b, c in np.ndindex(4, 4, 4) if (a, b) != (0, 0) and not 0 < a == b == c}
     assert tuples([row for row in rows if row in should_pass], 2) == tuples(should_pass, 2)
     assert sorted(row[0] > 0 for row in rows if row not in should_pass) == [False, True]
+
+
+@pytest.mark.parametrize(("options", "planned"), [((), 1000 + 1000 + 8), (("--all",), 3000)])
+def test_a_night_spends_a_few_vectors_on_a_sure_failure_and_all_on_a_loose_one(project, options, planned):
+    project.suite(
+        """
+        sure = known_failure("sure", matching="x", when=lambda a: a == 1)
+        loose = known_failure("loose", matching="x", when=lambda a: a == 2, strict=False)
+        s = Suite("s", dict(a=range(3), b=range(1000)), [sure, loose], run=lambda: None)
+        """
+    )
+    assert project.json("run", "mine", "--budget", "1h", "--dry-run", *options, *EMULATOR)["planned"] == planned
+    with mock.patch("cclsweep.project.workspace.ready_target", lambda *_: replace(EMULATED, uses_cards=True)):
+        on_cards = Library(project.path).run("mine", target="emulator", dry_run=True, all=bool(options))
+    assert on_cards.planned == planned

@@ -37,6 +37,12 @@ def predictors_of(case: Case) -> Iterator[tuple[str, Predictor]]:
             yield finding, rule.predictor
 
 
+def is_predicted(finding: str) -> bool:
+    """Returns whether the mark with some id is a finding that has a predictor."""
+    rule = current().findings.get(finding)
+    return bool(rule and rule.predictor)
+
+
 def confirmation(finding: str) -> str:
     """Returns the first line of a mismatch that is just what a finding predicts."""
     return f"wrong data, as {finding} predicts"

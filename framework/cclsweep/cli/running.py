@@ -48,8 +48,8 @@ def run(
 ) -> Exit:
     """Run vectors, generating first where the store is missing or stale.
 
-    With no selection, hardware runs everything. Other targets run all of a suite of up to 2,000 runnable vectors,
-    and a pairwise cover of a larger one.
+    With no selection, it runs all of a suite of up to 2,000 runnable vectors. Of a larger one, hardware runs all but
+    most of the known failures, and other targets a pairwise cover.
 
     \b
     Examples:

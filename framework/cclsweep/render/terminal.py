@@ -177,6 +177,8 @@ def _how_chosen(run: Run) -> str:
     if selection.budget_s:
         return f", the most useful first, for {selection.budget_s:g} s"
     if any(suite["selected"] < suite["runnable"] for suite in run.suites):
+        if TARGETS[run.target].uses_cards:
+            return ": in each large suite, only a few of each known failure (--all runs everything)"
         return ": a pairwise cover of each large suite (--all runs everything)"
     return ""
 

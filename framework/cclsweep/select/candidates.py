@@ -16,6 +16,7 @@ from itertools import chain
 import numpy as np
 
 from cclsweep.cases.derived import OFTEN_UNSUPPORTED, check_condition, condition_for, names_of, namespace
+from cclsweep.cases.prediction import is_predicted
 from cclsweep.errors import SweepError, unknown
 from cclsweep.loading.draws import Draws
 from cclsweep.loading.generation import Generated
@@ -36,6 +37,8 @@ from cclsweep.targets.testbed import Testbed
 # With no option, a target that has no cards runs all of a suite up to this size, and a pairwise cover of a larger one.
 RUN_ALL_UP_TO = 2000
 PAIRWISE = 2
+# Where the rest of a larger suite is all run, so many of its vectors are spent on each failure that is sure to show.
+FEW_KNOWN_FAILURES = 8
 
 
 def criteria_for(
@@ -73,8 +76,15 @@ class Candidates:
             return self._runnable_among(self.draws.ids)
         return self._read_and_tally()
 
-    def ids(self, store: ResultStore) -> Iterator[Codes]:
-        """Yields the ids of the candidates. For a whole suite it reads no values, and is far quicker than `chunks`."""
+    def sparing_known_failures(self) -> Iterator[Chunk]:
+        """Yields the candidates, but in a large suite only a few of each known failure."""
+        for chunk in self.chunks():
+            rows = np.flatnonzero(self._is_worth_running(chunk.ids, chunk.marks))
+            if len(rows) > 0:
+                yield chunk.take(rows)
+
+    def ids(self, store: ResultStore, *, everything: bool) -> Iterator[Codes]:
+        """Yields the ids of `chunks`, or else of `sparing_known_failures`. For a whole suite it reads no values."""
         if self.draws or self.named is not None or self.criteria.condition:
             for chunk in self.chunks():
                 yield chunk.ids
@@ -84,7 +94,7 @@ class Candidates:
         key = inventories.key_of(self.suite)
         parts = inventories.parts(store, key) if inventories.exists(store, key) else self.suite.ids_and_marks()
         for ids, marks in parts:
-            yield ids[self._may_run[marks]]
+            yield ids[self._may_run[marks] & (everything or self._is_worth_running(ids, marks))]
 
     def among(self, ids: Codes) -> Iterator[Chunk]:
         """Yields those of some vectors that match and may run."""
@@ -210,6 +220,34 @@ class Candidates:
     def _known_failures(self) -> Codes:
         return self.criteria.known_failures(self._marks)
 
+    def _is_worth_running(self, ids: Codes, marks: Codes) -> Mask:
+        if not self._sure_failures.any():
+            return np.ones(len(ids), bool)
+        return np.asarray((self._sure_failures[marks] == 0) | np.isin(ids, self._few_sure_failures))
+
+    @cached_property
+    def _sure_failures(self) -> Codes:
+        """For each mark, a number for the failure that it is sure of, if only a few of those are to run. Else 0.
+
+        A loose mark may cover vectors that pass, and those are all run. So is whatever --where or a rerun asks for.
+        """
+        runnable = sum(number for (_, number), may_run in zip(self.suite.marks, self._may_run, strict=True) if may_run)
+        if runnable <= RUN_ALL_UP_TO or self.draws or self.named is not None or self.criteria.condition:
+            return np.zeros(len(self._marks), np.int32)
+        notes = [mark.on(self.criteria.setup).known_failures for mark in self._marks]
+        is_sure = [any(note.strict or is_predicted(note.id) for note in of_mark) for of_mark in notes]
+        return np.where(is_sure, self._known_failures, 0)
+
+    @cached_property
+    def _few_sure_failures(self) -> Codes:
+        few: dict[int, Codes] = {}
+        for ids, marks in self.suite.ids_and_marks():
+            failures = self._sure_failures[marks]
+            for failure in np.unique(failures[failures > 0]).tolist():
+                pool = np.concatenate([few.get(failure, ids[:0]), ids[failures == failure]])
+                few[failure] = pool[np.argsort(shuffle_keys(pool, self.seed))[:FEW_KNOWN_FAILURES]]
+        return np.concatenate([np.zeros(0, np.int64), *few.values()])
+
     @cached_property
     def _covered_axes(self) -> list[int]:
         sizes = [len(texts) for texts in self.suite.texts]
@@ -292,8 +330,10 @@ def select(
     for candidates in found:
         if selection.strength:
             chunks = candidates.cover(selection.strength)
-        elif selection.everything or all_by_default or candidates.named is not None:
+        elif selection.everything or candidates.named is not None:
             chunks = candidates.chunks()
+        elif all_by_default:
+            chunks = candidates.sparing_known_failures()
         else:
             chunks = candidates.all_or_pairwise()
         for chunk in chunks:

@@ -213,7 +213,7 @@ class Planner:
                 spool_of[candidates.suite.label].append(chunk.ids[self._plan_own_share(candidates, chunk.ids)])
             return
         for candidates, spool in spools:
-            for ids in candidates.ids(self._store):
+            for ids in candidates.ids(self._store, everything=selection.everything):
                 self._note_selected(candidates, ids)
                 spool.append(ids[self._plan_own_share(candidates, ids)])
             # These depend on this host's history, so they are no part of what the shards must agree on.

@@ -11,7 +11,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import prod
 from typing import Any
 
@@ -230,7 +230,8 @@ def _capture(ttnn: Any, enqueue: Enqueue, into: list[Any]) -> None:
     try:
         enqueue()
     finally:
-        into += end_capture()
+        with suppress(*_CANNOT_TELL):
+            into += [node for node in end_capture() if isinstance(node, dict)]
 
 
 def _device_ops(graph: Any) -> list[DeviceOp]:
@@ -266,7 +267,7 @@ def _topology_used(ttnn: Any, case: Case, tensor: Any, graph: Any) -> str | None
 def _device_ops_are_rings(graph: Any) -> Iterator[bool]:
     """Yields, for each device op that shows its topology, whether that is a ring."""
     for node in graph:
-        if node["node_type"] == "function_start" and node["arguments"]:
+        if node.get("node_type") == "function_start" and node.get("arguments"):
             # A device op's first argument is its attributes.
             topologies = _TOPOLOGY.findall(str(node["arguments"][0]))
             if topologies:
