@@ -10,8 +10,6 @@ leaves gaps. The intermediates follow tt-metal's source. The sizes of circular b
 its error messages. The whole was checked against random calls on its mock: see docs/findings.md.
 """
 
-from collections import Counter
-
 from cclsweep.cases.footprint import Footprint
 from cclsweep.cases.op import scaled
 from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, TILE, Memory, TensorSpec, bytes_per_bank
@@ -56,7 +54,7 @@ def may_run_short(
     if has_intermediates and (is_sharded or bounds.spans_both_axes(placement, cluster_axis)):
         return True
 
-    needed = Counter(l1=_footprint.l1 * burst, dram=_footprint.dram * burst)
+    needed = {"l1": _footprint.l1 * burst, "dram": _footprint.dram * burst}
     if is_composite:
         intermediates = _of_composite(op, source, result, num_devices)
     else:

@@ -10,29 +10,31 @@ in a list of the grid's cores. It goes wrong in two ways:
 A page's place within its shard is right in both. Shards are numbered here row by row through the tensor.
 """
 
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from cclsweep.cases.cores import Core, CoreSet
 from cclsweep.cases.tensors import TensorSpec, ceil_div, flat_shape, shard_slots
 
 
-class ShardOrder(NamedTuple):
-    """The core of each shard."""
+@dataclass(frozen=True)
+class ShardOrder:
+    """The core of each shard. Many tensors share one, so what is asked of it is worked out once."""
 
     true: tuple[Core, ...]
     assumed: tuple[Core, ...]
 
-    @property
+    @cached_property
     def is_wrong(self) -> bool:
         return self.true != self.assumed
 
-    @property
+    @cached_property
     def strays(self) -> bool:
         """Whether some shard is looked for on a core that has none."""
         return set(self.true) != set(self.assumed)
 
 
+@lru_cache(maxsize=4096)
 def shard_order(spec: TensorSpec) -> ShardOrder:
     """Returns the order of a tensor's shards. An interleaved tensor has none.
 

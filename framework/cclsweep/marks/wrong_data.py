@@ -51,11 +51,14 @@ def _cuts_a_padded_dim(source: TensorSpec, dim: int, rank: int) -> bool:
 
 
 _ADDRESS_SHARDS = (*GATHERS, "reduce_scatter", "all_reduce", *BROADCASTS)
-_MAY_MISADDRESS: list[Function] = [bounds.may_misaddress_shards, bounds.runs_kernels_that_misaddress]
+_MAY_MISADDRESS: list[Function] = [
+    bounds.may_misaddress_shards,
+    bounds.runs_kernels_that_misaddress,
+    lambda memory, out_memory: bounds.has_rows_and_columns(memory.grid) or bounds.has_rows_and_columns(out_memory.grid),
+]
 _MAY_MISADDRESS_HEIGHT_SHARDS: list[Function] = [
     lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
     *_MAY_MISADDRESS,
-    lambda memory, out_memory: bounds.has_rows_and_columns(memory.grid) or bounds.has_rows_and_columns(out_memory.grid),
 ]
 
 WRONG_DATA = [
