@@ -5,6 +5,7 @@ from .cases.op import Operands as Operands
 from .cases.op import Tensor as Tensor
 from .cases.op import scaled as scaled
 from .cases.reference import Piece as Piece
+from .cases.tensors import TILE as TILE
 from .errors import SweepError as SweepError
 from .loading.extensions import register as register
 from .machines.arch import Arch as Arch

@@ -100,8 +100,8 @@ def test_a_suite_can_be_held_to_one_fabric(project):
 def test_a_winner_of_one_call_that_goes_wrong_for_the_next_wins_nothing(tmp_path, monkeypatch):
     settle, visits = Supervisor.settle, Counter()
 
-    def wearing_out(self, task, rerun):
-        result, workers = settle(self, task, rerun=rerun), task.values.get("num_workers_per_link")
+    def wearing_out(self, task, *others, **options):
+        result, workers = settle(self, task, *others, **options), task.values.get("num_workers_per_link")
         visits[workers] += 1
         # It lasts through the first call's first look, three rounds and duel.
         return replace(result, status=Status.XFAIL, perf=None) if workers == 2 and visits[2] > 10 else result

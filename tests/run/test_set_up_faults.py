@@ -11,9 +11,11 @@ from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES
 from cclsweep.marks.collective import mark_of
 from cclsweep.options import Selection
+from cclsweep.project.kernels import KernelGuide
 from cclsweep.project.workspace import Workspace
 from cclsweep.run.devices import probe_cases
 from cclsweep.run.families import Families
+from cclsweep.run.stopping import Stopper
 from cclsweep.select.planner import Planner
 from cclsweep.space.rules import Mark, Setup
 from cclsweep.statuses import Status
@@ -169,7 +171,8 @@ def test_on_cards_the_link_that_dispatch_reserves_is_used_last(project, budget):
     settings, run = Testbed(catalog.HARDWARE), Run(selection=request)
     with space.working(), ResultStore(None) as store:
         planner = Planner(run, settings, space.expander(settings), store)
-        found = [planner.suites[0].find(vector_id)[0] for _, _, vector_id in planner.plan().pending(run)]
+        plan = planner.plan(KernelGuide(space, run, settings, Stopper()))
+        found = [planner.suites[0].find(vector_id)[0] for _, _, vector_id in plan.pending(run)]
     assert [vector.values["num_links"] for vector in found] == [1, 1, 2, 2]
 
 

@@ -24,7 +24,7 @@ import numpy as np
 from cclsweep.cases.field import Field
 from cclsweep.cases.op import Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.cases.tensors import SHARDED, Shape
+from cclsweep.cases.tensors import Shape
 from cclsweep.ops.shared import is_2d, rows_and_columns
 from cclsweep.space.rules import invalid
 
@@ -103,7 +103,7 @@ _RULES = [
         "the tokens must be bfloat16, and have layout=row_major",
         when=lambda dtype, layout: dtype != "bfloat16" or layout != "row_major",
     ),
-    invalid("the output must not be sharded", when=lambda out_memory_layout: out_memory_layout in SHARDED),
+    invalid("the output must not be sharded", when=lambda out_memory_layout: out_memory_layout != "interleaved"),
 ]
 _STRATEGIES = {
     "dtype": lambda st: st.just("bfloat16"),
