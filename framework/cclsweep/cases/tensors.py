@@ -135,6 +135,7 @@ def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple
     return cores.bounds.height, cores.bounds.width
 
 
+@lru_cache(maxsize=4096)
 def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orientation: str | None) -> Shape:
     """Returns the smallest shard with which the grid holds the tensor."""
     unit = TILE if layout == "tile" else 1

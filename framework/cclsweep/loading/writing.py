@@ -35,7 +35,7 @@ _WORTH_A_CHILD = 150_000
 # While the child builds an index, up to this many batches wait for it.
 _MOST_WAITING = 12
 # With more batches than this waiting, the child is behind, and this process hashes the next one for it.
-_BEHIND = 2
+_BEHIND = 6
 
 
 class ChildError(SweepError):

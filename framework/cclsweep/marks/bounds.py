@@ -250,6 +250,12 @@ def _wrong_orders(sharding: str, tensors: Sequence[TensorSpec]) -> list[ShardOrd
     return [order for order in orders if order.is_wrong]
 
 
+def has_misordered_shards(op: str, source: TensorSpec, result: TensorSpec) -> bool:
+    """Returns False if no shard can be misaddressed. It spares most vectors the three bounds below."""
+    # all_reduce also addresses an intermediate.
+    return op == "all_reduce" or shard_order(source).is_wrong or shard_order(result).is_wrong
+
+
 def swaps_height_shards(op: str, api: str, source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether height shards are taken for each other, and none is looked for on an unused core."""
     orders = _wrong_orders("height", _addressed(op, api, source, result, dim, num_devices))

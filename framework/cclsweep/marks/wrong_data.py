@@ -55,6 +55,7 @@ _MAY_MISADDRESS: list[Function] = [
     bounds.may_misaddress_shards,
     bounds.runs_kernels_that_misaddress,
     lambda memory, out_memory: bounds.has_rows_and_columns(memory.grid) or bounds.has_rows_and_columns(out_memory.grid),
+    bounds.has_misordered_shards,
 ]
 _MAY_MISADDRESS_HEIGHT_SHARDS: list[Function] = [
     lambda memory_layout, out_memory_layout: "height" in (memory_layout, out_memory_layout),
