@@ -115,7 +115,8 @@ class _Sweep:
         if session.exitstatus == pytest.ExitCode.OK or self._verdict.exit_code is Exit.INCOMPLETE:
             session.exitstatus = int(self._verdict.exit_code)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    # The type is quoted, since pytest exports it only from 8.4 on.
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for remark in self.vectors.remarks() if self._is_used else []:
             terminalreporter.write_line(remark)
         if self._verdict:
