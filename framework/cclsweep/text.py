@@ -2,6 +2,7 @@
 
 import re
 import time
+from pathlib import Path
 
 # A control sequence, such as a colour, or a command to the terminal, such as a title or a link.
 _ANSI_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
@@ -73,3 +74,9 @@ def duration(nanoseconds: float) -> str:
 def when(timestamp: float) -> str:
     """Returns a Unix time to the minute: "2025-01-31 23:59 UTC"."""
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(timestamp))
+
+
+def from_home(path: str) -> str:
+    """Returns a path with `~` for the user's home, whose name is not for publishing. `expanduser` undoes it."""
+    home = str(Path.home())
+    return f"~{path.removeprefix(home)}" if path.startswith(f"{home}/") else path

@@ -1,5 +1,7 @@
 """A run is a fixed plan, tied to what it tests, and no night forgets a command. Each test is a false green that was."""
 
+import json
+import os
 import shutil
 import signal
 import subprocess
@@ -75,6 +77,9 @@ def test_after_another_edit_of_a_ttnn_that_was_already_edited_resume_runs_everyt
     interrupted(project, "mine", env=env)
     resume = ("run", "mine", "--resume", "--dry-run", *EMULATOR)
     assert "resuming run 1" in project(*resume, env=env, program=SWEEP).stdout
+    project.write("metal/ttnn/untracked.py", "")
+    assert "resuming" not in project(*resume, env=env, program=SWEEP).stdout
+    (project.path / "metal/ttnn/untracked.py").unlink()
     source.write_text("# another edit")
     assert "resuming" not in project(*resume, env=env, program=SWEEP).stdout
 
@@ -186,3 +191,94 @@ def test_a_mark_does_not_excuse_a_vector_that_passed_under_it(project, mark, cod
     for tag in ((), ("--tag", "tuesday")):
         project("run", "mine", *tag, *EMULATOR, code=code, env={"FAIL": "1"})
     assert project.results()[0]["status"] == ("mismatch" if code else "xfail")
+
+
+def test_a_module_that_is_edited_before_its_worker_loads_it_leaves_the_run_incomplete(project):
+    declare(project, name="a")
+    later = 's = Suite("s", dict(x={values}), run=lambda x: x != {bad})'
+    project.suite(later.format(values=[1, 2], bad=2), "b")
+    night = waiting(project, "a", "b")
+    project.suite(later.format(values=[1, 2, 3], bad=3), "b")
+    project.write("go", "")
+    assert (night.wait(), "b.py was not the same" in night.stdout.read()) == (3, True)
+
+
+def test_a_command_that_is_repeated_after_an_edit_keeps_none_of_its_earlier_passes(project):
+    command = ("run", "mine", "--tag", "t", *EMULATOR)
+    project.write("sizes.txt", "0 1 2")
+    project.suite('s = Suite("s", dict(x=open("sizes.txt").read().split()), run=lambda x: True)')
+    project(*command)
+    project.write("sizes.txt", "0")
+    project(*command)
+    assert project.json("report", "--check", "--tag", "t")["counts"] == {"pass": 1}
+
+
+def test_two_modules_that_loaded_two_versions_of_one_file_do_not_add_up(project):
+    for name in "ab":
+        project.write("bad.txt", name)
+        project.suite('BAD = open("bad.txt").read()\ns = Suite("s", dict(x=[1]), run=lambda x: True)', name)
+        project("run", name, "--tag", "t", *EMULATOR)
+    assert "bad.txt was not the same" in project("report", "--check", "--tag", "t", code=3).stdout
+
+
+def test_a_fixtures_file_and_a_script_in_another_folder_are_part_of_what_a_run_tests(project):
+    project.write("golden.txt", "one")
+    project.write("tools/check.sh", "true")
+    project.write(
+        "sweeps/mod.py",
+        """
+        import subprocess
+        parameters = {"s": {"x": [0]}}
+        def mesh_device_fixture():
+            yield open("golden.txt").read(), "no device"
+        def run(x, *, device):
+            return subprocess.call(["sh", "check.sh"], cwd="tools") == 0, ""
+        """,
+    )
+    project("run", "mod", *EMULATOR)
+    ((files,),) = project.sql("results", "SELECT files FROM results")
+    assert [name for name, _ in json.loads(files)] == ["golden.txt", "sweeps/mod.py", "tools/check.sh"]
+
+
+def test_a_suite_is_stale_when_a_database_that_its_axis_reads_has_changed(project):
+    sizes = 'lambda k: [x for (x,) in sqlite3.connect("sizes/sizes.db").execute("SELECT x FROM t")]'
+    project.suite(f'import sqlite3\ns = Suite("s", dict(k=[0], x={sizes}), run=lambda x: True)')
+    (project.path / "sizes").mkdir()
+    project.sql("sizes", "CREATE TABLE t AS SELECT 1 AS x")
+    project("generate", "mine")
+    project.sql("sizes", "INSERT INTO t VALUES (2)")
+    assert "2 vectors" in project("generate", "mine").stdout
+
+
+def test_a_run_that_was_cut_short_outlasts_pruning_and_is_not_resumed_past_a_newer_failure(project):
+    project.suite(
+        """
+        import os, time
+        def run(x):
+            with open("calls.log", "a") as log: print(x, file=log)
+            while os.environ.get("WAIT_AT") == str(x): time.sleep(0.02)
+            assert str(x) != os.environ.get("BAD")
+        s = Suite("s", dict(x=range(3)), run=run)
+        """
+    )
+    project.suite('s = Suite("s", dict(x=[1]), run=lambda x: True)', "other")
+    interrupted(project, "mine")
+    project("run", "other", *EMULATOR)
+    project("prune", "--keep", 1)
+    assert "mine.s last ran in run 1, which is incomplete" in project("report", "--check", code=3).stdout
+    project("run", "mine", "--where", "x=0", *EMULATOR, env={"BAD": "0"}, code=1)
+    assert project.json("run", "mine", "--resume", *EMULATOR, env={"BAD": "0"}, code=1)["run"] == 4
+
+
+def test_a_ttnn_that_git_does_not_know_is_told_by_its_files_and_its_build(project):
+    source = project.write("metal/ttnn/__init__.py", "")
+    library = project.write("metal/ttnn/_ttnn.so", "")
+    how = {"env": {"PYTHONPATH": str(project.path / "metal")}, "program": SWEEP}
+    declare(project)
+    project("run", "mine", "--tag", "t", "--shard", "1/2", *EMULATOR, **how)
+    os.utime(library, (1, 1))
+    project("run", "mine", "--tag", "t", "--shard", "2/2", *EMULATOR, **how)
+    assert "versions of ttnn as it was built" in project("report", "--check", "--tag", "t", code=3).stdout
+    source.write_text("# an edit")
+    project("run", "mine", "--tag", "t", "--shard", "1/2", *EMULATOR, **how)
+    assert "missing shard 2/2" in project("report", "--check", "--tag", "t", code=3).stdout

@@ -169,3 +169,93 @@ def test_a_suite_is_stale_when_a_file_that_it_looks_for_has_come(project, declar
     project("run", "mine", *EMULATOR)
     project.write("cases/bad", "")
     assert project.json("run", "mine", *EMULATOR, code=1)["counts"] == {"pass": 1, "mismatch": 1}
+
+
+def test_a_strict_mark_does_not_excuse_a_vector_that_has_passed_under_it(project):
+    declare(project, 'known_failure("old", matching="wrong", when=lambda x: x == 3)')
+    assert project.json("run", "mine", "--tag", "n1", *EMULATOR, code=1)["counts"] == {"pass": 3, "xpass": 1}
+    again = project("run", "mine", "--tag", "n2", *EMULATOR, env={"BAD": "3"}, code=1)
+    assert "1 mismatch" in again.stdout
+    assert "passed under that mark in run 1" in project.by("x")[3]["message"]
+
+
+def test_tags_that_one_merge_brings_are_set_against_each_other(project):
+    for root, env in (("mon", {}), ("tue", SLOW | {"BAD": "3"})):
+        project.write(f"{root}/sweeps/timed.py", f"from cclsweep import *\n{GATHER}")
+        project("--root", root, "run", "timed", "--tag", root, *TIMED, env=env)
+    project("merge", "mon/results/results.db", "tue/results/results.db", code=None)
+    assert "2 vectors got slower" in project("report", "--check", "--tag", "tue", code=1).stdout
+    assert "tag tue (run 2) got slower" in project("report", "--check", code=3).stdout
+
+    marked = declare(project, OLD_MARK.format(reason="old"))
+    for root, env in (("wed", {}), ("thu", {"BAD": "3"})):
+        project("--root", root, "run", marked, "--tag", root, *EMULATOR, env=env)
+    project("merge", "wed/results/results.db", "thu/results/results.db", code=None)
+    assert project.json("report", "--check", "--tag", "thu", code=1)["counts"] == {"pass": 3, "mismatch": 1}
+
+
+def test_a_slowdown_outlasts_a_late_command_under_its_baselines_tag_and_an_unfinished_night(project):
+    project.suite(GATHER)
+    declare(project, name="other")
+    project("run", "mine", "--tag", "mon", *TIMED)
+    project("run", "mine", "--tag", "tue", *TIMED, env=SLOW)
+    project("run", "mistyped", "--tag", "tue", *EMULATOR, code=2)
+    project("run", "mine", "--tag", "wed", *TIMED, env=SLOW)
+    assert "2 vectors got slower" in project("report", "--check", "--tag", "wed", code=1).stdout
+    project("run", "other", "--tag", "mon", *EMULATOR)
+    assert "2 vectors got slower" in project("report", "--check", "--tag", "wed", code=1).stdout
+
+
+def test_two_nights_with_too_few_samples_to_compare_do_not_pass(project):
+    project.suite(GATHER)
+    for tag in ("mon", "tue"):
+        project("run", "mine", "--tag", tag, "--samples", 4, *EMULATOR)
+    assert "it takes 5 samples" in project("report", "--check", "--tag", "tue", code=3).stdout
+
+
+def test_with_no_tag_a_rerun_that_fails_stands_until_it_passes(project):
+    declare(project)
+    project("run", "mine", *EMULATOR)
+    rerun = ("run", "--vector", project.by("x")[3]["vector_id"], *EMULATOR)
+    project(*rerun, env={"BAD": "3"}, code=1)
+    assert "1 vector of mine.s failed in run 2" in project("report", "--check", code=3).stdout
+    project(*rerun)
+    project("report", "--check")
+
+
+def test_with_no_tag_a_suite_that_did_not_start_is_not_cleared_by_its_neighbour(project):
+    broken = 'two = Suite("two", dict(x=[0]), [invalid("never", when=lambda x: 1 / x)], run=run)'
+    project.suite(f'{RUN}\none = Suite("one", dict(x=[1]), run=run)\n{broken}')
+    project("run", "mine", "--suite", "two", *EMULATOR, code=2)
+    project("run", "mine", "--suite", "one", *EMULATOR)
+    assert "run 1, which did not start" in project("report", "--check", code=3).stdout
+
+
+def test_a_named_module_that_lacks_the_suite_is_refused(project):
+    declare(project)
+    project.suite(f'{RUN}\nt = Suite("t", dict(x=[1]), run=run)', "other")
+    assert "other: unknown suite 's'" in project.error("run", "mine", "other", "--suite", "s", *EMULATOR)
+
+
+def test_an_assertion_that_quotes_a_limit_of_the_target_still_fails(project):
+    project.module({"x": [0]}, 'assert False, "wrong; Using sub device managers is unsupported with slow dispatch"')
+    assert project.json("run", "mod", *EMULATOR, code=1)["counts"] == {"mismatch": 1}
+
+
+def test_a_mark_does_not_excuse_the_thread_of_an_earlier_vector(project):
+    project.suite("""
+        import threading
+        is_time = threading.Event()
+        def late():
+            is_time.wait()
+            assert False, "wrong"
+        thread = threading.Thread(target=late, daemon=True)
+        def run(x):
+            if x == 0:
+                thread.start()
+                return
+            is_time.set()
+            thread.join()
+        s = Suite("s", dict(x=[0, 1]), [known_failure("old", matching="wrong", when=lambda x: x == 1)], run=run)
+        """)
+    assert "xfail" not in project.json("run", "mine", *EMULATOR, code=1)["counts"]

@@ -80,3 +80,15 @@ def test_a_secret_in_an_axis_in_a_reason_or_across_a_cut_is_not_published(projec
     text = published(project)
     assert [word for word in ("sword", "hunter2", "T0K") if word in text] == []
     assert "no access with ***" in text
+
+
+@pytest.mark.parametrize("name", ["SSHPASS", "API_KEY_PROD"])
+def test_a_secret_is_known_by_any_word_of_its_name(name, monkeypatch):
+    monkeypatch.setenv(name, "hunter2")
+    assert Mask()("it was hunter2") == "it was ***"
+
+
+def test_the_name_of_the_users_home_is_not_stored(project):
+    module = project.write("alice/m.py", 'from cclsweep import *\ns = Suite("s", dict(x=[1]), run=lambda x: True)')
+    project("--root", "root", "run", module, *EMULATOR, env={"HOME": str(module.parent)})
+    assert b"alice" not in (project.path / "root/results/results.db").read_bytes()

@@ -43,8 +43,7 @@ def baseline_for(history: History, night: Night, name: str | None = None) -> Nig
     scopes = {run.scope for run in night.runs}
 
     def merit(other: Night) -> tuple[bool, ...]:
-        is_finished = not any(gap_in(run, {}) for run in other.runs)
-        is_whole = is_finished and _share_of_shards(other) >= _share_of_shards(night)
+        is_whole = is_finished(other) and _share_of_shards(other) >= _share_of_shards(night)
         asked_the_same = {run.scope for run in other.runs} >= scopes
         can_time = not why_not_timed(other, night) and (is_timed(other) or not is_timed(night))
         has_half_the_suites = 2 * len(suites & suites_of(other)) >= len(suites)
@@ -66,7 +65,7 @@ def earlier_nights(history: History, night: Night) -> list[Night]:
 
 def _before(nights: Sequence[Night], night: Night) -> list[Night]:
     own = {run.night for run in night.runs}
-    before = [other for other in nights if other.sequence < night.sequence and other.runs[0].night not in own]
+    before = [other for other in nights if night.is_after(other) and other.runs[0].night not in own]
     return [other for other in before if other.places & night.places]
 
 
@@ -85,6 +84,11 @@ def nights_that_count(earlier: Sequence[Night], night: Night) -> list[Night]:
         if is_tagged(other) or other.pin or with_a_tagged_night.isdisjoint(suites_of(other)):
             found.append(other)
     return found
+
+
+def is_finished(night: Night) -> bool:
+    """Returns whether every command of a night came to its end. If not, its verdict said nothing of any slowdown."""
+    return not any(gap_in(run, {}) for run in night.runs)
 
 
 def is_tagged(night: Night) -> bool:

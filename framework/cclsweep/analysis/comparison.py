@@ -13,7 +13,7 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 from cclsweep import statuses
-from cclsweep.analysis.baselines import Baselines, Place, is_timed, runs_at, why_not_alike, why_not_timed
+from cclsweep.analysis.baselines import Baselines, Place, is_finished, is_timed, runs_at, why_not_alike, why_not_timed
 from cclsweep.analysis.kernels import lost_kernels
 from cclsweep.analysis.lost import losses
 from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD, FEWEST_SAMPLES, Judgement, TimeStep, change, judge
@@ -286,9 +286,14 @@ def _compare_samples(
     in_chosen, chosen_obstacles = _last_timed_alike(store, [baselines.chosen] if baselines.chosen else [], night, batch)
     in_recent, recent_obstacles = _last_timed_alike(store, baselines.recent_for_times, night, batch)
     obstacles = chosen_obstacles | recent_obstacles
+    # What an unfinished night met first is still news.
+    finished = list(filter(is_finished, baselines.recent_for_times))
+    in_finished = in_recent
+    if len(finished) < len(baselines.recent_for_times):
+        in_finished, _ = _last_timed_alike(store, finished, night, batch)
     for now in batch:
         run = night.run(now.brief.run)
-        earlier = [found[now.brief] for found in (in_chosen, in_recent) if now.brief in found]
+        earlier = [found[now.brief] for found in (in_chosen, in_recent, in_finished) if now.brief in found]
         if not earlier:
             if now.brief in obstacles:
                 yield _TimeOutcome(now.brief.key, obstacles[now.brief], is_gap=bool(run.settings.samples))
@@ -317,7 +322,9 @@ def _last_timed_alike(
             break
         by_vector: dict[VectorKey, list[Sampled]] = defaultdict(list)
         runs = runs_at(earlier, (run.target, run.machine))
-        for before in queries.sampled(store, runs, FEWEST_SAMPLES, {now.brief.vector for now in sought}):
+        # A time with too few samples must still learn that it had a baseline.
+        fewest = min(FEWEST_SAMPLES, max(len(now.samples_ns) for now in sought))
+        for before in queries.sampled(store, runs, fewest, {now.brief.vector for now in sought}):
             by_vector[before.brief.vector].append(before)
         for now in sought:
             for before in by_vector[now.brief.vector]:

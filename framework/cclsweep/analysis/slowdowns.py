@@ -19,7 +19,14 @@ from statistics import NormalDist, median
 
 import numpy as np
 
-from cclsweep.analysis.baselines import earlier_nights, is_tagged, nights_that_count, suites_of, why_runs_not_timed
+from cclsweep.analysis.baselines import (
+    earlier_nights,
+    is_finished,
+    is_tagged,
+    nights_that_count,
+    suites_of,
+    why_runs_not_timed,
+)
 from cclsweep.analysis.causes import Search
 from cclsweep.analysis.families import FEWEST_IN_FAMILY, Floats
 from cclsweep.analysis.features import Conditions, FeatureTable, any_of
@@ -241,11 +248,12 @@ class _HostHistory:
                 yield from self._shown(step, is_new=True)
 
     def _has_failed_a_gate(self, step: Step) -> bool:
-        """Returns whether a slowdown was new on an earlier night, and on a tagged one if tonight is tagged."""
+        """Returns whether a slowdown was new on an earlier night that finished, and that had a tag if tonight has."""
         needs_a_tag = is_tagged(self._nights[-1])
         for night in range(step.found, self._tonight):
             met_it = night == step.found or self._is_timed[step.rows, night].any()
-            if met_it and (is_tagged(self._nights[night]) or not needs_a_tag):
+            was_a_gate = is_finished(self._nights[night]) and (is_tagged(self._nights[night]) or not needs_a_tag)
+            if met_it and was_a_gate:
                 return True
         return False
 

@@ -107,14 +107,16 @@ def _declared(
 ) -> list[Declared]:
     timeout = _timeout_of(loaded) if tt_metal or hasattr(loaded, "TIMEOUT") else None
     sources = source_files(loaded)
-    files = digest_of(sources | data_files | data_behind_shared_helpers(sources))
+    read = sources | data_files | data_behind_shared_helpers(sources)
+    files = digest_of(read)
+    loaded_from = {str(file): digest_of([file]) for file in read}
     locations = Locations(loaded)
 
     def declare(name: str, kind: str, space: Space, own_rules: Sequence[Rule], ops: str = "") -> Declared:
         described = suite_fingerprint(space, own_rules, locations)
         stamp = fingerprint([files, timeout, kind, ops, described.hash])
         suite = Declared(module, name, machine.name, kind, str(loaded.__file__), stamp, timeout, space)
-        suite = replace(suite, is_always_stale=described.asks_about_files)
+        suite = replace(suite, is_always_stale=described.asks_about_files, loaded_from=loaded_from)
         return _with_team_marks(suite, machine, locations)
 
     declared = []

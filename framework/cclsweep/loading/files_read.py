@@ -1,5 +1,5 @@
 """Which of the user's files some code depends on. An audit hook sees each file that Python opens, each folder that it
-lists, and each file that it names to another program.
+lists, each SQLite database, and each file that it names to another program.
 
 It cannot see what a C library or another program opens by itself, or a test of whether a file exists. staleness.py has
 the rule for suites that make such tests.
@@ -23,7 +23,7 @@ from cclsweep.store.database import Root
 _NOT_FOR_DATA = ("importlib._bootstrap_external", "tokenize", "shutil", "importlib.metadata")
 # By audit event, the place of the command among its arguments.
 _STARTS_A_PROGRAM = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1}
-_EVENTS = {"open", "os.listdir", "os.scandir", *_STARTS_A_PROGRAM}
+_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect", *_STARTS_A_PROGRAM}
 
 
 @contextmanager
@@ -121,16 +121,24 @@ def _files_in(event: str, arguments: tuple[object, ...]) -> Iterator[tuple[Path,
     """Yields the files of one event, each with the flags that it is opened with, if it is."""
     if event in _STARTS_A_PROGRAM:
         command = arguments[_STARTS_A_PROGRAM[event]]
+        # Popen's third argument is the folder that the program starts in, or None.
+        start = arguments[2] if event == "subprocess.Popen" else None
+        folder = os.fsdecode(start) if isinstance(start, (str, bytes, os.PathLike)) else ""
         for part in command if isinstance(command, (list, tuple)) else [command]:
             if isinstance(part, (str, bytes, os.PathLike)):
                 # A part may be a whole line for a shell.
-                words = {os.fsdecode(part), *os.fsdecode(part).split()}
-                yield from ((_absolute(word), None) for word in words if _is_data_for_a_program(word))
+                paths = {str(Path(folder, word)) for word in (os.fsdecode(part), *os.fsdecode(part).split())}
+                yield from ((_absolute(path), None) for path in paths if _is_data_for_a_program(path))
         return
     path = arguments[0]
     if not isinstance(path, (str, bytes, os.PathLike)):  # It is a file descriptor.
         return
-    file = _absolute(os.fsdecode(path))
+    name = os.fsdecode(path)
+    if event == "sqlite3.connect":
+        name = name.removeprefix("file:").partition("?")[0]
+        if name in ("", ":memory:"):
+            return
+    file = _absolute(name)
     if event != "open":
         if _opener() not in _NOT_FOR_DATA and _is_asked_by_user():
             yield file, None

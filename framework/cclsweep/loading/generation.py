@@ -70,6 +70,7 @@ class _ModuleReport:
     has_suites_left_out: bool = False
     # Stale suites that must wait until the module has been loaded again.
     postponed: list[str] = field(default_factory=list)
+    loaded_from: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -114,6 +115,8 @@ class Expander:
             for suite in suites:
                 if suite not in available and not among_others:
                     raise SweepError(unknown("suite", suite, sorted(available)))
+            if names and suites and not among_others:
+                _check_each_has_one(reports, suites)
             return self._generated(reports.values())
 
     def save_cases(
@@ -164,7 +167,7 @@ class Expander:
         generated = []
         for report in reports:
             for number, change in report.updated.values():
-                suite = suite_numbered(store.db, number)
+                suite = replace(suite_numbered(store.db, number), loaded_from=report.loaded_from)
                 # Shipped suites hold cases for every machine, and nobody can act on a warning that one lacks some.
                 if Path(suite.path).parent != shipped_folder():
                     self.warnings += [f"{suite.label}: {warning}" for warning in suite.warnings]
@@ -236,6 +239,7 @@ class Expander:
     ) -> list[Declared]:
         """Returns some of a module's suites, its saved cases among them. The report gets the names of all."""
         report.names = [suite.name for suite in in_file]
+        report.loaded_from = in_file[0].loaded_from if in_file else {}
         suites = [suite for suite in in_file if not asked or suite.name in asked]
         for name, cases in saved.items():
             if name in report.names:
@@ -287,6 +291,13 @@ class Expander:
         if self.quiet:
             return nullcontext()
         return Bar(total=total, desc=label, unit="", unit_scale=True, disable=None, leave=False, delay=0.5)
+
+
+def _check_each_has_one(reports: Mapping[Module, _ModuleReport], suites: Sequence[str]) -> None:
+    """Refuses a named module that has none of the named suites. The others' passes would seem to be its own too."""
+    for module, report in reports.items():
+        if set(suites).isdisjoint(report.names) and not report.has_suites_left_out:
+            raise SweepError(f"{module.name}: {unknown('suite', suites[0], sorted(report.names))}")
 
 
 def _is_fresh(stored: StoredSuite, suite: Declared, warnings: list[str]) -> bool:

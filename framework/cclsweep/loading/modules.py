@@ -69,7 +69,7 @@ def find_modules(root: Root, store: VectorStore, names: Sequence[str]) -> list[M
         return [Module(name, path) for name, path in known.items()]
     by_name: dict[str, Module] = {}
     for name in names:
-        module = _module_at(root, Path(name)) if name.endswith(".py") else _module_named(name, known)
+        module = _module_at(root, Path(name).expanduser()) if name.endswith(".py") else _module_named(name, known)
         first = by_name.setdefault(module.name, module)
         if first != module:
             raise _name_clash(module.name, first.path, module.path)

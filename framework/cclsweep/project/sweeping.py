@@ -7,6 +7,7 @@ one version of its suites, its marks and ttnn.
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from cclsweep.analysis.baselines import baseline_for, is_timed
 from cclsweep.analysis.kernels import lost_kernels
@@ -22,9 +23,11 @@ from cclsweep.render import terminal
 from cclsweep.run.runner import Runner
 from cclsweep.select.planner import Planner
 from cclsweep.statuses import Status, Stop
+from cclsweep.store import queries
 from cclsweep.store.nights import History, Night
 from cclsweep.store.recording import has_same_conditions
 from cclsweep.store.records import Counts, Key, Run, RunKind
+from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import holding
 from cclsweep.targets.catalog import EMULATOR
 from cclsweep.text import count
@@ -71,7 +74,7 @@ def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, res
     kind = RunKind.RERUN if selection.is_rerun else RunKind.SWEEP
     with workspace.running(kind, selection, settings, writes=not dry_run) as runner, holding(workspace.root.vectors):
         if selection.quick and runner.testbed.target.is_simulator and not selection.is_rerun:
-            runner.run.selection = replace(selection, sample=QUICK_SAMPLE)
+            runner.run.selection = replace(runner.run.selection, sample=QUICK_SAMPLE)
         planned = _resumed(workspace, runner) if resume else None
         if planned is None:
             planned = _PlannedRun(workspace, runner, runner.run, selection.max_vectors)
@@ -105,7 +108,7 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
     again = replace(earlier, versions=new.versions)
     planned = _PlannedRun(workspace, runner, again, new.selection.max_vectors or earlier.selection.max_vectors)
     is_unchanged = _is_the_same_plan(again, earlier) and has_same_conditions(new, earlier)
-    if not is_unchanged or _has_an_edited_file(workspace, runner, earlier):
+    if not is_unchanged or _has_an_edited_file(workspace, runner, earlier) or _has_failed_since(runner.store, earlier):
         workspace.warn(f"what run {earlier.id} tested has changed since it began, so it is all run again, as a new run")
         runner.recording.start_again(earlier if is_bare else None)
         return None
@@ -124,7 +127,14 @@ def _is_the_same_plan(again: Run, earlier: Run) -> bool:
 def _has_an_edited_file(workspace: Workspace, runner: Runner, run: Run) -> bool:
     """Returns whether a file that a run's vectors read as they ran is no longer as it was."""
     used = runner.store.files_used([run])
-    return any(versions != {digest_of([workspace.root.path / path])} for path, versions in used.items())
+    root = workspace.root.path
+    return any(versions != {digest_of([root / Path(path).expanduser()])} for path, versions in used.items())
+
+
+def _has_failed_since(store: ResultStore, run: Run) -> bool:
+    """Returns whether a vector that was good in a run has failed in a later one. So something changed, unseen."""
+    later = [other for other in store.runs() if other.sequence > run.sequence and other.place == run.place]
+    return queries.any_good_has_failed(store, run, later)
 
 
 def _preview(runner: Runner, planned: _PlannedRun) -> RunResult:

@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cclsweep.cases import registry
@@ -29,6 +29,7 @@ from cclsweep.targets.catalog import EMULATOR, TARGETS, TTSIM, Target, obstacle,
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.testbed import Testbed
+from cclsweep.text import from_home
 
 _log = logging.getLogger("cclsweep")
 
@@ -72,6 +73,7 @@ class Workspace:
 
         A dry run `writes` nothing, and holds no cards.
         """
+        selection = replace(selection, modules=tuple(map(from_home, selection.modules)))
         run = Run(kind=kind, selection=selection, settings=without_secrets(settings), origin=self.origin)
         # In process, Ctrl-C belongs to the debugger.
         stopper = Stopper(takes_signals=self.catches_signals and not settings.in_process)

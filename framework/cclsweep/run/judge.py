@@ -78,7 +78,7 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         result.known = KnownFailure(id=judged.known.id, reason=judged.known.reason, issue=judged.known.issue)
         if not (result.signature or result.flag):
             result.flag = Flag.FIXED
-    if result.status in statuses.CLEAN and task.vector.mark.notes:
+    if result.status in (*statuses.CLEAN, Status.XPASS) and task.vector.mark.notes:
         result.marks = [_key_of(note) for note in task.vector.mark.on(testbed.setup).known_failures] or None
     elif judged.known and result.status is Status.XFAIL and not judged.known.intermittent:
         result.marks = [_key_of(judged.known)]

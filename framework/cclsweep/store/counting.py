@@ -2,6 +2,9 @@
 
 Two commands under one tag may run the same vector, and a tagged rerun always does. Of its results, the one that counts
 is the one that a reader can least afford to miss: see `_WORST_FIRST`. The others are repeats.
+
+A command that is repeated after an edit supersedes its earlier run. Of that run only the failures count, since its
+passes were of something else.
 """
 
 import json
@@ -14,7 +17,7 @@ from typing import NamedTuple
 from cclsweep import statuses
 from cclsweep.statuses import Flag, Status
 from cclsweep.store.nights import are_other_shards
-from cclsweep.store.records import Counts, Key, Result, Run
+from cclsweep.store.records import Counts, Key, Result, Run, asks_the_same
 from cclsweep.store.results import ResultStore, among, one_of
 
 _FLAKY_FLAGS = ", ".join(f"'{flag}'" for flag in statuses.PASSED_ON_RERUN)
@@ -31,6 +34,8 @@ _WORST_FIRST = f"""
     json_array_length(perf, '$.samples_ns') DESC,
     run DESC"""
 
+_REPEAT = "rowid, run, module, suite, vector_id, status"
+
 
 class _Repeat(NamedTuple):
     rowid: int
@@ -45,8 +50,27 @@ class CountedResults:
         self.runs = runs
         # By run and key.
         self.repeats: dict[tuple[int, Key], _Repeat] = {}
+        self._superseded = [run for run in runs if any(supersedes(store, later, run) for later in runs)]
+        self._is_outdated = f"(run IN {among(self._superseded)} AND status NOT IN {one_of(statuses.FAILING)})"
+        if self._superseded:
+            self._leave_out(f"SELECT {_REPEAT} FROM results WHERE {self._is_outdated}")
         for overlapping in _overlapping_runs(runs):
-            self.repeats.update(_repeats_in(store, overlapping))
+            self._leave_out(self._repeats_in(overlapping))
+
+    def _leave_out(self, query: str) -> None:
+        for rowid, run, module, suite, vector_id, status in self.store.db.execute(query):
+            key = (intern(module), intern(suite), vector_id)
+            self.repeats[run, key] = _Repeat(rowid, Status(status))
+
+    def _repeats_in(self, runs: Sequence[Run]) -> str:
+        """Returns a query for all but the worst result of each vector."""
+        # The index alone gives these, so a rerun of a few vectors does not have the whole night read.
+        repeated_ids = f"SELECT vector_id FROM results WHERE run IN {among(runs)} GROUP BY 1 HAVING count(*) > 1"
+        place = f"row_number() OVER (PARTITION BY vector_id, module, suite ORDER BY {_WORST_FIRST})"
+        return f"""SELECT {_REPEAT} FROM (
+                       SELECT {place} AS place, {_REPEAT} FROM results
+                       WHERE run IN {among(runs)} AND vector_id IN ({repeated_ids}) AND NOT {self._is_outdated}
+                   ) WHERE place > 1"""
 
     def __contains__(self, result: Result) -> bool:
         return (result.run, result.key) not in self.repeats
@@ -76,13 +100,25 @@ class CountedResults:
         """Such vectors are known only by their number, so just the runs of one plan can make up for each other."""
         by_plan = defaultdict(list)
         for run in self.runs:
-            by_plan[run.target, run.machine, run.plan_key or run.uid, run.shard_index].append(run)
+            if run not in self._superseded:
+                by_plan[run.place, run.plan_key or run.uid, run.shard_index].append(run)
         missing = 0
         for runs in by_plan.values():
             vectors = f"SELECT DISTINCT vector_id, module, suite FROM results WHERE run IN {among(runs)}"
             (with_result,) = self.store.db.execute(f"SELECT count(*) FROM ({vectors})").fetchone()
             missing += max(0, max(run.planned for run in runs) - with_result)
         return missing
+
+
+def supersedes(store: ResultStore, later: Run, run: Run) -> bool:
+    """Returns whether one run is another's command again, on another version of what that tested."""
+    if later.id <= run.id or not (later.plan_key and run.plan_key):
+        return False
+    if later.place != run.place or not asks_the_same(later, run):
+        return False
+    if later.fingerprint != run.fingerprint or later.versions.get("ttnn_built") != run.versions.get("ttnn_built"):
+        return True
+    return any(len(versions) > 1 for versions in store.files_used([run, later]).values())
 
 
 def _overlapping_runs(runs: Sequence[Run]) -> list[list[Run]]:
@@ -95,20 +131,6 @@ def _overlapping_runs(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _may_overlap(one: Run, other: Run) -> bool:
-    if (one.target, one.machine) != (other.target, other.machine) or are_other_shards([one], [other]):
+    if one.place != other.place or are_other_shards([one], [other]):
         return False
-    suites = {(suite["module"], suite["suite"]) for suite in one.suites}
-    return any((suite["module"], suite["suite"]) in suites for suite in other.suites)
-
-
-def _repeats_in(store: ResultStore, runs: Sequence[Run]) -> Iterator[tuple[tuple[int, Key], _Repeat]]:
-    # The index alone gives these, so a rerun of a few vectors does not have the whole night read.
-    repeated_ids = f"SELECT vector_id FROM results WHERE run IN {among(runs)} GROUP BY 1 HAVING count(*) > 1"
-    query = f"""SELECT * FROM (
-                    SELECT row_number() OVER (PARTITION BY vector_id, module, suite ORDER BY {_WORST_FIRST}) AS place,
-                        rowid, run, module, suite, vector_id, status
-                    FROM results WHERE run IN {among(runs)} AND vector_id IN ({repeated_ids})
-                ) WHERE place > 1"""
-    for _, rowid, run, module, suite, vector_id, status in store.db.execute(query):
-        key = (intern(module), intern(suite), vector_id)
-        yield (run, key), _Repeat(rowid, Status(status))
+    return not one.suite_keys.isdisjoint(other.suite_keys)

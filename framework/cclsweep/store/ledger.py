@@ -12,11 +12,10 @@ from pathlib import Path
 from cclsweep import statuses
 from cclsweep.cases.built import short_name
 from cclsweep.errors import Exit
-from cclsweep.options import fixed_in
 from cclsweep.statuses import Status, Stop
-from cclsweep.store.counting import CountedResults
+from cclsweep.store.counting import CountedResults, supersedes
 from cclsweep.store.nights import Night
-from cclsweep.store.records import Counts, Run, RunKind, tested_in, total
+from cclsweep.store.records import Counts, Run, RunKind, asks_the_same, tested_in, total
 from cclsweep.store.results import ResultStore
 from cclsweep.text import count, one_line
 
@@ -126,16 +125,6 @@ def ledger_of(store: ResultStore, night: Night) -> Ledger:
     return Ledger(CountedResults(store, night.runs).counts(), gaps, why_empty=why_empty)
 
 
-def asks_the_same(one: Run, other: Run) -> bool:
-    """Returns whether two runs are of the same command, in the same root."""
-
-    def command_of(run: Run) -> object:
-        settings = run.settings
-        return run.origin, run.selection, settings.target_name, settings.machine_name, fixed_in(settings)
-
-    return command_of(one) == command_of(other)
-
-
 def plan_difference(one: Run, other: Run) -> str:
     """Returns, in words, how the plans of two shards differ."""
     differences = []
@@ -157,6 +146,8 @@ def _mixed_versions(store: ResultStore, runs: Sequence[Run]) -> Iterator[str]:
     for run in (run for run in runs if run.fingerprint):
         tested: dict[str, object] = {"ttnn or its tools": tested_in(run.versions)}
         tested |= {f"{suite['module']}.{suite['suite']}": suite["source"] for suite in run.suites}
+        # Each host builds for itself, so only its own builds can be told apart.
+        tested[f"ttnn as it was built on {run.host}"] = run.versions.get("ttnn_built")
         for what, version in tested.items():
             first, first_version = first_with.setdefault((run.target, run.machine, what), (run, version))
             if version != first_version and (first.id, run.id) not in told:
@@ -227,6 +218,8 @@ def _makes_up_for(store: ResultStore, whole: Run, run: Run, gap: str) -> bool:
     """Returns whether a whole run did what another set out to do. The other's failures still count."""
     if whole is run or (whole.night, whole.shard) != (run.night, run.shard):
         return False
+    if supersedes(store, whole, run):
+        return True
     if whole.plan_key == run.plan_key:
         # Under a budget a run may have reached little, and so makes up only for one that had a budget too.
         did_as_much = whole.stopped != Stop.BUDGET or bool(run.selection.budget_s)

@@ -3,8 +3,10 @@
 It cannot know which commands belong together. So it is not green while any of these holds:
 
 - The latest run of some suite, on some target and machine, is in a night that is red for it.
-- A vector's last result there is a failure, as when later runs took other samples. Pruning does not change that.
+- A vector's last result there is a failure, as when later runs took other samples, or a rerun failed.
 - A module's latest command never got as far as a plan.
+
+Pruning keeps such a failure, and a run that was cut short.
 
 A run is later than another if it came after it, and has a tag or was made in this root. One that was merged in with no
 tag may be another host's part of the same night, and is later only than those of its own root.
@@ -47,19 +49,35 @@ class LeftOut:
         # By night, the suites that last ran in it.
         last_suites: dict[str, set[SuiteKey]] = defaultdict(set)
         for run in reversed(self._runs):
-            if run.kind is not RunKind.SWEEP or run.night in judged:
+            if run.kind not in (RunKind.SWEEP, RunKind.RERUN) or run.night in judged:
                 continue
             later = self._later_than(run)
+            here = [other for other in later if other.place == run.place]
+            if run.kind is RunKind.RERUN:
+                yield from self._standing_failures(run, later, here, but_for=self._failing_in(latest, run))
+                continue
             if not run.plan_key:
                 yield from self._if_not_run_since(run, later)
                 continue
-            here = [other for other in later if (other.target, other.machine) == (run.target, run.machine)]
             last_here = set() if run.is_pruned else _suites_of([run]) - _suites_of(_sweeps(here))
             last_suites[run.night] |= {suite for suite in last_here if self._exists(suite, run, later)}
             yield from self._standing_failures(run, later, here, but_for=last_here)
         for name, suites in last_suites.items():
             if suites:
                 yield from self._if_red(suites, Night.of(self._history.by_night[name]))
+        if len(judged) > 1:
+            yield from self._slowdowns_among(judged)
+
+    def _failing_in(self, night: Night, like: Run) -> set[SuiteKey]:
+        """Returns the suites that fail in a night, at the place of a run."""
+        runs = [run for run in night.runs if run.place == like.place]
+        return set(self._store.counts_by_suite(runs, statuses.FAILING))
+
+    def _slowdowns_among(self, names: set[str]) -> Iterator[str]:
+        """Yields a gap for each tag that one merge brought, and that is slower than another which it brought."""
+        for night in self._history.nights:
+            if night.tag and night.runs[0].night in names and self._slower_in(night):
+                yield f"{night.label} got slower {_HINT}"
 
     def _later_than(self, run: Run) -> list[Run]:
         origins = {self._origin, run.origin, *(other.origin for other in self._history.by_night.get(run.night, []))}
@@ -119,8 +137,8 @@ class LeftOut:
     def _if_not_run_since(self, run: Run, later: Sequence[Run]) -> Iterator[str]:
         """Yields a gap if what a run with no plan asked for has not run since. A name that means nothing was a slip."""
         asked = run.selection
-        waiting = set(filter(None, map(self._module_named, asked.modules)))
-        waiting -= {module for module, _ in _suites_of(_sweeps(later))}
+        named = set(filter(None, map(self._module_named, asked.modules)))
+        waiting = {module for module in named if not _has_run_since(module, run, _sweeps(later))}
         if not asked.modules:
             was_a_slip = run.was_refused or not {name for _, name in _suites_of(self._runs)}.issuperset(asked.suites)
             if not was_a_slip and all(other.selection.modules for other in _sweeps(later)):
@@ -130,9 +148,20 @@ class LeftOut:
             yield f"{modules} was last asked for in run {run.id}, which did not start {_HINT}"
 
 
+def _has_run_since(module: str, run: Run, later: Sequence[Run]) -> bool:
+    """Returns whether some sweeps had those suites of a module that a run asked for."""
+    with_it = [other for other in later if module in {name for name, _ in _suites_of([other])}]
+    if any(not other.selection.suites for other in with_it):
+        return True
+    if "unknown suite" in run.stopped:
+        return bool(with_it)
+    asked_since = {suite for other in with_it for suite in other.selection.suites}
+    return bool(run.selection.suites) and asked_since.issuperset(run.selection.suites)
+
+
 def _sweeps(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.kind is RunKind.SWEEP]
 
 
 def _suites_of(runs: Sequence[Run]) -> set[SuiteKey]:
-    return {(suite["module"], suite["suite"]) for run in runs for suite in run.suites}
+    return {suite for run in runs for suite in run.suite_keys}

@@ -16,7 +16,7 @@ Plain = TypeVar("Plain")
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
     r"(?:TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|COOKIE|WEBHOOK)(?:_|\d*$)"
-    r"|(?:^|_)(?:KEY|PASS|PAT|AUTH)$|_PWD?$",
+    r"|(?:^|_)KEY(?:_|\d*$)|PASS$|(?:^|_)(?:PAT|AUTH)$|_PWD?$",
     re.IGNORECASE,
 )
 # To hide a shorter value, such as 1 or true, would spoil every message and protect nothing.

@@ -65,10 +65,16 @@ def _find_new_failures(store: ResultStore, files: Sequence["_File"]) -> None:
     for run in runs:
         if run.uid not in file_of:
             continue
-        earlier = [other for other in runs if other.sequence < run.sequence]
+        earlier = [other for other in runs if other.sequence < run.sequence or _is_an_earlier_tag(other, run)]
         earlier = [other for other in earlier if file_of.get(other.uid) is not file_of[run.uid]]
         judged = (unless_it_passed(result, run, store, earlier) for result in store.results([run], [Status.XFAIL]))
         store.put_all([result for result in judged if result.failed], replacing=True)
+
+
+def _is_an_earlier_tag(other: Run, run: Run) -> bool:
+    """Returns whether two runs came in one merge under different tags, of which the other's was given first."""
+    has_another_tag = bool(other.tag and run.tag) and other.tag != run.tag
+    return has_another_tag and other.sequence == run.sequence and other.id < run.id
 
 
 def _nights_with(history: History, uids: set[str]) -> list[Night]:

@@ -91,6 +91,11 @@ class Night:
         sweeps = [run for run in self.runs if run.kind is RunKind.SWEEP]
         return max((run.sequence for run in sweeps or self.runs), default=0)
 
+    def is_after(self, other: "Night") -> bool:
+        """Returns whether it began or ended after another night. A late shard of that one cannot undo the first."""
+        began_later = self.sequence > 0 and self.runs[0].id > other.runs[0].id
+        return began_later or self.sequence > other.sequence
+
     @property
     def places(self) -> set[tuple[str, str]]:
         """The targets and machines that it ran on, in pairs."""

@@ -22,7 +22,8 @@ def unless_it_passed(result: Result, run: Run, store: ResultStore, earlier: Sequ
     last = _last_word(result, run, store, earlier)
     if last is None or last.status is Status.XFAIL or set(last.marks or []).isdisjoint(result.marks):
         return result
-    when = f"before run {last.run}" if last.failed else f"in run {last.run}"
+    was_the_pass = not last.failed or last.status is Status.XPASS
+    when = f"in run {last.run}" if was_the_pass else f"before run {last.run}"
     remark = f"but it passed under that mark {when}, so this failure is new. If it is not, reword the mark"
     return replace(result, status=Status(result.signature.partition(":")[0]), message=f"{result.message}\n{remark}")
 

@@ -223,6 +223,14 @@ def failures_not_run_since(store: ResultStore, run: Run, later: Sequence[Run]) -
     return store.db.execute(query, [run.id])
 
 
+def any_good_has_failed(store: ResultStore, run: Run, later: Sequence[Run]) -> bool:
+    """Returns whether any vector that was good in a run has failed in one of some later runs."""
+    query = f"""SELECT 1 FROM results since WHERE run IN {among(later)} AND status IN {_FAILING} AND EXISTS (
+                    SELECT 1 FROM results WHERE run = ? AND vector_id = since.vector_id AND module = since.module
+                    AND {_STATUS_UNINDEXED} IN {one_of(statuses.GOOD)}) LIMIT 1"""
+    return bool(store.db.execute(query, [run.id]).fetchall())
+
+
 def unproven(store: ResultStore, runs: Sequence[Run]) -> Iterator[Brief]:
     """Yields the results of the vectors that were reached, and of which nothing shows whether they are right."""
     no_proof = one_of([Status.XFAIL, Status.INVALID, Status.QUARANTINED, Status.UNSUPPORTED])

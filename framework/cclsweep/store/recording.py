@@ -15,10 +15,10 @@ from cclsweep.errors import MachineError
 from cclsweep.options import Selection, Settings, fixed_in
 from cclsweep.statuses import Stop
 from cclsweep.store.database import transaction
-from cclsweep.store.ledger import asks_the_same, gap_in
+from cclsweep.store.ledger import gap_in
 from cclsweep.store.masking import Mask
 from cclsweep.store.nights import History
-from cclsweep.store.records import HOST, Result, Run, RunKind, SuiteCounts, counts_of_all
+from cclsweep.store.records import HOST, Result, Run, RunKind, SuiteCounts, asks_the_same, counts_of_all
 from cclsweep.store.results import ResultStore, claiming
 from cclsweep.store.signatures import signature
 

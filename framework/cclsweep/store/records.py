@@ -15,7 +15,7 @@ from typing import Any, TypedDict
 from cclsweep import statuses
 from cclsweep.cases.built import Built
 from cclsweep.machines.placement import RanAs
-from cclsweep.options import Selection, Settings
+from cclsweep.options import Selection, Settings, fixed_in
 from cclsweep.space.values import Values
 from cclsweep.statuses import Flag, Status, Word
 
@@ -318,6 +318,11 @@ class Run:
         return self.settings.target_name == UNKNOWN_TARGET
 
     @property
+    def place(self) -> tuple[str, str]:
+        """Its target and its machine. Results are compared only within one place."""
+        return self.target, self.machine
+
+    @property
     def scope(self) -> str:
         """Equal for runs that asked for the same vectors."""
         return self.selection.scope
@@ -336,6 +341,11 @@ class Run:
         return self.shard[1] if self.shard else 1
 
     @property
+    def suite_keys(self) -> set[tuple[str, str]]:
+        """The module and the name of each of its suites."""
+        return {(suite["module"], suite["suite"]) for suite in self.suites}
+
+    @property
     def planned(self) -> int:
         """The number of vectors that it owes a result for."""
         return sum(suite["planned"] for suite in self.suites)
@@ -349,6 +359,16 @@ class Run:
     def toolchain(self) -> str:
         """The compiler and the simulator that it used, as people read them. Empty on a target that uses neither."""
         return toolchain_label(self.versions)
+
+
+def asks_the_same(one: Run, other: Run) -> bool:
+    """Returns whether two runs are of the same command, in the same root."""
+
+    def command_of(run: Run) -> object:
+        settings = run.settings
+        return run.origin, run.selection, settings.target_name, settings.machine_name, fixed_in(settings)
+
+    return command_of(one) == command_of(other)
 
 
 def as_run(params: Values, ran_as: RanAs | None) -> Values:

@@ -48,8 +48,18 @@ def _old_nights(history: History, keep: int) -> Iterator[Night]:
         nights.sort(key=lambda night: night.sequence)
         for night in nights[:-keep]:
             # Nights that one merge brought are judged together, so they go together.
-            if night.sequence < nights[-1].sequence:
+            if night.sequence < nights[-1].sequence and not _is_an_open_gap(night, history):
                 yield night
+
+
+def _is_an_open_gap(night: Night, history: History) -> bool:
+    """Returns whether a night has a run that was cut short, and is the last to have had one of its suites."""
+    for run in night.runs:
+        if run.kind is RunKind.SWEEP and gap_in(run, {}):
+            later = [other for other in history.runs if other.sequence > run.sequence and other.place == run.place]
+            if run.suite_keys.difference(*(other.suite_keys for other in later if other.kind is RunKind.SWEEP)):
+                return True
+    return False
 
 
 def _remove(store: ResultStore, runs: Sequence[Run]) -> bool:

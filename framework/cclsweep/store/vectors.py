@@ -16,7 +16,7 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -147,6 +147,8 @@ class StoredSuite(SuiteFacts):
     _stored_marks: list[tuple[str, int]] = field(repr=False)
     # Any later row was drawn by another command.
     _last_row: int
+    # A digest of each file that this command loaded its module from, by path. It is not stored.
+    loaded_from: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def table(self) -> str:

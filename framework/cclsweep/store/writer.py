@@ -11,7 +11,7 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -50,6 +50,8 @@ class Declared(SuiteFacts):
     usage: Mapping[str, Usage] | None = None
     # It depends on something that no fingerprint can cover.
     is_always_stale: bool = False
+    # A digest of each file that its module was loaded from, by path.
+    loaded_from: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

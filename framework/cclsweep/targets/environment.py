@@ -22,6 +22,8 @@ from cclsweep.targets.ttnn_build import (
     NOT_INSTALLED,
     RUNTIME_ROOT,
     collective_sources,
+    host_libraries,
+    is_installed,
     kernel_sources,
     runtime_root,
     ttnn_build,
@@ -168,11 +170,12 @@ def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "cclsweep": _own_version(), "ttnn": ttnn.version}
     if ttnn.commit:
         found["ttnn_commit"] = ttnn.commit
-        if edits := uncommitted_edits():
-            found["ttnn_edits"] = edits
-        # An edit takes effect only when it is built, which may be in the middle of a run.
-        if ttnn.folder and (libraries := [path for path in ttnn.folder.glob("_ttnn*.so") if path.exists()]):
-            found["ttnn_built"] = str(max(path.stat().st_mtime_ns for path in libraries))
+    if edits := uncommitted_edits():
+        found["ttnn_edits"] = edits
+    # An edit takes effect only when it is built, which may be in the middle of a run. A wheel is never built again.
+    is_built_here = ttnn.folder and not is_installed(ttnn.folder.resolve())
+    if is_built_here and (libraries := [path for path in host_libraries(ttnn) if path.exists()]):
+        found["ttnn_built"] = str(max(path.stat().st_mtime_ns for path in libraries))
     return found | {"numpy": np.__version__}
 
 

@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 from importlib import metadata
@@ -68,11 +69,34 @@ def ttnn_build() -> TtnnBuild:
 
 
 def uncommitted_edits() -> str | None:
-    """Returns a hash of the edits in ttnn's checkout, or None if it has none or is no checkout."""
+    """Returns a hash of what a ttnn that is not installed has beyond its commit, or None if it has nothing.
+
+    That is its edits and its new source files. Where git cannot tell, it is all the package's Python.
+    """
     folder = ttnn_folder()
-    tree = folder and _source_tree(folder)
-    difference = tree and _git(tree, "diff", "--no-ext-diff", "--no-textconv", "--binary", "--submodule=diff", "HEAD")
-    return fingerprint(difference) if difference else None
+    if folder is None or is_installed(folder.resolve()):
+        return None
+    tree = _source_tree(folder)
+    if tree is None:
+        return fingerprint(_texts_of(folder, [str(file.relative_to(folder)) for file in folder.rglob("*.py")]))
+    difference = _git(tree, "diff", "--no-ext-diff", "--no-textconv", "--binary", "--submodule=diff", "HEAD")
+    untracked = _git(tree, "ls-files", "--others", "--exclude-standard", "-z", "--", ":/ttnn", ":/tt_metal")
+    new = _texts_of(tree, [name for name in untracked.split("\0") if name.endswith((".py", *SOURCE_SUFFIXES))])
+    return fingerprint([difference, new]) if difference or new else None
+
+
+def _texts_of(folder: Path, names: Iterable[str]) -> list[tuple[str, str]]:
+    """Returns each of some files' names, with a hash of its text."""
+    found = []
+    for name in sorted(names):
+        with suppress(OSError):
+            found.append((name, blake2b((folder / name).read_bytes()).hexdigest()))
+    return found
+
+
+def is_installed(package: Path) -> bool:
+    """Returns whether a package lies where pip puts a wheel."""
+    return package.parent.name in ("site-packages", "dist-packages")
 
 
 def collective_sources() -> str:
@@ -159,8 +183,7 @@ def _source_tree(folder: Path) -> Path | None:
     """Returns the folder of a checkout in which git tracks the package, or tracks what the package links to."""
     for package in dict.fromkeys((folder, folder.resolve())):
         # One that is installed is no source tree, whatever checkout it lies in.
-        is_installed = package.parent.name in ("site-packages", "dist-packages")
-        if not is_installed and _git(package.parent, "ls-files", "--", package.name):
+        if not is_installed(package) and _git(package.parent, "ls-files", "--", package.name):
             return package.parent
     return None
 

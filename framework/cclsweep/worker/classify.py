@@ -143,7 +143,8 @@ def from_users_exception(error: BaseException) -> Outcome:
     elif blame.is_ttnns(error):
         outcome = from_text(_message_of(error), Status.ERROR)
     elif blame.is_assertion(error):
-        outcome = from_verdict(_message_of(error), Status.MISMATCH)
+        # The test found something wrong, whatever it goes on to quote.
+        outcome = _from_words(_message_of(error), Status.MISMATCH, never=(Status.MACHINE_FAULT, Status.UNSUPPORTED))
     else:
         outcome = from_verdict(_message_of(error), Status.ERROR)
     outcome.traceback = _traceback_of(error)
@@ -169,22 +170,20 @@ def _traceback_of(error: BaseException) -> str:
 
 def from_text(text: str, otherwise: Status) -> Outcome:
     """Returns a failure that ttnn reported. Its status is `otherwise` if the text is none that is known."""
-    return _bad_set_up(text[:TEXT_LIMIT]) or _from_words(text, otherwise, may_blame_machine=True)
+    return _bad_set_up(text[:TEXT_LIMIT]) or _from_words(text, otherwise)
 
 
 def from_verdict(text: str, otherwise: Status) -> Outcome:
     """Returns a failure that the test reported. It may quote an error of ttnn's, but is never the machine's fault."""
-    return _from_words(text, otherwise, may_blame_machine=False)
+    return _from_words(text, otherwise, never=(Status.MACHINE_FAULT,))
 
 
-def _from_words(text: str, otherwise: Status, *, may_blame_machine: bool) -> Outcome:
+def _from_words(text: str, otherwise: Status, never: tuple[Status, ...] = ()) -> Outcome:
     check = blame.failed_ttnn_check(text)
     if check is not None:
         text = check
         otherwise = Status.ERROR
-    named = _statuses_named_by(text[:TEXT_LIMIT])
-    if not may_blame_machine:
-        named = [status for status in named if status != Status.MACHINE_FAULT]
+    named = [status for status in _statuses_named_by(text[:TEXT_LIMIT]) if status not in never]
     status = named[0] if named else otherwise
     return Outcome(status, clip(text, TEXT_LIMIT), fatal=status in (*FATAL, Status.MACHINE_FAULT))
 

@@ -4,7 +4,7 @@ The module is loaded once for each worker, and a tt-metal module's fixture stays
 called with the module's own objects. With --perf it is called again for each sample, and every call must pass.
 
 returned.py reads what it returns, and strays.py catches what it raises in other threads. no_kernels.py says what its
-outcome is worth on the mock and the emulator.
+outcome is worth on the mock and the emulator, and file_versions.py which files it depended on.
 """
 
 import importlib
@@ -19,9 +19,8 @@ from typing import Any, TypeVar
 
 from cclsweep.errors import SweepError, Unsupported
 from cclsweep.loading import declarations
-from cclsweep.loading.files_read import FileUse, modified_ns, watching_files
 from cclsweep.loading.modules import loading
-from cclsweep.loading.staleness import digest_of, source_files
+from cclsweep.loading.staleness import source_files
 from cclsweep.space.expansion import Space
 from cclsweep.space.formula import is_users
 from cclsweep.space.values import Values, encode, holds_object
@@ -31,6 +30,7 @@ from cclsweep.store.vectors import TT_METAL
 from cclsweep.targets.testbed import Testbed
 from cclsweep.text import one_line
 from cclsweep.worker import blame, classify, timing
+from cclsweep.worker.file_versions import FileVersions
 from cclsweep.worker.no_kernels import Activity, TtnnWatch, judged_without_kernels
 from cclsweep.worker.returned import Returned, read_returned
 from cclsweep.worker.strays import Strays
@@ -41,9 +41,6 @@ Item = TypeVar("Item")
 LiveValues = dict[tuple[str, str], object]
 
 _LONGEST_PASS_MESSAGE = 1000
-
-# The kernel stamps a file by a clock that can be this much behind.
-_FILE_CLOCK_TICK_NS = 10_000_000
 
 
 class UsersError(Exception):
@@ -78,15 +75,12 @@ class FunctionExecutor:
             if not testbed.target.runs_kernels:
                 stack.enter_context(self._watch.installed())
             self._module = stack.enter_context(loading(Path(task.path), in_worker=True))
-            self._sources = source_files(self._module)
-            # When each file that has been reported was last modified.
-            self._reported: dict[Path, int] = {}
-            # A file that the vectors write is their own record, and no part of what is tested.
-            self._own_files: set[Path] = set()
+            self._versions = FileVersions(testbed.root, task.loaded_from, source_files(self._module))
             self._native_suites = declarations.native_suites(self._module)
 
             self._fixture = self._run_fixture()
-            opened = _call_users(self._advance_fixture)
+            with self._versions.watching():
+                opened = _call_users(self._advance_fixture)
             if not isinstance(opened, tuple) or len(opened) != 2:
                 raise SweepError("mesh_device_fixture must yield (device, label)")
             self._device = opened[0]
@@ -123,34 +117,10 @@ class FunctionExecutor:
         self._loaded.close()
 
     def run(self, task: Task, renew: Renew) -> Outcome:
-        started_ns = time.time_ns()
-        with watching_files() as use:
+        with self._versions.watching():
             outcome = self._run(task, renew)
-        outcome.files = [
-            [self._name_of(file), version] for file, version in self._new_versions(use, started_ns)
-        ] or None
+        outcome.files = self._versions.take() or None
         return outcome
-
-    def _new_versions(self, use: FileUse, started_ns: int) -> Iterator[tuple[Path, str]]:
-        """Yields the files that a vector used, each with a hash, unless this worker has reported them as they are."""
-        self._own_files |= use.written
-        # The module is loaded once, so a later edit of it changes nothing here.
-        files = use.read | (self._sources - self._reported.keys())
-        for file in sorted(files - self._own_files):
-            now_ns = modified_ns(file)
-            if use.modified_ns.get(file, now_ns) != now_ns:
-                yield file, "as it was before an edit"
-            elif file not in self._reported and now_ns >= started_ns - _FILE_CLOCK_TICK_NS:
-                self._own_files.add(file)  # another program has made it for this vector
-                continue
-            if self._reported.get(file) != now_ns:
-                self._reported[file] = now_ns
-                yield file, digest_of([file])
-
-    def _name_of(self, file: Path) -> str:
-        """Returns a file's name as it is stored, which within the project is the same on every host."""
-        root = self._testbed.root and self._testbed.root.resolve()
-        return str(file.relative_to(root) if root and file.is_relative_to(root) else file)
 
     def _run(self, task: Task, renew: Renew) -> Outcome:
         activity = self._watch.start_vector()
@@ -163,8 +133,9 @@ class FunctionExecutor:
 
         stray = None if outcome.fatal else self._strays.take(renew)
         if stray:
-            # It outweighs the vector's own failure, which a mark may excuse.
+            # It outweighs the vector's own failure. It may be an earlier vector's, so no mark of this one excuses it.
             outcome = self._failure(task, stray.error, activity)
+            outcome.defect = True
             outcome.message = f"{outcome.message} ({stray.place})"
         if not self._testbed.target.runs_kernels:
             outcome = judged_without_kernels(outcome, task, self._testbed, activity, self._device)

@@ -47,12 +47,17 @@ class Task:
     give_up_at: float | None = None
     # A vector that was drawn has its value on every axis here, by which it can be found in its suite again.
     point: dict[str, str] | None = None
+    # A digest of each file that its module was loaded from as the run was planned, by path.
+    loaded_from: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
         """Returns the task of one of a suite's vectors."""
         point = suite.point_of(vector.id) if suite.drawn_from else None
-        return cls(suite.module, suite.name, vector, suite.kind, suite.path, suite.timeout, point=point)
+        # Only a module's own function is loaded again, by the worker.
+        loaded_from = {} if suite.kind == COLLECTIVE else suite.loaded_from
+        where_from = (suite.kind, suite.path, suite.timeout)
+        return cls(suite.module, suite.name, vector, *where_from, point=point, loaded_from=loaded_from)
 
     @classmethod
     def single(cls, values: Mapping[str, Value], machine: Machine, suite: str, mark: Mark | None = None) -> "Task":
