@@ -1,5 +1,6 @@
 """`kernels`, --changed and --cover kernels, through the real command and real ttnn on the mock."""
 
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -15,7 +16,7 @@ from cclsweep.targets import catalog
 from cclsweep.targets.sources import Sources
 from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import kernel_sources, ttnn_build
-from support import EMULATOR, MOCK, Project
+from support import EMULATOR, MOCK, REPOSITORY, Project
 
 pytestmark = pytest.mark.ttnn
 
@@ -129,6 +130,46 @@ def test_changed_since_takes_what_git_says_and_an_edit_keeps_the_map(root, copy)
     assert "was not built from your edit" in changed[0]["obstacle"]
 
 
+def test_a_file_that_ttnn_would_not_use_as_it_is_has_an_obstacle(root, copy):
+    new = FACTORY.replace("all_gather_multicast_factory", "new_helper")
+    (copy / new).write_text("#error")
+    gone = MULTICAST.replace("writer", "reader")
+    (copy / gone).unlink()
+    root.write(MULTICAST, "another version, in the working directory")
+    edit(copy / MULTICAST)
+    edit(copy / MULTICAST.replace("writer.cpp", "common.hpp"))
+    changed = root.json("run", "mine", *MOCK, "--changed-since", "HEAD", "--dry-run")["changed"]
+    assert {file["file"]: file["obstacle"] for file in changed if file["obstacle"]} == {
+        new: "it is host code, and this ttnn was not built from your edit",
+        gone: "it is gone",
+        MULTICAST: f"ttnn would compile {root.path / MULTICAST}, and not the runtime root's",
+    }
+
+
+def test_an_edit_during_the_run_and_a_header_that_the_compiler_left_out_are_not_tested(root, copy):
+    header = MULTICAST.replace("writer.cpp", "common.hpp")
+    run = root.start("run", "mine", *MOCK, "--changed", MULTICAST, "--changed", header, "--sample", "1")
+    assert "Target mock" in run.stdout.readline()
+    edit(copy / MULTICAST)
+    said = run.communicate()[0]
+    assert (run.returncode, "was not tested: it was edited while the run was going" in said) == (3, True)
+    assert "multicast_common.hpp is as ttnn released it" in said
+
+    # The mock compiles nothing, so this stands for a build that did not read the header.
+    root.sql("results", "UPDATE runs SET kernels = replace(kernels, '\"is_compiled\": false', '\"is_compiled\": true')")
+    assert "the compiler read it for no vector that passed" in root("report", "--check", code=3).stdout
+    root.sql("results", "UPDATE results SET built = json_set(built, '$.compiled', json_array(?))", header)
+    assert "the compiler read it" not in root("report", "--check", code=3).stdout
+
+
+def test_the_tutorial_edits_a_line_that_ttnn_has():
+    tutorial = (REPOSITORY / "docs/tutorial.md").read_text()
+    folder = re.search(r"^kernels=my-ttnn/(.+)", tutorial, re.MULTILINE)[1]
+    line, name = re.search(r"sed -i 's/(.+?)/.+ \$kernels/(.+)", tutorial).groups()
+    assert line in (kernel_sources() / folder / name).read_text()
+    assert f"--changed $kernels/{name}" in tutorial
+
+
 def test_a_path_in_a_copy_that_ttnn_would_not_compile_is_refused(root, copy):
     edit(copy / MULTICAST)
     said = root.error("run", "mine", *MOCK, "--changed", copy / MULTICAST, env={"TT_METAL_RUNTIME_ROOT": ""})
@@ -170,6 +211,8 @@ def test_what_each_kind_of_file_reaches():
     assert reach("all_gather_async_default_program_factory.cpp") == {default}
     assert reach("all_gather_async_llama_sharded_program_factory.cpp") == set()
     assert MULTICAST in reach("api/dataflow/dataflow_api.h")
+    parts |= {"SliceDeviceOperation/SliceRmProgramFactory", f"{OPERATIONS}/data_movement/slice/device/kernels/a.cpp"}
+    assert (len(reach("data_movement/slice/slice.cpp")), reach("quasar/slice/slice.cpp")) == (1, set())
     assert {part.rpartition("/")[2] for part in reach("multicast_common.hpp")} == {
         "multicast_reader.cpp",
         "multicast_writer.cpp",
@@ -205,6 +248,11 @@ def test_runs_teach_the_map_but_shards_and_a_resume_keep_their_plan(root):
     assert by_shards() == before
     resumed = root.json("run", "mine", *MOCK, *changed, "--resume")
     assert (resumed["run"], resumed["counts"]) == (1, {"accepted": surveyed})
+
+    # What runs taught of a suite goes when it is edited.
+    edit_of_module = root.path / "sweeps/mine.py"
+    edit_of_module.write_text(edit_of_module.read_text() + "\n# edited\n")
+    assert len(planned(root, *changed)) == surveyed
 
 
 def test_the_survey_has_the_rare_shape_that_takes_the_llama_path(project):

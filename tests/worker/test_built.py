@@ -3,7 +3,7 @@
 import pytest
 
 from cclsweep.targets import ttnn_mesh
-from cclsweep.targets.kernel_log import CachedPrograms, DeviceOp, KernelLog
+from cclsweep.targets.kernel_log import BuildWatch, CachedPrograms, DeviceOp, KernelLog
 from support import EMULATOR, MOCK, Project
 
 GATHERS = """
@@ -116,3 +116,15 @@ def test_a_ttnn_that_cannot_capture_still_makes_the_call():
     ttnn_mesh._capture(object(), lambda: calls.append("made"), into=graph)
     assert (calls, ttnn_mesh._device_ops(graph)) == (["made"], [])
     assert ttnn_mesh._device_ops([{"node_type": "function_start", "params": {"name": "Old"}}]) == []
+
+
+def test_a_changed_file_is_compiled_only_if_a_build_lists_it(tmp_path):
+    watch = BuildWatch({"TT_METAL_LOGS_PATH": str(tmp_path)})
+    folder = tmp_path / "cache/kernels/reader/17/ncrisc"
+    logs = tmp_path / "generated/watcher"
+    for made in (folder, logs):
+        made.mkdir(parents=True)
+    (folder / "ncrisck.o.dephash").write_text('"/my root/ttnn/op/../read.hpp"\t4337113134512036614\n')
+    (logs / "kernel_names.txt").write_text("41: ttnn/op/reader.cpp\n")
+    (logs / "kernel_elf_paths.txt").write_text(f"41: {folder}/ncrisc.elf\n")
+    assert watch.since_last(None, ["ttnn/read.hpp", "ttnn/left_out.hpp"]).compiled == ("ttnn/read.hpp",)

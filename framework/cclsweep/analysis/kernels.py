@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cclsweep import statuses
 from cclsweep.analysis.baselines import runs_at
-from cclsweep.cases.built import folder_of, is_collective_kernel
+from cclsweep.cases.built import folder_of, is_collective_kernel, short_name
 from cclsweep.statuses import Status
 from cclsweep.store import queries
 from cclsweep.store.counting import CountedResults
@@ -18,6 +18,7 @@ from cclsweep.store.nights import Night
 from cclsweep.store.queries import Brief
 from cclsweep.store.records import Key, Run
 from cclsweep.store.results import ResultStore
+from cclsweep.text import count
 
 STATES = ("checked", "only built", "not reached")
 
@@ -70,6 +71,23 @@ def kernels_by_op(counted: CountedResults) -> list[OpKernels]:
     for file in sorted(files):
         by_folder[folder_of(file)].append(KernelUse(file, built[file], checked[file]))
     return [OpKernels(folder, kernels) for folder, kernels in by_folder.items()]
+
+
+def limits_of_change(store: ResultStore, night: Night) -> Iterator[str]:
+    """Yields a sentence for each changed file of which a good verdict says less than it seems to."""
+    changed = {file["file"]: file for run in night.runs for file in run.kernels.get("changed", [])}
+    tested = store.parts_built(night.runs, statuses.CLEAN + statuses.FAILING) if changed else set()
+    for file in changed.values():
+        name = short_name(file["file"])
+        built = len(tested.intersection(file["parts"]))
+        if file["obstacle"] or not built:
+            continue
+        if file["is_as_released"]:
+            yield f"{name} is as ttnn released it, so no edit of it was tested"
+        if not file["kernels"]:
+            yield f"{name} is host code: its op was called, but nothing shows whether that entered the file"
+        elif built < file["kernels"]:
+            yield f"{name} is included by {count(file['kernels'], 'kernel')}, of which this tested {built:,}"
 
 
 def lost_kernels(store: ResultStore, base: Night, night: Night, lost_vectors: Collection[Key]) -> list[str]:

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from cclsweep.analysis.baselines import is_timed
 from cclsweep.analysis.comparison import Comparison, compare
+from cclsweep.analysis.kernels import limits_of_change
 from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD
 from cclsweep.analysis.triage import Group, failure_groups
 from cclsweep.cases import registry
@@ -144,7 +145,7 @@ class Summary:
 
     @cached_property
     def remarks(self) -> list[str]:
-        """The sentences that say what was not as asked: the compiler, rings, the order of vectors, and covers."""
+        """The sentences that say what was not as asked: the compiler, rings, the order, a change and covers."""
         compilers = [wrong_compiler(run.versions) for run in self.night.runs]
         remarks = [sentence for sentence in dict.fromkeys(compilers) if sentence]
         if rings := queries.rings_run_as_lines(self.counted):
@@ -155,7 +156,7 @@ class Summary:
                     f"Put off: {count(family['vectors'], 'vector')} with {family['like']} waited until the end of "
                     f"run {run.id}, since {family['fatal']:,} like them hung or crashed"
                 )
-        return [*remarks, *unsettled(self.night.suites)]
+        return [*remarks, *limits_of_change(self.store, self.night), *unsettled(self.night.suites)]
 
     @cached_property
     def spent(self) -> dict[str, float]:

@@ -28,6 +28,8 @@ class Built:
     factories: tuple[str, ...] = ()
     # The functions of ttnn that were called: "all_gather_async". A composite has no device op of its own name.
     functions: tuple[str, ...] = ()
+    # Those of the run's changed files that the compiler read for these kernels.
+    compiled: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, programs: Mapping[str, str], factories: Iterable[str] = ()) -> "Built":

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from cclsweep import statuses
 from cclsweep.answers import KernelReach, ReachedKernel, UnreachedKernel
 from cclsweep.cases.built import Built, op_of, short_name
 from cclsweep.errors import MachineError, NothingToRun, SweepError
+from cclsweep.loading.modules import shipped_folder
 from cclsweep.options import KERNELS, Selection, Settings
 from cclsweep.project.marks import check_marks
 from cclsweep.project.workspace import Workspace
@@ -162,15 +164,28 @@ class KernelGuide:
             obstacle = self._obstacle(file, reach, vectors)
             if reach.is_host_code and not obstacle:
                 self._workspace.note(f"{short_name(file)} is host code, which runs as ttnn was last built.")
-            digest = self._sources.digest_of(file)
-            changed.append(
-                ChangedFile(file=file, digest=digest, parts=sorted(built_parts), vectors=vectors, obstacle=obstacle)
+            runs_kernels = self._testbed.target.runs_kernels
+            record = ChangedFile(
+                file=file,
+                digest=self._sources.digest_of(file),
+                parts=sorted(built_parts),
+                vectors=vectors,
+                kernels=0 if reach.is_host_code else len(reach.parts),
+                is_compiled=runs_kernels and not reach.is_host_code,
+                is_as_released=self._sources.is_as_released(file),
+                obstacle=obstacle,
             )
+            changed.append(record)
         return changed
 
     def _obstacle(self, file: str, reach: Reach, vectors: int) -> str:
-        if reach.is_host_code and self._sources.differs_from_wheel(file):
-            return "it is host code, and the installed ttnn was not built from your edit"
+        is_gone = not self._sources.digest_of(file)
+        if reach.is_host_code and not self._sources.was_built_from(file):
+            return "it is gone" if is_gone else "it is host code, and this ttnn was not built from your edit"
+        if is_gone and not reach.is_host_code:
+            return "it is gone"
+        if not reach.is_host_code and (shadow := self._sources.shadow_of(file)):
+            return f"ttnn would compile {shadow}, and not the runtime root's"
         if vectors:
             return ""
         if reach.parts or reach.is_host_code:
@@ -184,6 +199,13 @@ def note_inventory(run: Run, testbed: Testbed, store: ResultStore) -> None:
         files = _sources(testbed).collective_kernels
         with transaction(store.db):
             run.kernels["inventory"] = store.kernel_sets.keep(Built(tuple(files)))
+
+
+def note_later_edits(run: Run, testbed: Testbed) -> None:
+    """Marks each changed file that is no longer as it was when the run was planned."""
+    for file in run.kernels.get("changed", []):
+        if _sources(testbed).digest_of(file["file"]) != file["digest"]:
+            file["obstacle"] = "it was edited while the run was going"
 
 
 def learn_from(run: Run, testbed: Testbed, store: ResultStore) -> None:
@@ -236,7 +258,9 @@ class _Survey:
             if ids is None:
                 ids = newly_picked[key] = survey_of(candidates)
             # A module that has been edited may build something else for the same vector.
-            is_stale = key in newly_picked and suite.kind != COLLECTIVE
+            is_stale = key in newly_picked and Path(suite.path).parent != shipped_folder()
+            if is_stale:
+                self._map.forget_runs(suite)
             done = {} if is_stale else self._map.surveyed(suite, ids)
             surveys.append(ids)
             lacking.append([number for number in ids if number not in done])

@@ -57,6 +57,7 @@ class _PlannedRun:
             for warning in expander.warnings:
                 workspace.warn(warning)
         self._suites = {(suite.module, suite.name): suite for suite in self.planner.suites}
+        self._to_compile = tuple(file["file"] for file in run.kernels.get("changed", []) if file["is_compiled"])
 
     def pending(self) -> Iterator[Task]:
         """Yields the tasks that have no verdict, in the order of the plan."""
@@ -66,7 +67,8 @@ class _PlannedRun:
     def fetch(self, key: Key) -> list[Task]:
         module, name, vector_id = key
         suite = self._suites[module, name]
-        return [Task.stored(suite, vector) for vector in suite.find(vector_id)]
+        tasks = [Task.stored(suite, vector) for vector in suite.find(vector_id)]
+        return [replace(task, changed=self._to_compile) for task in tasks] if self._to_compile else tasks
 
 
 def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, resume: bool, dry_run: bool) -> RunResult:
@@ -84,7 +86,10 @@ def sweep(workspace: Workspace, selection: Selection, settings: Settings, *, res
         kernels.note_inventory(runner.run, runner.testbed, runner.store)
         with runner.session(workspace.display(runner)):
             planned.planner.keep_inventories()
-            runner.run_all(planned.pending(), planned.fetch)
+            try:
+                runner.run_all(planned.pending(), planned.fetch)
+            finally:
+                kernels.note_later_edits(runner.run, runner.testbed)
         if runner.run.stopped:
             _list_what_did_not_run(runner, planned)
         kernels.learn_from(runner.run, runner.testbed, runner.store)

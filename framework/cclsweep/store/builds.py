@@ -2,6 +2,7 @@
 
 Thousands of vectors build one set of kernels, so each set is kept once, in `kernel_sets`, under a hash of itself. A
 vector's cell has that key and its own programs: `{"set": "3f9c2a71d0b4e688", "programs": ["5d1e0c44", ...]}`.
+Under --changed it may have `compiled` too.
 """
 
 from __future__ import annotations
@@ -52,12 +53,17 @@ class KernelSets:
 
     def to_cell(self, built: Built) -> str:
         """Returns a vector's cell, and stores its set."""
-        return json.dumps({"set": self.keep(built), "programs": built.programs}, separators=(",", ":"))
+        cell = {"set": self.keep(built), "programs": built.programs}
+        if built.compiled:
+            cell["compiled"] = built.compiled
+        return json.dumps(cell, separators=(",", ":"))
 
     def from_cell(self, cell: str) -> Built:
         stored = json.loads(cell)
         built = self.get(stored["set"])
-        return replace(built, programs=tuple(stored["programs"])) if built.kernels else built
+        if not built.kernels:
+            return built
+        return replace(built, programs=tuple(stored["programs"]), compiled=tuple(stored.get("compiled", ())))
 
     def copy_from(self, other: KernelSets) -> None:
         """Adds all the sets of another store. The caller commits."""

@@ -88,6 +88,12 @@ class KernelMap:
                 self._db.execute("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?, ?, ?)", row)
             self._db.execute(_FORGET_SURPLUS)
 
+    def forget_runs(self, suite: SuiteFacts) -> None:
+        """Removes what runs have added of a suite."""
+        query = "DELETE FROM vectors WHERE machine = ? AND module = ? AND suite = ? AND NOT is_surveyed"
+        with transaction(self._db):
+            self._db.execute(query, [suite.machine, suite.module, suite.name])
+
     def surveyed(self, suite: SuiteFacts, ids: Collection[int]) -> dict[int, Built]:
         """Returns what surveys found for those of some vectors that they have run."""
         wanted = set(ids)

@@ -169,22 +169,27 @@ def _untested_changes(store: ResultStore, runs: Sequence[Run]) -> Iterator[str]:
     """Yields a gap for each file of --changed that the runs of one plan did not test.
 
     It goes by what their vectors really built. A known failure or a refusal would have been good whatever the file
-    held, so neither counts. Some of a plan's shards need only have tested one of its files.
+    held, so neither counts. Where kernels are compiled, a pass counts only if the compiler read the file. Some
+    of a plan's shards need only have tested one of its files.
     """
     changed = runs[0].kernels.get("changed")
     if not changed:
         return
-    tested: set[str] = set()
-    for built in store.sets_built(runs, statuses.CLEAN + statuses.FAILING):
-        tested |= built.parts
+    failed = store.parts_built(runs, statuses.FAILING)
+    tested = failed | store.parts_built(runs, statuses.CLEAN)
+    compiled = store.files_compiled(runs, statuses.CLEAN)
+    obstacles = {file["file"]: file["obstacle"] for run in runs for file in run.kernels["changed"] if file["obstacle"]}
     has_all_shards = len({run.shard_index for run in runs}) == runs[0].shard_count
     has_done_its_part = not any(run.planned for run in runs) or any(tested & set(file["parts"]) for file in changed)
     for file in changed:
         name = short_name(file["file"])
-        if file["obstacle"]:
-            yield f"{name} was not tested: {file['obstacle']}"
+        was_left_out = file["is_compiled"] and file["file"] not in compiled and failed.isdisjoint(file["parts"])
+        if file["file"] in obstacles:
+            yield f"{name} was not tested: {obstacles[file['file']]}"
         elif tested.isdisjoint(file["parts"]) and (has_all_shards or not has_done_its_part):
             yield f"{name} was not tested: no vector that passed or failed built it"
+        elif was_left_out and has_all_shards:
+            yield f"{name} was not tested: the compiler read it for no vector that passed"
 
 
 def _why_empty(runs: Sequence[Run]) -> str:

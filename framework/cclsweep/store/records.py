@@ -162,6 +162,12 @@ class ChangedFile(TypedDict):
     parts: list[str]
     # How many of the selection's vectors are known to do so.
     vectors: int
+    # How many kernels it is or is included by, known to be built or not. Host code has none.
+    kernels: int
+    # The run's compiler reads it, so a pass counts only if its build did.
+    is_compiled: bool
+    # The installed wheel has the very same file.
+    is_as_released: bool
     # Why the run cannot test it, or nothing.
     obstacle: str
 

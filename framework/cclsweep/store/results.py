@@ -253,6 +253,16 @@ class ResultStore:
                     WHERE run IN {among(runs)} AND status IN {one_of(only)} AND built IS NOT NULL"""
         return [self.kernel_sets.get(key) for (key,) in self.db.execute(query).fetchall()]
 
+    def parts_built(self, runs: Sequence[Run], only: Sequence[Status]) -> set[str]:
+        """Returns the kernels, factories and functions of some runs' vectors with certain statuses."""
+        return {part for built in self.sets_built(runs, only) for part in built.parts}
+
+    def files_compiled(self, runs: Sequence[Run], only: Sequence[Status]) -> set[str]:
+        """Returns the changed files that the compiler read for some runs' vectors with certain statuses."""
+        query = f"""SELECT DISTINCT value FROM results, json_each(built, '$.compiled')
+                    WHERE run IN {among(runs)} AND status IN {one_of(only)} AND built IS NOT NULL"""
+        return {file for (file,) in self.db.execute(query)}
+
     def built_by(self, run: Run) -> Iterator[tuple[Key, Built]]:
         """Yields each vector of a run that built anything, with what that was."""
         query = "SELECT module, suite, vector_id, built FROM results WHERE run = ? AND built IS NOT NULL"

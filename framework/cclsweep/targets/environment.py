@@ -19,6 +19,7 @@ from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, simulator_for
 from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
 from cclsweep.targets.triage import timeout_variables
 from cclsweep.targets.ttnn_build import (
+    KERNEL_PATH,
     NOT_INSTALLED,
     RUNTIME_ROOT,
     collective_sources,
@@ -111,7 +112,7 @@ def worker_environment(testbed: Testbed, scratch: Path, call_seconds: float | No
     # The emulator too: a module that opens ttnn there by itself must not reach the cards.
     runtime = mock.prepare(scratch, runtime_root(folder), testbed.machine)
     # ttnn's hash of a build covers the kernel's path, which in the mock's root would differ from worker to worker.
-    return {"TT_METAL_KERNEL_PATH": str(runtime_root(folder))} | _as_mock(environment, runtime)
+    return {KERNEL_PATH: str(runtime_root(folder))} | _as_mock(environment, runtime)
 
 
 def _for_compiling(testbed: Testbed) -> dict[str, str]:

@@ -5,14 +5,19 @@
 
 A `BuildWatch` reads them from outside the worker, so a vector that hangs or crashes still says what it built.
 
+Beside each binary, the compiler lists the files that it read, in `*.dephash`. Only that shows whether an include under
+an `#if` was taken.
+
 A program that is in ttnn's program cache adds no line. So under --keep-cache, the worker keeps a `CachedPrograms`,
 which credits a hit with what was logged when that program was built.
 """
 
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from zlib import crc32
@@ -22,7 +27,8 @@ from cclsweep.cases.built import OPERATIONS, Built, device_op_of, op_of
 LOGS_PATH = "TT_METAL_LOGS_PATH"
 
 _NAME_LINE = re.compile(r"^(\d+): (.+\.cpp)$", re.MULTILINE)
-_BINARY_LINE = re.compile(r"^(\d+): [^:\n]*/kernels/[^/]+/(\d+)/", re.MULTILINE)
+_BINARY_LINE = re.compile(r"^(\d+): ([^:\n]*/kernels/[^/]+/\d+)/", re.MULTILINE)
+_DEPENDENCY_LINE = re.compile(r'^"(.+)"\t', re.MULTILINE)
 # So much of what was last read must still be in its place, or the file has been written afresh.
 _TAIL_BYTES = 512
 
@@ -68,6 +74,8 @@ class KernelLog:
     def __init__(self, generated: Path) -> None:
         self._names = _GrowingFile(generated / "watcher/kernel_names.txt")
         self._binaries = _GrowingFile(generated / "watcher/kernel_elf_paths.txt")
+        # Where each of the programs that were last read was compiled.
+        self.latest_folders: set[str] = set()
 
     @classmethod
     def under(cls, environment: Mapping[str, str]) -> "KernelLog":
@@ -84,10 +92,11 @@ class KernelLog:
 
     def new_programs(self) -> Programs:
         """Returns the same files, each with its program. One that failed to compile has none."""
-        binary_by_number = dict(_BINARY_LINE.findall(self._binaries.new_lines()))
+        folder_by_number = dict(_BINARY_LINE.findall(self._binaries.new_lines()))
+        self.latest_folders = set(folder_by_number.values())
         binaries: dict[str, set[str]] = defaultdict(set)
         for number, file in _NAME_LINE.findall(self._names.new_lines()):
-            binaries[file].add(binary_by_number.get(number, ""))
+            binaries[file].add(posixpath.basename(folder_by_number.get(number, "")))
         return {_from_root(file): _hash_of(found - {""}) for file, found in binaries.items()}
 
 
@@ -106,6 +115,16 @@ def _hash_of(binaries: set[str]) -> str:
     return f"{crc32(' '.join(sorted(binaries)).encode()):08x}" if binaries else ""
 
 
+def _compiled_among(files: Sequence[str], folders: Iterable[str]) -> tuple[str, ...]:
+    """Returns those of some files of the runtime root that the compiler read, for the programs in some folders."""
+    read: set[str] = set()
+    for folder in folders:
+        for listing in Path(folder).rglob("*.dephash"):
+            with suppress(OSError):
+                read.update(map(posixpath.normpath, _DEPENDENCY_LINE.findall(listing.read_text(errors="replace"))))
+    return tuple(file for file in files if any(path.endswith(f"/{file}") for path in read))
+
+
 class BuildWatch:
     """Says what one worker builds for each of its tasks."""
 
@@ -113,18 +132,23 @@ class BuildWatch:
         self._log = KernelLog.under(environment)
         self._log.skip_to_end()
         self._standing: Programs = {}
+        self._standing_folders: set[str] = set()
 
     def note_opening(self) -> None:
         """Takes in the kernels of the fabric and of dispatch. They are built once, and then serve every vector."""
         self._standing = {file: "" for file in self._log.new_files() if file.startswith("tt_metal/")}
+        self._standing_folders = self._log.latest_folders
 
-    def since_last(self, reported: Built | None) -> Built | None:
+    def since_last(self, reported: Built | None, changed: Sequence[str]) -> Built | None:
         """Returns what the latest task built, along with what its worker reported. None if that is nothing."""
         reported = reported or Built()
         programs = reported.program_by_kernel | self._log.new_programs()
-        if programs:
-            return Built.of(self._standing | programs, reported.factories)
-        return reported if reported.factories else None
+        if not programs:
+            return reported if reported.factories else None
+        built = Built.of(self._standing | programs, reported.factories)
+        if not changed:
+            return built
+        return replace(built, compiled=_compiled_among(changed, self._standing_folders | self._log.latest_folders))
 
 
 class DeviceOp(NamedTuple):

@@ -13,21 +13,31 @@ is traced to *parts*: the kernels, program factories and functions that a `Built
 Host code goes by names and not by its text, since a wheel has few of those files.
 """
 
+import csv
 import mmap
 import os
 import posixpath
 import re
+from base64 import urlsafe_b64encode
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from hashlib import blake2b
+from hashlib import blake2b, sha256
+from importlib import metadata
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from cclsweep.cases.built import COLLECTIVE_FOLDERS, OPERATIONS, device_op_of, is_collective_kernel, short_name
 from cclsweep.errors import SweepError, nearest
-from cclsweep.targets.ttnn_build import RUNTIME_ROOT, SOURCE_SUFFIXES, TtnnBuild, host_libraries, runtime_root
+from cclsweep.targets.ttnn_build import (
+    KERNEL_PATH,
+    RUNTIME_ROOT,
+    SOURCE_SUFFIXES,
+    TtnnBuild,
+    host_libraries,
+    is_installed,
+)
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 # ttnn's assertions leave the paths of their files in its library.
@@ -119,12 +129,42 @@ class Sources:
         except OSError:
             return ""
 
-    def differs_from_wheel(self, file: str) -> bool:
-        """Returns whether the root is a copy of an installed ttnn, in which a file has been edited."""
-        if self._ttnn.commit or not self._ttnn.folder:
-            return False
-        original = runtime_root(self._ttnn.folder) / file
-        return original.is_file() and not _have_the_same_text(original, self.root / file)
+    def is_as_released(self, file: str) -> bool:
+        """Returns whether the root has a file just as the installed wheel was built with it."""
+        with suppress(OSError):
+            digest = sha256((self.root / file).read_bytes()).digest()
+            return self._wheel.get(file) == urlsafe_b64encode(digest).decode().rstrip("=")
+        return False
+
+    def was_built_from(self, file: str) -> bool:
+        """Returns whether ttnn's host code was built from a file as it now is. A wheel leaves some out."""
+        path = self.root / file
+        if not path.exists():
+            return bool(self._wheel) and file not in self._wheel
+        if self._wheel:
+            return self.is_as_released(file)
+        built_ns = [library.stat().st_mtime_ns for library in host_libraries(self._ttnn) if library.exists()]
+        return path.stat().st_mtime_ns <= max(built_ns, default=0)
+
+    def shadow_of(self, file: str) -> Path | None:
+        """Returns another version of a file, which ttnn would find before the root's."""
+        for folder in filter(None, [str(Path.cwd()), os.environ.get(KERNEL_PATH)]):
+            other = Path(folder, file)
+            if other.is_file() and not _have_the_same_text(other, self.root / file):
+                return other
+        return None
+
+    @cached_property
+    def _wheel(self) -> dict[str, str]:
+        """The hash of each file of the installed wheel, by its path from the root. A source tree has none."""
+        folder = self._ttnn.folder and self._ttnn.folder.resolve()
+        if not (folder and is_installed(folder)):
+            return {}
+        found = {}
+        for wheel in metadata.distributions(name="ttnn", path=[str(folder.parent)]):
+            for path, digest, _ in csv.reader((wheel.read_text("RECORD") or "").splitlines()):
+                found[path.removeprefix(f"{folder.name}/")] = digest.removeprefix("sha256=")
+        return found
 
     # Kernels and their headers.
 
@@ -170,11 +210,17 @@ class Sources:
 
     def _host_parts(self, file: str, parts: Collection[str]) -> set[str]:
         if _op_with(file):
-            return _parts_of_op_file(file, parts)
+            return set() if self._may_be_a_namesake(file, parts) else _parts_of_op_file(file, parts)
         found: set[str] = set()
         for includer in self._users_of_shared(file):
             found |= _parts_of_op_file(includer, parts)
         return found
+
+    def _may_be_a_namesake(self, file: str, parts: Collection[str]) -> bool:
+        """Returns whether the factories of a file's op may be those of another op of that name, whose kernels ran."""
+        own = file.partition("/device/")[0] if "/device/" in file else posixpath.dirname(file)
+        built = {part.partition("/device/")[0] for part in parts if part.endswith(".cpp")}
+        return own not in built and any(posixpath.basename(folder) == _op_with(file) for folder in built)
 
     def _users_of_shared(self, file: str) -> set[str]:
         """Returns the collectives' own files that include a shared file's header, perhaps by way of other such."""

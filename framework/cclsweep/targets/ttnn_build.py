@@ -30,6 +30,8 @@ OLDEST_TTNN = (0, 76)
 NOT_INSTALLED = "not installed"
 UNKNOWN = "unknown"
 RUNTIME_ROOT = "TT_METAL_RUNTIME_ROOT"
+# ttnn looks for a kernel in the working directory, then here, and last in its runtime root.
+KERNEL_PATH = "TT_METAL_KERNEL_PATH"
 SOURCE_SUFFIXES = (".cpp", ".hpp", ".h", ".inl", ".cc")
 
 # A build that saw no tags calls itself 0.0 or 0.1, so a version below this one says nothing of its age.

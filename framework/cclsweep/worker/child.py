@@ -142,7 +142,7 @@ class ChildWorker:
         self._tasks_run += 1
         outcome = self._request(task, timeout, task.give_up_at)
         if self._testbed.target.uses_ttnn:
-            outcome.built = self._builds.since_last(outcome.built)
+            outcome.built = self._builds.since_last(outcome.built, task.changed)
         return outcome
 
     def is_worn(self) -> bool:

@@ -56,7 +56,7 @@ class InProcessWorker:
         assert self._executor is not None
         outcome = run_task(self._executor, task, renew=lambda _: None)
         if self._testbed.target.uses_ttnn:
-            outcome.built = self._builds.since_last(outcome.built)
+            outcome.built = self._builds.since_last(outcome.built, task.changed)
         return outcome
 
     def is_worn(self) -> bool:

@@ -49,6 +49,8 @@ class Task:
     point: dict[str, str] | None = None
     # A digest of each file that its module was loaded from as the run was planned, by path.
     loaded_from: Mapping[str, str] = field(default_factory=dict)
+    # Its result says which of these files of ttnn the compiler read.
+    changed: tuple[str, ...] = ()
 
     @classmethod
     def stored(cls, suite: StoredSuite, vector: Vector) -> "Task":
