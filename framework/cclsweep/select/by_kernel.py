@@ -49,7 +49,11 @@ _SURVEY_VERSION = 1
 
 # On the simulator, moving this many elements takes about as long as all the rest of a small vector.
 _ELEMENTS_PER_COST = 4e6
+# Each row of a row-major tensor is moved by itself, which takes about as long as this many elements do.
+_ELEMENTS_PER_ROW = 4096
 _MOST_COST_OFF_CARDS = 16
+# Somebody chose each vector of a small suite to take some path, where a large one varies fields that take none.
+_MERIT_OF_SMALL_SUITE = 16
 # So many vectors are put in order of unlikeness, from among so many. Any more come at random.
 _MOST_ORDERED = 256
 _MOST_COMPARED = 2000
@@ -149,7 +153,7 @@ class Pick:
     should_pass: bool
     # Its time on the simulator, over that of the smallest vector.
     cost: float
-    # It is greater for a tensor that spans more of its dims, and less for one that costs more.
+    # It is greater for a small suite and for a tensor that spans more of its dims, and less for one that costs more.
     merit: float
     shuffle_key: int
 
@@ -165,9 +169,12 @@ def by_suite(picks: Iterable[Pick]) -> Iterator[tuple[Candidates, Chunk]]:
             yield candidates, chunk
 
 
-def _cost(shape: Shape, num_devices: int, burst: int, iterations: int) -> float:
+def _cost(shape: Shape, layout: str, num_devices: int, burst: int, iterations: int) -> float:
+    elements = prod(shape)
+    if layout == "row_major":
+        elements = max(elements, prod(shape[:-1]) * _ELEMENTS_PER_ROW)
     # At worst, each device gets the tensors of all.
-    return 1 + prod(shape) * num_devices**2 * burst * iterations / _ELEMENTS_PER_COST
+    return 1 + elements * num_devices**2 * burst * iterations / _ELEMENTS_PER_COST
 
 
 def _dims_spanned(shape: Shape) -> int:
@@ -187,6 +194,8 @@ class Pool:
         candidates = known.candidates
         ids = [number for number, built in known.built.items() if not self._wanted.isdisjoint(built.parts)]
         in_force = [mark.on(candidates.criteria.setup) for mark, _ in candidates.suite.marks] if ids else []
+        is_small = sum(vectors for _, vectors in candidates.suite.marks) <= _SMALL_SUITE
+        weight = _MERIT_OF_SMALL_SUITE if is_small else 1
         for chunk in candidates.among(np.array(ids, np.int64)):
             costs = _of_each(candidates, chunk, _cost, otherwise=1)
             spans = _of_each(candidates, chunk, _dims_spanned, otherwise=0)
@@ -195,7 +204,7 @@ class Pool:
                 built = known.built[number]
                 mark = in_force[chunk.marks[row]]
                 should_pass = not (mark.known_failures or mark.of_kind("must_reject"))
-                merit = (1 + spans[row]) / costs[row]
+                merit = weight * (1 + spans[row]) / costs[row]
                 parts = self._wanted & built.parts
                 yield Pick(candidates, number, built, parts, should_pass, costs[row], merit, keys[row])
 
