@@ -2,6 +2,8 @@
 
 A dict of axes is spread into a suite's, as in `axes={**OP, **GROUPS}`. A case is a dict of fields, and is joined to
 another with `|`, as in `PAIR | {"shape": (32, 64)}`. Every shipped suite is made by `shipped`.
+
+An op's `paths` has a case for each branch of its kernels that `smoke` does not take. benchmarks/mutants.py finds those.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,6 +78,8 @@ PAIR: Case = {"mesh": "1x2", "topology": "line"}
 RING_OF_EIGHT: Case = {"mesh": "1x8", "topology": "ring"}
 # It has chips at its ends and within it.
 LINE_OF_FOUR: Case = {"mesh": "1x4", "topology": "line"}
+# Each group is a part of the mesh, so a device's number is not its place in its group.
+SQUARES: list[Case] = [{"mesh": "2x2", "cluster_axis": axis, "topology": "line"} for axis in (0, 1)]
 # With no mesh, a ring goes through the whole machine.
 WHOLE_RING: Case = {"topology": "ring"}
 

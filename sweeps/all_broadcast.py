@@ -48,6 +48,13 @@ smoke = shipped(
     ],
 )
 
+# A second link's pages do not begin at the first.
+paths = shipped(
+    "paths",
+    axes={**OP, "num_links": [2]},
+    cases=on_each([WHOLE_RING], {"shape": (1, 3, 64, 160)}, {"shape": (1, 7, 2336), "layout": "row_major"}),
+)
+
 interleaved = shipped(
     "interleaved",
     axes={

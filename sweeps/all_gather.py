@@ -368,3 +368,20 @@ smoke = shipped(
         {"shape": (1, 2, 3, 2336), "dim": 2, "dtype": "float32", "layout": "row_major"},
     ],
 )
+
+# Llama's exact shapes have kernels of their own. With two links, the second starts inside one of the output's shards.
+_LLAMA: Case = {"mesh": "1x4", "api": "async", "dim": 3, **WIDTH_SHARDED}
+_AFTER_SILU: Case = {"shape": (1, 1, 32, 960), "shard_grid": "0,0-5,4", "out_shard_grid": "0,0-5,3"}
+
+paths = shipped(
+    "paths",
+    axes={"op": OPS},
+    cases=[
+        _LLAMA | {"shape": (1, 1, 32, 32), "shard_grid": "0,0-0,0"},
+        *(_LLAMA | _AFTER_SILU | {"out_shard_shape": (32, 160), "num_links": links} for links in (1, 2)),
+        # A worker's tiles begin within a row, and each half of them spans several.
+        *({"shape": (2, 2, 352, 96), "dim": dim, "api": "async", "num_workers_per_link": 2} for dim in (2, 3)),
+        # The composite's rows are longer than a packet.
+        {"shape": (1, 1, 3, 2336), "dim": 2, "dtype": "float32", "layout": "row_major", "api": "async"},
+    ],
+)

@@ -18,6 +18,7 @@ from _common_axes import (
     RING_OF_EIGHT,
     SET_UPS,
     SHARDED,
+    SQUARES,
     TIMED_GROUPS,
     WHOLE_RING,
     doubling,
@@ -46,6 +47,18 @@ smoke = shipped(
         # Each chip reads half a tile, or writes half of one.
         LINE_OF_FOUR | {"shape": (1, 3, 192, 64), "dim": 2, "concat_dim": 3},
         LINE_OF_FOUR | {"shape": (1, 3, 48, 256), "dim": 3, "concat_dim": 2},
+    ],
+)
+
+paths = shipped(
+    "paths",
+    axes=OP,
+    cases=[
+        # Each chip writes two and a half tiles, or reads as many, and no two sizes are equal.
+        LINE_OF_FOUR | {"shape": (1, 2, 80, 512), "dim": 3, "concat_dim": 2},
+        LINE_OF_FOUR | {"shape": (1, 2, 320, 128), "dim": 2, "concat_dim": 3},
+        *on_each(SQUARES, {"shape": (3, 4, 64, 160), "dim": 1, "concat_dim": 0}),
+        WHOLE_RING | {"shape": (8, 3, 64, 96), "dim": 0, "concat_dim": 1, "num_links": 2},
     ],
 )
 

@@ -12,9 +12,11 @@ from _common_axes import (
     REPEATS,
     RING_OF_EIGHT,
     ROUTINGS,
+    SQUARES,
     TIMED_GROUPS,
     TOKENS,
     WHOLE_RING,
+    on_each,
     refused,
     shipped,
 )
@@ -29,6 +31,16 @@ smoke = shipped(
         LINE_OF_FOUR | {"shape": (5, 1, 3, 96), "routing": "skewed", "top_k": 3},
         # A token is longer than a packet.
         WHOLE_RING | {"shape": (3, 1, 2, 4160), "routing": "empty"},
+    ],
+)
+
+paths = shipped(
+    "paths",
+    axes={**OP, **TOKENS},
+    cases=[
+        *on_each(SQUARES, {"shape": (3, 1, 2, 96), "top_k": 3}),
+        # The second link's tokens do not begin at the first.
+        WHOLE_RING | {"shape": (5, 1, 1, 64), "num_links": 2},
     ],
 )
 

@@ -58,6 +58,27 @@ smoke = shipped(
     ],
 )
 
+paths = shipped(
+    "paths",
+    axes=OP,
+    cases=[
+        # A small public ring has several geometries. At its largest it stages what arrives in a buffer of its own.
+        *on_each(
+            [WHOLE_RING | {"api": "public"}],
+            {"shape": (8, 3, 32, 96), "dim": 0, "dtype": "bfloat8_b"},
+            {"shape": (1, 3, 256, 160), "dim": 2, "num_links": 2},
+            {"shape": (1, 1, 256, 1024), "dim": 3, "num_links": 1, "iterations": 3},
+        ),
+        # With one worker there is no multiplexer. A slice of three tiles leaves a last packet that is not full.
+        *on_each(
+            [LINE_OF_FOUR | {"api": "async"}, WHOLE_RING | {"api": "async"}],
+            {"shape": (16, 1, 96, 224), "dim": 0, "num_workers_per_link": 1, "chunks_per_sync": 2},
+            {"shape": (8, 1, 32, 96), "dim": 0, "num_links": 2, "dtype": "bfloat8_b"},
+            {"shape": (2, 1, 224, 768), "dim": 3, "num_workers_per_link": 1, "chunks_per_sync": 2},
+        ),
+    ],
+)
+
 interleaved = shipped(
     "interleaved",
     axes={
