@@ -6,6 +6,7 @@ from .cases.op import Tensor as Tensor
 from .cases.op import scaled as scaled
 from .cases.reference import Piece as Piece
 from .cases.tensors import TILE as TILE
+from .cases.tensors import Memory as Memory
 from .errors import SweepError as SweepError
 from .loading.extensions import register as register
 from .machines.arch import Arch as Arch

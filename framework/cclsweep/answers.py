@@ -14,7 +14,7 @@ from cclsweep.space.values import Values
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict
-from cclsweep.store.records import ChangedFile, Counts, Json, NamedVector, SuiteCounts, Timing
+from cclsweep.store.records import ChangedFile, Counts, Json, NamedVector, Output, SuiteCounts, Timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +172,7 @@ class CaseResult(Answer):
     call: str
     signature: str
     perf: Timing | None
+    # The shape of the first of `outputs`.
     output_shape: list[int] | None
     vector: str
     params: Values
@@ -180,6 +181,7 @@ class CaseResult(Answer):
     ttnn_commit: str | None
     started: float
     ran_as: RanAs
+    outputs: list[Output]
 
 
 @dataclass(frozen=True)

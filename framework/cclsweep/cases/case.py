@@ -221,9 +221,15 @@ class Case:
         """Returns operands that are the variables of a `repro` script."""
         has_persistent = reusing and self.api in self.collective._persistent
         has_sub_device = "sub_device" in dict(self._asked)
+        asked = self.out_memory
+        memory_configs = [
+            script.symbol("out_memory" if output.memory == asked else f"out_memories[{number}]")
+            for number, output in enumerate(self.tensors.outputs)
+        ]
         return Operands(
             tensor=script.symbol("tensor"),
             memory_config=script.symbol("out_memory"),
+            memory_configs=memory_configs,
             semaphores=script.symbol("semaphores", length=self.semaphores),
             reused=script.symbol("output") if reusing else None,
             buffers=[script.symbol(f"buffers[{number}]") for number in range(len(self.tensors.buffers))],
@@ -263,7 +269,7 @@ class Case:
 
 
 # A declared Tensor's shape, dtype, layout and memory. It is a plain tuple, since a suite makes a great many.
-Slot = tuple[Shape | None, str | None, str | None, str | None]
+Slot = tuple[Shape | None, str | None, str | None, str | Memory | None]
 Slots = tuple[Slot, ...]
 # For each input, the op's own function that makes its data, if it has one.
 Makers = tuple[Function | None, ...]
@@ -292,6 +298,8 @@ class Tensors(NamedTuple):
     makers: Makers
     spreads: Spreads
     errors: Errors = ()
+    # The number of the output that the `out_` fields describe: the first that has no memory of its own.
+    described: int = 0
 
 
 # What one of an op's three functions declares.
@@ -360,6 +368,7 @@ def tensors_of(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dt
         makers=_listing.makers,
         spreads=_listing.spreads,
         errors=_listing.errors,
+        described=next((number for number, (*_, place) in enumerate(outputs) if place in (None, "output")), 0),
     )
 
 
@@ -370,7 +379,9 @@ def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str |
     shape = shape or source_shape
     layout = layout or source_layout
 
-    if place == "output" or (place is None and out_dtype):
+    if isinstance(place, Memory):
+        memory = place
+    elif place == "output" or (place is None and out_dtype):
         memory = out_memory
     elif place != "input":
         memory = Memory(place or "dram", "interleaved")

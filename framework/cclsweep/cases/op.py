@@ -12,7 +12,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from cclsweep.cases.field import Callback, Field, checked_name, listed
-from cclsweep.cases.tensors import ELEMENT_BYTES, Shape
+from cclsweep.cases.tensors import ELEMENT_BYTES, SHARDED, Memory, Shape
 from cclsweep.errors import SweepError, unknown
 from cclsweep.space.formula import Formula, Function
 from cclsweep.space.rules import Rule, Stage
@@ -171,8 +171,8 @@ class Tensor:
     >>> Tensor([1, 1, 8, 2], dtype="uint32", layout="row_major").shape
     (1, 1, 8, 2)
 
-    `memory` is "input" or "output" for that memory config of the case, or "dram" or "l1" for an interleaved one.
-    By default an output has "output", and a buffer or a further input has "dram".
+    `memory` is "input" or "output" for that memory config of the case, "dram" or "l1" for an interleaved one, or a
+    `Memory` of its own. By default an output has "output", and a buffer or a further input has "dram".
 
     `data` makes one device's input, in place of seeded random values. Its parameters name `shape` and `dtype`, which
     are this tensor's, `seed`, `turn`, `device`, or fields.
@@ -185,7 +185,7 @@ class Tensor:
     _: KW_ONLY
     dtype: str | None = None
     layout: str | None = None
-    memory: str | None = None
+    memory: str | Memory | None = None
     data: Function | None = None
     spread: int | str | None = None
 
@@ -196,7 +196,7 @@ class Tensor:
         *,
         dtype: str | None = None,
         layout: str | None = None,
-        memory: str | None = None,
+        memory: str | Memory | None = None,
         data: Function | None = None,
         spread: int | str | None = None,
     ) -> None:
@@ -213,10 +213,22 @@ class Tensor:
         if self.dtype is not None or self.layout is not None or self.memory is not None:
             for name, choices in _TENSOR_CHOICES.items():
                 value = getattr(self, name)
-                if value is not None and value not in choices:
+                if name == "memory" and isinstance(value, Memory):
+                    _check_memory(value)
+                elif value is not None and value not in choices:
                     raise SweepError(unknown(name, str(value), choices))
         if self.spread not in (None, SAME, DIFFERENT) and type(self.spread) is not int:
             raise SweepError(f"spread must be {SAME!r}, {DIFFERENT!r} or a dim, not {self.spread!r:.60}")
+
+
+def _check_memory(memory: Memory) -> None:
+    layouts = ("interleaved", "single_bank", *SHARDED)
+    if memory.buffer not in ("dram", "l1"):
+        raise SweepError(unknown("buffer", str(memory.buffer), ["dram", "l1"]))
+    if memory.layout not in layouts:
+        raise SweepError(unknown("memory layout", str(memory.layout), layouts))
+    if memory.layout in SHARDED and not (memory.grid and memory.orientation):
+        raise SweepError("a sharded Memory needs a grid, such as '0,0-7,0', and an orientation, 'row' or 'col'")
 
 
 def scaled(shape: Sequence[int], dim: int, times: int = 1, over: int = 1) -> Shape:
@@ -238,8 +250,9 @@ class Operands:
     ...     return ttnn.reduce_scatter(operands.tensor, dim=dim, **operands.options(output_tensor=operands.reused))
 
     `inputs` and `buffers` are in the order declared, and `tensor` is the first input. `memory_config` is the one
-    asked for the output. Under `reuse_buffers`, `reused` is what the last call returned, and `persistent` is what the
-    op's function of that name made. Otherwise, and in the first call, both are None.
+    that the case asks for, and `memory_configs` has each output's, as the op declares it. Under `reuse_buffers`,
+    `reused` is what the last call returned, and `persistent` is what the op's function of that name made. Otherwise,
+    and in the first call, both are None.
     """
 
     tensor: Any
@@ -249,6 +262,7 @@ class Operands:
     buffers: Sequence[Any] = ()
     _further_inputs: Sequence[Any] = ()
     persistent: Any = None
+    memory_configs: Sequence[Any] = ()
     _sub_device: Any = None
     _routing: Mapping[str, Any] = field(default_factory=dict)
 

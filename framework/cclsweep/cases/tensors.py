@@ -42,7 +42,11 @@ Shape = tuple[int, ...]
 
 
 class Memory(NamedTuple):
-    """A memory config, as ttnn has one."""
+    """A memory config, as ttnn has one. With no shard shape, a tensor gets the smallest that its grid allows.
+
+    >>> print(Memory("l1", "width", (32, 64), "0,0-7,0", "row"))
+    L1 width sharded (32,64 on 0,0-7,0, row order)
+    """
 
     # "l1" or "dram".
     buffer: str

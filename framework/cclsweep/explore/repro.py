@@ -51,8 +51,8 @@ _TOP_LEVEL_NAMES = """
     faulthandler os sys SimpleNamespace np ttnn ON_MOCK Piece describe read check parent mesh earlier problem
 """
 _NAMES_IN_A_CASE = """
-    manager sub_device out_memory asked answer members group position semaphores buffers persistent calls call
-    enqueue_all lap turn device inputs on_host tensor further output fresh held trace
+    manager sub_device out_memory out_memories asked answer members group position semaphores buffers persistent
+    calls call enqueue_all lap turn device inputs on_host tensor further output fresh held trace
 """
 _MOST_STEPS = 200
 _COMMENT_WIDTH = 116
@@ -157,6 +157,8 @@ class _CaseSource(NamedTuple):
     semaphore: str
     asked: str
     reference: str
+    # Expressions, one for each output. There are none if no statement reads them.
+    out_memories: list[str]
     # Expressions, one for each buffer.
     buffers: list[str]
     # Expressions, one for each input: its arrays, its tensor on the host, and its tensor on the mesh.
@@ -189,6 +191,7 @@ def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
             f"a script has only ttnn and numpy, so it cannot hold the reference or the data of {op.name}: {error}. "
             "Write them as plain functions that use numpy, constants and other such functions."
         ) from None
+    reads_out_memories = "out_memories[" in first_call + later_call + set_persistent
     return _CaseSource(
         case=case,
         turns_per_lap=turns_per_lap(case.burst),
@@ -197,6 +200,7 @@ def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
         semaphore=written(partial(objects.semaphore, case=case), "ttnn", "mesh"),
         asked=_asked(case),
         reference=reference,
+        out_memories=[_memory_config(spec.memory) for spec in case.tensors.outputs if reads_out_memories],
         buffers=[written(partial(objects.allocated, spec=spec), "ttnn", "mesh") for spec in case.tensors.buffers],
         arrays=arrays,
         on_host=[_tensor(objects.host_tensor, spec, f"np.concatenate(inputs[{n}])") for n, spec in enumerate(inputs)],

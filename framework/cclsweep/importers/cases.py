@@ -277,13 +277,14 @@ def _add_memory_configs(case: ImportedCase, call: Call, tensors: Tensors) -> Non
     _set_memory_fields(case, memory, prefix="")
 
     out_memory = call.out_memory
-    result = _same_shape(tensors.outputs[0], call.outputs)
+    described = tensors.outputs[tensors.described]
+    result = _same_shape(described, call.outputs)
     if result and not out_memory:
         out_memory = result.memory
     out_orientation = None
     # Left unsaid, the output is like the input, with its shards scaled on the same grid.
     if out_memory and out_memory != Memory(memory.buffer, memory.layout):
-        out_memory = _memory_with_shards(case, tensors.outputs[0]._replace(memory=out_memory), "output")
+        out_memory = _memory_with_shards(case, described._replace(memory=out_memory), "output")
         _set_memory_fields(case, out_memory, prefix="out_")
         out_orientation = out_memory.orientation
 

@@ -5,6 +5,9 @@ Each device has a weight of its own, `out_features` wide. The collective is alon
 - all_gather_matmul gives the gathered input, and that times the device's weight.
 - matmul_reduce_scatter gives the device's input times its weight, and its slice of the sum of those products.
 
+The `out_` fields describe the collective's output. The product has a memory config of its own, since a matmul chooses
+its output's shards for itself: each core keeps the tiles that it worked out.
+
 Products are compared exactly. For that the data is -1, 0 and 1, and the weights are so sparse that no sum has more than
 127 terms.
 
@@ -14,14 +17,14 @@ Both ops leave their input's tensor_topology on their outputs, so all that can b
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cclsweep.cases.field import Field, Function
 from cclsweep.cases.op import TUNING_NUMBERS, Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.cases.tensors import TILE, Shape
+from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
 from cclsweep.ops.shared import DEFAULT_RING_CLOSES, from_start, is_2d, runs_as_ring, single_rows
 from cclsweep.space.rules import invalid
 
@@ -59,34 +62,75 @@ def sparse_weights(most_terms: int) -> Callable[..., Array]:
     return sparse_signs
 
 
-def program_config(ttnn: Any, shape: Shape, out_features: int, *, one_block: bool = False) -> Any:
-    """Returns a matmul that spreads the output's tiles over the cores above the collective's.
+class Matmul(NamedTuple):
+    """How a matmul shares out its product, of M by N tiles, among the cores above the collective's."""
 
-    It multiplies M by K with K by N. Those three are counted in tiles here.
-    """
-    rows = shape[-2] if len(shape) > 1 else 1
-    m = ceil(rows / TILE)
-    k = ceil(shape[-1] / TILE)
+    # "block" for ttnn's 2D multicast, which cuts the product both ways. "width" for its 1D one, which cuts the columns.
+    sharding: str
+    # Its cores are a rectangle at the top left of the chip.
+    columns: int
+    rows: int
+    per_core_m: int
+    per_core_n: int
+
+    def first_cores(self, count: int) -> str:
+        """Returns so many of its cores, row by row, as a shard grid."""
+        whole_rows, rest = divmod(count, self.columns)
+        rectangles = [f"0,0-{self.columns - 1},{whole_rows - 1}"] if whole_rows else []
+        if rest:
+            rectangles.append(f"0,{whole_rows}-{rest - 1},{whole_rows}")
+        return "+".join(rectangles)
+
+
+def matmul_2d(shape: Shape, out_features: int) -> Matmul:
+    m = _tiles_down(shape)
     n = ceil(out_features / TILE)
     per_core_m = ceil(m / _MATMUL_ROWS)
     per_core_n = ceil(n / _MATMUL_COLUMNS)
-    columns = ceil(n / per_core_n)
-    core_rows = ceil(m / per_core_m)
-    cores = ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(columns - 1, core_rows - 1))
-    return ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(
-        allowed_worker_cores=ttnn.CoreRangeSet([cores]),
+    return Matmul("block", ceil(n / per_core_n), ceil(m / per_core_m), per_core_m, per_core_n)
+
+
+def matmul_1d(shape: Shape, out_features: int, columns: int, rows: int) -> Matmul:
+    n = ceil(out_features / TILE)
+    return Matmul("width", columns, rows, _tiles_down(shape), ceil(n / (columns * rows)))
+
+
+def _tiles_down(shape: Shape) -> int:
+    return ceil(shape[-2] / TILE) if len(shape) > 1 else 1
+
+
+def program_config(ttnn: Any, matmul: Matmul, shape: Shape, *, one_block: bool = False) -> Any:
+    """Returns a matmul as ttnn takes it."""
+    sharding, columns, rows, per_core_m, per_core_n = matmul
+    cores = ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(columns - 1, rows - 1))
+    shared = {
+        "allowed_worker_cores": ttnn.CoreRangeSet([cores]),
         # ttnn has deprecated this for the line above, but still requires it.
-        compute_with_storage_grid_size=ttnn.CoreCoord(columns, core_rows),
-        in0_block_w=1 if shape[-1] % TILE else _block_size(k),
-        out_subblock_h=1,
-        out_subblock_w=1,
-        out_block_h=per_core_m if one_block else _block_size(per_core_m),
-        out_block_w=per_core_n if one_block else _block_size(per_core_n),
-        per_core_M=per_core_m,
-        per_core_N=per_core_n,
-        transpose_mcast=False,
-        fuse_batch=False,
-    )
+        "compute_with_storage_grid_size": ttnn.CoreCoord(columns, rows),
+        "in0_block_w": 1 if shape[-1] % TILE else _block_size(shape[-1] // TILE),
+        "out_subblock_h": 1,
+        "out_subblock_w": 1,
+        "out_block_h": per_core_m if one_block else _block_size(per_core_m),
+        "out_block_w": per_core_n if one_block else _block_size(per_core_n),
+        "per_core_M": per_core_m,
+        "per_core_N": per_core_n,
+    }
+    if sharding == "width":
+        return ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(**shared, mcast_in0=True, fuse_batch=True)
+    return ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(**shared, transpose_mcast=False, fuse_batch=False)
+
+
+def product_memory(matmul: Matmul, shape: Shape, out_features: int, out_memory: Memory) -> Memory:
+    """Returns the matmul's own shards if the case asks for that kind, and else the case's buffer, interleaved."""
+    if not out_memory.grid:
+        return out_memory
+    # A core has room for its share of one product, and a batch makes several.
+    has_batch = any(size > 1 for size in shape[:-2])
+    if has_batch or (out_memory.buffer, out_memory.layout) != ("l1", matmul.sharding):
+        return Memory(out_memory.buffer, "interleaved")
+    shard = (matmul.per_core_m * TILE, matmul.per_core_n * TILE)
+    shards = ceil(_tiles_down(shape) / matmul.per_core_m) * ceil(out_features / shard[1])
+    return Memory("l1", matmul.sharding, shard, matmul.first_cores(shards), "row")
 
 
 def _block_size(tiles: int) -> int:
@@ -125,7 +169,25 @@ _STRATEGIES: dict[str, Function] = {
 # all_gather_matmul
 
 
-def call_gather(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_features: int) -> Any:
+def gather_matmul(shape: Shape, out_features: int, out_memory: Memory, num_devices: int) -> Matmul:
+    """Returns the 1D matmul if the case spells out the shards that it reads, as a model's decode step does.
+
+    Those are a width shard for each device's input, row by row on a rectangle at the top left of the chip.
+    """
+    one_input = (_tiles_down(shape) * TILE, shape[-1])
+    if out_memory.shard_shape == one_input:
+        for rows in range(1, min(num_devices, _MATMUL_ROWS) + 1):
+            matmul = matmul_1d(shape, out_features, num_devices // rows, rows)
+            grid = matmul.first_cores(num_devices)
+            if num_devices % rows == 0 and out_memory == Memory("l1", "width", one_input, grid, "row"):
+                return matmul
+    return matmul_2d(shape, out_features)
+
+
+def call_gather(
+    ttnn: Any, operands: Operands, shape: Shape, dim: int, out_features: int, out_memory: Memory, num_devices: int
+) -> Any:
+    matmul = gather_matmul(shape, out_features, out_memory, num_devices)
     options = operands.options("num_links", "topology", "subdevice_id", "dtype", *TUNING_NUMBERS)
     return ttnn.experimental.all_gather_matmul_async(
         *operands.inputs,
@@ -134,10 +196,10 @@ def call_gather(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_featu
         multi_device_global_semaphore=operands.semaphores[:2],
         barrier_semaphore=operands.semaphores[2],
         all_gather_core_grid_offset=ttnn.CoreCoord(0, _MATMUL_ROWS),
-        memory_config_ag=operands.memory_config,
-        memory_config_mm=operands.memory_config,
+        memory_config_ag=operands.memory_configs[0],
+        memory_config_mm=operands.memory_configs[1],
         # The gather signals each slice once, so a core's second block of output would wait for ever.
-        program_config=program_config(ttnn, shape, out_features, one_block=True),
+        program_config=program_config(ttnn, matmul, shape, one_block=True),
         **options,
     )
 
@@ -154,10 +216,12 @@ def gather_inputs(shape: Shape, num_devices: int, out_features: int) -> list[Ten
     return [Tensor(data=signs), weight]
 
 
-def gather_outputs(shape: Shape, dtype: str, num_devices: int, out_features: int) -> list[Tensor]:
+def gather_outputs(shape: Shape, dtype: str, num_devices: int, out_features: int, out_memory: Memory) -> list[Tensor]:
+    matmul = gather_matmul(shape, out_features, out_memory, num_devices)
+    memory = product_memory(matmul, shape, out_features, out_memory)
     # `out_dtype` is the product's alone.
     gathered = Tensor(scaled(shape, -1, times=num_devices), dtype=dtype)
-    product = Tensor((*shape[:-1], out_features), spread="different")
+    product = Tensor((*shape[:-1], out_features), memory=memory, spread="different")
     return [gathered, product]
 
 
@@ -179,7 +243,9 @@ ALL_GATHER_MATMUL = Op(
 # matmul_reduce_scatter
 
 
-def call_scatter(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_features: int) -> Any:
+def call_scatter(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_features: int, result: TensorSpec) -> Any:
+    # A core writes its shard of the product in one piece.
+    one_block = result.memory.grid is not None
     return ttnn.experimental.matmul_reduce_scatter_async(
         *operands.inputs,
         persistent_intermediate_buffer=operands.buffers[0],
@@ -188,9 +254,9 @@ def call_scatter(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_feat
         multi_device_global_semaphore=operands.semaphores[:3],
         barrier_semaphore=operands.semaphores[3],
         reduce_scatter_core_grid_offset=ttnn.CoreCoord(0, _MATMUL_ROWS),
-        memory_config_rs=operands.memory_config,
-        memory_config_mm=operands.memory_config,
-        program_config=program_config(ttnn, shape, out_features),
+        memory_config_rs=operands.memory_configs[1],
+        memory_config_mm=operands.memory_configs[0],
+        program_config=program_config(ttnn, matmul_2d(shape, out_features), shape, one_block=one_block),
         **operands.options("num_links", "topology", "subdevice_id", "dtype"),
     )
 
@@ -223,10 +289,11 @@ def scatter_buffers(
     return [partial_sums, output]
 
 
-def scatter_outputs(shape: Shape, num_devices: int, out_features: int) -> list[Tensor]:
+def scatter_outputs(shape: Shape, num_devices: int, out_features: int, out_memory: Memory) -> list[Tensor]:
+    memory = product_memory(matmul_2d(shape, out_features), shape, out_features, out_memory)
     product = (*shape[:-1], out_features)
     slice_of_sum = scaled(product, -1, over=num_devices)
-    return [Tensor(product, spread="different"), Tensor(slice_of_sum, spread="different")]
+    return [Tensor(product, memory=memory, spread="different"), Tensor(slice_of_sum, spread="different")]
 
 
 MATMUL_REDUCE_SCATTER = Op(

@@ -54,7 +54,7 @@ def try_one(
         call=result.call,
         signature=result.signature,
         perf=result.perf,
-        output_shape=result.output_shape,
+        output_shape=result.outputs[0]["shape"] if result.outputs else None,
         vector=result.vector_id,
         params=result.params,
         machine=runner.run.machine,
@@ -62,6 +62,7 @@ def try_one(
         ttnn_commit=runner.run.versions.get("ttnn_commit"),
         started=result.started,
         ran_as=result.ran_as or RanAs(topology=None, num_links=None),
+        outputs=result.outputs or [],
         text=terminal.single(result, runner.run),
         exit_code=code,
     )

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from cclsweep.machines.placement import RanAs
+from cclsweep.render import outputs
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
 from cclsweep.store.nights import Night
@@ -52,6 +53,8 @@ def _module_and_suite(row: Json) -> str:
 
 def _params_and_message(row: Json) -> str:
     params = one_line(show_all(row["params"]), 400)
+    if row["outputs"]:
+        params += f"  -> {outputs.shapes(row['outputs'])}"
     if not row["message"]:
         return params
     return f"{params}  -- {one_line(row['message'])}"
@@ -90,6 +93,7 @@ COLUMNS = [
     Column("kernels", lambda result, run: list(result.built.kernels) if result.built else []),
     Column("programs", lambda result, run: list(result.built.programs) if result.built else []),
     Column("factories", lambda result, run: list(result.built.factories) if result.built else []),
+    Column("outputs", lambda result, run: result.outputs or []),
 ]
 
 

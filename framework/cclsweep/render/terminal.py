@@ -12,10 +12,10 @@ from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
 from cclsweep.cases.built import short_name
-from cclsweep.render import kernels, timing
+from cclsweep.render import kernels, outputs, timing
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.evidence import evidence_parts
-from cclsweep.space.values import Values, show, show_all
+from cclsweep.space.values import Values, show_all
 from cclsweep.statuses import Status
 from cclsweep.store.changes import Change
 from cclsweep.store.ledger import Verdict, gap_in
@@ -26,6 +26,8 @@ from cclsweep.text import about, capitalised, clip, count, one_line, when
 
 _MOST_LISTED = 10
 _MOST_PAST_RESULTS = 30
+# It starts a further line of one of the facts about a case.
+_UNDER_A_FACT = "\n" + " " * 10
 
 
 def overview(summary: Summary) -> str:
@@ -215,7 +217,7 @@ def single(result: Result, run: Run) -> str:
         "case": show_all(result.params),
         "call": result.call,
         "ran as": show_all(ran_as),
-        "output": show(result.output_shape) if result.output_shape else "",
+        "output": _UNDER_A_FACT.join(outputs.lines(result.outputs or [])),
         "time": timing.sentence(result.perf) if result.perf else "",
         "target": f"{result.target}: {TARGETS[result.target].meaning}",
         "ttnn": run.ttnn,
@@ -266,6 +268,8 @@ def _last_attempts(result: Json) -> list[str]:
     lines = []
     if result["call"]:
         lines += ["", f"Last call: {result['call']}"]
+    if result["outputs"]:
+        lines += ["It returned:", *(f"  {line}" for line in outputs.lines(result["outputs"]))]
     for number, attempt in enumerate(result["attempts"] or [], 1):
         heading = f"Attempt {number}: {attempt['status']}: {attempt['message']}"
         lines += ["", heading, attempt["traceback"], attempt["log"]]

@@ -53,7 +53,7 @@ def result_of(task: Task, outcome: Outcome, testbed: Testbed) -> Result:
         worker=outcome.worker,
         ran_as=outcome.ran_as,
         point=task.point,
-        output_shape=outcome.output_shape,
+        outputs=outcome.outputs,
         defect=outcome.defect,
         files=outcome.files,
     )

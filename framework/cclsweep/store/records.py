@@ -206,6 +206,16 @@ def counts_of_all(module: str, suite: str, vectors: int) -> SuiteCounts:
     )
 
 
+class Output(TypedDict):
+    """One tensor that a call returned, as its first device holds it."""
+
+    shape: list[int]
+    dtype: str
+    layout: str
+    # Its memory config in words, such as "DRAM interleaved".
+    memory: str
+
+
 @dataclass
 class Result:
     """What became of one vector in one run."""
@@ -235,7 +245,8 @@ class Result:
     after: list[NamedVector] | None = None
     # Only a vector that was drawn has this. With it, any host can find the vector in its suite again.
     point: dict[str, str] | None = None
-    output_shape: list[int] | None = None
+    # What the call returned, right or wrong.
+    outputs: list[Output] | None = None
     # The test itself is at fault, as with a NameError, so the failure says nothing about the op.
     defect: bool = False
     # The files that a module's own function used, each as its path and a hash. A worker names each version only once.

@@ -110,7 +110,7 @@ def split_requests(db: Database) -> None:
             plan_key TEXT, suites TEXT, environment TEXT, environment_hash TEXT, versions TEXT, pin TEXT, night TEXT,
             sequence INTEGER, origin TEXT, put_off TEXT, spent TEXT, is_pruned INTEGER, kernels TEXT
         );
-        ALTER TABLE results ADD COLUMN output_shape TEXT;
+        ALTER TABLE results ADD COLUMN outputs TEXT;
         ALTER TABLE results ADD COLUMN defect INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE results ADD COLUMN files TEXT;
         ALTER TABLE results ADD COLUMN marks TEXT;

@@ -17,7 +17,9 @@ from cclsweep.cases.case import Case, Inputs
 from cclsweep.cases.checker import Error, Found, Mismatch, PredictedMismatch, Reader, check
 from cclsweep.cases.data import inputs_for, turns_per_lap
 from cclsweep.cases.reference import Array
+from cclsweep.cases.tensors import TensorSpec
 from cclsweep.machines.placement import RanAs
+from cclsweep.store.records import Output
 from cclsweep.targets.mesh import Mesh
 
 # Where no data moves, a larger input is allocated and not filled, so that the mock can go up to full DRAM.
@@ -46,7 +48,7 @@ class Call:
         self._spare_semaphores: Any = None
 
         self.reuses_output = _reuses_output(case)
-        self.output_shape: list[int] | None = None
+        self.outputs: list[Output] | None = None
         # The largest error of any answer so far, if the answer allows one.
         self.error: Error | None = None
         # The first wrong answer that a finding predicts. It stops nothing: later calls may be wrong in other ways.
@@ -98,8 +100,7 @@ class Call:
     def verify(self) -> None:
         """Raises Mismatch unless the output is right for the data that was last prepared."""
         specs = self._mesh.specs(self._output)
-        if specs and specs[0]:
-            self.output_shape = list(specs[0][0].shape)
+        self.outputs = [_as_recorded(by_device[0]) for by_device in specs if by_device]
         found = Found(
             specs,
             self._mesh.labels(self._case, self._output),
@@ -135,6 +136,10 @@ class Call:
         self._output = None
 
 
+def _as_recorded(spec: TensorSpec) -> Output:
+    return Output(shape=list(spec.shape), dtype=spec.dtype, layout=spec.layout, memory=str(spec.memory))
+
+
 def _reuses_output(case: Case) -> bool:
     """Returns whether later calls write into the first one's output.
 
@@ -160,8 +165,8 @@ class Burst:
         return self._calls[0].reuses_output
 
     @property
-    def output_shape(self) -> list[int] | None:
-        return self._calls[0].output_shape
+    def outputs(self) -> list[Output] | None:
+        return self._calls[0].outputs
 
     @property
     def error(self) -> Error | None:

@@ -106,7 +106,7 @@ def _failure(task: Task, error: Exception, so_far: Outcome) -> Outcome:
     """Returns the outcome of an exception, with what was learned before it."""
     failure = classify.from_exception(error)
     failure.call = so_far.call
-    failure.output_shape = so_far.output_shape
+    failure.outputs = so_far.outputs
     failure.op_ran = so_far.op_ran
     failure.ran_as = so_far.ran_as
     failure.wore_out_worker = so_far.wore_out_worker
@@ -326,7 +326,7 @@ class _CaseRun:
             with self._stopwatch.timing(Phase.CHECKING):
                 self._burst.verify()
         finally:
-            self._outcome.output_shape = self._burst.output_shape
+            self._outcome.outputs = self._burst.outputs
         self._end_step()
         return elapsed
 

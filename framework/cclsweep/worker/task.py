@@ -19,7 +19,7 @@ from cclsweep.space.formula import Value
 from cclsweep.space.rules import Mark
 from cclsweep.space.values import Values, encode, plain, vector_id
 from cclsweep.statuses import Status
-from cclsweep.store.records import Evidence, Key, NamedVector, Result, Timing
+from cclsweep.store.records import Evidence, Key, NamedVector, Output, Result, Timing
 from cclsweep.store.vectors import COLLECTIVE, StoredSuite, Vector
 from cclsweep.targets.testbed import Testbed
 
@@ -123,7 +123,7 @@ class Outcome:
     traceback: str = ""
     log: str = ""
     call: str = ""
-    output_shape: list[int] | None = None
+    outputs: list[Output] | None = None
     perf: Timing | None = None
     ran_as: RanAs | None = None
     built: Built | None = None
