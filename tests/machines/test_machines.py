@@ -11,9 +11,12 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from cclsweep.cases.derived import case_of
 from cclsweep.errors import MachineError, SweepError, WrongMachine
 from cclsweep.machines.arch import WORMHOLE
-from cclsweep.machines.machine import MACHINES, T3000, Machine, find_machine
+from cclsweep.machines.descriptors import read_cluster
+from cclsweep.machines.layouts import transposed
+from cclsweep.machines.machine import MACHINES, T3000, Machine, find_machine, machine_of, spelled_out
 from cclsweep.machines.wiring import cluster_descriptor
 from cclsweep.marks.collective import mark_of
 from cclsweep.run.devices import DeviceSession
@@ -24,6 +27,8 @@ from cclsweep.worker.task import Task
 from support import MOCK
 
 LAB = {"board": "p150", "grid": [[0, 1], [2, 3]], "links_per_cable": 4}
+ROWS_WRAP = "ubb_blackhole-8x4-torus_x-2links-13x10cores"
+COLUMNS_WRAP = "ubb-8x4-torus_y-4links-8x10cores"
 # Written out, in tt-umd's own style, so that the reader is not tested against our writer alone.
 ONE_CARD = """
 arch: {0: Wormhole, 1: Wormhole}
@@ -96,6 +101,7 @@ def test_a_machine_is_a_value():
         ({"links_per_cable": 7}, "from 1 to 6"),
         ({"links_per_cable": "2"}, "from 1 to 6"),
         ({"torus": True}, "only on a Galaxy"),
+        ({"torus": "rows"}, "'x' for the rows"),
         ({"cores": (15, 10)}, r"at most \(14, 10\)"),
     ],
 )
@@ -113,6 +119,8 @@ def test_a_mistake_in_a_machine_is_refused_when_it_is_made(change, problem):
         "p100-1x1-0links-12x10cores-7banks",
         "n300-2x2-2links-8x8cores-pcie9",
         "ubb-8x4-4links-8x10cores",
+        ROWS_WRAP,
+        COLUMNS_WRAP,
     ],
 )
 def test_a_descriptor_gives_the_same_machine_however_its_chips_are_numbered(name, save):
@@ -125,6 +133,56 @@ def test_a_descriptor_gives_the_same_machine_however_its_chips_are_numbered(name
 def test_a_ring_of_every_chip_needs_a_cable_back_to_the_first(shape, kind):
     machine = named(f"p150-{shape}-2links-13x10cores")
     assert mark_of({"op": "all_gather", "shape": (32, 32)}, machine).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "spare_cables"),
+    [
+        # As in a public descriptor: the halves of each column are closed too, so the mesh can be laid in other ways.
+        ("bh_galaxy", [(top + column, top + 12 + column) for top in (0, 16) for column in range(4)]),
+        (ROWS_WRAP, [(0, 28)]),
+        (ROWS_WRAP, [(0, 5), (1, 4), (9, 22)]),
+        ("p150x8", [(0, 3), (4, 7)]),
+    ],
+)
+def test_spare_cables_cost_a_machine_none_of_its_rings_or_links(name, spare_cables, save):
+    descriptor = described(named(name))
+    for channel, pair in enumerate(spare_cables, 100):
+        descriptor["ethernet_connections"].append([{"chip": chip, "chan": channel} for chip in pair])
+    cluster = read_cluster(save(descriptor))
+    for seed in range(3):
+        number = random.Random(seed).sample(cluster.chips, len(cluster.chips))
+        links = {frozenset(number[chip] for chip in pair): count for pair, count in cluster.links.items()}
+        assert machine_of(replace(cluster, links=links), MACHINES).name == name
+
+
+@pytest.mark.parametrize(
+    ("fields", "on_rows", "on_columns"),
+    [
+        ({"mesh": "8x4", "cluster_axis": 1}, "1d_ring", None),
+        ({"mesh": "8x4", "cluster_axis": 0}, None, "1d_ring"),
+        ({"mesh": "4x8", "cluster_axis": 1}, None, "1d_ring"),
+        ({"mesh": "2x4", "cluster_axis": 1}, "1d_ring", None),
+        # With no straight ring, a row is folded.
+        ({"mesh": "1x8"}, "2d", "1d_ring"),
+        ({"mesh": "8x4", "cluster_axis": 1, "fabric": "2d_torus_x"}, "2d_torus_x", None),
+        ({"mesh": "8x4", "cluster_axis": 1, "fabric": "2d_torus_xy"}, None, None),
+    ],
+)
+def test_a_galaxy_that_wraps_one_way_has_rings_only_that_way(fields, on_rows, on_columns):
+    values = {"op": "all_gather", "shape": (32, 32), **fields}
+    on_its_side = Machine("wide", board="ubb", grid=transposed(named(COLUMNS_WRAP).grid), links_per_cable=4, torus="x")
+    assert spelled_out(on_its_side) == COLUMNS_WRAP
+    for machine, fabric in ((named(ROWS_WRAP), on_rows), (named(COLUMNS_WRAP), on_columns), (on_its_side, on_columns)):
+        is_invalid = mark_of(values, machine).kind == "invalid"
+        assert (None if is_invalid else case_of(values, machine).placement.fabric) == fabric
+
+
+@pytest.mark.ttnn
+def test_ttnn_runs_a_ring_along_the_one_axis_that_wraps(project, save):
+    case = ("all_gather", "mesh=8x4", "cluster_axis=1", "shape=32,32")
+    tried = project.json("try", *case, "--machine", save(described(named(ROWS_WRAP), seed=1)), *MOCK)
+    assert (tried["status"], tried["machine"], tried["ran_as"]["topology"]) == ("accepted", ROWS_WRAP, "ring")
 
 
 def test_a_descriptor_in_tt_umds_own_style(save):
@@ -211,6 +269,8 @@ def test_a_descriptor_in_the_environment_decides_the_machine(save, monkeypatch):
         ("n300", "t3000", {}, WrongMachine, "use --machine t3000"),
         ("galaxy", "bh_galaxy", {}, WrongMachine, "use --machine bh_galaxy"),
         ("galaxy", "ubb-8x4-4links-8x10cores", {}, WrongMachine, "use --machine ubb-8x4-4links-8x10cores"),
+        ("galaxy", COLUMNS_WRAP, {}, WrongMachine, f"use --machine {COLUMNS_WRAP}"),
+        (ROWS_WRAP, "bh_galaxy", {}, None, ""),
         ("t3000", "t3000", {"without_chips": [7]}, MachineError, "found 7 chips with 16 links, and a T3000 has 8"),
         ("t3000", "t3000", {"without_chips": [4, 5, 6, 7]}, MachineError, "found 4 chips"),
         ("t3000", "t3000", {"without_chips": [2, 3, 6, 7]}, MachineError, "use --machine n300-2x2-"),

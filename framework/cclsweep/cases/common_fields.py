@@ -42,7 +42,7 @@ from cclsweep.cases.parsers import (
 from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, Shape
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
-from cclsweep.machines.placement import find_site, mesh_shape
+from cclsweep.machines.placement import TORUS_FABRICS, find_site, mesh_shape, torus_fabrics_of
 from cclsweep.space.rules import invalid
 
 if TYPE_CHECKING:
@@ -73,8 +73,7 @@ BOOKKEEPING_HEADINGS = (
     "traced_source",
 )
 
-_TORUS_FABRICS = ("2d_torus_x", "2d_torus_y", "2d_torus_xy")
-_FABRICS = ("1d", "1d_ring", "2d", *_TORUS_FABRICS)
+_FABRICS = ("1d", "1d_ring", "2d", *TORUS_FABRICS)
 _SMALL_MESHES = ("1x2", "1x3", "1x4", "2x2", "1x8", "2x4")
 _SMALL_GRIDS = (Rectangle(0, 0, 0, 0), Rectangle(0, 0, 1, 0), Rectangle(0, 0, 0, 1), Rectangle(0, 0, 1, 1))
 _MOST_ELEMENTS_DRAWN = 2**20
@@ -196,7 +195,7 @@ _PLACING = (
         "fabric",
         parse=one_of(*_FABRICS, **{f"fabric_{name}": name for name in _FABRICS}),
         aliases=["fabric_config"],
-        strategy=lambda st, machine: _mostly(st, None, _TORUS_FABRICS if machine.torus else []),
+        strategy=lambda st, machine: _mostly(st, None, torus_fabrics_of(machine)),
     ),
     Field("block", parse=parse_block, strategy=_blocks),
     Field(

@@ -14,21 +14,18 @@ Only these sections are read. Here they describe one N300:
 off. Some files give the board in `chip_to_boardtype` or `boardtype` instead of `boards`.
 
 Chips are numbered differently from host to host, and not every descriptor gives them coordinates. So the shape of the
-mesh is found from the cables alone, by `Cluster.grid`.
+mesh is found from the cables alone, in layouts.py.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from math import isqrt
 from pathlib import Path
 
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.arch import ARCHS, BOARDS, Arch, Board
+from cclsweep.machines.layouts import Layout, Links, find_layout
 
-# The numbers of a mesh's chips, row by row.
-Grid = tuple[tuple[int, ...], ...]
 # A descriptor as YAML gives it, by section.
 _Document = Mapping[object, object]
 
@@ -36,20 +33,6 @@ MOST_CHIPS = 256
 _MOST_BYTES = 4 * 2**20
 _ALIASES = {"wormhole": "wormhole_b0", "ubb_wormhole": "ubb"}
 _HOW_TO_GET_ONE = "On the machine, ttnn.cluster.serialize_cluster_descriptor() writes one"
-
-
-def transposed(grid: Grid) -> Grid:
-    """Returns a grid turned on its side."""
-    return tuple(zip(*grid, strict=True))
-
-
-def neighbours(grid: Grid, torus: bool) -> Iterator[tuple[int, int]]:
-    """Yields the pairs of chips that a mesh needs a cable between: along its rows, and then down its columns."""
-    for line in (*grid, *transposed(grid)):
-        yield from pairwise(line)
-        # The ends of a line of two are neighbours already.
-        if torus and len(line) > 2:
-            yield line[-1], line[0]
 
 
 @dataclass(frozen=True)
@@ -62,53 +45,11 @@ class Cluster:
     pcie_chips: frozenset[int]
     # The worker cores that every chip has, as x and y.
     cores: tuple[int, int]
-    # How many links join each pair of chips.
-    links: Mapping[frozenset[int], int]
+    links: Links
 
-    def fewest_links(self, grid: Grid, torus: bool) -> int:
-        """Returns the fewest links between any neighbours of the grid, which is 0 if a cable is missing."""
-        counts = [self.links.get(frozenset(pair), 0) for pair in neighbours(grid, torus)]
-        return min(counts, default=0)
-
-    def grid(self) -> Grid | None:
-        """Returns all the chips as the squarest mesh that the cables allow, or None if they allow none."""
-        peers: dict[int, set[int]] = {chip: set() for chip in self.chips}
-        for chip, peer in self.links:
-            peers[chip].add(peer)
-            peers[peer].add(chip)
-        # Only a chain may be one row. A path through a broken mesh is not a machine, and the search for one could take
-        # hours.
-        is_chain = all(len(others) <= 2 for others in peers.values())
-        fewest_rows = 1 if is_chain else 2
-        for rows in range(isqrt(len(self.chips)), fewest_rows - 1, -1):
-            if len(self.chips) % rows:
-                continue
-            by_columns = _lay_out(peers, rows, placed=[])
-            if by_columns:
-                return tuple(tuple(by_columns[row::rows]) for row in range(rows))
-        return None
-
-
-def _lay_out(peers: Mapping[int, set[int]], rows: int, placed: list[int]) -> list[int] | None:
-    """Returns every chip in the order that fills a mesh column by column, or None. It begins with those `placed`.
-
-    It is a backtracking search, in which each chip must be cabled to the one above it and the one to its left. The
-    columns are the short side, so a wrong try ends early.
-    """
-    if len(placed) == len(peers):
-        return placed
-    candidates = set(peers).difference(placed)
-    has_chip_above = len(placed) % rows != 0
-    if has_chip_above:
-        candidates &= peers[placed[-1]]
-    has_chip_to_left = len(placed) >= rows
-    if has_chip_to_left:
-        candidates &= peers[placed[-rows]]
-    for chip in sorted(candidates):
-        complete = _lay_out(peers, rows, [*placed, chip])
-        if complete:
-            return complete
-    return None
+    def layout(self) -> Layout | None:
+        """Returns the mesh that the cables make, or None if they make none."""
+        return find_layout(self.chips, self.links, may_wrap=self.board.is_galaxy)
 
 
 def read_cluster(path: Path) -> Cluster:

@@ -7,12 +7,13 @@ A `Machine` is a whole mesh of like chips. `--machine` finds one in three ways:
 - From a *spelled-out name*, such as `p150-2x2-4links-12x10cores`, which is what a descriptor's machine is called when
   it is like no known one:
 
-      BOARD-ROWSxCOLUMNS[-torus]-Nlinks-XxYcores[-Nbanks][-pcieMASK]
+      BOARD-ROWSxCOLUMNS[-torus[_x|_y]]-Nlinks-XxYcores[-Nbanks][-pcieMASK]
 
 A spelled-out name holds all that marks depend on, and leaves out how the chips are numbered and which way up they lie.
 So two machines are the same hardware just when they have the same one, and a stored run's machine is known without the
-file that it came from. `banks` is there if the DRAM banks are not the board's usual. MASK is there if some chip is not
-on PCIe. It is in hex, with a bit for each chip, row by row, and the first chip in the highest bit.
+file that it came from. With `torus_x` only the rows wrap round, and with `torus_y` only the columns. `banks` is there
+if the DRAM banks are not the board's usual. MASK is there if some chip is not on PCIe. It is in hex, with a bit for
+each chip, row by row, and the first chip in the highest bit.
 """
 
 import os
@@ -23,14 +24,23 @@ from pathlib import Path
 
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.arch import BOARDS, Arch
-from cclsweep.machines.descriptors import MOST_CHIPS, Cluster, Grid, read_cluster, transposed
+from cclsweep.machines.descriptors import MOST_CHIPS, Cluster, read_cluster
+from cclsweep.machines.layouts import Grid, transposed
 
+# The cluster axes that wrap round, for each value of `torus`.
+_WRAPPED_AXES: dict[bool | str, frozenset[int]] = {
+    False: frozenset(),
+    True: frozenset([0, 1]),
+    "x": frozenset([1]),
+    "y": frozenset([0]),
+}
+_TORUS_OF = {axes: torus for torus, axes in _WRAPPED_AXES.items()}
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,159}")
 _SPELLED_OUT = re.compile(
     r"""
     (?P<board>\w+)
     -(?P<rows>\d{1,3})x(?P<columns>\d{1,3})
-    (?P<torus>-torus)?
+    (?P<torus>-torus(_(?P<only>[xy]))?)?
     -(?P<links>\d\d?)links
     -(?P<x>\d\d?)x(?P<y>\d\d?)cores
     (-(?P<banks>\d\d?)banks)?
@@ -54,7 +64,8 @@ class Machine:
     title: What messages call it. By default, its name.
     arch: The figures of its chips. By default, the board's.
     pcie_chips: By default, all. Any other is reached over Ethernet, through the chip that shares its card.
-    torus: Whether the rows and columns of a Galaxy wrap round.
+    torus: Whether the rows and columns of a Galaxy wrap round. With "x" only the rows do, and with "y" only the
+        columns.
     cores: The worker cores of each chip, as x and y. By default, the board's usual.
 
     Raises SweepError if these describe no machine that ttnn could open.
@@ -67,7 +78,7 @@ class Machine:
     grid: Grid
     pcie_chips: frozenset[int]
     links_per_cable: int
-    torus: bool
+    torus: bool | str
     cores: tuple[int, int]
 
     def __init__(
@@ -80,7 +91,7 @@ class Machine:
         title: str | None = None,
         arch: Arch | None = None,
         pcie_chips: Iterable[int] | None = None,
-        torus: bool = False,
+        torus: bool | str = False,
         cores: Sequence[int] | None = None,
     ) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -103,7 +114,7 @@ class Machine:
                 grid=rows,
                 pcie_chips=frozenset(_whole_numbers(pcie_chips, "pcie_chips")),
                 links_per_cable=links_per_cable,
-                torus=bool(torus),
+                torus=torus if isinstance(torus, str) else bool(torus),
                 cores=_whole_numbers(cores, "cores"),
             )
             self._check_chips()
@@ -122,6 +133,8 @@ class Machine:
             raise SweepError("pcie_chips must be one or more of the chips in the grid")
 
     def _check_cables(self) -> None:
+        if self.torus not in _WRAPPED_AXES:
+            raise SweepError(f"torus must be True, False, 'x' for the rows or 'y' for the columns, not {self.torus!r}")
         if self.torus and not BOARDS[self.board].is_galaxy:
             raise SweepError("ttnn uses the cables that wrap round a mesh only on a Galaxy. Leave torus out")
         # The chip with the most neighbours shares its Ethernet channels among their cables.
@@ -158,6 +171,11 @@ class Machine:
     def shape(self) -> tuple[int, int]:
         """Its rows and columns."""
         return len(self.grid), len(self.grid[0])
+
+    @property
+    def wrapped_axes(self) -> frozenset[int]:
+        """The cluster axes along which a cable joins the two ends of every line."""
+        return _WRAPPED_AXES[self.torus]
 
     @property
     def l1_bytes_per_core(self) -> int:
@@ -251,18 +269,17 @@ def _described_machine(path: Path, known: Mapping[str, Machine]) -> Machine:
 
 def machine_of(cluster: Cluster, known: Mapping[str, Machine]) -> Machine | None:
     """Returns the known machine that a cluster is, or else one with a spelled-out name. None if it is no whole mesh."""
-    grid = cluster.grid()
-    if grid is None or len(cluster.chips) % cluster.board.chips:
+    layout = cluster.layout()
+    if layout is None or len(cluster.chips) % cluster.board.chips:
         return None
-    torus = cluster.board.is_galaxy and cluster.fewest_links(grid, torus=True) > 0
     as_numbered_here = Machine(
         "found",
         board=cluster.board.name,
-        grid=grid,
-        links_per_cable=cluster.fewest_links(grid, torus),
+        grid=layout.grid,
+        links_per_cable=layout.links_per_cable,
         arch=cluster.arch,
         pcie_chips=cluster.pcie_chips,
-        torus=torus,
+        torus=_TORUS_OF[layout.wrapped_axes],
         cores=cluster.cores,
     )
     # Going through the name gives every host with this hardware an equal machine.
@@ -272,6 +289,17 @@ def machine_of(cluster: Cluster, known: Mapping[str, Machine]) -> Machine | None
 def is_alike(one: Machine, other: Machine) -> bool:
     """Returns whether two machines are the same hardware, whatever they are called."""
     return spelled_out(one) == spelled_out(other)
+
+
+def fabric_axes_wrapped(machine: Machine) -> frozenset[int]:
+    """Returns the axes that wrap when the machine lies as ttnn has it, which for a Galaxy is tall."""
+    rows, columns = machine.shape
+    return turned(machine.wrapped_axes) if rows < columns else machine.wrapped_axes
+
+
+def turned(axes: frozenset[int]) -> frozenset[int]:
+    """Returns what some axes become when their mesh is turned on its side."""
+    return frozenset(1 - axis for axis in axes)
 
 
 def spelled_out(machine: Machine) -> str:
@@ -285,8 +313,8 @@ def spelled_out(machine: Machine) -> str:
     rows, columns = sorted(machine.shape, reverse=board.is_galaxy)
     x, y = machine.cores
     name = f"{board.name}-{rows}x{columns}"
-    if machine.torus:
-        name += "-torus"
+    if torus := _TORUS_OF[fabric_axes_wrapped(machine)]:
+        name += "-torus" if torus is True else f"-torus_{torus}"
     name += f"-{machine.links_per_cable}links-{x}x{y}cores"
     if machine.dram_banks != board.arch.dram_banks:
         name += f"-{machine.dram_banks}banks"
@@ -299,8 +327,8 @@ def spelled_out(machine: Machine) -> str:
 
 def _orientations(grid: Grid) -> Iterator[Grid]:
     """Yields the eight ways to turn and to mirror a grid."""
-    for turned in (grid, transposed(grid)):
-        for flipped in (turned, turned[::-1]):
+    for lying in (grid, transposed(grid)):
+        for flipped in (lying, lying[::-1]):
             yield flipped
             yield tuple(row[::-1] for row in flipped)
 
@@ -336,7 +364,7 @@ def _from_spelled_out(name: str, known: Mapping[str, Machine]) -> Machine | None
         links_per_cable=int(match["links"]),
         arch=replace(arch, dram_banks=int(match["banks"] or arch.dram_banks)),
         pcie_chips=range(len(on_pcie)),
-        torus=bool(match["torus"]),
+        torus=match["only"] or bool(match["torus"]),
         cores=(int(match["x"]), int(match["y"])),
     )
     for candidate in known.values():

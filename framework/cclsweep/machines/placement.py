@@ -21,11 +21,15 @@ from itertools import product
 from typing import NamedTuple, TypedDict
 
 from cclsweep.machines.arch import L1_SMALL_BYTES
-from cclsweep.machines.descriptors import Grid, transposed
-from cclsweep.machines.machine import Machine
+from cclsweep.machines.layouts import Grid, transposed
+from cclsweep.machines.machine import Machine, fabric_axes_wrapped, turned
 
 # Rows and columns, as a size or as a position.
 Pair = tuple[int, int]
+
+
+# The axes that each torus fabric wraps.
+TORUS_FABRICS = {"2d_torus_x": {1}, "2d_torus_y": {0}, "2d_torus_xy": {0, 1}}
 
 
 class Placement(NamedTuple):
@@ -121,6 +125,12 @@ def find_site(
     return min(_sites(machine, mesh_shape(mesh), cluster_axis, wants_ring), key=shortcomings, default=None)
 
 
+def torus_fabrics_of(machine: Machine) -> list[str]:
+    """Returns the torus fabrics that a machine has the cables for."""
+    wrapped_axes = fabric_axes_wrapped(machine)
+    return [fabric for fabric, axes in TORUS_FABRICS.items() if axes <= wrapped_axes]
+
+
 def placement_for(site: Site | None, mesh: str, fabric: str, l1_small_size: int) -> Placement:
     """Returns the site's placement, on this fabric. A mesh that fits nowhere is left for --force to ask of ttnn."""
     if site:
@@ -137,6 +147,8 @@ class _Block(NamedTuple):
     shape: Pair
     offset: Pair
     links: int
+    # The axes along which it spans the machine, where that wraps round.
+    ring_axes: frozenset[int]
 
     def placement(self, fabric: str, mesh: Pair) -> Placement:
         return Placement(fabric, self.parent, self.shape, self.offset, mesh)
@@ -145,7 +157,7 @@ class _Block(NamedTuple):
 def _sites(machine: Machine, mesh: Pair, cluster_axis: int | str, wants_ring: bool) -> Iterator[Site]:
     """Yields each way to place a mesh, plainest first."""
     for block in _best_blocks(machine, mesh):
-        yield _cut_site(machine, block, cluster_axis, wants_ring)
+        yield _cut_site(block, cluster_axis, wants_ring)
 
     length = mesh[0] * mesh[1]
     if 1 not in mesh or length > len(machine.chips):
@@ -168,12 +180,12 @@ def _named_site(machine: Machine, mesh: Pair, cluster_axis: int | str, wants_rin
         if top + shape[0] <= len(grid) and left + shape[1] <= len(grid[0]):
             block = _block_at(machine, grid, shape, (top, left))
             if shape == mesh:
-                return _cut_site(machine, block, cluster_axis, wants_ring)
+                return _cut_site(block, cluster_axis, wants_ring)
             return _folded_site(block, mesh)
     return None
 
 
-def _cut_site(machine: Machine, block: _Block, cluster_axis: int | str, wants_ring: bool) -> Site:
+def _cut_site(block: _Block, cluster_axis: int | str, wants_ring: bool) -> Site:
     mesh = block.shape
     if cluster_axis != "none":
         axis = int(cluster_axis)
@@ -182,7 +194,7 @@ def _cut_site(machine: Machine, block: _Block, cluster_axis: int | str, wants_ri
     else:
         # One group that spans both axes turns corners.
         return Site(block.placement("2d", mesh), block.links, closes_ring=True)
-    closes_ring = machine.torus and mesh[axis] == block.parent[axis]
+    closes_ring = axis in block.ring_axes
     fabric = "1d_ring" if wants_ring and closes_ring else "1d"
     return Site(block.placement(fabric, mesh), block.links, closes_ring)
 
@@ -225,4 +237,7 @@ def _block_at(machine: Machine, grid: Grid, shape: Pair, offset: Pair) -> _Block
     chips: list[int] = []
     for row in grid[top : top + rows]:
         chips.extend(row[left : left + columns])
-    return _Block((len(grid), len(grid[0])), shape, offset, machine.links_among(chips))
+    parent = (len(grid), len(grid[0]))
+    wrapped_axes = machine.wrapped_axes if grid == machine.grid else turned(machine.wrapped_axes)
+    ring_axes = frozenset(axis for axis in wrapped_axes if shape[axis] == parent[axis])
+    return _Block(parent, shape, offset, machine.links_among(chips), ring_axes)

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cclsweep.machines.arch import BLACKHOLE, BOARDS, WORMHOLE
-from cclsweep.machines.descriptors import Grid
+from cclsweep.machines.layouts import Grid
 from cclsweep.machines.machine import MACHINES, Machine, is_alike, spelled_out
 from cclsweep.machines.wiring import cluster_descriptor
 

@@ -7,7 +7,7 @@ sockets and Ethernet channels, which a `Machine` does not have. They are made up
 from collections.abc import Iterator
 
 from cclsweep.machines.arch import BLACKHOLE, BOARDS, WORMHOLE, Board
-from cclsweep.machines.descriptors import neighbours, transposed
+from cclsweep.machines.layouts import neighbours, transposed
 from cclsweep.machines.machine import Machine
 
 # By chip, its x and y in the mesh.
@@ -98,7 +98,7 @@ def _cards(machine: Machine) -> list[list[int]]:
         return [chips[first : first + size] for first in range(0, len(chips), size)]
 
     # A chip that is off PCIe must share its card with one that is on it, so such pairs are taken first.
-    pairs = list(neighbours(machine.grid, torus=False))
+    pairs = list(neighbours(machine.grid))
     pairs.sort(key=lambda pair: len(machine.pcie_chips.intersection(pair)) != 1)
     cards = []
     taken: set[int] = set()
@@ -137,6 +137,6 @@ def _lowest_bits(count: int) -> int:
 def _links(machine: Machine) -> Iterator[list[dict[str, int]]]:
     """Yields the two ends of each link. A chip's channels are handed out in order."""
     free_channels = {chip: iter(machine.arch.ethernet_channels) for chip in machine.chips}
-    for pair in neighbours(machine.grid, machine.torus):
+    for pair in neighbours(machine.grid, machine.wrapped_axes):
         for _ in range(machine.links_per_cable):
             yield [{"chip": chip, "chan": next(free_channels[chip])} for chip in pair]

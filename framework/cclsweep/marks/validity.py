@@ -19,7 +19,7 @@ from cclsweep.cases.tensors import SHARDED, Memory, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
-from cclsweep.machines.placement import Placement, Site
+from cclsweep.machines.placement import TORUS_FABRICS, Placement, Site, torus_fabrics_of
 from cclsweep.space.formula import Formula, Value
 from cclsweep.space.rules import Rule, Stage, check, quarantine
 
@@ -92,7 +92,9 @@ def fits_wiring(
 
 
 def fabric_serves(machine: Machine, site: Site, placement: Placement, collective: Op, api: str) -> str | None:
-    if "torus" in placement.fabric and not machine.torus:
+    if placement.fabric in TORUS_FABRICS and placement.fabric not in torus_fabrics_of(machine):
+        if machine.torus:
+            return f"{machine.title} devices wrap round only one way; use fabric={torus_fabrics_of(machine)[0]}"
         return f"a torus fabric needs cables that wrap round the mesh, which {machine.title} devices lack"
     # A public reduction goes along one axis and then the other, so it makes no turn. Nor does a composite whole sum.
     goes_axis_by_axis = collective.reduces and (api == "public" or not collective.uses_dim)

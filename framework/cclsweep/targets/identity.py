@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from cclsweep.errors import MachineError, SweepError, WrongMachine
-from cclsweep.machines.descriptors import Cluster, neighbours, read_cluster
-from cclsweep.machines.machine import T3000, Machine, is_alike, machine_of
+from cclsweep.machines.descriptors import Cluster, read_cluster
+from cclsweep.machines.layouts import neighbours
+from cclsweep.machines.machine import T3000, Machine, fabric_axes_wrapped, is_alike, machine_of
 from cclsweep.machines.simulated import simulated_as
 from cclsweep.targets.catalog import Target, cards, given_descriptor
 
@@ -83,7 +84,7 @@ def _serves_as(found: Machine, machine: Machine) -> bool:
         (found.board, sorted(found.shape), len(found.pcie_chips))
         == (machine.board, sorted(machine.shape), len(machine.pcie_chips))
         and found.links_per_cable >= machine.links_per_cable
-        and found.torus >= machine.torus
+        and fabric_axes_wrapped(found) >= fabric_axes_wrapped(machine)
     )
 
 
@@ -100,13 +101,15 @@ def _is_another_machine(
         # One card of a T3000 is an N300, but the driver may still list the cards that have stopped answering.
         all_listed = len(cards()) == len(machine.pcie_chips) and not os.environ.get("TT_VISIBLE_DEVICES")
         return found.name in known and not all_listed
-    # A Galaxy can be built with no cables round its edges. One that lacks only some of them is broken.
-    is_unwrapped = machine.torus and not found.torus and len(cluster.links) == _cables(found)
+    # A Galaxy can be built with no cables round an edge. One that lacks only some of that edge's is broken.
+    layout = cluster.layout()
+    lacks_rings = not fabric_axes_wrapped(found) >= fabric_axes_wrapped(machine)
+    is_unwrapped = lacks_rings and layout is not None and not layout.odd_rings
     return is_unwrapped or sorted(found.shape) != sorted(machine.shape) or found.name in known
 
 
 def _cables(machine: Machine) -> int:
-    return len(list(neighbours(machine.grid, machine.torus)))
+    return len(list(neighbours(machine.grid, machine.wrapped_axes)))
 
 
 def _summary(cluster: Cluster) -> str:
