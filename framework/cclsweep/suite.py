@@ -17,12 +17,13 @@ from math import isqrt
 from cclsweep.cases.common_fields import REQUIRED
 from cclsweep.cases.cores import Rectangle
 from cclsweep.cases.derived import namespace
+from cclsweep.cases.op_names import Meaning, OpNames
 from cclsweep.cases.registry import current, using
 from cclsweep.cases.tensors import Shape, shard_slots
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.machine import T3000, Machine
 from cclsweep.marks.collective import collective_rules
-from cclsweep.space.axis import MAX_VALUES, Axis, as_declared, bounded, drain
+from cclsweep.space.axis import MAX_VALUES, Axis, Normaliser, as_declared, bounded, drain
 from cclsweep.space.expansion import Space
 from cclsweep.space.formula import Formula, Namespace, Value
 from cclsweep.space.rules import Rule
@@ -82,7 +83,10 @@ class Suite:
             if self._given_cases:
                 declared.append(self._given_cases.values)
             parse = self._field_parser(axes) if run is None else as_declared
-            made = [Axis.declare(key, values, parse) for key, values in declared]
+            if run is None:
+                made = self._collective_axes(declared, parse)
+            else:
+                made = [Axis.declare(key, values, parse) for key, values in declared]
 
             names = {name for axis in made for name in axis.names}
             self._axes = [axis.reading(names) for axis in made]
@@ -93,6 +97,17 @@ class Suite:
         except SweepError as error:
             raise SweepError(f"suite '{name}': {error}") from None
         self._place = self._join_its_module()
+
+    def _collective_axes(self, declared: Iterable[tuple[str, Value]], parse: Normaliser) -> list[Axis]:
+        """Returns the axes, with our op and its api wherever one lists a name of ttnn's."""
+        op_names = self._registry.op_names
+
+        def parse_typed(name: str, value: Value) -> Value:
+            return op_names.parse(value) if name == "op" else parse(name, value)
+
+        axes = [replace(Axis.declare(key, values, parse_typed), normalise=parse) for key, values in declared]
+        with_api = [axis for axis in axes if "api" in axis.names]
+        return [_with_our_ops(axis, op_names, with_api) if "op" in axis.names else axis for axis in axes]
 
     def _field_parser(self, axes: Mapping[str, Value]) -> Callable[[str, Value], Value]:
         """Returns what puts the values of a collective suite's axes in their stored form."""
@@ -222,6 +237,26 @@ def checked_name(name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise SweepError(f"{name!r} cannot name a suite. Use letters, digits, '_', '-' and '.'")
     return name
+
+
+def _with_our_ops(axis: Axis, op_names: OpNames, with_api: Sequence[Axis]) -> Axis:
+    """Returns the axis of `op`, in which an api varies with each name of ttnn's that stands for one."""
+    place = axis.names.index("op")
+    if all(op_names.meanings[row[place]] == Meaning(row[place]) for row in axis.rows()):
+        return axis
+    cases = []
+    for row in axis.rows():
+        case = dict(zip(axis.names, row, strict=True))
+        name = case["op"]
+        meaning = op_names.meanings[name]
+        if meaning.apis and with_api and "api" not in axis.names:
+            raise SweepError(f"{name} is {meaning}, and {with_api[0].label} sets the api too. Write {meaning.op}")
+        case["op"] = meaning.op
+        if api := meaning.api_beside(name, case.get("api")):
+            case["api"] = api
+        cases.append(case)
+    key, values = _cases_as_an_axis(cases)
+    return replace(Axis.declare(key, values, axis.normalise), source=axis.source)
 
 
 def _lists_none(values: object) -> bool:

@@ -50,7 +50,7 @@ def test_placement_and_fabric(case, placement):
         ("op=all_gather fabric=1d api=async", "none", ""),
         ("op=all_reduce mesh=2x4 topology=line fabric=1d", "none", ""),
         ("op=all_gather mesh=1x4 api=async", "quarantine", "cannot turn a corner"),
-        ("op=all_gather topology=line", "invalid", "always a ring"),
+        ("op=line_all_gather topology=ring", "invalid", "always a line; use all_gather"),
         ("op=all_gather mesh=1x16", "invalid", "does not fit"),
         ("op=all_gather mesh=1x4 fabric=1d", "quarantine", "a kernel traps"),
         ("op=all_gather shape=8192,8192 buffer=l1", "invalid", "cannot fit in L1"),

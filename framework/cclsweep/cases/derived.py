@@ -11,6 +11,7 @@ The functions at the end fit a --where expression to the fields, of which the la
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -18,6 +19,7 @@ from cclsweep.cases.case import Asked, Case, Listing, listing_of, spec_of, tenso
 from cclsweep.cases.field import Callback, Field
 from cclsweep.cases.footprint import folded_slots, footprint_of
 from cclsweep.cases.op import OPTIONAL, Declarations, Op
+from cclsweep.cases.op_names import Meaning
 from cclsweep.cases.registry import current, per_registry
 from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec, bytes_per_bank, folded
 from cclsweep.errors import SweepError
@@ -300,7 +302,32 @@ def condition_for(
     condition = where.parse(text)
     if not where.names(condition).issubset(names_of(axes, helpers, collective=collective)):
         return None
-    return where.respelled(condition, as_stored) if collective else condition
+    return condition_as_stored(condition) if collective else condition
+
+
+def condition_as_stored(condition: where.Expression) -> where.Expression:
+    """Returns a condition with each value in its field's one spelling, and ttnn's names for ops taken apart."""
+    if isinstance(condition, where.Junction):
+        return replace(condition, parts=tuple(map(condition_as_stored, condition.parts)))
+    op_names = current().op_names
+    if condition.name == "op" and condition.fits_anything:
+        with suppress(SweepError):  # `as_stored` explains a name that is wrong
+            meanings = [op_names.meanings[op_names.parse(operand)] for operand in condition.operands]
+            if any(meaning.apis for meaning in meanings):
+                is_any = where.Junction("or", tuple(map(_is_call, meanings)))
+                return is_any if condition.operator == "in" else where.Junction("not", (is_any,))
+    return where.respelled(condition, as_stored)
+
+
+def _is_call(meaning: Meaning) -> where.Expression:
+    """Returns the condition that a vector makes some call, in whichever topology."""
+    registry = current()
+    op = registry.op(meaning.op)
+    if not meaning.apis:
+        return where.Comparison("op", None, "in", (op.name,))
+    ops = dict.fromkeys([op.name, (registry.twin_of(op, "line") or op).name])
+    parts = (where.Comparison("op", None, "in", tuple(ops)), where.Comparison("api", None, "in", meaning.apis))
+    return where.Junction("and", parts)
 
 
 def as_stored(name: str, operand: str) -> str:

@@ -52,6 +52,8 @@ class Op:
     After the parameters that are shown here, each function names the fields that it reads, as a rule does.
 
     calls: By api, "public" or "async", with the default first: `call(ttnn, operands)` returns the output, or a list.
+    ttnn_names: By api, the name of the ttnn function that the call makes. A user may type it for the op and that api.
+        By default, the async call's is the op's name and `_async`.
     reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
         array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
         which is a list of arrays by position.
@@ -80,6 +82,7 @@ class Op:
         *,
         calls: Mapping[str, Function],
         reference: Function,
+        ttnn_names: Mapping[str, str] | None = None,
         model: Function | None = None,
         fields: Iterable[Field | str] = (),
         inputs: Function | None = None,
@@ -104,6 +107,7 @@ class Op:
         self.bus_factor = bus_factor
         try:
             self.calls = _by_api(calls, "calls", APIS)
+            self.ttnn_names = _ttnn_names(name, ttnn_names or {}, self.calls)
             self.semaphores = _by_api(semaphores or {}, "semaphores", self.calls)
             self.honours_links: tuple[str, ...] = listed(honours_links, str, "honours_links")
             self.honours = _checked_honours(_by_api(honours or {}, "honours", self.calls))
@@ -298,6 +302,13 @@ def _by_api(given: Mapping[str, Item], what: str, apis: Collection[str]) -> dict
         raise SweepError(f"{what} must be a dict by api, not {given!r:.60}")
     _check_apis(given, what, apis)
     return dict(given)
+
+
+def _ttnn_names(op: str, given: Mapping[str, str], apis: Collection[str]) -> dict[str, str]:
+    names = {"async": f"{op}_async"} if "async" in apis else {}
+    for api, name in _by_api(given, "ttnn_names", apis).items():
+        names[api] = checked_name(name, "a ttnn function")
+    return names
 
 
 def _check_apis(names: Iterable[str], what: str, apis: Collection[str]) -> None:

@@ -22,6 +22,7 @@ from cclsweep.cases import common_fields
 from cclsweep.cases.common_fields import COMMON, REQUIRED
 from cclsweep.cases.field import Callback, Field
 from cclsweep.cases.op import Op
+from cclsweep.cases.op_names import OpNames
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.machine import SHIPPED_MACHINES, Machine
 from cclsweep.space.formula import Formula, Value
@@ -121,6 +122,17 @@ class Registry:
         return self.ops[name]
 
     @property
+    def op_names(self) -> OpNames:
+        return self.cached("op_names", lambda: OpNames(self.ops.values()))
+
+    def twin_of(self, op: Op, topology: str | None) -> Op | None:
+        """Returns the op that makes the same calls in some topology, as line_all_gather does for all_gather."""
+        for other in self.ops.values():
+            if other.calls == op.calls and other.reference == op.reference and topology and other.topology == topology:
+                return other
+        return None
+
+    @property
     def fields(self) -> Mapping[str, Field]:
         """Every field by name, in the order that results show them."""
         return self.cached("fields", self._all_fields)
@@ -150,7 +162,8 @@ class Registry:
         return cast(Answer, self._cache[key])
 
     def _all_fields(self) -> dict[str, Field]:
-        op = Field("op", choices=list(self.ops) or ["none"], aliases=["all_gather_operation", "operation"])
+        aliases = ["all_gather_operation", "operation"]
+        op = Field("op", choices=list(self.ops), parse=self.op_names.parse_op, aliases=aliases)
         ordered = (op, *common_fields.BEFORE_OWN, *self.own_fields.values(), *common_fields.AFTER_OWN)
         return {field.name: field for field in ordered}
 

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeVar
 from cclsweep import statuses
 from cclsweep.analysis.race import Duel, Race
 from cclsweep.cases.derived import Resolved
-from cclsweep.cases.op import APIS, TUNING_NUMBERS, Op
+from cclsweep.cases.op import APIS, TUNING_NUMBERS
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.importers.spellings import field_named, unknown_field
@@ -138,18 +138,10 @@ def _changed(call: Values, changes: Values) -> Values:
     values = call | changes
     op = registry.op(values["op"])
     if op.topology and "topology" in changes:
-        twin = _twin_of(op, values["topology"])
+        twin = registry.twin_of(op, values["topology"])
         if twin:
             values |= {"op": twin.name, "topology": None}
     return {name: values[name] for name in registry.fields if values.get(name) not in (None, registry.defaults[name])}
-
-
-def _twin_of(op: Op, topology: str) -> Op | None:
-    """Returns the op that makes the same calls in some topology, as line_all_gather does for all_gather."""
-    for other in current().ops.values():
-        if other.calls == op.calls and other.reference == op.reference and other.topology == topology:
-            return other
-    return None
 
 
 def _lets_ttnn_choose_links(values: Values, machine: Machine) -> bool:

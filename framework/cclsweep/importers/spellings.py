@@ -3,6 +3,7 @@
 The cells are a row of a table, or the `name=value` arguments of `try` and `tune`. A heading is matched by its letters
 and digits alone, so `Input Shape` is `input_shape`. Most headings name one field, whose own parser reads the cell.
 The rest are tt-metal's: a memory config sets several fields, `num_devices` gives a mesh, and bookkeeping sets none.
+An op may have ttnn's name, which sets its api too.
 """
 
 import json
@@ -66,7 +67,7 @@ def read_case(cells: Mapping[str, object], default_op: str | None = None, defaul
 
     # tt-metal's vectors name their op only by their module, such as ccl.generality.all_gather.
     module = str(cells.get("sweep_name", "")).rpartition(".")[2]
-    _fill_in_op(values, default_op or module)
+    _settle_op(values, default_op or module)
     if default_mesh and "block" not in values:
         values.setdefault("mesh", default_mesh)
     _replace_num_devices(values)
@@ -138,6 +139,8 @@ def _fields_set_by(name: str, cell: object) -> Iterator[tuple[str, object]]:
         return
     if word in ("none", "null"):
         yield from _field_set_to_none(name, word)
+    elif name == "op":
+        yield name, current().op_names.parse(cell)
     elif name == "num_devices":
         yield name, _parse_device_count(cell)
     elif name in COMPOUND_HEADINGS:
@@ -216,17 +219,26 @@ def _grid_text(cell: object) -> object:
 # What follows from several cells
 
 
-def _fill_in_op(values: Values, op: str) -> None:
-    if "op" in values or op not in current().ops:
+def _settle_op(values: Values, default: str) -> None:
+    """Puts our op, and any api, in place of the name that was typed."""
+    registry = current()
+    name = values.get("op", default)
+    meaning = registry.op_names.meanings.get(name)
+    if meaning is None:
         return
-    # tt-metal has one all_gather module for both topologies.
-    if op == "all_gather" and values.get("topology") == "line":
-        op = "line_all_gather"
-    values["op"] = op
+    try:
+        if api := meaning.api_beside(name, values.get("api")):
+            values["api"] = api
+    except SweepError as error:
+        raise BadCell("api", str(error)) from None
+    op = registry.op(meaning.op)
+    # ttnn has one all_gather for both topologies.
+    line = registry.twin_of(op, "line") if values.get("topology") == "line" else None
+    values["op"] = (line or op).name
 
 
 def _replace_num_devices(values: Values) -> None:
-    """LastRuns `num_devices` into a mesh of one row, or checks it against the mesh that is given."""
+    """Turns `num_devices` into a mesh of one row, or checks it against the mesh that is given."""
     devices = values.pop("num_devices", None)
     if devices is None:
         return

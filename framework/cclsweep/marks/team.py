@@ -25,7 +25,7 @@ from typing import Annotated, TypeVar, get_args
 import msgspec
 from msgspec import Meta
 
-from cclsweep.cases.derived import as_stored
+from cclsweep.cases.derived import condition_as_stored
 from cclsweep.cases.registry import current, per_registry
 from cclsweep.errors import SweepError, unknown
 from cclsweep.machines.machine import Machine, find_machine
@@ -107,7 +107,7 @@ class Entry:
     def spelled_as_stored(self) -> where.Expression:
         """Returns the condition for a collective suite, in which each field has one spelling."""
         with _checking(self.label, "where"):
-            return where.respelled(self.condition, as_stored)
+            return condition_as_stored(self.condition)
 
     def rule_for(self, constants: Mapping[str, str], *, collective: bool) -> Rule:
         """Returns its rule for one suite, given the names that are constant there."""

@@ -110,7 +110,8 @@ def call_honours_fields(
     # With no topology, ttnn takes a ring where it can.
     taken = "ring" if topology == "auto" else topology
     if collective.topology and collective.topology != taken:
-        return f"{collective.name} is always a {collective.topology}"
+        twin = current().twin_of(collective, taken)
+        return f"{collective.name} is always a {collective.topology}" + (f"; use {twin.name}" if twin else "")
     if api in collective.honours_links or api not in collective.calls:
         return None
 

@@ -41,6 +41,7 @@ def gather_op(name: str, topology: str) -> Op:
     return Op(
         name,
         calls={"public": call_public, "async": call_async},
+        ttnn_names={"async": "all_gather_async"},
         reference=gathered,
         fields=["dim"],
         outputs=outputs,

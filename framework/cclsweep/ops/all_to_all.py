@@ -55,6 +55,8 @@ def outputs(shape: Sequence[int], dim: int, concat_dim: int, num_devices: int) -
 ALL_TO_ALL = Op(
     "all_to_all",
     calls={"async": call_async},
+    # ttnn's all_to_all_async is another op, with kernels of its own.
+    ttnn_names={"async": "all_to_all_async_generic"},
     reference=exchanged,
     fields=["dim", CONCAT_DIM],
     outputs=outputs,

@@ -76,7 +76,7 @@ def import_cases(
     with workspace.working():
         check_marks(workspace.root)
         testbed = workspace.testbed(settings, EMULATOR)
-        default_op = op and parse_field("op", op)
+        default_op = op and current().op_names.parse(op)
         default_mesh = _parsed_mesh(mesh)
         try:
             cases = read_cases(file, ignored, default_op, default_mesh, testbed.machine)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cclsweep.cases.case import Case
-from cclsweep.cases.derived import as_stored, field_names, namespace
+from cclsweep.cases.derived import condition_as_stored, field_names, namespace
 from cclsweep.cases.reference import Array
 from cclsweep.cases.tensors import TensorSpec
 from cclsweep.errors import SweepError, unknown
@@ -89,7 +89,7 @@ def _parse_fault(clause: str) -> DeclaredFault:
         raise SweepError(f"{FAULTS_VARIABLE}: {unknown('fault', name, known)}")
     if not condition_text:
         return DeclaredFault(name, None)
-    condition = where.respelled(where.parse(condition_text), as_stored)
+    condition = condition_as_stored(where.parse(condition_text))
     for comparison in where.comparisons(condition):
         if comparison.name not in field_names():
             raise SweepError(f"{FAULTS_VARIABLE}: {unknown('field', comparison.name, field_names())}")
