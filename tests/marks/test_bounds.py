@@ -12,6 +12,7 @@ from cclsweep.marks.collective import mark_of
 NO_ROOM = "no-room-for-intermediates"
 LINE = "mesh=1x2 topology=line"
 HEIGHT = "memory_layout=height shard_shape=32,32 shard_grid=0,0-3,1"
+FUSED_FROM_SHARDS = "all_gather_matmul shape=1,1,32,512 memory_layout=width shard_shape=32,64 shard_grid=0,0-7,0"
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,17 @@ HEIGHT = "memory_layout=height shard_shape=32,32 shard_grid=0,0-3,1"
         (f"all_reduce {LINE} shape=256,32 {HEIGHT} api=async", []),
         ("all_to_all mesh=1x8 shape=32,96", ["all-to-all-too-few-tiles-to-compile"]),
         ("all_to_all mesh=1x8 shape=32,128", ["all-to-all-rejoins-inside-a-tile"]),
+        ("mesh_partition mesh=2x4 cluster_axis=1 shape=5376 dim=0", ["mesh-partition-cuts-padding-of-rank-1"]),
+        ("mesh_partition mesh=1x2 shape=40", ["mesh-partition-cuts-padding-of-rank-1"]),
+        ("mesh_partition mesh=2x4 cluster_axis=1 shape=5376 layout=row_major", []),
+        ("mesh_partition mesh=2x4 cluster_axis=1 shape=1,5376", []),
+        (FUSED_FROM_SHARDS, ["fused-gather-into-shards-runs-once"]),
+        (f"{FUSED_FROM_SHARDS} reuse_buffers=true", ["fused-gather-refuses-its-shards"]),
+        (f"{FUSED_FROM_SHARDS} out_memory_layout=block", ["fused-gather-no-block-shards"]),
+        (f"{FUSED_FROM_SHARDS} out_memory_layout=block out_buffer=dram", ["fused-gather-no-dram-shards"]),
+        (f"{FUSED_FROM_SHARDS} out_memory_layout=interleaved", []),
+        (f"{FUSED_FROM_SHARDS} out_shard_shape=32,512", []),
+        (f"{FUSED_FROM_SHARDS} mesh=1x2", ["fused-gather-refuses-two-chips"]),
     ],
 )
 def test_a_call_is_within_just_these_findings(case, findings):

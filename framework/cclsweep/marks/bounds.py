@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.op import scaled
-from cclsweep.cases.tensors import ELEMENT_BYTES, SHARDED, TILE, Shape, TensorSpec, ceil_div, round_up
+from cclsweep.cases.tensors import ELEMENT_BYTES, SHARDED, TILE, Memory, Shape, TensorSpec, ceil_div, round_up
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.shard_order import ShardOrder, shard_order
@@ -37,8 +37,6 @@ def _ends_inside_a_tile(shape: Shape, dim: int) -> bool:
 
 def partitions_inside_a_tile(source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether a tiled dim's tiles, the last one padded, do not divide among the devices."""
-    if source.layout == "tile" and len(source.shape) == 1:
-        return True  # ttnn refuses every slice of it
     return is_padded(result, dim) and ceil_div(source.shape[dim], TILE) % num_devices != 0
 
 
@@ -292,6 +290,11 @@ def has_rows_and_columns(grid: str | None) -> bool:
         return False
     bounds = CoreSet.parse(grid).bounds
     return bounds.width > 1 and bounds.height > 1
+
+
+def reads_shards_once(out_memory: Memory) -> bool:
+    """Returns whether a 2D matmul can be built on some shards, though it has no circular buffer to move to the next."""
+    return out_memory.layout == "width" or (out_memory.buffer, out_memory.layout) == ("l1", "height")
 
 
 # all_to_all, which joins its inputs along `concat_dim` and splits them along `dim`.

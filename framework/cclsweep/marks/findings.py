@@ -19,6 +19,13 @@ from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
+_GIVES_2D_MATMUL_SHARDS: list[Function] = [
+    lambda out_memory_layout: out_memory_layout in SHARDED,
+    # ttnn refuses the others before it makes the matmul.
+    lambda shape, num_devices: shape[:2] == (1, 1) and num_devices > 2,
+    # Only the 1D matmul leaves its product in width shards.
+    lambda _tensors: _tensors.outputs[-1].memory.layout != "width",
+]
 
 
 def _finding(
@@ -327,7 +334,14 @@ FINDINGS = [
         ops=["mesh_partition"],
         reason="mesh_partition cannot cut inside a tile",
         matching="Can only slice tilized tensor",
-        when=[bounds.partitions_inside_a_tile],
+        when=[lambda rank: rank > 1, bounds.partitions_inside_a_tile],
+    ),
+    _finding(
+        "mesh-partition-cuts-padding-of-rank-1",
+        ops=["mesh_partition"],
+        reason="mesh_partition cuts a tiled tensor of rank 1 along the rows that pad it to a tile",
+        matching="Can only slice tilized tensor with height begin index aligned to tiles",
+        when=[lambda rank, layout: rank == 1 and layout == "tile"],
     ),
     _finding(
         "mesh-partition-unaligned-shards",
@@ -375,6 +389,37 @@ FINDINGS = [
         reason="all_gather_matmul takes no batch",
         matching="requires input tensor to have batch size of 1",
         when=[lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2],
+    ),
+    _finding(
+        "fused-gather-into-shards-runs-once",
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul gathers into width or height shards for its 2D matmul once, and fails the next time",
+        matching="No circular buffer with id 0 exists",
+        when=[lambda reuse_buffers: not reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
+    ),
+    _finding(
+        "fused-gather-refuses-its-shards",
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul refuses its own width or height shards as a buffer to reuse for its 2D matmul",
+        matching="Batch fusion is required when input A is sharded",
+        when=[lambda reuse_buffers: reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
+    ),
+    _finding(
+        "fused-gather-no-block-shards",
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul cannot gather into block shards",
+        matching="MatmulFusedOpSignaler not initialized fully",
+        when=[*_GIVES_2D_MATMUL_SHARDS, lambda out_memory: out_memory[:2] == ("l1", "block")],
+    ),
+    _finding(
+        "fused-gather-no-dram-shards",
+        ops=["all_gather_matmul"],
+        reason="all_gather_matmul cannot gather into height or block shards in DRAM",
+        matching="Only L1 buffers can have an associated circular buffer",
+        when=[
+            *_GIVES_2D_MATMUL_SHARDS,
+            lambda out_memory: out_memory.buffer == "dram" and out_memory.layout != "width",
+        ],
     ),
     _finding(
         "no-room-for-intermediates",

@@ -110,6 +110,7 @@ WRONG_DATA = [
         ops=["mesh_partition"],
         reason="mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
         when=[
+            lambda rank, layout: rank > 1 or layout != "tile",
             _cuts_a_padded_dim,
             lambda source, result, dim, num_devices: (
                 not bounds.partitions_inside_a_tile(source, result, dim, num_devices)
