@@ -70,8 +70,9 @@ _FOUR_LINES_OF_TWO = ("2x4", 0, "line")
 GROUPS: Axes = {"mesh,cluster_axis,topology": [*_ROWS, _TWO_LINES_OF_FOUR]}
 BOTH_AXES: Axes = {"mesh,cluster_axis,topology": [*_ROWS, _TWO_LINES_OF_FOUR, _FOUR_LINES_OF_TWO]}
 # These suit an op that works on one row or one column.
-ROWS_AND_COLUMNS: Axes = {"mesh,cluster_axis,topology": [*_ROWS, ("1x4", 1, "line"), ("2x1", 0, "line")]}
-TIMED_GROUPS: Axes = {"mesh,topology": [("1x2", "line"), ("1x8", "line"), ("1x8", "ring")]}
+ROWS_OR_COLUMNS = [*_ROWS, ("1x4", 1, "line"), ("2x1", 0, "line")]
+TIMED_ROWS = [("1x2", "line"), ("1x8", "line"), ("1x8", "ring")]
+TIMED_GROUPS: Axes = {"mesh,topology": TIMED_ROWS}
 LINKS = ["auto", 1, 2]
 
 PAIR: Case = {"mesh": "1x2", "topology": "line"}
@@ -80,8 +81,23 @@ RING_OF_EIGHT: Case = {"mesh": "1x8", "topology": "ring"}
 LINE_OF_FOUR: Case = {"mesh": "1x4", "topology": "line"}
 # Each group is a part of the mesh, so a device's number is not its place in its group.
 SQUARES: list[Case] = [{"mesh": "2x2", "cluster_axis": axis, "topology": "line"} for axis in (0, 1)]
+# It is for a machine that has a ring of four. Others would fold a row, and on this fabric that is quarantined.
+RING_OF_FOUR: Case = {"mesh": "1x4", "topology": "ring", "fabric": "1d_ring"}
 # With no mesh, a ring goes through the whole machine.
 WHOLE_RING: Case = {"topology": "ring"}
+WHOLE_LINE: Case = {"topology": "line"}
+# On a Galaxy a line of every chip turns corners, which a 1D fabric may not do there. So it is tried on both fabrics.
+_EVERY_CHIP: list[Case] = [WHOLE_LINE, WHOLE_LINE | {"fabric": "2d"}, WHOLE_RING]
+# A Galaxy's longest ring with no corner. No other machine has this block.
+GALAXY_COLUMN: Case = {"block": "8x1@0,0", "topology": "ring"}
+# These suit an op that works on one row or one column.
+LONGEST_ROWS: list[Case] = [*_EVERY_CHIP, GALAXY_COLUMN]
+LONGEST_GROUPS: list[Case] = [
+    *_EVERY_CHIP,
+    *({"mesh": "8x4", "cluster_axis": 0, "topology": topology} for topology in ("line", "ring")),
+]
+# These suit `low_ranks` and `sharded_outer`, in which it is the tensor that is unusual.
+FEW_GROUPS: list[Case] = [PAIR, WHOLE_RING, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}]
 
 
 # Tensors.
@@ -109,6 +125,22 @@ WIDTH_SHARDED: Case = {"memory_layout": "width", "shard_shape": (32, 32)}
 TWO_RECTANGLES: Case = {**WIDTH_SHARDED, "shard_grid": "1,0-3,1+5,0-5,1", "shape": (1, 1, 32, 256)}
 # The least and the greatest rank, and a row of more than 65,535 bytes.
 ODD_SHAPES = [(256,), (8, 1, 1, 2, 1, 1, 32, 256), (1, 1, 32, 33_024)]
+# 5376 is from issue 48303 of tenstorrent/tt-metal. The last has a single row, and the rest divide into whole tiles.
+LOW_RANKS: Axes = {
+    "shape,dim": [((5376,), 0), ((256, 256), 0), ((256, 256), 1), ((1, 256), 1)],
+    "layout": ["tile", "row_major"],
+}
+# The same, for an op that has no dim.
+LOW_RANK_SHAPES: Axes = {"shape": [(5376,), (256, 256), (1, 256)], "layout": ["tile", "row_major"]}
+# Each is sharded, and has several matrices. The first is from issue 51268.
+OUTER_SHARDED: Axes = {
+    "shape,dim,memory_layout,shard_shape,shard_grid": [
+        ((8, 1, 256, 256), 0, "height", (256, 256), "0,0-7,0"),
+        ((2, 8, 32, 64), 1, "height", (64, 64), "0,0-7,0"),
+        ((8, 2, 32, 128), 0, "width", (512, 32), "0,0-3,0"),
+        ((2, 8, 32, 64), 1, "block", (256, 32), "0,0-1,1"),
+    ]
+}
 DATA = ["exact", "normal", "extreme"]
 # These are for the mixture-of-experts ops.
 TOKENS: Axes = {"layout": ["row_major"]}
@@ -188,6 +220,13 @@ REFUSALS = [
         matching=r"(?i)^error: .*(shard|tile|dim|index|receiver)",
     ),
 ]
+
+
+def refuses_low_ranks(op: Mapping[str, object]) -> Suite:
+    """Returns the suite `low_ranks` of an op that takes only rank 4."""
+    return shipped(
+        "low_ranks", axes={**op, "shape": [(64,), (32, 64)]}, rules=refused("rank|out of range|requires dim=3")
+    )
 
 
 def refused(about: str) -> list[Rule]:

@@ -9,7 +9,10 @@ from itertools import product
 from _common_axes import (
     DATA,
     DIMS_OUT_OF_RANGE,
+    FEW_GROUPS,
     IMPOSSIBLE,
+    LONGEST_GROUPS,
+    LOW_RANKS,
     ODD_SHAPES,
     REFUSALS,
     REPEATS,
@@ -188,7 +191,7 @@ tuning = shipped(
     "tuning",
     axes={
         "op": OPS,
-        "mesh,num_links": [("1x2", 2), ("1x8", 1)],
+        "mesh,num_links": [("1x2", 1), ("1x2", 2), ("1x8", 1)],
         **TUNINGS,
         "shape": [(1, 1, 32, 32), (3, 1, 512, 160), (1, 1, 32, 4096)],
         "dim": [0, 3],
@@ -303,6 +306,20 @@ regressions = shipped(
         {"shape": (1, 1, 32, 32784), "dim": 3, "api": "async"},  # 29518
         {"shape": (1, 1, 32, 256), "mesh": "1x32", "fabric": "1d", "api": "async"},  # 27412, on a Galaxy
     ],
+)
+
+
+def of_either_op(groups: list[Case]) -> list[Case]:
+    """Returns each group with the gather that has its topology."""
+    return [group | {"op": "all_gather" if group["topology"] == "ring" else "line_all_gather"} for group in groups]
+
+
+low_ranks = shipped("low_ranks", axes={"api": ["public", "async"], **LOW_RANKS}, cases=of_either_op(FEW_GROUPS))
+
+longest_groups = shipped(
+    "longest_groups",
+    axes={"api": ["public", "async"], "shape": [(1, 1, 32, 64)], "dim": [0, 3]},
+    cases=of_either_op(LONGEST_GROUPS),
 )
 
 negative = shipped(

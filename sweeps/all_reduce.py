@@ -7,12 +7,16 @@ from _common_axes import (
     BOTH_AXES,
     BUFFERS,
     DATA,
+    FEW_GROUPS,
     FORMATS,
     GROUPS,
     IMPOSSIBLE,
     LINE_OF_FOUR,
     LINKS,
+    LONGEST_GROUPS,
+    LOW_RANK_SHAPES,
     ODD_SHAPES,
+    OUTER_SHARDED,
     PAIR,
     REFUSALS,
     REPEATS,
@@ -60,6 +64,17 @@ interleaved = shipped(
 )
 
 sharded = shipped("sharded", axes={**CALLS, **SHARDED})
+
+low_ranks = shipped("low_ranks", axes={**OP, "api": ["public", "async"], **LOW_RANK_SHAPES}, cases=FEW_GROUPS)
+
+# Issue 43749 of tenstorrent/tt-metal is a line of 32.
+longest_groups = shipped(
+    "longest_groups",
+    axes={**OP, "api": ["public", "async"], "shape": [(1, 1, 32, 1024), (1, 1, 32, 32)]},
+    cases=LONGEST_GROUPS,
+)
+
+sharded_outer = shipped("sharded_outer", axes={**OP, "api": ["public", "async"], **OUTER_SHARDED}, cases=FEW_GROUPS)
 
 negative = shipped(
     "negative",

@@ -7,11 +7,15 @@ from _common_axes import (
     BOTH_AXES,
     BUFFERS,
     DIMS_OUT_OF_RANGE,
+    FEW_GROUPS,
     FORMATS,
     GROUPS,
     IMPOSSIBLE,
     LINE_OF_FOUR,
     LINKS,
+    LONGEST_GROUPS,
+    LOW_RANKS,
+    OUTER_SHARDED,
     PAIR,
     REFUSALS,
     REPEATS,
@@ -76,6 +80,16 @@ interleaved = shipped(
 )
 
 sharded = shipped("sharded", axes={**CALLS, **SHARDED, "dim,concat_dim": [(3, 2), (2, 3), (3, 3)]})
+
+low_ranks = shipped("low_ranks", axes={**OP, **LOW_RANKS}, cases=FEW_GROUPS)
+
+longest_groups = shipped(
+    "longest_groups",
+    axes={**OP, "shape,dim": [((1, 1, 32, 1024), 3), ((32, 1, 32, 32), 0)], "concat_dim": [2]},
+    cases=LONGEST_GROUPS,
+)
+
+sharded_outer = shipped("sharded_outer", axes={**OP, **OUTER_SHARDED, "concat_dim": [0, 1]}, cases=FEW_GROUPS)
 
 negative = shipped(
     "negative",

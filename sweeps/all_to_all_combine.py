@@ -8,6 +8,7 @@ from _common_axes import (
     BUFFERS,
     LINE_OF_FOUR,
     LINKS,
+    LONGEST_GROUPS,
     PAIR,
     REPEATS,
     RING_OF_EIGHT,
@@ -18,6 +19,7 @@ from _common_axes import (
     WHOLE_RING,
     on_each,
     refused,
+    refuses_low_ranks,
     shipped,
 )
 
@@ -58,6 +60,10 @@ routings = shipped(
     },
 )
 
+low_ranks = refuses_low_ranks({**OP, **TOKENS})
+
+longest_groups = shipped("longest_groups", axes={**OP, **TOKENS, "shape": [(2, 32, 2, 64)]}, cases=LONGEST_GROUPS)
+
 negative = shipped(
     "negative",
     axes={**OP, "mesh": ["1x2"], "shape": [(2, 4, 2, 64)]},
@@ -77,7 +83,7 @@ regressions = shipped(
         "reuse_buffers": [True],
         "burst": [1, 2],
     },
-    cases=[RING_OF_EIGHT, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}],
+    cases=[PAIR, RING_OF_EIGHT, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}],
 )
 
 bandwidth = shipped(

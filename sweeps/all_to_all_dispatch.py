@@ -8,6 +8,7 @@ from _common_axes import (
     BUFFERS,
     LINE_OF_FOUR,
     LINKS,
+    LONGEST_GROUPS,
     PAIR,
     REPEATS,
     RING_OF_EIGHT,
@@ -18,6 +19,7 @@ from _common_axes import (
     WHOLE_RING,
     on_each,
     refused,
+    refuses_low_ranks,
     shipped,
 )
 
@@ -59,6 +61,10 @@ routings = shipped(
     },
 )
 
+low_ranks = refuses_low_ranks({**OP, **TOKENS})
+
+longest_groups = shipped("longest_groups", axes={**OP, **TOKENS, "shape": [(2, 1, 2, 64)]}, cases=LONGEST_GROUPS)
+
 negative = shipped(
     "negative",
     axes={**OP, "mesh": ["1x2"], "shape": [(4, 1, 2, 64)]},
@@ -78,7 +84,7 @@ regressions = shipped(
         "iterations": [3],
         "reuse_buffers": [False, True],
     },
-    cases=[RING_OF_EIGHT, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}],
+    cases=[PAIR, RING_OF_EIGHT, {"mesh": "2x4", "cluster_axis": 1, "topology": "line"}],
 )
 
 bandwidth = shipped(

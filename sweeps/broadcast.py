@@ -8,9 +8,12 @@ from _common_axes import (
     IMPOSSIBLE,
     LINE_OF_FOUR,
     LINKS,
+    LONGEST_ROWS,
+    LOW_RANK_SHAPES,
+    OUTER_SHARDED,
     PAIR,
     REFUSALS,
-    ROWS_AND_COLUMNS,
+    ROWS_OR_COLUMNS,
     TIMED_GROUPS,
     WHOLE_RING,
     WIDTH_SHARDED,
@@ -37,7 +40,7 @@ interleaved = shipped(
     "interleaved",
     axes={
         **OP,
-        **ROWS_AND_COLUMNS,
+        "mesh,cluster_axis,topology": ROWS_OR_COLUMNS,
         "num_links": LINKS,
         "sender": [0, 1, -1],
         **FORMATS,
@@ -47,6 +50,14 @@ interleaved = shipped(
         "shape": [(1, 1, 32, 32), (2, 3, 64, 1024), (1, 5, 40, 136), (96,)],
     },
 )
+
+low_ranks = shipped("low_ranks", axes={**OP, **LOW_RANK_SHAPES}, cases=[PAIR, WHOLE_RING])
+
+longest_groups = shipped(
+    "longest_groups", axes={**OP, "shape": [(1, 1, 32, 64)], "sender": [0, -1]}, cases=LONGEST_ROWS
+)
+
+sharded_outer = shipped("sharded_outer", axes={**OP, **OUTER_SHARDED}, cases=[PAIR, WHOLE_RING])
 
 negative = shipped("negative", axes={**OP, "mesh": ["1x2"]}, cases=IMPOSSIBLE, rules=REFUSALS)
 

@@ -3,7 +3,21 @@
 docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
 """
 
-from _common_axes import LINE_OF_FOUR, PAIR, ROWS_AND_COLUMNS, TIMED_GROUPS, WHOLE_RING, on_each, refused, shipped
+from _common_axes import (
+    GALAXY_COLUMN,
+    LINE_OF_FOUR,
+    LONGEST_ROWS,
+    PAIR,
+    RING_OF_EIGHT,
+    RING_OF_FOUR,
+    ROWS_OR_COLUMNS,
+    TIMED_ROWS,
+    WHOLE_RING,
+    on_each,
+    refused,
+    refuses_low_ranks,
+    shipped,
+)
 
 OP = {"op": ["matmul_reduce_scatter"]}
 
@@ -13,6 +27,7 @@ smoke = shipped(
     cases=[
         PAIR | {"shape": (1, 1, 32, 64)},
         *on_each([LINE_OF_FOUR, WHOLE_RING], {"shape": (1, 1, 160, 224), "out_features": 768}),
+        GALAXY_COLUMN | {"shape": (1, 1, 32, 64)},
     ],
 )
 
@@ -23,7 +38,6 @@ interleaved = shipped(
     "interleaved",
     axes={
         **OP,
-        **ROWS_AND_COLUMNS,
         "shape": [(1, 1, 32, 32), (1, 1, 128, 512), (1, 1, 1024, 160), (2, 1, 64, 96), (1, 1, 40, 48)],
         "out_features": [256, 320, 1280],
         "dtype,out_dtype": [("bfloat16", "bfloat16"), ("bfloat16", "bfloat8_b"), ("bfloat8_b", "bfloat16")],
@@ -31,6 +45,27 @@ interleaved = shipped(
         "burst": [1, 8],
         "trace": [False, True],
     },
+    cases=[
+        *({"mesh": mesh, "cluster_axis": axis, "topology": topology} for mesh, axis, topology in ROWS_OR_COLUMNS),
+        RING_OF_FOUR,
+    ],
+)
+
+sharded_outputs = shipped(
+    "sharded_outputs",
+    axes={
+        **OP,
+        "shape": [(1, 1, 64, 64), (1, 1, 320, 96)],
+        "out_features": [2048],
+        "out_memory_layout,out_shard_grid": [("width", "0,0-1,0"), ("height", "0,0-0,1"), ("block", "0,0-1,1")],
+    },
+    cases=[RING_OF_FOUR, RING_OF_EIGHT],
+)
+
+low_ranks = refuses_low_ranks(OP)
+
+longest_groups = shipped(
+    "longest_groups", axes={**OP, "shape": [(1, 1, 32, 64)], "out_features": [1024]}, cases=LONGEST_ROWS
 )
 
 negative = shipped(
@@ -47,10 +82,16 @@ regressions = shipped(
     cases=[
         {"burst": 8},  # 8257
         {"l1_small_size": 0, "trace": True},  # 56769
+        GALAXY_COLUMN | {"burst": 8},
     ],
 )
 
 bandwidth = shipped(
     "bandwidth",
-    axes={**OP, **TIMED_GROUPS, "out_features": [2048], "shape": [(1, 1, 32 * 2**power, 512) for power in range(8)]},
+    axes={
+        **OP,
+        "out_features": [2048],
+        "shape": [(1, 1, 32 * 2**power, 512) for power in range(8)],
+    },
+    cases=[*({"mesh": mesh, "topology": topology} for mesh, topology in TIMED_ROWS), RING_OF_FOUR],
 )

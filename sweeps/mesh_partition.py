@@ -3,7 +3,19 @@
 docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
 """
 
-from _common_axes import BUFFERS, DIMS_OUT_OF_RANGE, FORMATS, IMPOSSIBLE, REFUSALS, doubling, shipped
+from _common_axes import (
+    BUFFERS,
+    DIMS_OUT_OF_RANGE,
+    FEW_GROUPS,
+    FORMATS,
+    IMPOSSIBLE,
+    LOW_RANKS,
+    OUTER_SHARDED,
+    REFUSALS,
+    WHOLE_LINE,
+    doubling,
+    shipped,
+)
 
 OP = {"op": ["mesh_partition"]}
 
@@ -31,6 +43,19 @@ interleaved = shipped(
         "dim": [0, 1, -2, -1],
     },
 )
+
+# It is always a line.
+LINES = [group | {"topology": "line"} for group in FEW_GROUPS]
+
+low_ranks = shipped("low_ranks", axes={**OP, **LOW_RANKS}, cases=LINES)
+
+longest_groups = shipped(
+    "longest_groups",
+    axes={**OP, "shape,dim": [((1, 1, 32, 1024), 3), ((32, 1, 32, 32), 0)]},
+    cases=[WHOLE_LINE, {"mesh": "8x4", "cluster_axis": 0}],
+)
+
+sharded_outer = shipped("sharded_outer", axes={**OP, **OUTER_SHARDED}, cases=LINES)
 
 negative = shipped(
     "negative",

@@ -7,10 +7,13 @@ from itertools import product
 
 from _common_axes import (
     BOTH_AXES,
+    FEW_GROUPS,
     FORMATS,
     GROUPS,
     IMPOSSIBLE,
     LINE_OF_FOUR,
+    LONGEST_GROUPS,
+    LOW_RANK_SHAPES,
     PAIR,
     REFUSALS,
     REPEATS,
@@ -58,6 +61,14 @@ interleaved = shipped(
 )
 
 sharded = shipped("sharded", axes={**ROUTES, **SHARDED})
+
+low_ranks = shipped("low_ranks", axes={**OP, **LOW_RANK_SHAPES}, cases=FEW_GROUPS)
+
+longest_groups = shipped(
+    "longest_groups",
+    axes={**OP, "shape": [(1, 1, 32, 64)], "sender,receiver": [(0, -1), (-1, 0)]},
+    cases=LONGEST_GROUPS,
+)
 
 negative = shipped(
     "negative",

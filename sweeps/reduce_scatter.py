@@ -8,12 +8,16 @@ from _common_axes import (
     BUFFERS,
     DATA,
     DIMS_OUT_OF_RANGE,
+    FEW_GROUPS,
     FORMATS,
     GROUPS,
     IMPOSSIBLE,
     LINE_OF_FOUR,
     LINKS,
+    LONGEST_GROUPS,
+    LOW_RANKS,
     ODD_SHAPES,
+    OUTER_SHARDED,
     PAIR,
     REFUSALS,
     REPEATS,
@@ -92,6 +96,16 @@ interleaved = shipped(
 )
 
 sharded = shipped("sharded", axes={**CALLS, **SHARDED, "dim": [2, 3]})
+
+low_ranks = shipped("low_ranks", axes={**OP, "api": ["public", "async"], **LOW_RANKS}, cases=FEW_GROUPS)
+
+longest_groups = shipped(
+    "longest_groups",
+    axes={**OP, "api": ["public", "async"], "shape,dim": [((1, 1, 32, 1024), 3), ((32, 1, 32, 32), 0)]},
+    cases=LONGEST_GROUPS,
+)
+
+sharded_outer = shipped("sharded_outer", axes={**OP, "api": ["public", "async"], **OUTER_SHARDED}, cases=FEW_GROUPS)
 
 negative = shipped(
     "negative",

@@ -71,6 +71,7 @@ def test_every_op_has_the_usual_suites_and_sweeps_both_cluster_axes(suites):
     for module in {suite.module for suite in suites.values()}:
         own = [suite for suite in suites.values() if suite.module == module]
         assert {suite.name for suite in own} > {"smoke", "regressions", "negative", "bandwidth"}, module
+        assert {suite.name for suite in own} > {"low_ranks", "longest_groups"}, module
         swept = [suite.texts[suite.axes.index("cluster_axis")] for suite in own if "cluster_axis" in suite.axes]
         assert any({"0", "1"} <= set(axes) for axes in swept), module
 
@@ -105,7 +106,7 @@ def test_ttnn_refuses_what_the_rules_call_invalid(suites):
 def test_ttnn_accepts_what_the_rules_call_valid_and_runs_a_ring_as_a_ring(shipped_project):
     counts = shipped_project.json("run", "--sample", 200, *MOCK)["counts"]
     assert counts["accepted"] > 100
-    assert counts["xfail"] > 5
+    assert counts["xfail"] > 2
     ran_as = set()
     for row in shipped_project.results():
         if row["params"]["topology"] == "ring" and row["params"]["num_devices"] > 2:

@@ -142,7 +142,7 @@ def dispatch_inputs(shape: Shape, mesh: str, experts_per_device: int, top_k: int
         picks = draw_picks(shape, np.random.default_rng([seed, turn, device]), experts, mesh, routing)
         # A token goes only to experts in its own group. With few tokens, there might be none to check but for this.
         if device == 0 and not (picks == 0).any():
-            picks[0, 0, 0, 0] = 0
+            picks.flat[0] = 0
         return picks
 
     return [Tensor(), index_tensor((*shape[:-1], top_k), data=own_picks), mapping_tensor(experts, mesh)]
