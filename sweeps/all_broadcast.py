@@ -55,8 +55,13 @@ smoke = shipped(
 # A second link's pages do not begin at the first.
 paths = shipped(
     "paths",
-    axes={**OP, "num_links": [2]},
-    cases=on_each([WHOLE_RING], {"shape": (1, 3, 64, 160)}, {"shape": (1, 7, 2336), "layout": "row_major"}),
+    axes=OP,
+    cases=on_each(
+        # A pair takes all the links that it has, which on a T3000 is more than a ring has.
+        [WHOLE_RING | {"num_links": 2}, PAIR],
+        {"shape": (1, 3, 64, 160)},
+        {"shape": (1, 7, 2336), "layout": "row_major"},
+    ),
 )
 
 interleaved = shipped(

@@ -61,7 +61,7 @@ paths = shipped(
         # Each chip writes two and a half tiles, or reads as many, and no two sizes are equal.
         LINE_OF_FOUR | {"shape": (1, 2, 80, 512), "dim": 3, "concat_dim": 2},
         LINE_OF_FOUR | {"shape": (1, 2, 320, 128), "dim": 2, "concat_dim": 3},
-        *on_each(SQUARES, {"shape": (3, 4, 64, 160), "dim": 1, "concat_dim": 0}),
+        *on_each([*SQUARES, PAIR], {"shape": (3, 4, 64, 160), "dim": 1, "concat_dim": 0}),
         WHOLE_RING | {"shape": (8, 3, 64, 96), "dim": 0, "concat_dim": 1, "num_links": 2},
     ],
 )

@@ -40,7 +40,7 @@ paths = shipped(
     "paths",
     axes={**OP, **TOKENS},
     cases=[
-        *on_each(SQUARES, {"shape": (3, 6, 2, 96), "top_k": 3}),
+        *on_each([*SQUARES, PAIR], {"shape": (3, 6, 2, 96), "top_k": 3}),
         # The second link's tokens do not begin at the first.
         WHOLE_RING | {"shape": (2, 24, 1, 64), "num_links": 2},
     ],

@@ -32,7 +32,9 @@ smoke = shipped(
 )
 
 # Each batch goes round by itself, as the matmul finishes it.
-paths = shipped("paths", axes=OP, cases=[WHOLE_RING | {"shape": (3, 1, 64, 96), "out_features": 512}])
+paths = shipped(
+    "paths", axes=OP, cases=on_each([WHOLE_RING, GALAXY_COLUMN], {"shape": (3, 1, 64, 96), "out_features": 512})
+)
 
 interleaved = shipped(
     "interleaved",
