@@ -30,7 +30,7 @@ from msgspec import toml
 
 from cclsweep import Project
 from cclsweep.errors import NothingToRun
-from cclsweep.statuses import FAILING
+from cclsweep.statuses import FAILING, Status
 from cclsweep.store.records import Json
 from cclsweep.targets.catalog import TTSIM, obstacle
 from cclsweep.targets.runtime_root import entries_of, write_root
@@ -42,6 +42,8 @@ EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")
 # Most mutants that hang do so on their first vector, which is small.
 CALL_SECONDS = 20
 DOES_NOT_COMPILE = "build failed"
+# Under --changed, a kernel that the simulator refuses to go on with makes the run red too.
+RED = (*FAILING, Status.UNSUPPORTED)
 
 
 class Mutant(NamedTuple):
@@ -116,13 +118,13 @@ class Bench:
                 return f"killed ({results[-1]['status']})", len(results)
 
     def _is_failure(self, result: Json) -> bool:
-        return result["status"] in FAILING and self._is_sound.get(result["vector_id"], True)
+        return result["status"] in RED and self._is_sound.get(result["vector_id"], True)
 
     def _passes_unchanged(self, failure: Json) -> bool:
         vector_id = failure["vector_id"]
         if vector_id not in self._is_sound:
             (result,) = self._until_a_failure(failure["module"], "--suite", failure["suite"], "--vector", vector_id)
-            self._is_sound[vector_id] = result["status"] not in FAILING
+            self._is_sound[vector_id] = result["status"] not in RED
         return self._is_sound[vector_id]
 
     def _until_a_failure(self, *selection: str) -> list[Json]:

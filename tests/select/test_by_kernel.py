@@ -160,6 +160,10 @@ def test_an_edit_during_the_run_and_a_header_that_the_compiler_left_out_are_not_
     assert "the compiler read it for no vector that passed" in root("report", "--check", code=3).stdout
     root.sql("results", "UPDATE results SET built = json_set(built, '$.compiled', json_array(?))", header)
     assert "the compiler read it" not in root("report", "--check", code=3).stdout
+    root.sql("results", "CREATE TABLE copy AS SELECT * FROM results")
+    root.sql("results", "UPDATE copy SET vector_id = 'another', status = 'unsupported'")
+    root.sql("results", "INSERT INTO results SELECT * FROM copy")
+    assert "multicast_common.hpp was unsupported" in root("report", "--check", code=3).stdout
 
 
 def test_the_tutorial_edits_a_line_that_ttnn_has():

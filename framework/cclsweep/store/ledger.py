@@ -178,6 +178,8 @@ def _untested_changes(store: ResultStore, runs: Sequence[Run]) -> Iterator[str]:
     failed = store.parts_built(runs, statuses.FAILING)
     tested = failed | store.parts_built(runs, statuses.CLEAN)
     compiled = store.files_compiled(runs, statuses.CLEAN)
+    # The simulator refuses much of what a broken kernel does, such as a write of no bytes, as beyond its own limits.
+    refused = store.files_compiled(runs, [Status.UNSUPPORTED]) if not failed else set()
     obstacles = {file["file"]: file["obstacle"] for run in runs for file in run.kernels["changed"] if file["obstacle"]}
     has_all_shards = len({run.shard_index for run in runs}) == runs[0].shard_count
     has_done_its_part = not any(run.planned for run in runs) or any(tested & set(file["parts"]) for file in changed)
@@ -190,6 +192,8 @@ def _untested_changes(store: ResultStore, runs: Sequence[Run]) -> Iterator[str]:
             yield f"{name} was not tested: no vector that passed or failed built it"
         elif was_left_out and has_all_shards:
             yield f"{name} was not tested: the compiler read it for no vector that passed"
+        elif file["file"] in refused:
+            yield f"a vector that built {name} was unsupported, which the change may have caused"
 
 
 def _why_empty(runs: Sequence[Run]) -> str:
