@@ -23,6 +23,8 @@ Prediction = Sequence[Piece]
 # Given a case, one group's inputs by position, and that group, it yields a prediction for each position.
 Predictor = Callable[[Case, Inputs, Sequence[int]], Iterator[Prediction]]
 
+# The message of a write outside the call's own tensors starts so. No finding predicts one.
+STRAY_WRITE = "stray write"
 _CONTRADICTED = "it is not the answer that"
 
 

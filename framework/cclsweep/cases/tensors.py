@@ -159,7 +159,7 @@ def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shap
     return round_up(height, unit), round_up(width, unit)
 
 
-def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
+def bytes_per_bank(spec: TensorSpec, machine: Machine, l1_banks: int | None = None) -> int:
     """Returns what the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
     shape, dtype, layout, memory = spec
     rows, columns = memory.shard_shape or flat_shape(shape, layout)
@@ -170,6 +170,6 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine) -> int:
         pages = rows
         page_bytes = round_up(int(columns * ELEMENT_BYTES[dtype]), machine.arch.alignment(memory.buffer))
     if memory.layout == "interleaved":
-        banks = prod(machine.cores) if memory.buffer == "l1" else machine.arch.dram_banks
+        banks = (l1_banks or prod(machine.cores)) if memory.buffer == "l1" else machine.arch.dram_banks
         pages = ceil_div(pages, banks)
     return pages * page_bytes

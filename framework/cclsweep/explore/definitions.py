@@ -14,9 +14,11 @@ import builtins
 import dis
 import math
 import sys
+from collections import namedtuple
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +53,14 @@ class Definitions:
         statement = self._statement(value, name)
         self.statements.append(statement)
         return name
+
+    def add_record(self, record: type[NamedTuple]) -> None:
+        """Defines a NamedTuple that has no methods, under its own name."""
+        name = self._take_name(record.__name__)
+        self._defined.append((record, name))
+        maker = self.name_of(namedtuple, "namedtuple")
+        defaults = list(record._field_defaults.values())
+        self.statements.append(f"{name} = {maker}({name!r}, {' '.join(record._fields)!r}, defaults={defaults})")
 
     def _take_name(self, preferred: str) -> str:
         name = preferred

@@ -6,6 +6,8 @@ Almost nothing in a script is written twice, so it cannot drift from what the ru
 - The op's reference, the functions that make data, and the checker's comparisons are copied (definitions.py).
 - The loop of calls and checks round them is the template, repro.py.jinja.
 
+A script lays guards, or counts memory, only if the failure may need that. So the others stay short.
+
 No host name, path or log goes in: the failure is described by its signature.
 """
 
@@ -26,6 +28,7 @@ from cclsweep.cases.checker import Label, expected_labels, label_of, wrong_label
 from cclsweep.cases.data import host_dtype, recipe_for, turns_per_lap
 from cclsweep.cases.derived import case_of, params_of
 from cclsweep.cases.field import Function
+from cclsweep.cases.prediction import STRAY_WRITE
 from cclsweep.cases.reference import pieces_of, region_of, within_rounding, wrong_in
 from cclsweep.cases.symbol import Script, Unwritable, written
 from cclsweep.cases.tensors import Memory, TensorSpec
@@ -36,23 +39,38 @@ from cclsweep.run.cards import holding_cards
 from cclsweep.space.formula import located
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
+from cclsweep.store.records import Result
+from cclsweep.targets import guards
 from cclsweep.targets import ttnn_objects as objects
 from cclsweep.targets.catalog import choose_target
 from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.testbed import SLOW_DISPATCH, Testbed
 from cclsweep.text import count
 from cclsweep.worker.collective import seed_of
+from cclsweep.worker.side_effects import LEAK, Rooms, leak_between, rooms_of, unguarded
 
 _TEMPLATE = Path(__file__).with_name("repro.py.jinja")
 # The template calls these by their own names.
 _CHECKERS_FUNCTIONS = (pieces_of, region_of, wrong_in, label_of, wrong_label)
+_GUARDS_FUNCTIONS = (
+    guards.in_order,
+    guards.fill_guard,
+    guards.lay_guards,
+    guards.staying,
+    guards.intermediates_in,
+    guards.read_guards,
+    guards.stray_write,
+)
+_LEAKS_FUNCTIONS = (objects.allocated_bytes, leak_between)
 # No copied function or constant may take a name that the template has at its top, or in the function of a case.
 _TOP_LEVEL_NAMES = """
     faulthandler os sys SimpleNamespace np ttnn ON_MOCK Piece describe read check parent mesh earlier problem
+    check_guards before failure gc strays
 """
 _NAMES_IN_A_CASE = """
     manager sub_device out_memory out_memories asked answer members group position semaphores buffers persistent
     calls call enqueue_all lap turn device inputs on_host tensor further output fresh held trace
+    guards output_rooms graph rooms guard
 """
 _MOST_STEPS = 200
 _COMMENT_WIDTH = 116
@@ -70,7 +88,16 @@ def script_for(subject: Subject, testbed: Testbed) -> str:
         raise SweepError("one script opens one mesh, and these cases need different meshes or fabrics.")
 
     definitions = Definitions(_reserved_names(len(cases)))
-    for function in _CHECKERS_FUNCTIONS:
+    guarded = _guarded_memories(subject)
+    counts_memory = bool(subject.result and _has_line(subject.result.message, LEAK))
+    functions: list[Function] = [*_CHECKERS_FUNCTIONS]
+    if guarded:
+        definitions.add_record(guards.Room)
+        definitions.add_record(guards.Guard)
+        functions += _GUARDS_FUNCTIONS
+    if counts_memory:
+        functions += _LEAKS_FUNCTIONS
+    for function in functions:
         definitions.name_of(function, function.__name__)
     sources = []
     for case, one in zip(cases, subjects, strict=True):
@@ -82,6 +109,8 @@ def script_for(subject: Subject, testbed: Testbed) -> str:
         header=_header(subject, testbed),
         definitions=definitions.statements,
         sources=sources,
+        guarded=guarded,
+        counts_memory=counts_memory,
         call_deadline=_call_deadline(subject, testbed),
         open_deadline=testbed.target.open_seconds,
         set_fabric=written(partial(objects.set_fabric, placement=placement), "ttnn"),
@@ -100,6 +129,23 @@ def run_script(script: str, subject: Subject, testbed: Testbed) -> Exit:
         path.write_text(script)
         done = subprocess.run([sys.executable, path], env=worker_environment(testbed, Path(scratch)))
     return Exit.FAILED if done.returncode else Exit.OK
+
+
+def needs_data(result: Result) -> bool:
+    """Returns whether a result failed on what the kernels wrote."""
+    return "wrong data" in result.signature or STRAY_WRITE in result.signature
+
+
+def _guarded_memories(subject: Subject) -> list[str]:
+    """Returns where a script lays guards. Wrong data may depend on where they made the tensors lie."""
+    result = subject.result
+    if not (result and (needs_data(result) or _has_line(result.message, STRAY_WRITE))):
+        return []
+    return [memory for memory in guards.GUARDED_MEMORIES if not _has_line(result.message, unguarded(memory))]
+
+
+def _has_line(message: str, start: str) -> bool:
+    return any(line.startswith(start) for line in message.splitlines())
 
 
 def _reserved_names(cases: int) -> list[str]:
@@ -151,6 +197,8 @@ class _CaseSource(NamedTuple):
 
     case: Case
     turns_per_lap: int
+    rooms: Rooms
+    reuses_output: bool
     # Expressions. `sub_device_manager` is empty if the case has no sub-device.
     sub_device_manager: str
     out_memory: str
@@ -195,6 +243,8 @@ def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
     return _CaseSource(
         case=case,
         turns_per_lap=turns_per_lap(case.burst),
+        rooms=rooms_of(case),
+        reuses_output=first_call != later_call,
         sub_device_manager=_sub_device_manager(case),
         out_memory=_memory_config(case.out_memory),
         semaphore=written(partial(objects.semaphore, case=case), "ttnn", "mesh"),

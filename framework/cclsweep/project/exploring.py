@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cclsweep.answers import Answer, FoundFailure, FuzzResult, ShrinkResult
 from cclsweep.errors import Exit, NothingToRun, SweepError
-from cclsweep.explore.repro import run_script, script_for
+from cclsweep.explore.repro import needs_data, run_script, script_for
 from cclsweep.explore.shrink import Shrinker
 from cclsweep.explore.subject import Subject, find_subject
 from cclsweep.loading.declarations import declaring
@@ -111,7 +111,7 @@ def repro(workspace: Workspace, vector_id: str, settings: Settings, *, names_tar
             raise SweepError(
                 "the script calls ttnn, and the emulator is not ttnn. Add --target mock, ttsim or hardware."
             )
-        if not testbed.target.moves_data and subject.result and "wrong data" in subject.result.signature:
+        if not testbed.target.moves_data and subject.result and needs_data(subject.result):
             raise NothingToRun("the case failed on its data, and the mock moves none. Use --target ttsim or hardware.")
         return Answer(text=script, exit_code=run_script(script, subject, testbed))
 

@@ -6,6 +6,8 @@
 No mark excuses a defect in the test itself, or any failure that it does not describe. A shipped finding describes wrong
 data only if the checker found it to be the predicted answer. Otherwise it is at most named as a suspect. An `xfail` may
 still turn out to be new, by its history: see store/old_marks.py.
+
+A stray write or a leak beside another failure is judged apart from it, so the vector is red unless each is excused.
 """
 
 import time
@@ -104,7 +106,18 @@ def attempt_of(result: Result, outcome: Outcome) -> Attempt:
 
 
 def judge(outcome: Outcome, mark: Mark, setup: Setup) -> Judgement:
-    """Returns what an outcome means for a vector with this mark."""
+    """Returns what an outcome means for a vector with this mark. The first fault that is not excused leads."""
+    faults = [outcome, *(Outcome(Status.MISMATCH, message) for message in outcome.side_effects)]
+    # That a call ran though it must be rejected is said once.
+    marks = [mark, *[Mark(tuple(mark.known_failures))] * len(outcome.side_effects)]
+    judged = [_judge_one(fault, its_mark, setup) for fault, its_mark in zip(faults, marks, strict=True)]
+    if not outcome.side_effects:
+        return judged[0]
+    judged.sort(key=lambda one: one.status not in statuses.FAILING)
+    return judged[0]._replace(message="\n".join(one.message for one in judged))
+
+
+def _judge_one(outcome: Outcome, mark: Mark, setup: Setup) -> Judgement:
     plain = Judgement(outcome.status, printable(outcome.message))
     if outcome.defect or outcome.status in statuses.NOT_JUDGED or not mark.notes:
         return plain
@@ -159,4 +172,4 @@ def _with_real_status(judged: Judgement, outcome: Outcome) -> Judgement:
         return judged
     if judged.known and judged.status is not Status.XPASS:
         return judged._replace(status=outcome.status)
-    return Judgement(outcome.status, printable(outcome.message))
+    return Judgement(outcome.status, printable("\n".join([outcome.message, *outcome.side_effects])))

@@ -11,6 +11,8 @@ A tensor is held as the pages that each device's cores would hold. Every op is c
 As on a device, a call is only queued, and does its work when the mesh is synced. faults.py lists what can be made to go
 wrong on the way.
 
+A tensor has no address. Guards are planned as on an empty chip, and a fault writes to one by where that plan puts it.
+
 The clock is made up, so that timing can be tested without noise. A call takes LAUNCH_NS. Each hop adds HOP_NS, and the
 time that one input's bytes take at the links' peak.
 """
@@ -37,6 +39,7 @@ from cclsweep.marks.collective import mark_of
 from cclsweep.space.formula import located
 from cclsweep.space.values import Values, show_all
 from cclsweep.targets import faults
+from cclsweep.targets.guards import Guard, Room, guard_words, plan_guards
 from cclsweep.targets.mesh import Enqueue
 from cclsweep.targets.paging import Paging
 from cclsweep.targets.testbed import Testbed
@@ -79,6 +82,9 @@ class EmulatedMesh:
             raise MachineError(f"found {chips * 5 // 8} chips, and a {testbed.machine.title} has {chips}")
         if faults.refuses_mesh(placement):
             raise RuntimeError("the mesh could not fit in the discovered physical topology (injected)")
+        self._machine = testbed.machine
+        self._devices = prod(placement.mesh)
+        self._leaked_bytes = 0
         self._clock = 0
         self._has_overflowed_a_trace = False
         self._queue: list[Callable[[], None]] = []
@@ -87,7 +93,7 @@ class EmulatedMesh:
 
         # The rest belongs to the current case.
         self._faults: set[str] = set()
-        self._devices = 0
+        self._guards: list[Guard] = []
         self._calls = 0
         self._last_call: _FinishedCall | None = None
         # For `stale`, the first input of the first call. For `race`, that of the latest call since a sync.
@@ -108,7 +114,6 @@ class EmulatedMesh:
             raise RuntimeError(f"the emulator refuses this case: {mark.reason}")
         _try_on_symbols(case)
         self._faults = faults.faults_for(case)
-        self._devices = case.mesh_size
         self._compile(case)
         return Operands(tensor=None, memory_config=None, semaphores=[])
 
@@ -193,8 +198,32 @@ class EmulatedMesh:
             return _zeros(tensor.spec)
         return Paging(tensor.spec).read(tensor.pages[device])
 
+    def guard(self, rooms: Sequence[Room], memories: Sequence[str]) -> list[Guard]:
+        arch = self._machine.arch
+        sizes = {"L1": arch.l1_bytes_per_core, "DRAM": arch.dram_bytes_per_bank}
+        planned = plan_guards(rooms, {memory: [(0, sizes[memory])] for memory in memories})
+        # One bank stands for them all.
+        self._guards = [guard._replace(tensor=guard_words(guard, (self._devices, 1))) for guard in planned]
+        return self._guards
+
+    def l1_banks(self) -> int:
+        return prod(self._machine.cores)
+
+    def fill_guard(self, guard: Guard) -> None:
+        guard.tensor[:] = guard_words(guard, guard.tensor.shape)
+
+    def read_guards(self, guards: Sequence[Guard]) -> list[Array]:
+        return [guard.tensor for guard in guards]
+
+    def intermediates(self) -> list[Room]:
+        return []
+
+    def allocated(self) -> dict[str, int]:
+        return {"L1": self._leaked_bytes}
+
     def end_case(self) -> None:
         self._queue.clear()
+        self._guards = []
         self._calls = 0
         self._last_call = None
         self._stale_input = None
@@ -209,6 +238,7 @@ class EmulatedMesh:
     def _execute(self, case: Case, inputs: list[EmulatedTensor], outputs: list[EmulatedTensor]) -> None:
         """Does the work of one queued call."""
         faults.fail_call(self._faults)
+        self._inject_side_effects()
         self._calls += 1
         first_input = self._stale_or(inputs[0])
         sent = [self._raced(first_input), *inputs[1:]]
@@ -225,6 +255,14 @@ class EmulatedMesh:
         if "clobber_input" in self._faults:
             first_input.pages[0] = np.zeros_like(first_input.pages[0])
         self._clock += self._duration(case, sent[0].pages[0].size, call.hops)
+
+    def _inject_side_effects(self) -> None:
+        if "fills_l1" in self._faults and any(guard.memory == "L1" for guard in self._guards):
+            faults.fail_call({"oom"})
+        if "leak" in self._faults:
+            self._leaked_bytes += faults.LEAKED_BYTES
+        for guard in self._guards:
+            faults.spoil_guard(self._faults, guard)
 
     def _stale_or(self, first_input: EmulatedTensor) -> EmulatedTensor:
         """Returns the tensor that a call reads. With `stale` that is what the first call read."""

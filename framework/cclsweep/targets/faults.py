@@ -25,6 +25,7 @@ from cclsweep.machines.machine import T3000
 from cclsweep.machines.placement import Placement
 from cclsweep.space import where
 from cclsweep.space.block import Block
+from cclsweep.targets.guards import Guard
 from cclsweep.targets.paging import Paging
 
 FAULTS_VARIABLE = "SWEEP_EMULATOR_FAULTS"
@@ -44,6 +45,10 @@ FAULTS = (
     "wrong_buffer",  # outputs land in L1 for DRAM, or in DRAM for L1
     "wrong_label",  # outputs are labelled as replicated
     "clobber_input",  # device 0's first input is zeroed
+    "overrun",  # the last device writes past the end of each output
+    "wrong_memory",  # the last device also writes at each output's address in the other memory
+    "leak",  # each call keeps LEAKED_BYTES of every L1 bank for good
+    "fills_l1",  # the call runs out of L1 if a guard is there
     "race",  # in a call that follows another with no sync, the last device sends the earlier call's input
     "small_cache",  # the program cache runs out of L1 when it holds SMALL_CACHE programs
     "wears_out",  # after CALLS_BEFORE_WEAR of them, a vector's calls do nothing, and leave the output as it was
@@ -60,6 +65,7 @@ FAULTS = (
 )
 SMALL_CACHE = 3
 SMALL_TRACE = 4
+LEAKED_BYTES = 64
 CALLS_BEFORE_WEAR = 10
 SLOW_FACTOR = 1.1
 SLOW_SYNC_NS = 2000
@@ -155,6 +161,14 @@ def spoil_received(faults: set[str], received: list[Array], position: int, is_la
         if never_sent or dropped:
             received[source] = np.zeros_like(values)
     return received
+
+
+def spoil_guard(faults: set[str], guard: Guard) -> None:
+    """Zeroes a guard's first word on the last device, if a call's stray write would land there."""
+    is_past_output = guard.where == "just past the room for an output"
+    is_mirror = guard.room is not None and guard.room.memory != guard.memory
+    if ("overrun" in faults and is_past_output) or ("wrong_memory" in faults and is_mirror):
+        guard.tensor[-1, 0, 0] = 0
 
 
 def spoil_pages(faults: set[str], pages: Array, spec: TensorSpec, is_last_device: bool) -> Array:

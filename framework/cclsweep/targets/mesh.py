@@ -11,6 +11,7 @@ from cclsweep.cases.op import Operands
 from cclsweep.cases.reference import Array
 from cclsweep.cases.tensors import TensorSpec
 from cclsweep.machines.placement import RanAs
+from cclsweep.targets.guards import Guard, Room
 
 # A function that puts calls on the mesh's queue, and does not wait for them.
 Enqueue = Callable[[], None]
@@ -21,7 +22,8 @@ class Mesh(Protocol):
 
     A worker opens one for a placement, and gives it only cases of that placement. Each case goes through these steps:
 
-    1. `prepare`, once for each call that may be in flight, and `upload` for each of its buffers.
+    1. `guard`, if the target moves data. Then `prepare`, once for each call that may be in flight, and `upload` for
+       each of its buffers.
     2. Any number of times: `upload` the inputs, `call`, `sync`, and then look at the output with `specs`, `labels` and
        `read`.
     3. `end_case`, even if a step raised, unless the fault is one after which the worker ends.
@@ -116,6 +118,27 @@ class Mesh(Protocol):
         The array has the tensor's shape, with no padding, and the dtype that `host_dtype` gives. It is asked only of a
         target that moves data.
         """
+
+    def guard(self, rooms: Sequence[Room], memories: Sequence[str]) -> list[Guard]:
+        """Lays filled guards in the free part of some memories, with these rooms between them, in this order.
+
+        It leaves out those that do not fit. It is never asked while a trace is open.
+        """
+
+    def l1_banks(self) -> int:
+        """Returns how many cores hold an interleaved tensor. Fast dispatch may have taken some of the machine's."""
+
+    def fill_guard(self, guard: Guard) -> None:
+        """Gives a guard its `guard_words` again."""
+
+    def read_guards(self, guards: Sequence[Guard]) -> list[Array]:
+        """Returns what each guard holds, as `guard_words` gives it."""
+
+    def intermediates(self) -> list[Room]:
+        """Returns rooms for the tensors that the last observed call allocated and freed again."""
+
+    def allocated(self) -> dict[str, int]:
+        """Returns the bytes that are allocated in each bank, by memory. It must be quick, and not touch the devices."""
 
     def end_case(self) -> None:
         """Undoes what `prepare` did to the mesh, if anything. Compiled programs stay in the cache."""

@@ -28,6 +28,7 @@ from cclsweep.cases.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
 from cclsweep.errors import Unsupported
 from cclsweep.machines.placement import Placement, RanAs
 from cclsweep.targets import ttnn_objects as objects
+from cclsweep.targets.guards import Guard, Room, fill_guard, intermediates_in, lay_guards, read_guards
 from cclsweep.targets.identity import check_machine
 from cclsweep.targets.kernel_log import CachedPrograms, DeviceOp, KernelLog, Programs
 from cclsweep.targets.mesh import Enqueue
@@ -53,6 +54,8 @@ class TtnnMesh:
         self._kernel_log = KernelLog.under(os.environ)
         self._cached = CachedPrograms()
         self._observed: Built | None = None
+        # The nodes of the last observed call.
+        self._graph: list[Any] = []
         objects.set_fabric(ttnn, placement)
         check_machine(ttnn, testbed.machine, current().machines)
         self._parent = objects.open_parent(ttnn, placement, testbed.has_trace)
@@ -116,6 +119,7 @@ class TtnnMesh:
         if self._testbed.keep_cache:
             self._kernel_log.skip_to_end()
         graph: list[Any] = []
+        self._graph = graph
         try:
             _capture(self._ttnn, enqueue, into=graph)
         finally:
@@ -181,6 +185,24 @@ class TtnnMesh:
         tensor = _tensors_in(output)[number]
         on_host = self._ttnn.get_device_tensors(tensor)[device].cpu()
         return objects.as_numpy(self._ttnn, on_host, on_host.dtype.name.lower())
+
+    def guard(self, rooms: Sequence[Room], memories: Sequence[str]) -> list[Guard]:
+        return lay_guards(self._ttnn, self._mesh, rooms, memories)
+
+    def l1_banks(self) -> int:
+        return int(self._ttnn.get_memory_view(self._mesh, self._ttnn.BufferType.L1).num_banks)
+
+    def fill_guard(self, guard: Guard) -> None:
+        fill_guard(self._ttnn, self._mesh, guard)
+
+    def read_guards(self, guards: Sequence[Guard]) -> list[Array]:
+        return read_guards(self._ttnn, self._mesh, guards)
+
+    def intermediates(self) -> list[Room]:
+        return intermediates_in(self._ttnn, self._graph)
+
+    def allocated(self) -> dict[str, int]:
+        return objects.allocated_bytes(self._ttnn, self._mesh)
 
     def end_case(self) -> None:
         manager = self._sub_device_manager

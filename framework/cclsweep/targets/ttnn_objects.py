@@ -133,6 +133,12 @@ def label_as_split(ttnn: Any, mesh: Any, tensor: Any) -> None:
     tensor.update_tensor_topology(ttnn.TensorTopology(one_line, [ttnn.PlacementShard(0)], coordinates))
 
 
+def allocated_bytes(ttnn: Any, mesh: Any) -> dict[str, int]:
+    """Returns what is allocated in each bank, by memory. The devices of a mesh share one allocator."""
+    views = {name: ttnn.get_memory_view(mesh, getattr(ttnn.BufferType, name)) for name in ("L1", "L1_SMALL", "DRAM")}
+    return {name: view.total_bytes_allocated_per_bank for name, view in views.items()}
+
+
 def as_numpy(ttnn: Any, on_host: Any, dtype: str) -> Array:
     """Returns one device's tensor, which is on the host already. numpy has no bfloats, so they become float32."""
     if dtype.startswith("bfloat"):

@@ -7,6 +7,7 @@ The runner gives a `Task` to a `Worker`, and gets an `Outcome` back.
     in_process.py               A worker in the runner's process
     executors.py                Opens, uses and closes one of the two executors:
       collective.py, call.py      for a collective case
+      side_effects.py               and what its calls do beside their outputs
       function.py                 for a module's own `run`
     classify.py, blame.py       What kind of failure it was, and whose
 """

@@ -115,7 +115,7 @@ class Call:
             if error:
                 self.error = error.joined(self.error) if self.error else error
         if self.reuses_output:
-            self._keep_output_for_next_call()
+            self._operands = replace(self._operands, reused=self._output)
 
     def _reader_of(self, tensors: Any) -> Reader | None:
         return partial(self._read, tensors) if self._moves_data else None
@@ -124,10 +124,9 @@ class Call:
         self._progress()  # on a simulator, reading every device takes far longer than the call
         return self._mesh.read(tensors, number, device)
 
-    def _keep_output_for_next_call(self) -> None:
-        is_first = self._operands.reused is None
-        self._operands = replace(self._operands, reused=self._output)
-        if is_first:
+    def allocate_persistent(self) -> None:
+        """Allocates what later calls keep besides their output, if they reuse that. It follows the first `verify`."""
+        if self.reuses_output:
             persistent = self._mesh.persistent(self._case, self._operands)
             self._operands = replace(self._operands, persistent=persistent)
 
@@ -206,6 +205,10 @@ class Burst:
                 if len(self._calls) == 1:
                     raise
                 raise Mismatch(f"{wrong}\nin call {number} of a burst of {len(self._calls)}") from None
+
+    def allocate_persistent(self) -> None:
+        for call in self._calls:
+            call.allocate_persistent()
 
     def raise_if_wrong_as_predicted(self) -> None:
         """Raises PredictedMismatch if any call so far has given the wrong answer that a finding predicts."""

@@ -10,6 +10,8 @@ A vector makes these calls. Each is a whole burst, if the case has one.
 Each of these gets fresh data before the timer starts, and is checked after the timer stops. Where a sample holds
 several bursts, only the outputs of its last are left to check. The mock moves no data, so there the samples are not
 checked, but one more call after them is.
+
+Guards lie round the tensors throughout, and the memory is counted once the programs are dropped (side_effects.py).
 """
 
 import time
@@ -22,20 +24,23 @@ from statistics import median
 from typing import NamedTuple
 
 from cclsweep.cases.case import Case
+from cclsweep.cases.checker import Mismatch
 from cclsweep.cases.derived import case_of
 from cclsweep.errors import SweepError, Unsupported
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.validity import call_takes_options
-from cclsweep.statuses import OUT_OF_MEMORY, Status
+from cclsweep.statuses import FAILING, OUT_OF_MEMORY, Status
 from cclsweep.stopwatch import Phase, Stopwatch
 from cclsweep.store.records import Timing
 from cclsweep.targets.emulator import EmulatedMesh
+from cclsweep.targets.guards import GUARDED_MEMORIES
 from cclsweep.targets.mesh import Enqueue, Mesh
 from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_mesh import TtnnMesh
-from cclsweep.text import one_line, size
+from cclsweep.text import count, one_line, size
 from cclsweep.worker import classify, timing
 from cclsweep.worker.call import Burst
+from cclsweep.worker.side_effects import Guards, LeakWatch, unguarded
 from cclsweep.worker.task import Outcome, Renew, Task
 
 _RENEW_EVERY_SECONDS = 0.5
@@ -45,6 +50,7 @@ _TRACE_TOO_LARGE = "Creating trace buffers of size"
 # The length of a trace is chosen from this many bare syncs, and this many replays.
 _TRIAL_SYNCS = 5
 _TRIAL_REPLAYS = 2
+_EXHAUSTED_MEMORY = {Status.OOM_L1: "L1", Status.OOM_DRAM: "DRAM"}
 
 
 def seed_of(vector_id: str) -> int:
@@ -59,31 +65,54 @@ class CollectiveExecutor:
         self._testbed = testbed
         mesh_class = TtnnMesh if testbed.target.uses_ttnn else EmulatedMesh
         self._mesh: Mesh = mesh_class(testbed, placement)
-        self._is_cache_empty = True
+        self._leak_watch = LeakWatch(self._mesh)
+        # How many vectors have run since the cache was emptied.
+        self._cached_vectors = 0
 
     def run(self, task: Task, renew: Renew) -> Outcome:
-        if task.starts_afresh:
-            self._clear_cache()
-        shares_cache = not self._is_cache_empty
-        outcome = self._attempt(task, renew)
-        if shares_cache and outcome.status in OUT_OF_MEMORY:
-            # Cached programs hold L1, so what the others left may be all that is wrong.
-            self._clear_cache()
-            outcome = self._attempt(task, renew)
-            outcome.emptied_cache = True
+        side_effects = self._clear_cache() if task.starts_afresh else []
+        is_worth_guarding = self._testbed.target.moves_data and not task.vector.mark.of_kind("must_reject")
+        guarded = list(GUARDED_MEMORIES) if is_worth_guarding else []
+        shares_cache = self._cached_vectors > 0
+        remarks = []
+        outcome = self._attempt(task, renew, guarded)
+        # Cached programs and guards both take memory, so either may be all that is wrong.
+        while outcome.status in OUT_OF_MEMORY and (shares_cache or _EXHAUSTED_MEMORY[outcome.status] in guarded):
+            if not shares_cache:
+                guarded.remove(_EXHAUSTED_MEMORY[outcome.status])
+                remarks.append(unguarded(_EXHAUSTED_MEMORY[outcome.status]))
+            shares_cache = False
+            side_effects += outcome.side_effects + self._clear_cache()
+            outcome = _after(outcome, self._attempt(task, renew, guarded))
+
+        side_effects += outcome.side_effects
         if not (outcome.fatal or self._testbed.keep_cache):
-            self._clear_cache()
+            side_effects += self._clear_cache()
+        _add_side_effects(outcome, side_effects)
+        if remarks and outcome.status in (Status.PASS, Status.MISMATCH):
+            separator = "; " if outcome.status is Status.PASS else "\n"
+            outcome.message = separator.join(filter(None, [outcome.message, *remarks]))
         return outcome
 
     def close(self) -> None:
+        leaks = self._clear_cache() if self._cached_vectors else []
         self._mesh.close()
+        if leaks:
+            raise Mismatch(leaks[0])
 
-    def _clear_cache(self) -> None:
+    def _clear_cache(self) -> list[str]:
+        """Drops the programs, and returns the leak that this shows, if there is one."""
         self._mesh.clear_cache()
-        self._is_cache_empty = True
+        vectors = self._cached_vectors
+        self._cached_vectors = 0
+        leak = self._leak_watch.leak()
+        if leak and vectors > 1:
+            leak += f"\nany of the {count(vectors, 'vector')} that shared the cache may have kept it. "
+            leak += "Run them without --keep-cache to learn which"
+        return [leak] if leak else []
 
-    def _attempt(self, task: Task, renew: Renew) -> Outcome:
-        self._is_cache_empty = False
+    def _attempt(self, task: Task, renew: Renew, guarded: Sequence[str]) -> Outcome:
+        self._cached_vectors += 1
         testbed = self._testbed
         if testbed.samples and task.samples:
             testbed = replace(testbed, samples=task.samples)
@@ -92,7 +121,8 @@ class CollectiveExecutor:
         try:
             case = case_of(task.values, testbed.machine)
             _refuse_unsupported(case, self._mesh, testbed)
-            _CaseRun(case, self._mesh, testbed, seed_of(task.vector.id), renew, outcome, stopwatch).run()
+            seed = seed_of(task.vector.id)
+            _CaseRun(case, self._mesh, testbed, seed, renew, outcome, stopwatch, guarded).run()
         except Exception as error:
             outcome = _failure(task, error, so_far=outcome)
         outcome.spent = stopwatch.seconds
@@ -102,11 +132,27 @@ class CollectiveExecutor:
         return outcome
 
 
+def _after(first: Outcome, second: Outcome) -> Outcome:
+    """Returns the outcome of a second attempt, on an emptied cache, with what the first cost."""
+    second.emptied_cache = True
+    second.wore_out_worker |= first.wore_out_worker
+    return second
+
+
+def _add_side_effects(outcome: Outcome, side_effects: Sequence[str]) -> None:
+    """Gives an outcome its side effects. If nothing else is wrong, the first of them is the failure."""
+    outcome.side_effects = list(dict.fromkeys(side_effects))
+    if side_effects and outcome.status not in FAILING and not outcome.fatal:
+        outcome.status = Status.MISMATCH
+        outcome.message = outcome.side_effects.pop(0)
+
+
 def _failure(task: Task, error: Exception, so_far: Outcome) -> Outcome:
     """Returns the outcome of an exception, with what was learned before it."""
     failure = classify.from_exception(error)
     failure.call = so_far.call
     failure.outputs = so_far.outputs
+    failure.side_effects = so_far.side_effects
     failure.op_ran = so_far.op_ran
     failure.ran_as = so_far.ran_as
     failure.wore_out_worker = so_far.wore_out_worker
@@ -170,7 +216,15 @@ class _CaseRun:
     """All the calls of one vector. It fills in `outcome` as it goes, so that a failure can say how far it got."""
 
     def __init__(
-        self, case: Case, mesh: Mesh, testbed: Testbed, seed: int, renew: Renew, outcome: Outcome, stopwatch: Stopwatch
+        self,
+        case: Case,
+        mesh: Mesh,
+        testbed: Testbed,
+        seed: int,
+        renew: Renew,
+        outcome: Outcome,
+        stopwatch: Stopwatch,
+        guarded: Sequence[str],
     ) -> None:
         self._case = case
         self._mesh = mesh
@@ -180,8 +234,12 @@ class _CaseRun:
         self._stopwatch = stopwatch
         outcome.call = case.call_source(reusing=case.reuse_buffers)
 
+        with stopwatch.timing(Phase.CHECKING):
+            self._guards = Guards(case, mesh, guarded)
+
         # A large case gets more time, unless --timeout says how much it has.
-        seconds_for_size = 0 if testbed.timeout else testbed.allowance_for(mesh.host_bytes(case) * case.burst)
+        bytes_to_check = mesh.host_bytes(case) * case.burst + self._guards.total_bytes()
+        seconds_for_size = 0 if testbed.timeout else testbed.allowance_for(bytes_to_check)
         # The burst must not lead back to this object: a cycle would keep its tensors on the device for the next vector.
         self._deadline = _Deadline(renew, seconds_for_size)
 
@@ -191,10 +249,31 @@ class _CaseRun:
 
     def run(self) -> None:
         """Makes the calls. It raises at the first that goes wrong."""
+        try:
+            self._make_calls()
+        except Mismatch:
+            self._inspect_guards()
+            raise
+        else:
+            self._inspect_guards()
+        finally:
+            if self._guards.stray_write:
+                self._outcome.side_effects.append(self._guards.stray_write)
+
+    def _inspect_guards(self) -> None:
+        self._deadline.note_progress()
+        with self._stopwatch.timing(Phase.CHECKING):
+            self._guards.inspect()
+
+    def _make_calls(self) -> None:
         self._deadline.renew()
         cold_ns = self._checked(self._first_call, in_place=False)
-        if self._burst.reuses_output:
-            # A call with an output to reuse is a program of its own, whose compile no sample may hold.
+        with self._stopwatch.timing(Phase.CHECKING):
+            has_moved_l1 = self._guards.surround_intermediates(reusing=self._burst.reuses_output)
+        self._burst.allocate_persistent()
+        if self._burst.reuses_output or (has_moved_l1 and self._case.trace):
+            # A call with an output to reuse is a program of its own, whose compile no sample may hold. And some ops
+            # choose their program by how much L1 is free, while a capture can compile nothing.
             self._unchecked(partial(self._compile, self._burst.enqueue))
         iterations_ns = self._iterate()
         # Only now, so that a known wrong answer hides no other fault in a later call.

@@ -127,6 +127,8 @@ class Outcome:
     perf: Timing | None = None
     ran_as: RanAs | None = None
     built: Built | None = None
+    # The message of each stray write or leak that is not the failure itself. A mark must excuse each one apart.
+    side_effects: list[str] = field(default_factory=list)
     # The op returned, whatever went wrong afterwards.
     op_ran: bool = False
     # What the machine did on an earlier try.
