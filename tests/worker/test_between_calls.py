@@ -73,7 +73,7 @@ def test_a_cache_key_that_ignores_a_field_shows_only_on_a_kept_cache_and_is_cut_
     assert f"run --replay {vector} --target emulator --keep-cache" in said
     assert "cut down already" in project.error("shrink", vector)
     script = ast.parse(project("repro", vector).stdout)
-    earlier, last = script.body[-3:-1]
+    earlier, last = script.body[-4:-2]
     assert (ast.unparse(earlier.iter), ast.unparse(last)) == ("[case_1]", "case_2()")
     assert "Use --replay" in project("run", "--failed", 2, *EMULATOR, env=fault).stderr
     assert project.json("run", "--replay", vector, *EMULATOR, env=fault, code=1)["counts"] == {"pass": 1, "mismatch": 1}

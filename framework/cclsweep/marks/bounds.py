@@ -9,16 +9,29 @@ case's first input, and `result` its first output.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.op import scaled
-from cclsweep.cases.tensors import ELEMENT_BYTES, SHARDED, TILE, Memory, Shape, TensorSpec, ceil_div, round_up
+from cclsweep.cases.tensors import (
+    ELEMENT_BYTES,
+    SHARDED,
+    TILE,
+    Memory,
+    Shape,
+    TensorSpec,
+    ceil_div,
+    flat_shape,
+    round_up,
+)
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.shard_order import ShardOrder, shard_order
 
 GATHERS = ("all_gather", "line_all_gather")
 BROADCASTS = ("all_broadcast", "broadcast")
+# What whole tiles fill of the fabric's usual packet.
+_PACKET_BYTES = 4096
 
 
 # Padding and alignment.
@@ -190,6 +203,26 @@ def changes_row_and_column(placement: Placement, sender: int, receiver: int, num
     from_row, from_column = divmod(sender % num_devices, columns)
     to_row, to_column = divmod(receiver % num_devices, columns)
     return from_row != to_row and from_column != to_column
+
+
+def packets_overrun(source: TensorSpec, machine: Machine) -> bool:
+    """Returns whether point_to_point puts more of its packets in a bank than its intermediate has room for.
+
+    The intermediate has a row for each packet. If it is tiled, its pages are tiles, which are dealt round the banks one
+    by one. The kernels deal out whole packets.
+    """
+    tile_bytes = int(TILE * TILE * ELEMENT_BYTES[source.dtype])
+    tiles = prod(flat_shape(source.shape, "tile")) // (TILE * TILE)
+    tiles_per_packet = min(tiles, _PACKET_BYTES // tile_bytes)
+    packets = ceil_div(tiles, tiles_per_packet)
+    pages = round_up(packets, TILE) * tiles_per_packet
+
+    bank_counts = [machine.arch.dram_banks]
+    if source.memory.buffer == "l1":
+        # Fast dispatch may take a row or a column of the cores.
+        arch = machine.arch
+        bank_counts = [prod(machine.cores), prod(arch.cores_left(arch.harvested(machine.cores) + 1))]
+    return any(ceil_div(packets, banks) * tiles_per_packet > ceil_div(pages, banks) for banks in bank_counts)
 
 
 # Shards.

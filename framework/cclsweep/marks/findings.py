@@ -26,6 +26,8 @@ _GIVES_2D_MATMUL_SHARDS: list[Function] = [
     # Only the 1D matmul leaves its product in width shards.
     lambda _tensors: _tensors.outputs[-1].memory.layout != "width",
 ]
+# A stray write of which every line names that place, so that no other guard has changed.
+_ONLY_PAST_AN_INTERMEDIATE = r"\Amismatch: stray write on device (?:.* just past the room for an intermediate.*\n?)+\Z"
 
 
 def _finding(
@@ -310,6 +312,21 @@ FINDINGS = [
         reason="point_to_point cannot change both row and column, even on the 2D fabric",
         matching="Routing coordinates .* invalid for 1D fabric",
         when=[bounds.spans_both_axes, bounds.changes_row_and_column],
+    ),
+    _finding(
+        "point-to-point-overruns-its-intermediate",
+        ops=["point_to_point"],
+        reason="point_to_point writes past the end of its intermediate when a packet holds several tiles",
+        matching=_ONLY_PAST_AN_INTERMEDIATE,
+        when=[
+            lambda layout, memory_layout: layout == "tile" and memory_layout == "interleaved",
+            lambda dtype, sender, receiver, num_devices: (
+                dtype not in BLOCK_FLOATS and (sender - receiver) % num_devices
+            ),
+            bounds.packets_overrun,
+        ],
+        strict=False,
+        targets=KERNEL_TARGETS,
     ),
     _finding(
         "async-gather-needs-rank-2",

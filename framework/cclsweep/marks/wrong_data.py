@@ -7,7 +7,7 @@ Wrong data has no message by which its cause could be told. So such a finding ex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cclsweep.cases.prediction import Predictor, confirmed_pattern, unexplained_pattern
+from cclsweep.cases.prediction import STRAY_WRITE, Predictor, confirmed_pattern, unexplained_pattern
 from cclsweep.cases.tensors import BLOCK_FLOATS, SHARDED, TILE, Memory, TensorSpec
 from cclsweep.marks import bounds, predictions
 from cclsweep.marks.all_to_all_pages import exchanged_pages
@@ -24,18 +24,23 @@ def _finding(
     when: Sequence[Function],
     predictor: Predictor | None,
     symptom: str = "",
+    strays: str = "",
     targets: Sequence[str] = KERNEL_TARGETS,
     intermittent: bool = False,
 ) -> Rule:
     """Returns a finding. `symptom` is a regular expression for what a mismatch says after the device's number.
 
+    `strays` is one for the place of a stray write. Without it, a finding is suspected of none, and can excuse none.
     None is strict: the data or the memory's old contents can make a wrong address give the right answer.
     """
+    suspected = unexplained_pattern(symptom)
+    if strays:
+        suspected += rf"|\Amismatch: {STRAY_WRITE} on device \d+: {strays}"
     note = Note(
         "known_failure",
         reason,
         matching=confirmed_pattern(id),
-        suspected=unexplained_pattern(symptom),
+        suspected=suspected,
         targets=tuple(targets),
         strict=False,
         intermittent=intermittent,
@@ -124,6 +129,7 @@ WRONG_DATA = [
         reason="all_gather_matmul gathers the padding of a dim that ends inside a tile",
         when=[lambda shape, num_devices: shape[-1] % TILE and num_devices > 2],
         predictor=None,
+        strays=".*just past the room for .*an output",
     ),
     _finding(
         "fused-scatter-inside-a-tile",
@@ -132,6 +138,7 @@ WRONG_DATA = [
         when=[lambda out_features, num_devices: out_features % (TILE * num_devices)],
         predictor=None,
         symptom="the sum",
+        strays=".*just past the room for a buffer",
     ),
     # These two write outside the output, which is left with whatever was in its memory.
     _finding(
@@ -140,6 +147,7 @@ WRONG_DATA = [
         reason="broadcast writes its output as if it were placed like its input",
         when=[bounds.is_placed_otherwise],
         predictor=None,
+        strays=".*",
     ),
     _finding(
         "all-broadcast-ignores-output-sharding",
@@ -147,6 +155,7 @@ WRONG_DATA = [
         reason="all_broadcast writes its output as if it were sharded like its input",
         when=[lambda memory_layout: memory_layout in SHARDED, bounds.is_placed_otherwise],
         predictor=None,
+        strays=".*",
     ),
     _finding(
         "composite-reduce-scatter-from-l1",
