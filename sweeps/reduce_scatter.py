@@ -173,6 +173,18 @@ unusual = shipped(
     cases=[*({"shape": shape} for shape in ODD_SHAPES), TWO_RECTANGLES],
 )
 
+accumulation = shipped(
+    "accumulation",
+    axes={
+        **OP,
+        "api": ["public", "async"],
+        "fp32_accumulate": [True, False],
+        "dtype,data": [("bfloat16", "exact"), ("bfloat8_b", "exact"), ("float32", "exact"), ("float32", "normal")],
+    },
+    # With 32 bits, the registers hold half as many tiles. These slices have more tiles than either number.
+    cases=on_each([PAIR, WHOLE_RING], {"shape": (1, 1, 288, 1024)}, {"shape": (32, 1, 96, 96), "dim": 0}),
+)
+
 tuning = shipped(
     "tuning",
     axes={**OP, **TIMED_GROUPS, "api": ["public", "async"], "num_links": [1, 2], **TUNINGS},

@@ -34,6 +34,7 @@ NEW = [
     {"num_buffers_per_channel": "2"},
     {"sub_device": "0,0-7,3"},
     {"l1_small_size": "0"},
+    {"fp32_accumulate": "false", "op": "reduce_scatter"},
     {"burst": "3"},
     {"data": "extreme"},
 ]
@@ -60,6 +61,7 @@ def test_each_is_imported_selected_run_and_written_into_a_script(project):
         *("MeshCoordinate(1, 2)", "ttnn.uint8", "dtype=ttnn.bfloat8_b", "CoreCoord(5, 0)", "chunks_per_sync=10"),
         *("num_workers_per_link=2", "num_buffers_per_channel=2", "subdevice_id=sub_device", "l1_small_size=0"),
         *("for _ in range(3)    ]", "data='extreme'"),
+        "fp32_dest_acc_en=False",
     ):
         assert wanted in in_code
 
@@ -80,6 +82,8 @@ def test_fuzzing_draws_each():
     wanted = {"block", "out_dtype", "chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel", "sub_device"}
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
+    wanted |= {"fp32_accumulate"}
+
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])
         seen.update(["two rectangles"] if "+" in case.get("shard_grid", "") else [])
@@ -95,6 +99,7 @@ def test_fuzzing_draws_each():
         ("op=all_gather api=public chunks_per_sync=2", "cannot be given chunks_per_sync"),
         ("op=all_reduce num_workers_per_link=2", "cannot be given num_workers_per_link"),
         ("op=all_gather out_dtype=float32", "cannot be given out_dtype"),
+        ("op=all_reduce fp32_accumulate=false", "cannot be given fp32_accumulate"),
         ("op=point_to_point sub_device=0,0-1,1", "cannot be given sub_device"),
         ("op=all_gather sub_device=0,0-8,1", "off the chip"),
         ("op=line_all_gather topology=auto", "always a line"),

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from cclsweep.cases.field import Callback, Function, listed
@@ -29,6 +30,7 @@ from cclsweep.cases.reference import (
     covering,
     pieces_of,
     rounding_of,
+    summed_as,
     within_rounding,
 )
 from cclsweep.cases.symbol import Script
@@ -134,7 +136,7 @@ class Case:
         """The bound on the error of a sum of real numbers. It is None where the answer is exact."""
         if not self.collective.reduces or self.data == "exact":
             return None
-        return rounding_of(self.source.dtype, self.num_devices)
+        return rounding_of(summed_as(self.source.dtype, self.names["fp32_accumulate"]), self.num_devices)
 
     @property
     def message_bytes(self) -> int:
@@ -193,6 +195,8 @@ class Case:
         for name in TUNING_NUMBERS:
             keywords[name] = asked.get(name)
         keywords["dtype"] = getattr(ttnn, str(asked["out_dtype"])) if "out_dtype" in asked else None
+        accumulates = asked.get("fp32_accumulate")
+        keywords["compute_kernel_config"] = None if accumulates is None else partial(_compute_config, ttnn, accumulates)
         return keywords
 
     def call_source(self, reusing: bool = False) -> str:
@@ -266,6 +270,11 @@ class Case:
         changes = {name: unset_value, "_asked": still_asked}
         # A copy of `names` would lack those that are worked out only when they are first read.
         return Case.of(self.values, ChainMap(changes, cast(dict[str, object], self.names)))
+
+
+def _compute_config(ttnn: Any, fp32_accumulate: object) -> Any:
+    # It has no usable default for the fidelity. This is the one that ttnn gives a sum of float32.
+    return ttnn.WormholeComputeKernelConfig(math_fidelity=ttnn.MathFidelity.HiFi4, fp32_dest_acc_en=fp32_accumulate)
 
 
 # A declared Tensor's shape, dtype, layout and memory. It is a plain tuple, since a suite makes a great many.

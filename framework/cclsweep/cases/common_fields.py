@@ -4,11 +4,11 @@ To add a field:
 
 1. Add a `Field` to one of the three tables below: `_PLACING`, `_TENSORS` or `_CALLING`. For example:
 
-       Field("packet_size", default=4096, choices=[2048, 4096, 8192])
+       Field("retries", default=0, choices=range(4))
 
 2. Name it as a parameter of each function that uses it, such as an op's call in ops/:
 
-       def call_async(ttnn, operands, dim, packet_size): ...
+       def call_async(ttnn, operands, dim, retries): ...
 
 Suites, ids, `try`, `import`, --where, rules, results, `fuzz` and `shrink` all take it from here. Give it a row in
 docs/fields.md. A field that only one op needs belongs in that op's file instead.
@@ -78,7 +78,8 @@ _SMALL_MESHES = ("1x2", "1x3", "1x4", "2x2", "1x8", "2x4")
 _SMALL_GRIDS = (Rectangle(0, 0, 0, 0), Rectangle(0, 0, 1, 0), Rectangle(0, 0, 0, 1), Rectangle(0, 0, 1, 1))
 _MOST_ELEMENTS_DRAWN = 2**20
 
-_parse_flag = one_of(False, True, yes=True, no=False, y=True, n=False, **{"1": True, "0": False})
+_FLAG_WORDS = {"yes": True, "no": False, "y": True, "n": False, "1": True, "0": False}
+_parse_flag = one_of(False, True, **_FLAG_WORDS)
 _parse_dtype = one_of(*ELEMENT_BYTES, bf16="bfloat16", bfp8="bfloat8_b", bfp4="bfloat4_b", fp32="float32")
 _parse_buffer = one_of("dram", "l1", dram_memory_config="dram", l1_memory_config="l1")
 _parse_memory_layout = one_of("interleaved", "single_bank", *SHARDED, **{f"{name}_sharded": name for name in SHARDED})
@@ -368,6 +369,15 @@ _CALLING = (
     _tuning_number("chunks_per_sync", drawn=[1, 2, 3, 10, 160]),
     _tuning_number("num_workers_per_link", drawn=[1, 2, 3, 4]),
     _tuning_number("num_buffers_per_channel", drawn=[1, 2, 4]),
+    Field(
+        "fp32_accumulate",
+        default="auto",
+        parse=one_of("auto", False, True, **_FLAG_WORDS),
+        aliases=["fp32_dest_acc_en", "fp32_dest_acc"],
+        strategy=lambda st, collective, api: _if_honoured(
+            st, collective, api, "fp32_accumulate", "auto", [True, False]
+        ),
+    ),
     Field("sub_device", default="none", parse=parse_cores_or_none, strategy=_sub_devices),
     Field(
         "l1_small_size",

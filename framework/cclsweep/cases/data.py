@@ -24,7 +24,7 @@ import numpy as np
 
 from cclsweep.cases.case import Case
 from cclsweep.cases.field import Callback, Function
-from cclsweep.cases.reference import Array
+from cclsweep.cases.reference import Array, summed_as
 from cclsweep.cases.tensors import Shape
 from cclsweep.errors import SweepError
 from cclsweep.space.formula import located
@@ -183,7 +183,7 @@ def _data_function(case: Case, number: int) -> tuple[Function, dict[str, int]]:
         return real_data, {"terms": case.num_devices if case.collective.reduces else 1}
     if not case.collective.reduces:
         return data_to_move, {}
-    limit = _EXACT_SUMS[case.tensors.inputs[number].dtype]
+    limit = _EXACT_SUMS[summed_as(case.tensors.inputs[number].dtype, case.names["fp32_accumulate"])]
     if limit >= 2 * case.num_devices:
         return data_to_sum, {"limit": limit, "devices": case.num_devices}
     # Groups down a column hold devices that are a row apart, so those must be told apart by the whole mesh.

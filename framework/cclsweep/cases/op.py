@@ -9,6 +9,7 @@ An op's arguments are checked here. What its functions read is checked in regist
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from cclsweep.cases.field import Callback, Field, checked_name, listed
@@ -22,7 +23,7 @@ Item = TypeVar("Item")
 APIS = ("public", "async")
 TUNING_NUMBERS = ("chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel")
 # Every op has these fields, and a call obeys only those that its op lists in `honours`.
-OPTIONAL = (*TUNING_NUMBERS, "sub_device", "out_dtype")
+OPTIONAL = (*TUNING_NUMBERS, "sub_device", "out_dtype", "fp32_accumulate")
 
 # The spreads of an output that are not a dim.
 SAME = "same"
@@ -68,8 +69,8 @@ class Op:
     in_place: Whether it may change its inputs.
     topology: "ring" or "line", if it is always one.
     honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
-    honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device` and
-        `out_dtype` the call obeys. A vector that sets any other is invalid.
+    honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device`,
+        `out_dtype` and `fp32_accumulate` the call obeys. A vector that sets any other is invalid.
     bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
     strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
 
@@ -277,16 +278,22 @@ class Operands:
     def options(self, *names: str, **others: Any) -> dict[str, Any]:
         """Returns the keywords that the case's fields give, or just those named, with `others` added.
 
-        They are `cluster_axis`, `num_links`, `topology`, `memory_config`, `subdevice_id`, `dtype`, and the three
-        tuning numbers. Any that is unset, or None, is left out, so that ttnn's own default serves.
+        They are `cluster_axis`, `num_links`, `topology`, `memory_config`, `subdevice_id`, `dtype`,
+        `compute_kernel_config`, and the three tuning numbers. Any that is unset, or None, is left out, so that ttnn's
+        own default serves.
         """
         offered = {**self._routing, "subdevice_id": self._sub_device, "memory_config": self.memory_config}
         for name in names:
             if name not in offered:
                 raise SweepError(unknown("option", name, offered))
-        chosen = {name: offered[name] for name in names or offered}
+        chosen = {name: _made(offered[name]) for name in names or offered if name not in others}
         chosen.update(others)
         return {name: value for name, value in chosen.items() if value is not None}
+
+
+def _made(option: Any) -> Any:
+    """Returns an option's value. One of ttnn's objects is made only for a call that takes it."""
+    return option() if isinstance(option, partial) else option
 
 
 def overrulable(rule: Rule) -> Rule:

@@ -193,6 +193,11 @@ class Rounding(NamedTuple):
     shares_exponent: bool
 
 
+def summed_as(dtype: str, fp32_accumulate: bool | str) -> str:
+    """Returns the dtype whose precision a sum has. Told not to accumulate in 32 bits, a chip keeps 16 of a float32."""
+    return "bfloat16" if dtype == "float32" and fp32_accumulate is False else dtype
+
+
 def rounding_of(dtype: str, terms: int) -> Rounding | None:
     """Returns the bound on a sum of so many terms, or None for a dtype that adds exactly."""
     if dtype not in _FRACTION_BITS:

@@ -229,11 +229,13 @@ _OUR_NAMES = {
     "math_op": "reduction",
     "binary_op_type": "reduction",
     "using_persistent_buffers": "reuse_buffers",
+    "fp32_dest_acc": "fp32_accumulate",
 } | {name: name for name in TUNING_NUMBERS}
 
 # These change a call, and no field says them. Each is given with the value that changes nothing, if it has one.
 ARGUMENTS_WITHOUT_FIELDS = {
     "bias": None,
+    # One of these is left only if its settings cannot be read.
     "compute_config": None,
     "compute_kernel_config": None,
     "intermediate_memory_config": None,
@@ -254,6 +256,8 @@ ARGUMENTS_WITHOUT_FIELDS = {
     "use_optimal_ccl_for_llama": "false",
 }
 
+_COMPUTE_CONFIGS = ("compute_config", "compute_kernel_config")
+
 
 def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str], ...]:
     """Returns the arguments that tell one call from another, as text under our names.
@@ -267,8 +271,19 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
         text = str(value).strip().lower()
         if name in _OUR_NAMES or name in op.own_fields:
             arguments[_OUR_NAMES.get(name, name)] = text
+        elif name in _COMPUTE_CONFIGS and (settings := _compute_settings(text)):
+            arguments |= settings
         elif name in ARGUMENTS_WITHOUT_FIELDS:
             unwrapped = re.sub(r"^subdeviceid\((\d+)\)$", r"\1", text)
             if unwrapped != ARGUMENTS_WITHOUT_FIELDS[name]:
                 arguments[name] = "set"
     return tuple(sorted(arguments.items()))
+
+
+def _compute_settings(config: str) -> dict[str, str]:
+    """Returns what a compute config says, or nothing if it was recorded only as an object's address."""
+    settings = dict(re.findall(r"(math_fidelity|fp32_dest_acc_en)\W+(?:mathfidelity\W+)?(\w+)", config))
+    if settings:
+        # MLIR leaves out a flag that is off.
+        settings["fp32_accumulate"] = settings.pop("fp32_dest_acc_en", "false")
+    return settings

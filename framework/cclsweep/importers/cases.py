@@ -224,10 +224,10 @@ _OWN_FIELDS: dict[str, Callable[[ImportedCase, Call, str], None]] = {
 
 
 def _add_api_and_links(case: ImportedCase, call: Call) -> None:
-    """Adds the links and the tuning numbers, and the api that obeys most of them: in a tie, the recorded one."""
+    """Adds the links and the call's options, and the api that obeys most of them: in a tie, the recorded one."""
     op, recorded_api = call.entry_point
     asked: Values = {}
-    for name in ("num_links", *TUNING_NUMBERS):
+    for name in ("num_links", *TUNING_NUMBERS, "fp32_accumulate"):
         if call.argument(name):
             asked[name] = parse_recorded(name, call.argument(name))
 
@@ -336,6 +336,9 @@ def _note_what_is_left_out(case: ImportedCase, call: Call, tensors: Tensors) -> 
         if recorded and (recorded.dtype != ours.dtype or recorded.memory != ours.memory):
             case.assumed.append(f"a weight or a table is {ours.dtype} in {ours.memory}, unlike the file's")
             break
+    fidelity = call.argument("math_fidelity")
+    if fidelity not in (None, "hifi4") and "fp32_accumulate" in case.values and "math_fidelity" not in case.values:
+        case.assumed.append(f"math_fidelity is hifi4, and not the file's {fidelity}")
     for name, _ in call.arguments:
         if name in ARGUMENTS_WITHOUT_FIELDS:
             case.assumed.append(f"{name} is left out, as no field says it")

@@ -13,7 +13,7 @@ from cclsweep.cases.derived import value_if_unset
 from cclsweep.cases.field import Field
 from cclsweep.cases.footprint import Footprint, problem_with
 from cclsweep.cases.op import Op, overrulable
-from cclsweep.cases.reference import rounding_of
+from cclsweep.cases.reference import rounding_of, summed_as
 from cclsweep.cases.registry import current, per_registry
 from cclsweep.cases.tensors import SHARDED, Memory, TensorSpec
 from cclsweep.errors import SweepError
@@ -167,10 +167,13 @@ def sharding_is_described(memory: Memory, out_memory: Memory) -> str | None:
     return None
 
 
-def data_can_be_judged(collective: Op, data: str, dtype: str, num_devices: int, _listing: Listing) -> str | None:
+def data_can_be_judged(
+    collective: Op, data: str, dtype: str, fp32_accumulate: bool | str, num_devices: int, _listing: Listing
+) -> str | None:
     own_maker = _listing.makers[0]
     if own_maker and "data" not in Formula.of(own_maker, "the data of input 0").reads:
         return f"{collective.name} makes its own data, so it cannot be given data={data}"
+    dtype = summed_as(dtype, fp32_accumulate)
     rounding = rounding_of(dtype, num_devices) if collective.reduces else None
     # The largest partial sum is about half of all the terms. A bound of more than one term would hide a lost chip.
     if rounding and rounding.share * max(num_devices, 4) >= 2:

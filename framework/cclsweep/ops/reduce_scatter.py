@@ -12,6 +12,7 @@ from cclsweep.ops.shared import DEFAULT_RING_CLOSES, DIM_DIVIDES, rows_and_colum
 
 # The largest input with which the public call may take its direct path.
 _MOST_DIRECT_BYTES = 512 * 1024
+_HONOURED = ("sub_device", "fp32_accumulate", *TUNING_NUMBERS)
 
 
 def call_public(ttnn: Any, operands: Operands, dim: int) -> Any:
@@ -63,7 +64,7 @@ def intermediates(
     is_ring = runs_as_ring(topology, num_devices, mesh, cluster_axis)
     if is_ring and dim % len(shape) != 0:
         allocate = ttnn.experimental.reduce_scatter_minimal_async_create_intermediate_buffer
-        return allocate(tensor, dim=dim, **operands.options("topology", "cluster_axis"))
+        return allocate(tensor, dim=dim, **operands.options("topology", "cluster_axis", "compute_kernel_config"))
     # A line has one sum for each direction.
     size = ttnn.Shape(list(scaled(shape, 0, times=1 if is_ring else 2)))
     return [ttnn.allocate_tensor_on_device(size, tensor.dtype, tensor.layout, tensor.device(), ttnn.DRAM_MEMORY_CONFIG)]
@@ -101,5 +102,5 @@ REDUCE_SCATTER = Op(
     persistent={"async": intermediates},
     rules=[DIM_DIVIDES, DEFAULT_RING_CLOSES],
     reduces=True,
-    honours={"public": ["sub_device", *TUNING_NUMBERS], "async": ["sub_device", *TUNING_NUMBERS]},
+    honours={"public": _HONOURED, "async": _HONOURED},
 )

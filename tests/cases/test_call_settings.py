@@ -1,0 +1,45 @@
+"""The fields that say how a call is made: what reaches ttnn, and what the data then has to be."""
+
+import pytest
+
+from cclsweep import Op
+from cclsweep.cases.data import inputs_for
+from cclsweep.cases.derived import case_of
+from cclsweep.cases.registry import built_in, using
+from cclsweep.importers.spellings import read_case
+from cclsweep.machines.machine import T3000
+
+
+def case(text):
+    op, *fields = text.split()
+    return case_of(read_case({"op": op, "shape": "1,1,32,256"} | dict(pair.split("=") for pair in fields)), T3000)
+
+
+@pytest.mark.parametrize("api", ["public", "async"])
+def test_fp32_accumulate_is_passed_to_the_call_and_auto_passes_no_config(api):
+    assert "fp32_dest_acc_en=True" in case(f"reduce_scatter api={api} fp32_accumulate=true").call_source()
+    assert "compute_kernel_config" not in case(f"reduce_scatter api={api}").call_source()
+
+
+def test_a_call_that_claims_fp32_accumulate_and_drops_it_is_found_out():
+    registry = built_in().copy()
+    forgetful = Op(
+        "forgetful",
+        calls={"public": lambda ttnn, operands: ttnn.all_reduce(operands.tensor, **operands.options("topology"))},
+        reference=lambda inputs, position: inputs[0],
+        honours={"public": ["fp32_accumulate"]},
+    )
+    registry.add(forgetful)
+    with using(registry):
+        assert case("forgetful fp32_accumulate=true").dropped_field() == "fp32_accumulate"
+
+
+def test_float32_that_is_added_in_16_bits_gets_the_data_and_the_bound_of_bfloat16():
+    def largest_sum(setting):
+        return sum(inputs_for(case(f"reduce_scatter dtype=float32 fp32_accumulate={setting}"), 1, 0)).max()
+
+    def bound(setting):
+        return case(f"reduce_scatter dtype=float32 data=normal fp32_accumulate={setting}").rounding.share
+
+    assert largest_sum("false") <= 256 < largest_sum("true") == largest_sum("auto")
+    assert (bound("false"), bound("true"), bound("auto")) == (8 / 2**7, 8 / 2**10, 8 / 2**10)
