@@ -176,6 +176,8 @@ SET_UPS: list[Case] = [
     {"mesh": "8x4", "cluster_axis": 0, "topology": "ring", "fabric": "2d_torus_xy"},
     {"mesh": "8x4", "cluster_axis": 1, "topology": "ring", "fabric": "2d_torus_xy"},
 ]
+# One tile of bfloat16, and the most that a Wormhole takes. Each size needs a mesh of its own.
+PACKETS: Axes = {"packet_bytes": [2048, 7616], "api": ["public", "async"], "dtype": ["bfloat16", "bfloat8_b"]}
 TUNINGS: Axes = {
     "chunks_per_sync": ["auto", 1, 10],
     "num_workers_per_link": ["auto", 1, 2, 4],

@@ -14,6 +14,7 @@ from _common_axes import (
     LONGEST_GROUPS,
     LOW_RANKS,
     ODD_SHAPES,
+    PACKETS,
     REFUSALS,
     REPEATS,
     SET_UPS,
@@ -197,6 +198,9 @@ tuning = shipped(
         "dim": [0, 3],
     },
 )
+
+# Its 35 tiles leave the last packet part full.
+packets = shipped("packets", axes={"op": ["all_gather"], **PACKETS, "shape": [(1, 1, 160, 224)]})
 
 # From 32 MiB to 4 GiB of bfloat16 on each device. Beyond --host-memory, a vector is `unsupported`.
 large = shipped(

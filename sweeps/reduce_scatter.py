@@ -18,6 +18,7 @@ from _common_axes import (
     LOW_RANKS,
     ODD_SHAPES,
     OUTER_SHARDED,
+    PACKETS,
     PAIR,
     REFUSALS,
     REPEATS,
@@ -184,6 +185,8 @@ accumulation = shipped(
     # With 32 bits, the registers hold half as many tiles. These slices have more tiles than either number.
     cases=on_each([PAIR, WHOLE_RING], {"shape": (1, 1, 288, 1024)}, {"shape": (32, 1, 96, 96), "dim": 0}),
 )
+
+packets = shipped("packets", axes={**OP, **PACKETS, "shape": [(1, 1, 160, 1024)]}, cases=[WHOLE_RING])
 
 tuning = shipped(
     "tuning",

@@ -35,6 +35,7 @@ NEW = [
     {"sub_device": "0,0-7,3"},
     {"l1_small_size": "0"},
     {"fp32_accumulate": "false", "op": "reduce_scatter"},
+    {"packet_bytes": "7616"},
     {"burst": "3"},
     {"data": "extreme"},
 ]
@@ -61,7 +62,7 @@ def test_each_is_imported_selected_run_and_written_into_a_script(project):
         *("MeshCoordinate(1, 2)", "ttnn.uint8", "dtype=ttnn.bfloat8_b", "CoreCoord(5, 0)", "chunks_per_sync=10"),
         *("num_workers_per_link=2", "num_buffers_per_channel=2", "subdevice_id=sub_device", "l1_small_size=0"),
         *("for _ in range(3)    ]", "data='extreme'"),
-        "fp32_dest_acc_en=False",
+        *("fp32_dest_acc_en=False", "max_packet_payload_size_bytes = 7616"),
     ):
         assert wanted in in_code
 
@@ -82,7 +83,7 @@ def test_fuzzing_draws_each():
     wanted = {"block", "out_dtype", "chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel", "sub_device"}
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
-    wanted |= {"fp32_accumulate"}
+    wanted |= {"fp32_accumulate", "packet_bytes"}
 
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])
@@ -100,6 +101,8 @@ def test_fuzzing_draws_each():
         ("op=all_reduce num_workers_per_link=2", "cannot be given num_workers_per_link"),
         ("op=all_gather out_dtype=float32", "cannot be given out_dtype"),
         ("op=all_reduce fp32_accumulate=false", "cannot be given fp32_accumulate"),
+        ("op=all_gather packet_bytes=8192", "a multiple of 16, up to 7616"),
+        ("op=all_gather packet_bytes=2050", "a multiple of 16, up to 7616"),
         ("op=point_to_point sub_device=0,0-1,1", "cannot be given sub_device"),
         ("op=all_gather sub_device=0,0-8,1", "off the chip"),
         ("op=line_all_gather topology=auto", "always a line"),

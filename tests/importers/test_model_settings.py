@@ -8,7 +8,7 @@ from cclsweep.importers.files import START_BYTES, read_trace
 from cclsweep.importers.folding import fold
 from cclsweep.machines.machine import T3000
 from cclsweep.marks.collective import mark_of
-from trace_files import module, op, profile, rows, tensor, traced
+from trace_files import gather, module, op, profile, rows, tensor, traced
 
 SMALL = (1, 1, 32, 64)
 WIDE = (1, 1, 32, 256)
@@ -64,3 +64,9 @@ def test_a_reductions_compute_config_gives_fp32_accumulate(text, accumulates, no
     assert only(text, "fp32_accumulate") == [accumulates]
     notes = [each for each in read(text).assumed if "fidelity" in each or "compute" in each]
     assert notes == ([note] if note else [])
+
+
+@pytest.mark.parametrize(("recorded", "size"), [(7616, 7616), (4352, None)])
+def test_the_size_of_packet_that_one_call_records_is_that_of_every_call(recorded, size):
+    public = rows("AllGatherDeviceOperation", [SMALL], [WIDE], packet_size=recorded, **ALONG_ROWS)
+    assert [case.get("packet_bytes") for case in read(profile(public, gather())).cases.values()] == [size, size]

@@ -198,6 +198,13 @@ _PLACING = (
         aliases=["fabric_config"],
         strategy=lambda st, machine: _mostly(st, None, torus_fabrics_of(machine)),
     ),
+    Field(
+        "packet_bytes",
+        default="auto",
+        parse=whole_number(1, 2**16, "auto"),
+        aliases=["max_packet_payload_size_bytes"],
+        strategy=lambda st, machine: _mostly(st, "auto", [machine.arch.largest_packet_bytes]),
+    ),
     Field("block", parse=parse_block, strategy=_blocks),
     Field(
         "num_links",

@@ -159,13 +159,17 @@ def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shap
     return round_up(height, unit), round_up(width, unit)
 
 
+def tile_bytes(dtype: str) -> int:
+    return int(_TILE_ELEMENTS * ELEMENT_BYTES[dtype])
+
+
 def bytes_per_bank(spec: TensorSpec, machine: Machine, l1_banks: int | None = None) -> int:
     """Returns what the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
     shape, dtype, layout, memory = spec
     rows, columns = memory.shard_shape or flat_shape(shape, layout)
     if layout == "tile":
         pages = rows * columns // _TILE_ELEMENTS
-        page_bytes = int(_TILE_ELEMENTS * ELEMENT_BYTES[dtype])
+        page_bytes = tile_bytes(dtype)
     else:
         pages = rows
         page_bytes = round_up(int(columns * ELEMENT_BYTES[dtype]), machine.arch.alignment(memory.buffer))

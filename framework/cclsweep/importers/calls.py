@@ -219,6 +219,7 @@ _OUR_NAMES = {
     "out_dim": "dim",
     "in_dim": "concat_dim",
     "dtype": "out_dtype",
+    "packet_size": "packet_bytes",
     "ring_size": "group",
     "num_devices": "group",
     "sender_coord": "sender",

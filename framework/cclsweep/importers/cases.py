@@ -19,6 +19,7 @@ from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, numbers_in, parse_recorded
 from cclsweep.importers.memory_configs import evenly_sharded
+from cclsweep.machines.arch import USUAL_PACKET_BYTES
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import group_size, mesh_shape
 from cclsweep.space.values import Values, show
@@ -46,6 +47,7 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     case, tensors = _start_at_right_rank(call, mesh, machine)
     _add_api_and_links(case, call)
     _add_topology(case, call)
+    _add_packet_bytes(case, call)
     _add_memory_configs(case, call, tensors)
     _add_reuse_buffers(case, call, tensors)
     _add_out_dtype(case, call, tensors)
@@ -267,6 +269,12 @@ def _add_topology(case: ImportedCase, call: Call) -> None:
         if twin.calls == op.calls and twin.topology and twin.topology == case.values.get("topology"):
             case.values["op"] = twin.name
             break
+
+
+def _add_packet_bytes(case: ImportedCase, call: Call) -> None:
+    recorded = call.argument("packet_bytes")
+    if recorded and (size := parse_recorded("packet_bytes", recorded)) != USUAL_PACKET_BYTES:
+        case.values["packet_bytes"] = size
 
 
 # Memory, and the tensors after the first

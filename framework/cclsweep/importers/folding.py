@@ -9,7 +9,8 @@ A case needs a mesh, and a profile records none. Unless --mesh gives it, it is w
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -94,17 +95,28 @@ def _nothing_to_import(trace: Trace) -> SweepError:
     return SweepError("\n".join(lines))
 
 
+def _on_shared_fabric(call: Call, packet_sizes: Collection[str | None]) -> Call:
+    """Returns the call with the file's size of packet. All its calls shared one fabric, and few record its size."""
+    if call.argument("packet_bytes") or not packet_sizes:
+        return call
+    if len(packet_sizes) > 1:
+        return replace(call, assumed=(*call.assumed, "packet_bytes is auto, as the file records several sizes"))
+    (size,) = packet_sizes
+    return replace(call, arguments=(*call.arguments, ("packet_bytes", str(size))))
+
+
 # Finding each call's mesh
 
 
 def _cases_of_calls(trace: Trace, given_mesh: str | None, machine: Machine) -> Iterator[tuple[Tally, ImportedCase]]:
     """Yields the case of each call that has one, and counts the others as skipped."""
     mesh_of_groups = _mesh_of_groups(trace)
+    packet_sizes = {call.argument("packet_bytes") for call in trace.tallies} - {None}
     possible: dict[Call, dict[str, ImportedCase]] = {}
     for call, tally in trace.tallies.items():
         try:
             meshes = _candidate_meshes(call, tally.devices, given_mesh, mesh_of_groups)
-            possible[call] = _cases_by_mesh(call, meshes, machine)
+            possible[call] = _cases_by_mesh(_on_shared_fabric(call, packet_sizes), meshes, machine)
         except SweepError as error:
             trace.skip(call.name, error, tally.place, tally.calls)
 

@@ -11,6 +11,8 @@ from cclsweep.errors import SweepError
 
 # Set aside for semaphores when the mesh opens; without it they fragment L1.
 L1_SMALL_BYTES = 16_384
+# The payload of the fabric's packets, unless it is told another: four tiles of bfloat8_b.
+USUAL_PACKET_BYTES = 4352
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Arch:
     harvested_axis: int
     # The numbers of the channels that can carry a link.
     ethernet_channels: tuple[int, ...]
+    # The largest payload that the fabric's packets can be set to carry.
+    largest_packet_bytes: int = 7616
 
     def __post_init__(self) -> None:
         for name in ("l1_alignment", "dram_alignment", "l1_bytes_per_core", "dram_banks", "dram_bytes_per_bank"):
@@ -93,6 +97,7 @@ BLACKHOLE = Arch(
     die_cores=(14, 10),
     harvested_axis=0,
     ethernet_channels=tuple(range(12)),
+    largest_packet_bytes=15_232,
 )
 ARCHS = {arch.name: arch for arch in (WORMHOLE, BLACKHOLE)}
 

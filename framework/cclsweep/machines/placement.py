@@ -41,6 +41,7 @@ class Placement(NamedTuple):
     offset: Pair
     mesh: Pair
     l1_small_size: int = L1_SMALL_BYTES
+    packet_bytes: int | str = "auto"
 
     @property
     def folded(self) -> bool:
@@ -131,12 +132,12 @@ def torus_fabrics_of(machine: Machine) -> list[str]:
     return [fabric for fabric, axes in TORUS_FABRICS.items() if axes <= wrapped_axes]
 
 
-def placement_for(site: Site | None, mesh: str, fabric: str, l1_small_size: int) -> Placement:
+def placement_for(site: Site | None, mesh: str, fabric: str, l1_small_size: int, packet_bytes: int | str) -> Placement:
     """Returns the site's placement, on this fabric. A mesh that fits nowhere is left for --force to ask of ttnn."""
     if site:
-        return site.placement._replace(fabric=fabric, l1_small_size=l1_small_size)
+        return site.placement._replace(fabric=fabric, l1_small_size=l1_small_size, packet_bytes=packet_bytes)
     shape = mesh_shape(mesh)
-    return Placement(fabric, parent=shape, block=shape, offset=(0, 0), mesh=shape, l1_small_size=l1_small_size)
+    return Placement(fabric, shape, shape, (0, 0), shape, l1_small_size, packet_bytes)
 
 
 class _Block(NamedTuple):

@@ -23,6 +23,7 @@ from cclsweep.cases.tensors import (
     ceil_div,
     flat_shape,
     round_up,
+    tile_bytes,
 )
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement
@@ -83,6 +84,11 @@ def shard_rows_unaligned(source: TensorSpec, result: TensorSpec, machine: Machin
             if shard_bytes % machine.arch.alignment(memory.buffer):
                 return True
     return False
+
+
+def tile_exceeds_packet(spec: TensorSpec, packet_bytes: int | str) -> bool:
+    """Returns whether the fabric's packets were made too small for one of a tensor's tiles."""
+    return packet_bytes != "auto" and tile_bytes(spec.dtype) > int(packet_bytes)
 
 
 # Which implementation ttnn picks.

@@ -329,6 +329,28 @@ FINDINGS = [
         targets=KERNEL_TARGETS,
     ),
     _finding(
+        "tile-must-fit-a-packet",
+        ops=[*GATHERS, "all_gather_matmul", "all_to_all"],
+        reason="all_gather_async and all_to_all cannot send a tile that is larger than a packet",
+        matching="must be >= tensor page size|must fit at least one tensor page",
+        when=[
+            lambda packet_bytes, api, layout: packet_bytes != "auto" and api == "async" and layout == "tile",
+            lambda source, packet_bytes: bounds.tile_exceeds_packet(source, packet_bytes),
+        ],
+        strict=False,
+    ),
+    _finding(
+        "reduction-divides-by-tiles-in-a-packet",
+        ops=["reduce_scatter", "all_reduce", "matmul_reduce_scatter"],
+        reason="a reduction divides by zero when a tile is larger than a packet",
+        matching="^crash: .*SIGFPE",
+        when=[
+            lambda packet_bytes: packet_bytes != "auto",
+            lambda result, packet_bytes: bounds.tile_exceeds_packet(result, packet_bytes),
+        ],
+        strict=False,
+    ),
+    _finding(
         "async-gather-needs-rank-2",
         ops=GATHERS,
         reason="all_gather_async takes no tensor of rank 1",

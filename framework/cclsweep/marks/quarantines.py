@@ -24,6 +24,14 @@ QUARANTINES = [
         ],
     ),
     _quarantine(
+        "broadcast-of-no-tiles-a-packet",
+        reason="a broadcast puts no tile in a packet that is smaller than one, and so loops for ever",
+        when=[
+            lambda packet_bytes, op, layout: packet_bytes != "auto" and op in bounds.BROADCASTS and layout == "tile",
+            lambda source, packet_bytes: bounds.tile_exceeds_packet(source, packet_bytes),
+        ],
+    ),
+    _quarantine(
         "1d-turn-inside-the-mesh",
         reason="a 1D router turns only at the machine's corner chips",
         when=[lambda placement, machine: not placement.is_2d and min(machine.shape) > 2, bounds.bends],

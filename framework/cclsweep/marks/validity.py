@@ -33,6 +33,7 @@ def built_in_rules() -> tuple[Rule, ...]:
     rules = [
         check(Stage.INVALID, fits_wiring),
         check(Stage.INVALID, fabric_serves),
+        check(Stage.INVALID, fabric_takes_packets),
         check(Stage.INVALID, call_honours_fields),
     ]
     for name, field in registry.own_fields.items():
@@ -101,6 +102,16 @@ def fabric_serves(machine: Machine, site: Site, placement: Placement, collective
     must_turn = site.placement.fabric == "2d" and not site.placement.folded and not goes_axis_by_axis
     if must_turn and not placement.is_2d:
         return "a 2D mesh with no cluster axis needs the 2d fabric"
+    return None
+
+
+def fabric_takes_packets(packet_bytes: int | str, machine: Machine) -> str | None:
+    if packet_bytes == "auto":
+        return None
+    arch = machine.arch
+    if int(packet_bytes) > arch.largest_packet_bytes or int(packet_bytes) % arch.l1_alignment:
+        sizes = f"a multiple of {arch.l1_alignment}, up to {arch.largest_packet_bytes}"
+        return f"packet_bytes must be {sizes}, on {machine.title} devices"
     return None
 
 

@@ -74,6 +74,7 @@ class TtnnMesh:
         ttnn = self._ttnn
         objects.memory_config(ttnn, case.source.memory)  # a layout that ttnn lacks shows before any upload
         self._refuse_cores_of_dispatch(case)
+        self._refuse_other_packets(case.placement.packet_bytes)
         if case.sub_device != "none" and self._sub_device_manager is None:
             self._sub_device_manager = objects.sub_device_manager(ttnn, self._mesh, case.sub_device)
             self._mesh.load_sub_device_manager(self._sub_device_manager)
@@ -96,6 +97,11 @@ class TtnnMesh:
             is_usable = bounds.x1 < usable.x and bounds.y1 < usable.y
             if is_on_chip and not is_usable:
                 raise Unsupported(f"dispatch leaves {usable.x}x{usable.y} of the chip's {width}x{height} cores here")
+
+    def _refuse_other_packets(self, asked: int | str) -> None:
+        """Raises Unsupported if the fabric did not take the size, as one that was already running would not."""
+        if asked != "auto" and (taken := self._ttnn.get_tt_fabric_max_payload_size_bytes()) != asked:
+            raise Unsupported(f"the fabric was asked for packets of {asked} bytes, and has packets of {taken}")
 
     def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Any = None) -> Any:
         ttnn = self._ttnn
