@@ -123,6 +123,13 @@ SHARDED: Axes = {
 }
 WIDTH_SHARDED: Case = {"memory_layout": "width", "shard_shape": (32, 32)}
 TWO_RECTANGLES: Case = {**WIDTH_SHARDED, "shard_grid": "1,0-3,1+5,0-5,1", "shape": (1, 1, 32, 256)}
+# No width, height or block shards lie as the first three do. The last is a model's cache, in the banks of DRAM.
+ND_SHARDS: list[Case] = [
+    {"shape": (2, 3, 64, 512), "shard_shape": (2, 1, 32, 64), "shard_grid": "0,0-2,0", "dim": 3},
+    {"shape": (8, 3, 96, 96), "shard_shape": (2, 64, 64), "shard_grid": "1,0-2,1", "orientation": "col", "dim": 0},
+    {"shape": (3, 4, 512), "shard_shape": (2, 2, 16), "shard_grid": "0,0-1,1", "layout": "row_major", "dim": 2},
+    {"shape": (1, 1, 256, 576), "shard_shape": (1, 1, 32, 576), "shard_grid": "0,0-6,0", "buffer": "dram", "dim": 2},
+]
 # The least and the greatest rank, and a row of more than 65,535 bytes.
 ODD_SHAPES = [(256,), (8, 1, 1, 2, 1, 1, 32, 256), (1, 1, 32, 33_024)]
 # 5376 is from issue 48303 of tenstorrent/tt-metal. The last has a single row, and the rest divide into whole tiles.

@@ -13,6 +13,7 @@ from _common_axes import (
     IMPOSSIBLE,
     LONGEST_GROUPS,
     LOW_RANKS,
+    ND_SHARDS,
     ODD_SHAPES,
     PACKETS,
     REFUSALS,
@@ -162,6 +163,12 @@ padded_shards = shipped(
 
 # The op gives the topology.
 OWN_SET_UPS: list[Case] = [set_up | {"topology": None} for set_up in SET_UPS if set_up["topology"] != "auto"]
+
+nd_shards = shipped(
+    "nd_shards",
+    axes={"op": OPS, "api": ["public", "async"], "memory_layout": ["nd"], "out_memory_layout": ["nd", "interleaved"]},
+    cases=ND_SHARDS,
+)
 
 between_calls = shipped(
     "between_calls",

@@ -16,6 +16,7 @@ from _common_axes import (
     LINKS,
     LONGEST_GROUPS,
     LOW_RANKS,
+    ND_SHARDS,
     ODD_SHAPES,
     OUTER_SHARDED,
     PACKETS,
@@ -107,6 +108,12 @@ longest_groups = shipped(
 )
 
 sharded_outer = shipped("sharded_outer", axes={**OP, "api": ["public", "async"], **OUTER_SHARDED}, cases=FEW_GROUPS)
+
+nd_shards = shipped(
+    "nd_shards",
+    axes={**OP, "api": ["public", "async"], "memory_layout": ["nd"], "out_memory_layout": ["nd", "interleaved"]},
+    cases=on_each([PAIR, WHOLE_RING], *ND_SHARDS),
+)
 
 negative = shipped(
     "negative",

@@ -29,6 +29,7 @@ NEW = [
     {"out_dtype": "bfloat8_b", "op": "matmul_reduce_scatter", "shape": "1,1,32,32"},
     {"shard_grid": "1,0-3,0+5,0-5,0", **SHARDS},
     {"out_shard_grid": "0,0-3,0+0,2-3,2", "out_memory_layout": "width"},
+    {"memory_layout": "nd", "shape": "3,64,64", "shard_shape": "2,32,32", "shard_grid": "0,0-2,0"},
     {"chunks_per_sync": "10"},
     {"num_workers_per_link": "2"},
     {"num_buffers_per_channel": "2"},
@@ -62,7 +63,7 @@ def test_each_is_imported_selected_run_and_written_into_a_script(project):
         *("MeshCoordinate(1, 2)", "ttnn.uint8", "dtype=ttnn.bfloat8_b", "CoreCoord(5, 0)", "chunks_per_sync=10"),
         *("num_workers_per_link=2", "num_buffers_per_channel=2", "subdevice_id=sub_device", "l1_small_size=0"),
         *("for _ in range(3)    ]", "data='extreme'"),
-        *("fp32_dest_acc_en=False", "max_packet_payload_size_bytes = 7616"),
+        *("fp32_dest_acc_en=False", "max_packet_payload_size_bytes = 7616", "NdShardSpec(ttnn.Shape([2, 32, 32])"),
     ):
         assert wanted in in_code
 
@@ -83,7 +84,7 @@ def test_fuzzing_draws_each():
     wanted = {"block", "out_dtype", "chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel", "sub_device"}
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
-    wanted |= {"fp32_accumulate", "packet_bytes"}
+    wanted |= {"fp32_accumulate", "packet_bytes", "nd"}
 
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])
@@ -103,6 +104,10 @@ def test_fuzzing_draws_each():
         ("op=all_reduce fp32_accumulate=false", "cannot be given fp32_accumulate"),
         ("op=all_gather packet_bytes=8192", "a multiple of 16, up to 7616"),
         ("op=all_gather packet_bytes=2050", "a multiple of 16, up to 7616"),
+        ("op=all_gather memory_layout=width shard_shape=1,32,32 shard_grid=0,0-0,0", "only nd shards"),
+        ("op=all_gather memory_layout=nd shard_shape=1,32,32 shard_grid=0,0-0,0", "more dims than it has"),
+        ("op=all_gather memory_layout=nd shard_shape=32 shard_grid=0,0-0,0", "must be whole tiles"),
+        ("op=all_gather shape=8,512,512 memory_layout=nd shard_shape=32,32 shard_grid=0,0-1,0", "cannot fit in L1"),
         ("op=point_to_point sub_device=0,0-1,1", "cannot be given sub_device"),
         ("op=all_gather sub_device=0,0-8,1", "off the chip"),
         ("op=line_all_gather topology=auto", "always a line"),

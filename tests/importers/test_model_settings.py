@@ -8,7 +8,7 @@ from cclsweep.importers.files import START_BYTES, read_trace
 from cclsweep.importers.folding import fold
 from cclsweep.machines.machine import T3000
 from cclsweep.marks.collective import mark_of
-from trace_files import gather, module, op, profile, rows, tensor, traced
+from trace_files import cells, gather, module, op, profile, rows, tensor, traced
 
 SMALL = (1, 1, 32, 64)
 WIDE = (1, 1, 32, 256)
@@ -70,3 +70,26 @@ def test_a_reductions_compute_config_gives_fp32_accumulate(text, accumulates, no
 def test_the_size_of_packet_that_one_call_records_is_that_of_every_call(recorded, size):
     public = rows("AllGatherDeviceOperation", [SMALL], [WIDE], packet_size=recorded, **ALONG_ROWS)
     assert [case.get("packet_bytes") for case in read(profile(public, gather())).cases.values()] == [size, size]
+
+
+def nd_config(layout, dealing="ROUND_ROBIN_1D"):
+    grid = '[{"start":{"x":0;"y":0};"end":{"x":3;"y":0}}]'
+    order = f'"orientation":"ShardOrientation::COL_MAJOR";"shard_distribution_strategy":"Strategy::{dealing}"'
+    shards = f'nd_shard_spec={{"shard_shape":[1; 1; 32; 64];"grid":{grid};{order}}};created_with_nd_shard_spec=1'
+    return f"MemoryConfig(memory_layout=TensorMemoryLayout::{layout};buffer_type=BufferType::DRAM;{shards})"
+
+
+@pytest.mark.parametrize("called", ["ND_SHARDED", "HEIGHT_SHARDED"])
+def test_nd_shards_are_read_whatever_ttnn_calls_their_layout(called):
+    held = cells(SMALL, f"DRAM_{called}")
+    maker = rows("Copy", [SMALL], [held], output_mem_config=nd_config(called))
+    text = profile(maker, gather(held, output_mem_config=nd_config(called)))
+    names = ("memory_layout", "shard_shape", "shard_grid", "orientation", "out_memory_layout", "out_shard_shape")
+    assert only(text, *names) == ["nd", (1, 1, 32, 64), "0,0-3,0", "col", "nd", (1, 1, 32, 64)]
+
+
+def test_nd_shards_that_are_dealt_otherwise_are_skipped_and_unrecorded_ones_are_made_up():
+    model = read(profile(gather(), gather(output_mem_config=nd_config("ND_SHARDED", "GRID_2D"))))
+    assert ["dealt as Strategy::GRID_2D" in reason for reason in model.skipped] == [True]
+    text = profile(gather(cells((1, 1, 96, 64), "DRAM_ND_SHARDED"), (1, 1, 96, 256)))
+    assert only(text, "memory_layout", "shard_shape", "shard_grid") == ["nd", (32, 64), "0,0-2,0"]

@@ -394,7 +394,7 @@ def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str |
         memory = out_memory
     elif place != "input":
         memory = Memory(place or "dram", "interleaved")
-    elif folded(shape) == folded(source_shape):
+    elif source_memory.layout == "nd" or folded(shape) == folded(source_shape):
         memory = source_memory
     else:
         memory = source_memory._replace(shard_shape=None)
@@ -403,7 +403,9 @@ def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str |
     if grid and not shard and sharding in SHARDED:
         # Nobody gave a shard shape. Follow the input's where that is sharded in the same way.
         is_like_source = source_memory.layout == sharding and source_memory.grid == grid and source_layout == layout
-        if is_like_source and source_memory.shard_shape:
+        if is_like_source and sharding == "nd":
+            shard = source_memory.shard_shape  # a larger tensor has more of them
+        elif is_like_source and source_memory.shard_shape:
             shard = scaled_shard(source_memory.shard_shape, layout, source_shape, shape)
         else:
             shard = fitted_shard(shape, layout, sharding, grid, orientation)

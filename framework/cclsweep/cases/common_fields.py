@@ -259,6 +259,18 @@ def _grid_between(xs: Sequence[int], ys: Sequence[int], has_gap: bool) -> str:
     return str(CoreSet((bounds._replace(x1=gap - 1), bounds._replace(x0=gap + 1))))
 
 
+def _shard_shapes(st: ModuleType, memory_layout: str, layout: str, rank: int) -> Strategy:
+    """Returns a strategy for ND shards. Any others are fitted to their grid, once the shape is settled."""
+    if memory_layout != "nd":
+        return _among(st, [None])
+    rows, columns = (TILE, TILE) if layout == "tile" else (1, 16)
+    most_dims = max(rank, 2) if layout == "tile" else rank
+    few = st.integers(1, 3)
+    sizes = st.tuples(few, few, few.map(rows.__mul__), few.map(columns.__mul__))
+    strategy: Strategy = st.builds(lambda sizes, dims: sizes[-min(dims, most_dims) :], sizes, st.integers(2, 4))
+    return strategy
+
+
 def _out_grids(st: ModuleType, memory_layout: str, out_memory_layout: str, machine: Machine) -> Strategy:
     grids = _grids(st, out_memory_layout, machine)
     if out_memory_layout == memory_layout:
@@ -306,12 +318,13 @@ _TENSORS = (
         default="interleaved",
         parse=_parse_memory_layout,
         aliases=["tensor_mem_layout", "mem_layout"],
-        strategy=lambda st: st.sampled_from(["interleaved", "interleaved", *SHARDED]),
+        strategy=lambda st: st.sampled_from(["interleaved", "interleaved", "interleaved", *SHARDED]),
     ),
     Field(
         "shard_shape",
         parse=parse_shard_shape,
         aliases=["input_shard_shape"],
+        strategy=_shard_shapes,
         simpler=lambda shard: [FITTED] if shard else [],
     ),
     Field("shard_grid", parse=parse_grid, aliases=["input_shard_grid"], strategy=_grids, simpler=_smaller_grids),

@@ -17,11 +17,11 @@ from functools import lru_cache
 
 from cclsweep.cases.case import Asked, Case, Listing, listing_of, spec_of, tensors_of
 from cclsweep.cases.field import Callback, Field
-from cclsweep.cases.footprint import folded_slots, footprint_of
+from cclsweep.cases.footprint import folded_slots, folded_source, footprint_of
 from cclsweep.cases.op import OPTIONAL, Declarations, Op
 from cclsweep.cases.op_names import Meaning
 from cclsweep.cases.registry import current, per_registry
-from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec, bytes_per_bank, folded
+from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec, bytes_per_bank
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Site, find_site, group_size, placement_for
@@ -144,7 +144,7 @@ _DERIVED: dict[str, Function] = {
     "buffer": _buffer,
     "memory": _memory,
     "source": lambda shape, dtype, layout, memory: TensorSpec(shape, dtype, layout, memory),
-    "_folded_source": lambda source: TensorSpec(folded(source.shape), source.dtype, source.layout, source.memory),
+    "_folded_source": folded_source,
     "_source_bytes": lambda _folded_source, machine: bytes_per_bank(_folded_source, machine),
     # What is asked of its output.
     "out_dtype": lambda out_dtype, dtype: out_dtype or dtype,
@@ -154,6 +154,7 @@ _DERIVED: dict[str, Function] = {
     # The tensors that its op declares.
     "_declarations": lambda collective: collective._declarations,
     "_tensor_errors": lambda _listing: _listing.errors,
+    "_has_nd_shards": lambda memory_layout, out_memory_layout: "nd" in (memory_layout, out_memory_layout),
     "_folded_slots": folded_slots,
 }
 # Marking works these out only for the vectors that a rule asks about.

@@ -1,7 +1,7 @@
 """A footprint says whether a case's tensors can exist, and how much of a chip they take.
 
 Working it out is most of the cost of marking a large suite. So it reads folded shapes (see `tensors.folded`), which lie
-in memory as the real ones do, and of which a suite has far fewer.
+in memory as the real ones do, and of which a suite has far fewer. Only ND shards need the real shapes.
 """
 
 from functools import lru_cache
@@ -17,6 +17,7 @@ from cclsweep.cases.tensors import (
     bytes_per_bank,
     flat_shape,
     folded,
+    padded_shape,
     shard_slots,
 )
 from cclsweep.machines.machine import Machine
@@ -66,8 +67,18 @@ def footprint_of(
     return Footprint(problem, used["l1"], used["dram"], crowded)
 
 
-def folded_slots(_listing: Listing) -> tuple[Slots, ...]:
+def folded_source(source: TensorSpec, _has_nd_shards: bool) -> TensorSpec:
+    """Returns the first input with its shape folded."""
+    if _has_nd_shards:
+        return source
+    shape, dtype, layout, memory = source
+    return TensorSpec(folded(shape), dtype, layout, memory)
+
+
+def folded_slots(_listing: Listing, _has_nd_shards: bool) -> tuple[Slots, ...]:
     """Returns a listing's slots, each with its shape folded."""
+    if _has_nd_shards:
+        return _listing.slots
     inputs, buffers, outputs = _listing.slots
     return _folded(inputs), _folded(buffers), _folded(outputs)
 
@@ -103,9 +114,11 @@ def problem_with(spec: TensorSpec, machine: Machine, role: str) -> str | None:
     if problem := _problem_with_grid(grid, buffer, sharding, room):
         return f"the {role}'s {problem}"
 
-    shard_rows, shard_columns = shard
+    shard_rows, shard_columns = (1, *shard)[-2:]
     if layout == "tile" and (shard_rows % TILE or shard_columns % TILE):
         return f"the {role}'s shards must be whole tiles"
+    if sharding == "nd":
+        return f"the {role}'s shards have more dims than it has" if len(shard) > len(padded_shape(spec)) else None
     rows, columns = flat_shape(shape, layout)
     if sharding == "width" and shard_rows != rows:
         return f"the {role}'s width shards must span its height"

@@ -96,7 +96,7 @@ def parse_shape(value: object) -> Shape:
 
 
 def parse_shard_shape(value: object) -> Shape:
-    return _sizes(value, 2, 2, "a shard shape: a height and a width, such as (32, 64)")
+    return _sizes(value, 1, 8, "a shard shape: a height and a width, such as (32, 64), or 1 to 8 sizes for nd shards")
 
 
 def parse_mesh(value: object) -> str:

@@ -4,11 +4,13 @@ A chip stores every tensor as a matrix: the last dim gives the columns, and all 
 matrix is cut into *pages*. In tile layout a page is a tile of 32x32 elements, and the last two dims are each padded to
 whole tiles first. In row-major layout a page is one row.
 
-The pages go to *banks*, which are the cores' L1 or the banks of DRAM, in one of two ways:
+The pages go to *banks*, which are the cores' L1 or the banks of DRAM, in one of three ways:
 
 - Interleaved: page by page, round all the banks.
 - Sharded: the matrix is cut into equal shards, and each core of a grid holds one. Width shards span the whole height,
   height shards span the whole width, and block shards are cut both ways.
+- ND sharded: the tensor itself is cut into equal shards of any rank, which are dealt round the cores of a grid. So a
+  core may hold several.
 
 Marking a suite calls these functions for most of its vectors, so the costlier ones are cached.
 """
@@ -36,7 +38,8 @@ ELEMENT_BYTES = {
     "uint16": 2,
     "uint8": 1,
 }
-SHARDED = ("width", "height", "block")
+SHARDED_2D = ("width", "height", "block")
+SHARDED = (*SHARDED_2D, "nd")
 
 Shape = tuple[int, ...]
 
@@ -112,8 +115,16 @@ def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
     return prod(shape[:-2]) * round_up(rows, TILE), round_up(shape[-1], TILE)
 
 
+def padded_shape(spec: TensorSpec) -> Shape:
+    """Returns a tensor's shape with its tiles filled out. A tiled one has at least two dims."""
+    if spec.layout != "tile":
+        return spec.shape
+    *outer, rows, columns = spec.shape if len(spec.shape) > 1 else (1, *spec.shape)
+    return (*outer, round_up(rows, TILE), round_up(columns, TILE))
+
+
 def folded(shape: Shape) -> Shape:
-    """Returns the shortest shape that lies in memory as this one does, in either layout.
+    """Returns the shortest shape that lies in memory as this one does, in either layout, unless it is in ND shards.
 
     >>> folded((2, 3, 64, 8)), folded((2, 3, 40, 8))
     ((384, 8), (6, 40, 8))
@@ -144,6 +155,9 @@ def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orien
     """Returns the smallest shard with which the grid holds the tensor."""
     unit = TILE if layout == "tile" else 1
     rows, columns = flat_shape(shape, layout)
+    if memory_layout == "nd":
+        # Any grid holds any number of these, so it is one page.
+        return (unit, unit) if layout == "tile" else (columns,)
     down, across = shard_slots(memory_layout, grid, orientation)
     return round_up(ceil_div(rows, down), unit), round_up(ceil_div(columns, across), unit)
 
@@ -155,8 +169,21 @@ def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shap
     old_rows, old_columns = flat_shape(before, layout)
     new_rows, new_columns = flat_shape(after, layout)
     height = ceil_div(shard[0] * new_rows, old_rows)
-    width = ceil_div(shard[1] * new_columns, old_columns)
+    width = ceil_div(shard[-1] * new_columns, old_columns)
     return round_up(height, unit), round_up(width, unit)
+
+
+def count_nd_shards(sizes: Shape, shard: Shape) -> int:
+    """Returns how many ND shards hold a padded shape. The dims that the shard lacks are stacked into its first.
+
+    >>> count_nd_shards((3, 5, 16), (1, 2, 16)), count_nd_shards((3, 5, 16), (2, 16))
+    (9, 8)
+    """
+    if len(shard) == 1:
+        shard = (1, *shard)  # no page spans two rows
+    inner = len(shard) - 1
+    stacked = (prod(sizes[:-inner]), *sizes[-inner:])
+    return prod(map(ceil_div, stacked, shard))
 
 
 def tile_bytes(dtype: str) -> int:
@@ -166,7 +193,8 @@ def tile_bytes(dtype: str) -> int:
 def bytes_per_bank(spec: TensorSpec, machine: Machine, l1_banks: int | None = None) -> int:
     """Returns what the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
     shape, dtype, layout, memory = spec
-    rows, columns = memory.shard_shape or flat_shape(shape, layout)
+    shard = memory.shard_shape
+    rows, columns = (prod(shard[:-1]), shard[-1]) if shard else flat_shape(shape, layout)
     if layout == "tile":
         pages = rows * columns // _TILE_ELEMENTS
         page_bytes = tile_bytes(dtype)
@@ -176,4 +204,6 @@ def bytes_per_bank(spec: TensorSpec, machine: Machine, l1_banks: int | None = No
     if memory.layout == "interleaved":
         banks = (l1_banks or prod(machine.cores)) if memory.buffer == "l1" else machine.arch.dram_banks
         pages = ceil_div(pages, banks)
+    elif memory.layout == "nd" and shard and memory.grid:
+        pages *= ceil_div(count_nd_shards(padded_shape(spec), shard), CoreSet.parse(memory.grid).count)
     return pages * page_bytes

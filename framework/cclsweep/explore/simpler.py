@@ -88,7 +88,7 @@ def assemble(op: str, chosen: Mapping[str, Value]) -> Values:
 def refitted(case: Mapping[str, Value], *, shard_too: bool = False) -> Values:
     """Returns a case whose sharding agrees with its other fields, and with no default spelled out.
 
-    With `shard_too`, its shard shape becomes the smallest with which its grid holds the tensor.
+    With `shard_too`, its shard shape becomes the smallest with which its grid holds the tensor, unless it is ND.
     """
     defaults = current().defaults
     values = {**defaults, **case}
@@ -98,6 +98,9 @@ def refitted(case: Mapping[str, Value], *, shard_too: bool = False) -> Values:
     if values["memory_layout"] not in SHARDED:
         values["shard_shape"] = None
         values["shard_grid"] = None
+    elif values["memory_layout"] == "nd" and values["shard_shape"] not in (None, FITTED):
+        # Any number of these hold any tensor, but they may have no more dims than it.
+        values["shard_shape"] = values["shard_shape"][-max(2, len(values["shape"])) :]
     elif values["shard_grid"] and (shard_too or values["shard_shape"] == FITTED):
         values["shard_shape"] = fitted_shard(
             values["shape"], values["layout"], values["memory_layout"], values["shard_grid"], values["orientation"]

@@ -5,6 +5,10 @@ ttnn prints a config like this, with punctuation that varies by release and by f
     MemoryConfig(memory_layout=TensorMemoryLayout::WIDTH_SHARDED;buffer_type=BufferType::L1;
         shard_spec=ShardSpec(grid={[(x=0;y=0) - (x=7;y=0)]};shape={32; 128};orientation=ShardOrientation::ROW_MAJOR))
 
+One that was made from ND shards ends in `created_with_nd_shard_spec=1`, whatever its layout is called, and has:
+
+        nd_shard_spec={"shard_shape":[1; 32; 128];"grid":[...];"orientation":"...";"shard_distribution_strategy":"..."}
+
 So only the names and the order of the numbers are relied on.
 """
 
@@ -21,6 +25,11 @@ COMMON_SIDE = 8
 
 _SHARD_SPEC = re.compile(
     r"(?<!nd_)shard_spec\W+(?:ShardSpec\W+)?grid(?P<grid>.*?)shape(?P<shape>.*?)orientation\W+(?P<order>[\w:.]+)",
+    re.IGNORECASE,
+)
+_ND_SHARD_SPEC = re.compile(
+    r"nd_shard_spec\W+(?:NdShardSpec\W+)?shard_shape(?P<shape>.*?)grid(?P<grid>.*?)orientation\W+(?P<order>[\w:.]+)"
+    r"\W+shard_distribution_strategy\W+(?P<dealing>[\w:.]+)\W+created_with_nd_shard_spec\W+(1|true)",
     re.IGNORECASE,
 )
 
@@ -51,13 +60,19 @@ def memory_in(text: str) -> Memory | None:
     buffer = re.search(r"buffer_type\W+([\w:.]+)", text)
     if not layout or not buffer:
         return None
+    if spec := _ND_SHARD_SPEC.search(text):
+        if not spec["dealing"].upper().endswith("ROUND_ROBIN_1D"):
+            raise SweepError(f"its ND shards are dealt as {spec['dealing'][:60]}, and cclsweep deals them round robin")
+        return parse_memory(buffer[1], "nd", _shards_of(spec))
     return parse_memory(buffer[1], layout[1], shard_spec_in(text))
 
 
 def shard_spec_in(text: str) -> ShardSpec | None:
     spec = _SHARD_SPEC.search(text)
-    if not spec:
-        return None
+    return _shards_of(spec) if spec else None
+
+
+def _shards_of(spec: re.Match[str]) -> ShardSpec:
     return ShardSpec(tuple(numbers_in(spec["shape"])), grid_in(spec["grid"]), spec["order"])
 
 
@@ -96,7 +111,9 @@ def evenly_sharded(tensor: TensorSpec) -> Memory:
     else:
         units = units_across if memory.layout == "width" else units_down
         grid = first_cores(_largest_divisor(units, COMMON_SIDE * rows_of_cores), COMMON_SIDE)
-    shard_shape = fitted_shard(tensor.shape, tensor.layout, memory.layout, grid, "row")
+    # ND shards are made up as height shards are.
+    sharding = "height" if memory.layout == "nd" else memory.layout
+    shard_shape = fitted_shard(tensor.shape, tensor.layout, sharding, grid, "row")
     return memory._replace(shard_shape=shard_shape, grid=grid, orientation="row")
 
 

@@ -357,7 +357,9 @@ def _parse_call(
     first_input, *other_inputs = map(_parse_tensor, inputs)
     memory = first_input.memory
     assumed: tuple[str, ...] = ()
-    if memory.layout in SHARDED and made_in and made_in.grid and Memory(made_in.buffer, made_in.layout) == memory:
+    # ttnn calls ND shards by the name of any other layout that they amount to.
+    is_made_so = made_in and made_in.buffer == memory.buffer and made_in.layout in (memory.layout, "nd")
+    if memory.layout in SHARDED and is_made_so and made_in and made_in.grid:
         first_input = first_input._replace(memory=made_in)
         assumed = ("the input's shards are those of the last op that made a tensor like it",)
     return Call(

@@ -19,8 +19,8 @@ import numpy as np
 from cclsweep.cases.case import Case, Inputs
 from cclsweep.cases.prediction import Prediction, Unpredictable
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.cases.tensors import TILE, TensorSpec
-from cclsweep.marks.predictions import cut_to, padded_shape, padded_to
+from cclsweep.cases.tensors import TILE, TensorSpec, padded_shape
+from cclsweep.marks.predictions import cut_to, padded_to
 
 _FACE = 16
 # The bits of a block float's value, beside its sign.

@@ -62,7 +62,7 @@ def _page_width(spec: TensorSpec) -> int:
 def rows_end_inside_a_shard(spec: TensorSpec) -> bool:
     """Returns whether the last shard of each row of a row-major tensor is partly padding."""
     shard = spec.memory.shard_shape
-    return spec.layout == "row_major" and shard is not None and spec.shape[-1] % shard[1] != 0
+    return spec.layout == "row_major" and shard is not None and spec.shape[-1] % shard[-1] != 0
 
 
 def rows_unaligned(source: TensorSpec) -> bool:
@@ -80,7 +80,7 @@ def shard_rows_unaligned(source: TensorSpec, result: TensorSpec, machine: Machin
     for spec in (source, result):
         memory = spec.memory
         if spec.layout == "row_major" and memory.layout in ("width", "block") and memory.shard_shape:
-            shard_bytes = memory.shard_shape[1] * ELEMENT_BYTES[spec.dtype]
+            shard_bytes = memory.shard_shape[-1] * ELEMENT_BYTES[spec.dtype]
             if shard_bytes % machine.arch.alignment(memory.buffer):
                 return True
     return False

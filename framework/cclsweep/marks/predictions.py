@@ -13,7 +13,7 @@ from cclsweep.cases.cores import Core
 from cclsweep.cases.op import scaled
 from cclsweep.cases.prediction import Prediction, Unpredictable
 from cclsweep.cases.reference import Array, Piece, region_of
-from cclsweep.cases.tensors import TILE, Shape, TensorSpec, ceil_div, flat_shape, round_up
+from cclsweep.cases.tensors import Shape, TensorSpec, ceil_div, flat_shape, padded_shape, round_up
 from cclsweep.marks import bounds
 from cclsweep.marks.shard_order import shard_order
 
@@ -149,20 +149,12 @@ def partition_with_padding(case: Case, members: Inputs, group: Sequence[int]) ->
     source = case.source
     shape = padded_shape(source)
     if source.layout != "tile" and source.memory.shard_shape:
-        shape = (*shape[:-1], round_up(shape[-1], source.memory.shard_shape[1]))
+        shape = (*shape[:-1], round_up(shape[-1], source.memory.shard_shape[-1]))
     dim = case.names["dim"] % len(source.shape) - len(source.shape)
     size = shape[dim] // len(group)
     for position, values in enumerate(members[0]):
         own_slice = padded_to(values, shape).take(range(position * size, (position + 1) * size), dim)
         yield [Piece(cut_to(own_slice, case.result.shape))]
-
-
-def padded_shape(spec: TensorSpec) -> Shape:
-    """Returns a tensor's shape with its tiles filled out. A tiled one has at least two dims."""
-    if spec.layout != "tile":
-        return spec.shape
-    *outer, rows, columns = spec.shape if len(spec.shape) > 1 else (1, *spec.shape)
-    return (*outer, round_up(rows, TILE), round_up(columns, TILE))
 
 
 def padded_to(array: Array, shape: Shape) -> Array:

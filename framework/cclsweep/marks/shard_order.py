@@ -36,17 +36,17 @@ class ShardOrder:
 
 @lru_cache(maxsize=4096)
 def shard_order(spec: TensorSpec) -> ShardOrder:
-    """Returns the order of a tensor's shards. An interleaved tensor has none.
+    """Returns the order of a tensor's shards. One that is interleaved, or in ND shards, has none.
 
     >>> from cclsweep.cases.tensors import Memory
     >>> shard_order(TensorSpec((64, 32), "bfloat16", "tile", Memory("l1", "height", (32, 32), "0,0-1,1", "row")))
     ShardOrder(true=((0, 0), (1, 0)), assumed=((0, 0), (0, 1)))
     """
     _, sharding, shard, grid, orientation = spec.memory
-    if not (shard and grid):
+    if not (shard and grid) or sharding == "nd":
         return ShardOrder((), ())
     rows, columns = flat_shape(spec.shape, spec.layout)
-    return _order(sharding, grid, orientation, ceil_div(rows, shard[0]), ceil_div(columns, shard[1]))
+    return _order(sharding, grid, orientation, ceil_div(rows, shard[0]), ceil_div(columns, shard[-1]))
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ from cclsweep.cases.footprint import Footprint, problem_with
 from cclsweep.cases.op import Op, overrulable
 from cclsweep.cases.reference import rounding_of, summed_as
 from cclsweep.cases.registry import current, per_registry
-from cclsweep.cases.tensors import SHARDED, Memory, TensorSpec
+from cclsweep.cases.tensors import SHARDED, SHARDED_2D, Memory, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
@@ -174,7 +174,9 @@ def sharding_is_described(memory: Memory, out_memory: Memory) -> str | None:
         return "a sharded output needs an out_shard_grid"
     for config in (memory, out_memory):
         if config.layout not in SHARDED and (config.shard_shape or config.grid):
-            return "a shard shape or grid needs a memory layout of width, height or block"
+            return "a shard shape or grid needs a memory layout of width, height, block or nd"
+        if config.layout in SHARDED_2D and config.shard_shape and len(config.shard_shape) != 2:
+            return f"a {config.layout} shard has a height and a width; only nd shards may have another rank"
     return None
 
 

@@ -6,7 +6,7 @@ Each axis of the matrix is then split in three, by shard, by page within the sha
     (shards down, pages down, page height, shards across, pages across, page width)
 
 Reordering those six axes brings each shard's pages, and each page's elements, together. Last, the shards are sorted by
-their cores, taken row by row. An interleaved tensor counts as one shard.
+their cores, taken row by row. An interleaved tensor counts as one shard, and so does one in ND shards.
 """
 
 import numpy as np
@@ -25,8 +25,9 @@ class Paging:
 
     def __init__(self, spec: TensorSpec) -> None:
         self._spec = spec
+        memory = Memory(spec.memory.buffer, "interleaved") if spec.memory.layout == "nd" else spec.memory
         self._matrix = flat_shape(spec.shape, spec.layout)
-        shard_height, shard_width = spec.memory.shard_shape or self._matrix
+        shard_height, shard_width = memory.shard_shape or self._matrix
         page_height, page_width = (TILE, TILE) if spec.layout == "tile" else (1, shard_width)
         down = ceil_div(self._matrix[0], shard_height)
         across = ceil_div(self._matrix[1], shard_width)
@@ -37,7 +38,7 @@ class Paging:
         self._whole_shards = (down * shard_height, across * shard_width)
         self._page_size = page_height * page_width
         # The numbers of the shards, in the order of their cores.
-        self._shard_order = _cores_of_shards(spec.memory, down, across).argsort()
+        self._shard_order = _cores_of_shards(memory, down, across).argsort()
 
     def write(self, array: Array) -> Array:
         """Returns the pages of an array, one in each row. They share no memory with it."""

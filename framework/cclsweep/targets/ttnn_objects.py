@@ -89,6 +89,9 @@ def memory_config(ttnn: Any, memory: Memory) -> Any:
     if not (memory.grid and memory.shard_shape):
         return ttnn.MemoryConfig(layout, buffer)
     orientation = getattr(ttnn.ShardOrientation, f"{memory.orientation}_major".upper())
+    if memory.layout == "nd":
+        shape = ttnn.Shape(list(memory.shard_shape))
+        return ttnn.MemoryConfig(buffer, ttnn.NdShardSpec(shape, core_range_set(ttnn, memory.grid), orientation))
     shards = ttnn.ShardSpec(core_range_set(ttnn, memory.grid), list(memory.shard_shape), orientation)
     return ttnn.MemoryConfig(layout, buffer, shards)
 
@@ -163,14 +166,21 @@ def spec_of(tensor: Any) -> TensorSpec:
 def _memory_of(config: Any) -> Memory:
     buffer = config.buffer_type.name.lower()
     layout = config.memory_layout.name.lower().removesuffix("_sharded")
-    shards = config.shard_spec
-    if not shards:
+    # ttnn describes shards in both ways where it can. Only its printing says which of them it was given.
+    if config.is_sharded() and "created_with_nd_shard_spec=1" in repr(config):
+        shards = config.nd_shard_spec
+        shard_shape = shards.shard_shape
+        dealing = shards.shard_distribution_strategy.name.lower()
+        layout = "nd" if dealing == "round_robin_1d" else f"nd, dealt as {dealing}"
+    elif shards := config.shard_spec:
+        shard_shape = shards.shape
+    else:
         return Memory(buffer, layout)
     rectangles = [Rectangle(cores.start.x, cores.start.y, cores.end.x, cores.end.y) for cores in shards.grid.ranges()]
     return Memory(
         buffer,
         layout,
-        shard_shape=tuple(shards.shape),
+        shard_shape=tuple(shard_shape),
         grid="+".join(map(str, rectangles)),
         orientation=shards.orientation.name.lower().removesuffix("_major"),
     )
