@@ -170,6 +170,18 @@ nd_shards = shipped(
     cases=ND_SHARDS,
 )
 
+small_tiles = shipped(
+    "small_tiles",
+    axes={"op": OPS, "dtype": TILE_DTYPES},
+    cases=[
+        *on_each([{"api": "public"}, {"api": "async"}], {"tile": (16, 32), "shape": (1, 2, 48, 96)}),  # 14866
+        {"tile": (16, 32), "shape": (1, 1, 16, 128), **WIDTH_SHARDED, "shard_shape": (16, 32), "shard_grid": "0,0-3,0"},
+        {"tile": (16, 16), "shape": (2, 3, 48, 80), "dim": 2},
+        {"tile": (32, 16), "shape": (2, 3, 32, 48), "dim": 1},
+        {"tile": (1, 32), "shape": (1, 1, 3, 160), "dim": 2},
+    ],
+)
+
 between_calls = shipped(
     "between_calls",
     axes={

@@ -2,7 +2,8 @@
 
 import pytest
 
-from cclsweep import Op
+from cclsweep import Op, SweepError
+from cclsweep.cases.checker import Found, Mismatch, check, expected_labels
 from cclsweep.cases.data import inputs_for
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.registry import built_in, using
@@ -43,3 +44,15 @@ def test_float32_that_is_added_in_16_bits_gets_the_data_and_the_bound_of_bfloat1
 
     assert largest_sum("false") <= 256 < largest_sum("true") == largest_sum("auto")
     assert (bound("false"), bound("true"), bound("auto")) == (8 / 2**7, 8 / 2**10, 8 / 2**10)
+
+
+def test_an_output_with_another_tile_is_a_mismatch():
+    small = case("all_gather tile=16,32")
+    found = Found([[small.result._replace(tile=(32, 32))] * 8], expected_labels(small), None, None)
+    with pytest.raises(Mismatch, match="wrong tile on device 0: asked for 16,32, got 32,32"):
+        check(small, found, None)
+
+
+def test_a_tile_that_no_chip_has_is_refused():
+    with pytest.raises(SweepError, match="'32,8' is not a tile: a height of 1, 2, 4, 8, 16 or 32"):
+        case("all_gather tile=32,8")

@@ -24,6 +24,7 @@ NEW = [
     {"shape": "1,2,1,1,2,1,32,32"},
     {"topology": "auto"},
     {"block": "1x2@1,2"},
+    {"tile": "8,16", "shape": "3,20,40"},
     {"dtype": "uint16"},
     {"dtype": "uint8"},
     {"out_dtype": "bfloat8_b", "op": "matmul_reduce_scatter", "shape": "1,1,32,32"},
@@ -63,6 +64,7 @@ def test_each_is_imported_selected_run_and_written_into_a_script(project):
         *("MeshCoordinate(1, 2)", "ttnn.uint8", "dtype=ttnn.bfloat8_b", "CoreCoord(5, 0)", "chunks_per_sync=10"),
         *("num_workers_per_link=2", "num_buffers_per_channel=2", "subdevice_id=sub_device", "l1_small_size=0"),
         *("for _ in range(3)    ]", "data='extreme'"),
+        "tile=ttnn.Tile([8, 16])",
         *("fp32_dest_acc_en=False", "max_packet_payload_size_bytes = 7616", "NdShardSpec(ttnn.Shape([2, 32, 32])"),
     ):
         assert wanted in in_code
@@ -84,7 +86,7 @@ def test_fuzzing_draws_each():
     wanted = {"block", "out_dtype", "chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel", "sub_device"}
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
-    wanted |= {"fp32_accumulate", "packet_bytes", "nd"}
+    wanted |= {"fp32_accumulate", "packet_bytes", "nd", "tile"}
 
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])
@@ -108,6 +110,9 @@ def test_fuzzing_draws_each():
         ("op=all_gather memory_layout=nd shard_shape=1,32,32 shard_grid=0,0-0,0", "more dims than it has"),
         ("op=all_gather memory_layout=nd shard_shape=32 shard_grid=0,0-0,0", "must be whole tiles"),
         ("op=all_gather shape=8,512,512 memory_layout=nd shard_shape=32,32 shard_grid=0,0-1,0", "cannot fit in L1"),
+        ("op=all_gather tile=16,32 layout=row_major", "needs layout=tile"),
+        ("op=all_gather tile=16,32 memory_layout=height shard_shape=8,32 shard_grid=0,0-3,0", "must be whole tiles"),
+        ("op=all_gather_matmul shape=1,1,32,32 tile=16,32", "tiles of 32,32"),
         ("op=point_to_point sub_device=0,0-1,1", "cannot be given sub_device"),
         ("op=all_gather sub_device=0,0-8,1", "off the chip"),
         ("op=line_all_gather topology=auto", "always a line"),

@@ -8,7 +8,7 @@ from cclsweep.importers.files import START_BYTES, read_trace
 from cclsweep.importers.folding import fold
 from cclsweep.machines.machine import T3000
 from cclsweep.marks.collective import mark_of
-from trace_files import cells, gather, module, op, profile, rows, tensor, traced
+from trace_files import cells, gather, layout, module, op, profile, rows, tensor, traced
 
 SMALL = (1, 1, 32, 64)
 WIDE = (1, 1, 32, 256)
@@ -93,3 +93,15 @@ def test_nd_shards_that_are_dealt_otherwise_are_skipped_and_unrecorded_ones_are_
     assert ["dealt as Strategy::GRID_2D" in reason for reason in model.skipped] == [True]
     text = profile(gather(cells((1, 1, 96, 64), "DRAM_ND_SHARDED"), (1, 1, 96, 256)))
     assert only(text, "memory_layout", "shard_shape", "shard_grid") == ["nd", (32, 64), "0,0-2,0"]
+
+
+def test_small_tiles_are_read_from_mlir_and_from_a_profiles_padding():
+    layouts = [
+        layout("in", "1x1x!ttcore.tile<16x32, bf16>", "l1", "1x2", "<width_sharded>"),
+        layout("out", "1x8x!ttcore.tile<16x32, bf16>"),
+    ]
+    call = op("all_gather", "all_gather_dim = 1 : si32, cluster_axis = 1 : ui32", ((16, 64), "in"), ((16, 256), "out"))
+    assert only(module(call, layouts=layouts), "tile", "shard_shape") == [(16, 32), (16, 32)]
+    text = profile(gather((1, 1, 40, 64), (1, 1, 40, 256)))
+    assert only(text, "tile") == [None]
+    assert only(text.replace("64[40]", "48[40]"), "tile") == [(16, 32)]

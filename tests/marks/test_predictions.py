@@ -88,7 +88,18 @@ def partition_of_padded_rows(inputs, device):
     return [np.pad(inputs[0][device], [(0, 0), (0, 8)])[:, 16 * device : 16 * device + 12]]
 
 
+def gather_of_half_the_second_matrix(inputs, device):
+    output = np.concatenate(inputs[0], axis=-1)
+    output[1, 16:] = np.nan
+    return [output]
+
+
 PREDICTED = [
+    (
+        "async-gather-of-small-tiles",
+        f"line_all_gather {PAIR} api=async tile=16,32 shape=2,32,32",
+        gather_of_half_the_second_matrix,
+    ),
     ("height-shards-in-wrong-core-order", SWAPPED, swapped_gather),
     (
         "height-shards-on-unused-cores",

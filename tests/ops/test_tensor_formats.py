@@ -7,6 +7,7 @@ import pytest
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.testbed import Testbed
+from support import MOCK
 
 pytestmark = pytest.mark.ttnn
 
@@ -27,6 +28,9 @@ for spec in [
     TensorSpec((64,), "bfloat16", "tile", nd(32, 32)),
     TensorSpec((3, 5, 72), "bfloat16", "row_major", nd(2, 7)),
     TensorSpec((3, 5, 72), "float32", "row_major", nd(16)),
+    TensorSpec((3, 20, 40), "bfloat16", "tile", nd(1, 8, 16), (8, 16)),
+    TensorSpec((3, 64), "bfloat8_b", "tile", Memory("l1", "width", (3, 32), "0,0-1,0", "row"), (1, 32)),
+    TensorSpec((9, 40, 72), "bfloat4_b", "tile", Memory("l1", "interleaved"), (16, 32)),
 ]:
     tensor = objects.allocated(ttnn, mesh, spec)
     taken = ttnn.get_memory_view(mesh, ttnn.BufferType.L1).total_bytes_allocated_per_bank
@@ -39,3 +43,8 @@ for spec in [
 def test_ttnn_allocates_what_the_footprint_counts_and_gives_the_same_spec_back(project):
     environment = worker_environment(Testbed(TARGETS["mock"]), project.temporary)
     project("-c", CHECK, program=sys.executable, env=environment)
+
+
+def test_a_reduce_scatters_own_buffer_has_the_inputs_tile(project):
+    case = ("reduce_scatter", "mesh=1x2", "api=async", "shape=32,64", "tile=16,32", "reuse_buffers=true")
+    assert project.json("try", *case, *MOCK)["status"] == "accepted"

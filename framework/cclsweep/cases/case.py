@@ -34,7 +34,7 @@ from cclsweep.cases.reference import (
     within_rounding,
 )
 from cclsweep.cases.symbol import Script
-from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec, fitted_shard, folded, scaled_shard
+from cclsweep.cases.tensors import FULL_TILE, SHARDED, Memory, Shape, TensorSpec, fitted_shard, folded, scaled_shard
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement, Site, groups
@@ -384,9 +384,11 @@ def tensors_of(_listing: Listing, source: TensorSpec, out_memory: Memory, out_dt
 def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str | None = None) -> TensorSpec:
     """Returns a slot filled in from the case's first input, `source`. Only an output is given `out_dtype`."""
     shape, dtype, layout, place = slot
-    source_shape, source_dtype, source_layout, source_memory = source
+    source_shape, source_dtype, source_layout, source_memory, tile = source
     shape = shape or source_shape
     layout = layout or source_layout
+    if layout != "tile":
+        tile = FULL_TILE
 
     if isinstance(place, Memory):
         memory = place
@@ -406,8 +408,8 @@ def spec_of(slot: Slot, source: TensorSpec, out_memory: Memory, out_dtype: str |
         if is_like_source and sharding == "nd":
             shard = source_memory.shard_shape  # a larger tensor has more of them
         elif is_like_source and source_memory.shard_shape:
-            shard = scaled_shard(source_memory.shard_shape, layout, source_shape, shape)
+            shard = scaled_shard(source_memory.shard_shape, layout, source_shape, shape, tile)
         else:
-            shard = fitted_shard(shape, layout, sharding, grid, orientation)
+            shard = fitted_shard(shape, layout, sharding, grid, orientation, tile)
         memory = Memory(buffer, sharding, shard, grid, orientation)
-    return TensorSpec(shape, dtype or out_dtype or source_dtype, layout, memory)
+    return TensorSpec(shape, dtype or out_dtype or source_dtype, layout, memory, tile)

@@ -3,7 +3,7 @@
 It looks at every device, and compares exactly unless the reference gives a tolerance. The first of these that is wrong
 raises `Mismatch`:
 
-1. The number of outputs, and each one's shape, dtype and layout.
+1. The number of outputs, and each one's shape, dtype, layout and tile.
 2. Each output's values, against the op's reference.
 3. That the inputs were left unchanged.
 4. Each output's memory config.
@@ -96,7 +96,7 @@ def check(case: Case, found: Found, inputs: Inputs | None) -> Error | None:
         _, problem = case.tensors.errors[0]
         raise Mismatch(f"it ran, though {case.collective.name} has no right output for it\n{problem}")
     _check_counts(case, found.specs)
-    for attribute in ("shape", "dtype", "layout"):
+    for attribute in ("shape", "dtype", "layout", "tile"):
         _check_attribute(case, found.specs, attribute)
     error = None
     predicted = ""

@@ -37,9 +37,10 @@ from cclsweep.cases.parsers import (
     parse_mesh,
     parse_shape,
     parse_shard_shape,
+    parse_tile,
     whole_number,
 )
-from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, Shape
+from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, FULL_TILE, SHARDED, TILE, TILES, Shape
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import TORUS_FABRICS, find_site, mesh_shape, torus_fabrics_of
@@ -222,6 +223,10 @@ _PLACING = (
 # How the input and the output lie in memory.
 
 
+def _tiles(st: ModuleType, layout: str) -> Strategy:
+    return _among(st, [FULL_TILE] * 8 * len(TILES) + list(TILES) if layout == "tile" else [FULL_TILE])
+
+
 def _buffers(st: ModuleType, memory_layout: str) -> Strategy:
     return _among(st, ["l1"] if memory_layout in SHARDED else ["dram", "l1"])
 
@@ -299,6 +304,7 @@ _TENSORS = (
         aliases=["tensor_layout", "input_layout"],
         strategy=lambda st, dtype: st.sampled_from(["tile"] if dtype in BLOCK_FLOATS else ["tile", "row_major"]),
     ),
+    Field("tile", default=FULL_TILE, parse=parse_tile, aliases=["tile_shape"], strategy=_tiles),
     Field(
         "dtype",
         default="bfloat16",

@@ -143,7 +143,7 @@ _DERIVED: dict[str, Function] = {
     "rank": lambda shape: len(shape),
     "buffer": _buffer,
     "memory": _memory,
-    "source": lambda shape, dtype, layout, memory: TensorSpec(shape, dtype, layout, memory),
+    "source": lambda shape, dtype, layout, memory, tile: TensorSpec(shape, dtype, layout, memory, tile),
     "_folded_source": folded_source,
     "_source_bytes": lambda _folded_source, machine: bytes_per_bank(_folded_source, machine),
     # What is asked of its output.

@@ -11,7 +11,6 @@ from cclsweep.cases.case import Listing, Slots, spec_of
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.tensors import (
     BLOCK_FLOATS,
-    TILE,
     Memory,
     TensorSpec,
     bytes_per_bank,
@@ -71,8 +70,8 @@ def folded_source(source: TensorSpec, _has_nd_shards: bool) -> TensorSpec:
     """Returns the first input with its shape folded."""
     if _has_nd_shards:
         return source
-    shape, dtype, layout, memory = source
-    return TensorSpec(folded(shape), dtype, layout, memory)
+    shape, dtype, layout, memory, tile = source
+    return TensorSpec(folded(shape), dtype, layout, memory, tile)
 
 
 def folded_slots(_listing: Listing, _has_nd_shards: bool) -> tuple[Slots, ...]:
@@ -103,7 +102,7 @@ def _is_over_a_quarter(used: dict[str, int], machine: Machine) -> bool:
 
 def problem_with(spec: TensorSpec, machine: Machine, role: str) -> str | None:
     """Returns why a tensor cannot exist, whatever else the chip holds. `role` is what the message calls it."""
-    shape, dtype, layout, memory = spec
+    shape, dtype, layout, memory, tile = spec
     buffer, sharding, shard, grid, orientation = memory
     if dtype in BLOCK_FLOATS and layout != "tile":
         return "block floats exist only in tile layout"
@@ -115,11 +114,11 @@ def problem_with(spec: TensorSpec, machine: Machine, role: str) -> str | None:
         return f"the {role}'s {problem}"
 
     shard_rows, shard_columns = (1, *shard)[-2:]
-    if layout == "tile" and (shard_rows % TILE or shard_columns % TILE):
+    if layout == "tile" and (shard_rows % tile[0] or shard_columns % tile[1]):
         return f"the {role}'s shards must be whole tiles"
     if sharding == "nd":
         return f"the {role}'s shards have more dims than it has" if len(shard) > len(padded_shape(spec)) else None
-    rows, columns = flat_shape(shape, layout)
+    rows, columns = flat_shape(shape, layout, tile)
     if sharding == "width" and shard_rows != rows:
         return f"the {role}'s width shards must span its height"
     if sharding == "height" and shard_columns != columns:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cclsweep.cases.cores import CoreSet
-from cclsweep.cases.tensors import Shape
+from cclsweep.cases.tensors import TILES, Shape
 from cclsweep.errors import SweepError, nearest
 from cclsweep.space.formula import Value
 
@@ -97,6 +97,14 @@ def parse_shape(value: object) -> Shape:
 
 def parse_shard_shape(value: object) -> Shape:
     return _sizes(value, 1, 8, "a shard shape: a height and a width, such as (32, 64), or 1 to 8 sizes for nd shards")
+
+
+def parse_tile(value: object) -> Shape:
+    expected = "a tile: a height of 1, 2, 4, 8, 16 or 32, and a width of 16 or 32, such as (16, 32)"
+    tile = _sizes(value, 2, 2, expected)
+    if tile not in TILES:
+        raise _is_not(value, expected)
+    return tile
 
 
 def parse_mesh(value: object) -> str:

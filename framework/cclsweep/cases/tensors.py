@@ -1,8 +1,8 @@
 """How a tensor lies in a chip's memory.
 
 A chip stores every tensor as a matrix: the last dim gives the columns, and all the others are stacked into rows. That
-matrix is cut into *pages*. In tile layout a page is a tile of 32x32 elements, and the last two dims are each padded to
-whole tiles first. In row-major layout a page is one row.
+matrix is cut into *pages*. In tile layout a page is a tile, usually of 32x32 elements, and the last two dims are each
+padded to whole tiles first. In row-major layout a page is one row.
 
 The pages go to *banks*, which are the cores' L1 or the banks of DRAM, in one of three ways:
 
@@ -24,7 +24,9 @@ from cclsweep.machines.machine import Machine
 from cclsweep.space.values import show
 
 TILE = 32
-_TILE_ELEMENTS = TILE * TILE
+# A tile's height and width. Each side of a smaller one divides TILE.
+FULL_TILE = (TILE, TILE)
+TILES = tuple((height, width) for width in (32, 16) for height in (32, 16, 8, 4, 2, 1))
 
 # In a block float, 16 neighbours share one byte of exponent, which adds a sixteenth of a byte to each.
 BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
@@ -83,6 +85,8 @@ class TensorSpec(NamedTuple):
     # "tile" or "row_major".
     layout: str
     memory: Memory
+    # A row-major tensor has FULL_TILE.
+    tile: Shape = FULL_TILE
 
     @property
     def elements(self) -> int:
@@ -103,7 +107,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
+def flat_shape(shape: Shape, layout: str, tile: Shape = FULL_TILE) -> tuple[int, int]:
     """Returns the rows and columns of the stored matrix.
 
     >>> flat_shape((2, 40, 72), "row_major"), flat_shape((2, 40, 72), "tile")
@@ -112,7 +116,7 @@ def flat_shape(shape: Shape, layout: str) -> tuple[int, int]:
     if layout != "tile":
         return prod(shape[:-1]), shape[-1]
     rows = shape[-2] if len(shape) > 1 else 1
-    return prod(shape[:-2]) * round_up(rows, TILE), round_up(shape[-1], TILE)
+    return prod(shape[:-2]) * round_up(rows, tile[0]), round_up(shape[-1], tile[1])
 
 
 def padded_shape(spec: TensorSpec) -> Shape:
@@ -120,7 +124,7 @@ def padded_shape(spec: TensorSpec) -> Shape:
     if spec.layout != "tile":
         return spec.shape
     *outer, rows, columns = spec.shape if len(spec.shape) > 1 else (1, *spec.shape)
-    return (*outer, round_up(rows, TILE), round_up(columns, TILE))
+    return (*outer, round_up(rows, spec.tile[0]), round_up(columns, spec.tile[1]))
 
 
 def folded(shape: Shape) -> Shape:
@@ -151,26 +155,32 @@ def shard_slots(memory_layout: str, grid: str, orientation: str | None) -> tuple
 
 
 @lru_cache(maxsize=4096)
-def fitted_shard(shape: Shape, layout: str, memory_layout: str, grid: str, orientation: str | None) -> Shape:
+def fitted_shard(
+    shape: Shape, layout: str, memory_layout: str, grid: str, orientation: str | None, tile: Shape = FULL_TILE
+) -> Shape:
     """Returns the smallest shard with which the grid holds the tensor."""
-    unit = TILE if layout == "tile" else 1
-    rows, columns = flat_shape(shape, layout)
+    rows, columns = flat_shape(shape, layout, tile)
     if memory_layout == "nd":
         # Any grid holds any number of these, so it is one page.
-        return (unit, unit) if layout == "tile" else (columns,)
+        return tile if layout == "tile" else (columns,)
     down, across = shard_slots(memory_layout, grid, orientation)
-    return round_up(ceil_div(rows, down), unit), round_up(ceil_div(columns, across), unit)
+    return _in_whole_tiles(ceil_div(rows, down), ceil_div(columns, across), layout, tile)
 
 
 @lru_cache(maxsize=4096)
-def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape) -> Shape:
+def scaled_shard(shard: Shape, layout: str, before: Shape, after: Shape, tile: Shape) -> Shape:
     """Returns the shard grown, or shrunk, as the tensor was from one shape to the other."""
-    unit = TILE if layout == "tile" else 1
-    old_rows, old_columns = flat_shape(before, layout)
-    new_rows, new_columns = flat_shape(after, layout)
+    old_rows, old_columns = flat_shape(before, layout, tile)
+    new_rows, new_columns = flat_shape(after, layout, tile)
     height = ceil_div(shard[0] * new_rows, old_rows)
     width = ceil_div(shard[-1] * new_columns, old_columns)
-    return round_up(height, unit), round_up(width, unit)
+    return _in_whole_tiles(height, width, layout, tile)
+
+
+def _in_whole_tiles(height: int, width: int, layout: str, tile: Shape) -> Shape:
+    if layout != "tile":
+        return height, width
+    return round_up(height, tile[0]), round_up(width, tile[1])
 
 
 def count_nd_shards(sizes: Shape, shard: Shape) -> int:
@@ -186,24 +196,32 @@ def count_nd_shards(sizes: Shape, shard: Shape) -> int:
     return prod(map(ceil_div, stacked, shard))
 
 
-def tile_bytes(dtype: str) -> int:
-    return int(_TILE_ELEMENTS * ELEMENT_BYTES[dtype])
+@lru_cache(maxsize=128)
+def tile_bytes(dtype: str, tile: Shape) -> int:
+    """Returns the size of a tile. A block float's exponents are padded to 16 bytes.
+
+    >>> tile_bytes("bfloat8_b", (32, 32)), tile_bytes("bfloat8_b", (1, 32))
+    (1088, 48)
+    """
+    elements = prod(tile)
+    padding = -(elements // 16) % 16 if dtype in BLOCK_FLOATS else 0
+    return int(elements * ELEMENT_BYTES[dtype]) + padding
 
 
 def bytes_per_bank(spec: TensorSpec, machine: Machine, l1_banks: int | None = None) -> int:
     """Returns what the allocator takes from each L1 core or DRAM bank. It takes the same from all, used or not."""
-    shape, dtype, layout, memory = spec
+    shape, dtype, layout, memory, tile = spec
     shard = memory.shard_shape
-    rows, columns = (prod(shard[:-1]), shard[-1]) if shard else flat_shape(shape, layout)
+    rows, columns = (prod(shard[:-1]), shard[-1]) if shard else flat_shape(shape, layout, tile)
     if layout == "tile":
-        pages = rows * columns // _TILE_ELEMENTS
-        page_bytes = tile_bytes(dtype)
+        pages = rows * columns // (tile[0] * tile[1])
+        page_bytes = tile_bytes(dtype, tile)
     else:
         pages = rows
-        page_bytes = round_up(int(columns * ELEMENT_BYTES[dtype]), machine.arch.alignment(memory.buffer))
+        page_bytes = int(columns * ELEMENT_BYTES[dtype])
     if memory.layout == "interleaved":
         banks = (l1_banks or prod(machine.cores)) if memory.buffer == "l1" else machine.arch.dram_banks
         pages = ceil_div(pages, banks)
     elif memory.layout == "nd" and shard and memory.grid:
         pages *= ceil_div(count_nd_shards(padded_shape(spec), shard), CoreSet.parse(memory.grid).count)
-    return pages * page_bytes
+    return pages * round_up(page_bytes, machine.arch.alignment(memory.buffer))

@@ -277,7 +277,7 @@ def _tensor(build: Function, spec: TensorSpec, contents: str) -> str:
 
 
 def _asked(case: Case) -> str:
-    """Returns a list that has, for each output, its shape, dtype, layout, memory config and label."""
+    """Returns a list that has, for each output, its shape, dtype, layout, tile, memory config and label."""
     outputs = zip(case.tensors.outputs, expected_labels(case), strict=True)
     entries = [_asked_of_output(case, spec, label) for spec, label in outputs]
     if len(entries) > 1 and len(set(entries)) == 1:
@@ -289,7 +289,7 @@ def _asked_of_output(case: Case, spec: TensorSpec, label: Label) -> str:
     script = Script()
     dtype, layout = objects.dtype_and_layout(script.symbol("ttnn"), spec)
     memory = script.symbol("out_memory" if spec.memory == case.out_memory else _memory_config(spec.memory))
-    return script.source((spec.shape, dtype, layout, memory, label))
+    return script.source((spec.shape, dtype, layout, spec.tile, memory, label))
 
 
 class _Variable(str):

@@ -102,9 +102,8 @@ def refitted(case: Mapping[str, Value], *, shard_too: bool = False) -> Values:
         # Any number of these hold any tensor, but they may have no more dims than it.
         values["shard_shape"] = values["shard_shape"][-max(2, len(values["shape"])) :]
     elif values["shard_grid"] and (shard_too or values["shard_shape"] == FITTED):
-        values["shard_shape"] = fitted_shard(
-            values["shape"], values["layout"], values["memory_layout"], values["shard_grid"], values["orientation"]
-        )
+        described_by = ("shape", "layout", "memory_layout", "shard_grid", "orientation", "tile")
+        values["shard_shape"] = fitted_shard(*(values[name] for name in described_by))
     return {name: value for name, value in values.items() if value != defaults[name]}
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cclsweep.cases.op import TUNING_NUMBERS, Op
 from cclsweep.cases.registry import current, parse_field, per_registry
-from cclsweep.cases.tensors import Memory, TensorSpec
+from cclsweep.cases.tensors import FULL_TILE, Memory, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.tables import MAX_ROWS
 from cclsweep.text import one_line
@@ -126,12 +126,13 @@ def parse_recorded(name: str, value: object) -> FieldValue:
         raise SweepError(f"cclsweep cannot take its {name}, {str(value)[:60]!r}") from None
 
 
-def parse_tensor(shape: object, dtype: object, layout: object, memory: Memory) -> TensorSpec:
+def parse_tensor(shape: object, dtype: object, layout: object, memory: Memory, tile: object = FULL_TILE) -> TensorSpec:
     return TensorSpec(
         shape=parse_recorded("shape", shape),
         dtype=parse_recorded("dtype", dtype),
         layout=parse_recorded("layout", layout),
         memory=memory,
+        tile=parse_recorded("tile", tile),
     )
 
 

@@ -15,7 +15,7 @@ from cclsweep.cases.case import Tensors
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.op import TUNING_NUMBERS, Op
 from cclsweep.cases.registry import current
-from cclsweep.cases.tensors import SHARDED, Memory, Shape, TensorSpec
+from cclsweep.cases.tensors import FULL_TILE, SHARDED, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, numbers_in, parse_recorded
 from cclsweep.importers.memory_configs import evenly_sharded
@@ -88,6 +88,8 @@ def _start_case(call: Call, mesh: str, shape: Shape, machine: Machine) -> tuple[
         "layout": call.inputs[0].layout,
         "dtype": call.inputs[0].dtype,
     }
+    if call.inputs[0].tile != FULL_TILE:
+        values["tile"] = call.inputs[0].tile
     case = ImportedCase(values, list(call.assumed))
     for name in call.op.own_fields:
         add_field = _OWN_FIELDS.get(name, _add_argument)

@@ -98,8 +98,8 @@ def first_cores(cores: int, width: int) -> str:
 def evenly_sharded(tensor: TensorSpec) -> Memory:
     """Returns the tensor's memory, with equal shards on as many cores as every chip has."""
     memory = tensor.memory
-    rows, columns = flat_shape(tensor.shape, tensor.layout)
-    units_down = rows // TILE if tensor.layout == "tile" else rows
+    rows, columns = flat_shape(tensor.shape, tensor.layout, tensor.tile)
+    units_down = rows // tensor.tile[0] if tensor.layout == "tile" else rows
     # A row of a shard must be aligned, which a tile's width always is.
     units_across = 1 if columns % TILE else columns // TILE
     rows_of_cores = COMMON_SIDE if memory.buffer == "l1" else 1
@@ -113,7 +113,7 @@ def evenly_sharded(tensor: TensorSpec) -> Memory:
         grid = first_cores(_largest_divisor(units, COMMON_SIDE * rows_of_cores), COMMON_SIDE)
     # ND shards are made up as height shards are.
     sharding = "height" if memory.layout == "nd" else memory.layout
-    shard_shape = fitted_shard(tensor.shape, tensor.layout, sharding, grid, "row")
+    shard_shape = fitted_shard(tensor.shape, tensor.layout, sharding, grid, "row", tensor.tile)
     return memory._replace(shard_shape=shard_shape, grid=grid, orientation="row")
 
 

@@ -16,7 +16,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TextIO
 
-from cclsweep.cases.tensors import TILE, Memory, TensorSpec
+from cclsweep.cases.tensors import FULL_TILE, Memory, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.calls import (
     Call,
@@ -177,8 +177,6 @@ def _tensor(text: str) -> TensorSpec:
     layout = _LAYOUT.search(text)
     if not layout:
         raise SweepError("a tensor has no layout that can be read")
-    if layout["tile"] not in (None, f"{TILE}x{TILE}"):
-        raise SweepError(f"cclsweep has no tiles of {layout['tile']}")
     sizes = re.match(r"(\d+x)+", text)
     dtype = layout["tiled_dtype"] or layout["plain_dtype"]
     return parse_tensor(
@@ -186,6 +184,7 @@ def _tensor(text: str) -> TensorSpec:
         dtype=_DTYPES.get(dtype, dtype),
         layout="tile" if layout["tile"] else "row_major",
         memory=_memory(layout),
+        tile=layout["tile"] or FULL_TILE,
     )
 
 
@@ -200,6 +199,6 @@ def _memory(layout: re.Match[str]) -> Memory:
         # A grid of one row or one column is wrapped round the chip, by a map that says how wide that is.
         width = re.search(r"mod ([1-9]\d?)", layout["grid_map"])
         grid = first_cores(rows * columns, int(width[1]) if width else COMMON_SIDE)
-    unit = TILE if layout["tile"] else 1
-    shard_shape = (int(layout["shard_height"]) * unit, int(layout["shard_width"]) * unit)
+    page_height, page_width = parse_recorded("tile", layout["tile"]) if layout["tile"] else (1, 1)
+    shard_shape = (int(layout["shard_height"]) * page_height, int(layout["shard_width"]) * page_width)
     return parse_memory(layout["buffer"], layout["memory_layout"], ShardSpec(shard_shape, grid))

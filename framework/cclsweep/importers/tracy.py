@@ -18,9 +18,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
+from math import gcd
 from typing import NamedTuple, TextIO
 
-from cclsweep.cases.tensors import SHARDED, Memory, TensorSpec
+from cclsweep.cases.tensors import FULL_TILE, SHARDED, TILE, Memory, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.calls import (
     Call,
@@ -29,6 +30,7 @@ from cclsweep.importers.calls import (
     check_not_buffered_all_reduce,
     entry_point_named,
     is_collective,
+    parse_recorded,
     parse_tensor,
 )
 from cclsweep.importers.memory_configs import memory_in, parse_memory
@@ -362,6 +364,8 @@ def _parse_call(
     if memory.layout in SHARDED and is_made_so and made_in and made_in.grid:
         first_input = first_input._replace(memory=made_in)
         assumed = ("the input's shards are those of the last op that made a tensor like it",)
+    if first_input.tile != FULL_TILE:
+        assumed += ("the tile is the largest that gives the input's padded sizes",)
     return Call(
         name,
         entry_point,
@@ -411,7 +415,16 @@ def _parse_tensor(cells: TensorCells) -> TensorSpec:
     if None in shape:
         raise SweepError(f"its sizes, {' '.join(sizes)[:60]!r}, cannot be read")
     buffer, _, memory_layout = memory.partition("_")
-    return parse_tensor(shape, dtype, layout, parse_memory(buffer, memory_layout))
+    tensor = parse_tensor(shape, dtype, layout, parse_memory(buffer, memory_layout))
+    if tensor.layout != "tile":
+        return tensor
+    return tensor._replace(tile=parse_recorded("tile", tuple(map(_side_of_tile, sizes[-2:]))))
+
+
+def _side_of_tile(cell: str) -> int:
+    """Returns the largest side of a tile that a size can have been padded to. Only that padding shows a small tile."""
+    padded = re.fullmatch(r"(\d{1,10}) ?\[\d+\]", cell)
+    return gcd(int(padded[1]), TILE) if padded else TILE
 
 
 def _logical_size(cell: str) -> int | None:

@@ -15,6 +15,7 @@ from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.op import scaled
 from cclsweep.cases.tensors import (
     ELEMENT_BYTES,
+    FULL_TILE,
     SHARDED,
     TILE,
     Memory,
@@ -40,13 +41,13 @@ _PACKET_BYTES = 4096
 
 def is_padded(spec: TensorSpec, dim: int) -> bool:
     """Returns whether the dim ends inside a tile."""
-    return spec.layout == "tile" and _ends_inside_a_tile(spec.shape, dim)
+    return spec.layout == "tile" and _ends_inside_a_tile(spec.shape, dim, spec.tile)
 
 
-def _ends_inside_a_tile(shape: Shape, dim: int) -> bool:
+def _ends_inside_a_tile(shape: Shape, dim: int, tile: Shape = FULL_TILE) -> bool:
     rank = len(shape)
     is_tiled = -rank <= dim < rank and dim % rank >= rank - 2
-    return is_tiled and shape[dim] % TILE != 0
+    return is_tiled and shape[dim] % tile[dim % rank - rank] != 0
 
 
 def partitions_inside_a_tile(source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
@@ -88,7 +89,7 @@ def shard_rows_unaligned(source: TensorSpec, result: TensorSpec, machine: Machin
 
 def tile_exceeds_packet(spec: TensorSpec, packet_bytes: int | str) -> bool:
     """Returns whether the fabric's packets were made too small for one of a tensor's tiles."""
-    return packet_bytes != "auto" and tile_bytes(spec.dtype) > int(packet_bytes)
+    return packet_bytes != "auto" and tile_bytes(spec.dtype, spec.tile) > int(packet_bytes)
 
 
 # Which implementation ttnn picks.

@@ -7,7 +7,7 @@ longer ones are in bounds.py. The findings that give wrong data are in wrong_dat
 from collections.abc import Sequence
 
 from cclsweep.cases.footprint import is_crowded
-from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, SHARDED, TILE, Memory, TensorSpec, ceil_div
+from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, FULL_TILE, SHARDED, TILE, Memory, TensorSpec, ceil_div
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
@@ -358,6 +358,28 @@ FINDINGS = [
         reason="a composite all_reduce leaves its input in ND shards, which its next step refuses",
         matching="If input memory config is sharded, then output memory config must be provided",
         when=[lambda memory_layout: memory_layout == "nd", bounds.may_gather_and_sum],
+        strict=False,
+    ),
+    _finding(
+        "small-tiles-are-refused",
+        ops=["reduce_scatter", "all_reduce", "all_to_all", "mesh_partition"],
+        reason="a call that cuts a tensor measures it in full tiles, and so refuses many of small ones",
+        matching=(
+            "must be divisible by tile (height|width)|Number of tiles at dimension . must be divisible"
+            "|does not currently support tiles other than|doesn't support padding, so must be divisible by 32"
+        ),
+        when=[lambda tile: tile != FULL_TILE],
+        strict=False,
+    ),
+    _finding(
+        "composite-of-small-tiles",
+        ops=[*GATHERS, "all_reduce"],
+        reason="a composite path cannot take small tiles",
+        matching=(
+            "DFB 'mci_out' has no producer|MeshBuffer must be large enough|must be divisible by TILE_HW"
+            "|wrong tile on device .*got 32,32"
+        ),
+        when=[lambda tile: tile != FULL_TILE, bounds.may_be_composite],
         strict=False,
     ),
     _finding(

@@ -5,6 +5,7 @@ Each predictor follows the cause in ttnn 0.81.1's source, and has agreed with it
 """
 
 from collections.abc import Iterator, Sequence
+from math import prod
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from cclsweep.cases.cores import Core
 from cclsweep.cases.op import scaled
 from cclsweep.cases.prediction import Prediction, Unpredictable
 from cclsweep.cases.reference import Array, Piece, region_of
-from cclsweep.cases.tensors import Shape, TensorSpec, ceil_div, flat_shape, padded_shape, round_up
+from cclsweep.cases.tensors import TILE, Shape, TensorSpec, ceil_div, flat_shape, padded_shape, round_up
 from cclsweep.marks import bounds
 from cclsweep.marks.shard_order import shard_order
 
@@ -94,7 +95,7 @@ def _shuffled(tensor: Piece, spec: TensorSpec, put_on: Sequence[Core], taken_fro
         return tensor
     assert spec.memory.shard_shape
     height, width = spec.memory.shard_shape
-    rows, columns = flat_shape(spec.shape, spec.layout)
+    rows, columns = flat_shape(spec.shape, spec.layout, spec.tile)
     across = ceil_div(columns, width)
 
     def region(shard: int) -> tuple[slice, slice]:
@@ -139,6 +140,27 @@ def _mask_of(piece: Piece) -> Array:
 
 def _tolerances_of(piece: Piece) -> Array:
     return np.broadcast_to(piece.tolerance, piece.values.shape)
+
+
+# Small tiles that are counted as full ones.
+
+
+def gather_with_short_strides(case: Case, members: Inputs, group: Sequence[int]) -> Iterator[Prediction]:
+    """Predicts all_gather_async, which steps from one matrix to the next by its height in tiles of 32 rows.
+
+    Along the last dim, reading and writing fall short alike. So the first tiles are right, and the rest unwritten.
+    """
+    source = case.source
+    tile_height, tile_width = source.tile
+    is_last_dim = case.names["dim"] in (-1, len(source.shape) - 1)
+    is_sharded = source.memory.grid or case.result.memory.grid
+    if not is_last_dim or tile_width != TILE or is_sharded:
+        raise Unpredictable
+    *outer, height, _ = stored_shape = padded_shape(case.result)
+    rows_written = (prod(outer) - 1) * (height // TILE) * tile_height + height
+    is_written = np.arange(prod(outer) * height).reshape(*outer, height, 1) < rows_written
+    defined = cut_to(np.broadcast_to(is_written, stored_shape), case.result.shape)
+    yield from [[Piece(np.concatenate(members[0], axis=-1), defined=defined)]] * len(group)
 
 
 # Padding that is taken for data. The host pads an input with zeros.

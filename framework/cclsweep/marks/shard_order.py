@@ -45,7 +45,7 @@ def shard_order(spec: TensorSpec) -> ShardOrder:
     _, sharding, shard, grid, orientation = spec.memory
     if not (shard and grid) or sharding == "nd":
         return ShardOrder((), ())
-    rows, columns = flat_shape(spec.shape, spec.layout)
+    rows, columns = flat_shape(spec.shape, spec.layout, spec.tile)
     return _order(sharding, grid, orientation, ceil_div(rows, shard[0]), ceil_div(columns, shard[-1]))
 
 

@@ -15,7 +15,7 @@ from cclsweep.cases.footprint import Footprint, problem_with
 from cclsweep.cases.op import Op, overrulable
 from cclsweep.cases.reference import rounding_of, summed_as
 from cclsweep.cases.registry import current, per_registry
-from cclsweep.cases.tensors import SHARDED, SHARDED_2D, Memory, TensorSpec
+from cclsweep.cases.tensors import FULL_TILE, SHARDED, SHARDED_2D, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
@@ -43,6 +43,7 @@ def built_in_rules() -> tuple[Rule, ...]:
     rules += [
         check(Stage.INVALID, call_takes_options),
         check(Stage.INVALID, sub_device_exists),
+        check(Stage.INVALID, has_tiles_to_size),
         check(Stage.INVALID, sharding_is_described),
         _only_if(Formula.of(lambda data: data != "exact", "the data"), check(Stage.INVALID, data_can_be_judged)),
     ]
@@ -165,6 +166,10 @@ def sub_device_exists(sub_device: str, machine: Machine) -> str | None:
     if bounds.x1 >= wide or bounds.y1 >= high:
         return f"the sub-device is off the chip's {wide}x{high} cores"
     return None
+
+
+def has_tiles_to_size(tile: Shape, layout: str) -> str | None:
+    return "a tile's size needs layout=tile" if tile != FULL_TILE and layout != "tile" else None
 
 
 def sharding_is_described(memory: Memory, out_memory: Memory) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cclsweep.cases.prediction import STRAY_WRITE, Predictor, confirmed_pattern, unexplained_pattern
-from cclsweep.cases.tensors import BLOCK_FLOATS, SHARDED, TILE, Memory, TensorSpec
+from cclsweep.cases.tensors import BLOCK_FLOATS, FULL_TILE, SHARDED, TILE, Memory, TensorSpec
 from cclsweep.marks import bounds, predictions
 from cclsweep.marks.all_to_all_pages import exchanged_pages
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
@@ -122,6 +122,16 @@ WRONG_DATA = [
             ),
         ],
         predictor=predictions.partition_with_padding,
+    ),
+    _finding(
+        "async-gather-of-small-tiles",
+        ops=GATHERS,
+        reason="all_gather_async counts a tensor's size in full tiles, and so leaves out some small ones",
+        when=[
+            lambda tile, api: tile != FULL_TILE and api == "async",
+            lambda source, dim: not bounds.is_padded(source, dim),
+        ],
+        predictor=predictions.gather_with_short_strides,
     ),
     _finding(
         "fused-gather-of-a-padded-dim",

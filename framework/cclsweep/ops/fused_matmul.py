@@ -149,6 +149,7 @@ _RULES = [
     invalid("the input must have a shape of rank 4", when=lambda rank: rank != 4),
     invalid("the collective must be along the last dim", when=lambda dim: dim not in (-1, 3)),
     invalid("a matmul needs tiles", when=lambda layout: layout != "tile"),
+    invalid("the matmul is set up for tiles of 32,32", when=lambda tile: tile != (TILE, TILE)),
     invalid(
         "the dtypes must be bfloat16, bfloat8_b or float32",
         when=lambda dtype, out_dtype: dtype not in _DTYPES or out_dtype not in _DTYPES,
@@ -160,6 +161,7 @@ _STRATEGIES: dict[str, Function] = {
     "dim": lambda st: st.just(-1),
     "dtype": lambda st: st.sampled_from(_DTYPES),
     "layout": lambda st: st.just("tile"),
+    "tile": lambda st: st.just((TILE, TILE)),
     "memory_layout": lambda st: st.just("interleaved"),
     "out_memory_layout": lambda st: st.none(),
     "data": lambda st: st.just("exact"),

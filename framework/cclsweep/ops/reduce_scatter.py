@@ -7,7 +7,7 @@ import numpy as np
 
 from cclsweep.cases.op import TUNING_NUMBERS, Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.cases.tensors import TensorSpec
+from cclsweep.cases.tensors import TILE, TensorSpec
 from cclsweep.ops.shared import DEFAULT_RING_CLOSES, DIM_DIVIDES, rows_and_columns, runs_as_ring
 
 # The largest input with which the public call may take its direct path.
@@ -55,6 +55,7 @@ def intermediates(
     num_devices: int,
     mesh: str,
     cluster_axis: int | str,
+    tile: Sequence[int],
 ) -> Any:
     """Allocates the buffers in which the async call keeps partial sums.
 
@@ -67,6 +68,9 @@ def intermediates(
         return allocate(tensor, dim=dim, **operands.options("topology", "cluster_axis", "compute_kernel_config"))
     # A line has one sum for each direction.
     size = ttnn.Shape(list(scaled(shape, 0, times=1 if is_ring else 2)))
+    if tile != (TILE, TILE):
+        spec = ttnn.TensorSpec(size, tensor.dtype, tensor.layout, ttnn.BufferType.DRAM, tensor.tile)
+        return [ttnn.allocate_tensor_on_device(spec, tensor.device())]
     return [ttnn.allocate_tensor_on_device(size, tensor.dtype, tensor.layout, tensor.device(), ttnn.DRAM_MEMORY_CONFIG)]
 
 

@@ -382,4 +382,4 @@ def _zeros(spec: TensorSpec) -> Array:
 
 
 def _float32_bytes(spec: TensorSpec) -> int:
-    return 4 * prod(flat_shape(spec.shape, spec.layout))
+    return 4 * prod(flat_shape(spec.shape, spec.layout, spec.tile))

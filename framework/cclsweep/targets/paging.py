@@ -13,7 +13,7 @@ import numpy as np
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.reference import Array
-from cclsweep.cases.tensors import TILE, Memory, TensorSpec, ceil_div, flat_shape, round_up, shard_slots
+from cclsweep.cases.tensors import Memory, TensorSpec, ceil_div, flat_shape, padded_shape, shard_slots
 
 # The order of the six axes in memory: the shard, then the page, then the element.
 _TO_PAGES = (0, 3, 1, 4, 2, 5)
@@ -26,9 +26,9 @@ class Paging:
     def __init__(self, spec: TensorSpec) -> None:
         self._spec = spec
         memory = Memory(spec.memory.buffer, "interleaved") if spec.memory.layout == "nd" else spec.memory
-        self._matrix = flat_shape(spec.shape, spec.layout)
+        self._matrix = flat_shape(spec.shape, spec.layout, spec.tile)
         shard_height, shard_width = memory.shard_shape or self._matrix
-        page_height, page_width = (TILE, TILE) if spec.layout == "tile" else (1, shard_width)
+        page_height, page_width = spec.tile if spec.layout == "tile" else (1, shard_width)
         down = ceil_div(self._matrix[0], shard_height)
         across = ceil_div(self._matrix[1], shard_width)
         pages_down = shard_height // page_height
@@ -44,8 +44,7 @@ class Paging:
         """Returns the pages of an array, one in each row. They share no memory with it."""
         if self._spec.layout == "tile":
             array = np.atleast_2d(array)
-            rows, columns = array.shape[-2:]
-            array = _padded(array, round_up(rows, TILE), round_up(columns, TILE))
+            array = _padded(array, *padded_shape(self._spec)[-2:])
         matrix = _padded(array.reshape(self._matrix), *self._whole_shards)
         shards = matrix.reshape(self._axes).transpose(_TO_PAGES).reshape(len(self._shard_order), -1)
         return np.reshape(shards[self._shard_order], (-1, self._page_size))

@@ -229,7 +229,7 @@ class TtnnMesh:
 
 
 def _padded_elements(spec: TensorSpec) -> int:
-    return prod(flat_shape(spec.shape, spec.layout))
+    return prod(flat_shape(spec.shape, spec.layout, spec.tile))
 
 
 def _worker_grids(case: Case) -> Iterator[str]:

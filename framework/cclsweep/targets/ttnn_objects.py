@@ -12,7 +12,7 @@ import numpy as np
 from cclsweep.cases.case import Case
 from cclsweep.cases.cores import CoreSet, Rectangle
 from cclsweep.cases.reference import Array
-from cclsweep.cases.tensors import BLOCK_FLOATS, SHARDED, Memory, TensorSpec
+from cclsweep.cases.tensors import BLOCK_FLOATS, FULL_TILE, SHARDED, Memory, TensorSpec
 from cclsweep.errors import Unsupported
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.bounds import rows_end_inside_a_shard
@@ -104,7 +104,13 @@ def allocated(ttnn: Any, mesh: Any, spec: TensorSpec) -> Any:
     """Returns a tensor on the mesh that holds whatever was in its memory."""
     shape = ttnn.Shape(list(spec.shape))
     dtype, layout = dtype_and_layout(ttnn, spec)
-    return ttnn.allocate_tensor_on_device(shape, dtype, layout, mesh, memory_config(ttnn, spec.memory))
+    if spec.tile == FULL_TILE:
+        return ttnn.allocate_tensor_on_device(shape, dtype, layout, mesh, memory_config(ttnn, spec.memory))
+    # Only a TensorSpec can name a tile, and it takes a memory config in its parts.
+    memory = memory_config(ttnn, spec.memory)
+    shards = [memory.nd_shard_spec] if spec.memory.layout == "nd" else [memory.memory_layout, memory.shard_spec]
+    whole = ttnn.TensorSpec(shape, dtype, layout, *shards, memory.buffer_type, ttnn.Tile(list(spec.tile)))
+    return ttnn.allocate_tensor_on_device(whole, mesh)
 
 
 def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Array) -> Any:
@@ -115,6 +121,8 @@ def host_tensor(ttnn: Any, mesh: Any, spec: TensorSpec, stacked: Array) -> Any:
     dtype, layout = dtype_and_layout(ttnn, spec)
 
     def tensor_with(**options: Any) -> Any:
+        if spec.tile != FULL_TILE:
+            options["tile"] = ttnn.Tile(list(spec.tile))
         mapper = ttnn.shard_tensor_to_mesh_mapper(mesh, 0)
         return ttnn.Tensor(tensor=stacked, **options, layout=layout, mesh_mapper=mapper)
 
@@ -160,6 +168,7 @@ def spec_of(tensor: Any) -> TensorSpec:
         dtype=tensor.dtype.name.lower(),
         layout=tensor.layout.name.lower(),
         memory=_memory_of(tensor.memory_config()),
+        tile=tuple(tensor.tile.tile_shape),
     )
 
 
