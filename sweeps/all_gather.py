@@ -194,6 +194,13 @@ between_calls = shipped(
     cases=on_each(OWN_SET_UPS, {}, {**WIDTH_SHARDED, "shard_grid": "0,0-7,0"}),
 )
 
+# 46982
+second_queue = shipped(
+    "second_queue",
+    axes={"op": ["all_gather"], "queue": [1], "api": ["public", "async"], "shape": [(1, 1, 64, 96)]},
+    cases=[{"burst": 4}, {"trace": True}],
+)
+
 unusual = shipped(
     "unusual",
     axes={

@@ -38,6 +38,7 @@ NEW = [
     {"l1_small_size": "0"},
     {"fp32_accumulate": "false", "op": "reduce_scatter"},
     {"packet_bytes": "7616"},
+    {"queue": "1"},
     {"burst": "3"},
     {"data": "extreme"},
 ]
@@ -64,7 +65,7 @@ def test_each_is_imported_selected_run_and_written_into_a_script(project):
         *("MeshCoordinate(1, 2)", "ttnn.uint8", "dtype=ttnn.bfloat8_b", "CoreCoord(5, 0)", "chunks_per_sync=10"),
         *("num_workers_per_link=2", "num_buffers_per_channel=2", "subdevice_id=sub_device", "l1_small_size=0"),
         *("for _ in range(3)    ]", "data='extreme'"),
-        "tile=ttnn.Tile([8, 16])",
+        *("tile=ttnn.Tile([8, 16])", "num_command_queues=2", "@ttnn.command_queue(1)def case_1"),
         *("fp32_dest_acc_en=False", "max_packet_payload_size_bytes = 7616", "NdShardSpec(ttnn.Shape([2, 32, 32])"),
     ):
         assert wanted in in_code
@@ -86,7 +87,7 @@ def test_fuzzing_draws_each():
     wanted = {"block", "out_dtype", "chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel", "sub_device"}
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
-    wanted |= {"fp32_accumulate", "packet_bytes", "nd", "tile"}
+    wanted |= {"fp32_accumulate", "packet_bytes", "nd", "tile", "queue"}
 
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])

@@ -105,3 +105,10 @@ def test_small_tiles_are_read_from_mlir_and_from_a_profiles_padding():
     text = profile(gather((1, 1, 40, 64), (1, 1, 40, 256)))
     assert only(text, "tile") == [None]
     assert only(text.replace("64[40]", "48[40]"), "tile") == [(16, 32)]
+
+
+@pytest.mark.parametrize(("recorded", "queue"), [(1, 1), ({"type": "QueueId", "value": "QueueId(1)"}, 1), (0, None)])
+def test_the_tracer_gives_the_queue(recorded, queue):
+    assert only(traced(("ttnn.all_gather", {"arg0": tensor(*SMALL), "dim": 3, "queue_id": recorded})), "queue") == [
+        queue
+    ]

@@ -79,6 +79,7 @@ class Case:
     burst: int
     data: str
     sub_device: str
+    queue: int
     _asked: Asked
 
     @classmethod

@@ -406,6 +406,13 @@ _CALLING = (
     ),
     Field("sub_device", default="none", parse=parse_cores_or_none, strategy=_sub_devices),
     Field(
+        "queue",
+        default=0,
+        choices=range(2),
+        aliases=["queue_id", "cq_id"],
+        strategy=lambda st: _mostly(st, 0, [1]),
+    ),
+    Field(
         "l1_small_size",
         default=L1_SMALL_BYTES,
         parse=whole_number(0, 2**20),

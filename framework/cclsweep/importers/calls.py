@@ -220,6 +220,8 @@ _OUR_NAMES = {
     "out_dim": "dim",
     "in_dim": "concat_dim",
     "dtype": "out_dtype",
+    "queue_id": "queue",
+    "cq_id": "queue",
     "packet_size": "packet_bytes",
     "ring_size": "group",
     "num_devices": "group",

@@ -48,6 +48,7 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     _add_api_and_links(case, call)
     _add_topology(case, call)
     _add_packet_bytes(case, call)
+    _add_queue(case, call)
     _add_memory_configs(case, call, tensors)
     _add_reuse_buffers(case, call, tensors)
     _add_out_dtype(case, call, tensors)
@@ -277,6 +278,13 @@ def _add_packet_bytes(case: ImportedCase, call: Call) -> None:
     recorded = call.argument("packet_bytes")
     if recorded and (size := parse_recorded("packet_bytes", recorded)) != USUAL_PACKET_BYTES:
         case.values["packet_bytes"] = size
+
+
+def _add_queue(case: ImportedCase, call: Call) -> None:
+    # It is a number, or is printed as QueueId(1).
+    numbers = numbers_in(call.argument("queue"))
+    if numbers and numbers[0]:
+        case.values["queue"] = parse_recorded("queue", numbers[0])
 
 
 # Memory, and the tensors after the first

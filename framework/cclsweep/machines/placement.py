@@ -42,6 +42,8 @@ class Placement(NamedTuple):
     mesh: Pair
     l1_small_size: int = L1_SMALL_BYTES
     packet_bytes: int | str = "auto"
+    # How many command queues each chip is opened with.
+    queues: int = 1
 
     @property
     def folded(self) -> bool:
@@ -132,12 +134,16 @@ def torus_fabrics_of(machine: Machine) -> list[str]:
     return [fabric for fabric, axes in TORUS_FABRICS.items() if axes <= wrapped_axes]
 
 
-def placement_for(site: Site | None, mesh: str, fabric: str, l1_small_size: int, packet_bytes: int | str) -> Placement:
+def placement_for(
+    site: Site | None, mesh: str, fabric: str, l1_small_size: int, packet_bytes: int | str, queue: int
+) -> Placement:
     """Returns the site's placement, on this fabric. A mesh that fits nowhere is left for --force to ask of ttnn."""
     if site:
-        return site.placement._replace(fabric=fabric, l1_small_size=l1_small_size, packet_bytes=packet_bytes)
+        return site.placement._replace(
+            fabric=fabric, l1_small_size=l1_small_size, packet_bytes=packet_bytes, queues=queue + 1
+        )
     shape = mesh_shape(mesh)
-    return Placement(fabric, shape, shape, (0, 0), shape, l1_small_size, packet_bytes)
+    return Placement(fabric, shape, shape, (0, 0), shape, l1_small_size, packet_bytes, queue + 1)
 
 
 class _Block(NamedTuple):

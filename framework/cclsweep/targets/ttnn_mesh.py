@@ -11,7 +11,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 from typing import Any
 
@@ -51,6 +51,8 @@ class TtnnMesh:
         self._ttnn = ttnn
         self._testbed = testbed
         self._sub_device_manager: Any = None
+        # While it is open, all that ttnn enqueues goes to the case's queue: uploads, calls, traces and reads.
+        self._on_queue = ExitStack()
         self._kernel_log = KernelLog.under(os.environ)
         self._cached = CachedPrograms()
         self._observed: Built | None = None
@@ -75,6 +77,8 @@ class TtnnMesh:
         objects.memory_config(ttnn, case.source.memory)  # a layout that ttnn lacks shows before any upload
         self._refuse_cores_of_dispatch(case)
         self._refuse_other_packets(case.placement.packet_bytes)
+        if case.queue:
+            self._on_queue.enter_context(ttnn.command_queue(case.queue))
         if case.sub_device != "none" and self._sub_device_manager is None:
             self._sub_device_manager = objects.sub_device_manager(ttnn, self._mesh, case.sub_device)
             self._mesh.load_sub_device_manager(self._sub_device_manager)
@@ -216,6 +220,7 @@ class TtnnMesh:
             self._sub_device_manager = None
             self._mesh.clear_loaded_sub_device_manager()
             self._mesh.remove_sub_device_manager(manager)
+        self._on_queue.close()
 
     def clear_cache(self) -> None:
         self._mesh.clear_program_cache()

@@ -34,6 +34,8 @@ def set_fabric(ttnn: Any, placement: Placement) -> Any:
 
 def open_parent(ttnn: Any, placement: Placement, with_trace: bool) -> Any:
     options = {"l1_small_size": placement.l1_small_size}
+    if placement.queues > 1:
+        options["num_command_queues"] = placement.queues
     if with_trace:
         options["trace_region_size"] = _TRACE_REGION_BYTES
     return ttnn.open_mesh_device(ttnn.MeshShape(*placement.parent), **options)

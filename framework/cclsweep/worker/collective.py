@@ -179,6 +179,8 @@ def _refuse_unsupported(case: Case, mesh: Mesh, testbed: Testbed) -> None:
     if case.names["_is_dispatched"] and not testbed.has_trace:
         feature = "trace" if case.trace else "sub-devices"
         raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which has no {feature}")
+    if case.queue and testbed.target.runs_kernels and not testbed.has_fast_dispatch:
+        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, whose chips have no command queues")
     needed = mesh.host_bytes(case) * case.burst
     limit = testbed.host_memory_bytes
     if needed > limit:
