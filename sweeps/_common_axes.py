@@ -148,6 +148,12 @@ OUTER_SHARDED: Axes = {
         ((2, 8, 32, 64), 1, "block", (256, 32), "0,0-1,1"),
     ]
 }
+# Each kind of label that an input can have, on a row of chips and along each axis of a square.
+MAPPERS: Axes = {
+    "mesh,cluster_axis,topology": [("1x2", "none", "line"), ("2x2", 0, "line"), ("2x2", 1, "line")],
+    "mesh_mapper": [3, "replicate", (2, 3), ("replicate", 3), (3, "replicate")],
+    "shape": [(1, 2, 64, 128)],
+}
 DATA = ["exact", "normal", "extreme"]
 # These are for the mixture-of-experts ops.
 TOKENS: Axes = {"layout": ["row_major"]}

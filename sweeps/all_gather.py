@@ -13,6 +13,7 @@ from _common_axes import (
     IMPOSSIBLE,
     LONGEST_GROUPS,
     LOW_RANKS,
+    MAPPERS,
     ND_SHARDS,
     ODD_SHAPES,
     PACKETS,
@@ -213,6 +214,8 @@ unusual = shipped(
     },
     cases=[*({"shape": shape} for shape in ODD_SHAPES), TWO_RECTANGLES],
 )
+
+mesh_mappers = shipped("mesh_mappers", axes={"op": ["line_all_gather"], **MAPPERS})
 
 tuning = shipped(
     "tuning",

@@ -15,6 +15,7 @@ from _common_axes import (
     LINKS,
     LONGEST_GROUPS,
     LOW_RANK_SHAPES,
+    MAPPERS,
     ODD_SHAPES,
     OUTER_SHARDED,
     PAIR,
@@ -100,6 +101,8 @@ between_calls = shipped(
     axes={**OP, "api": ["public", "async"], **REPEATS, "shape": [(1, 1, 32, 1024), (1, 1, 32, 32)]},
     cases=[*SET_UPS, {"mesh": "2x4", "topology": "line", "fabric": "1d"}],
 )
+
+mesh_mappers = shipped("mesh_mappers", axes={**OP, **MAPPERS})  # 50657
 
 unusual = shipped(
     "unusual",

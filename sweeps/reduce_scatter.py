@@ -16,6 +16,7 @@ from _common_axes import (
     LINKS,
     LONGEST_GROUPS,
     LOW_RANKS,
+    MAPPERS,
     ND_SHARDS,
     ODD_SHAPES,
     OUTER_SHARDED,
@@ -194,6 +195,8 @@ accumulation = shipped(
 )
 
 packets = shipped("packets", axes={**OP, **PACKETS, "shape": [(1, 1, 160, 1024)]}, cases=[WHOLE_RING])
+
+mesh_mappers = shipped("mesh_mappers", axes={**OP, **MAPPERS})
 
 tuning = shipped(
     "tuning",

@@ -56,3 +56,16 @@ def test_an_output_with_another_tile_is_a_mismatch():
 def test_a_tile_that_no_chip_has_is_refused():
     with pytest.raises(SweepError, match="'32,8' is not a tile: a height of 1, 2, 4, 8, 16 or 32"):
         case("all_gather tile=32,8")
+
+
+@pytest.mark.parametrize(
+    ("fields", "label"),
+    [
+        ("line_all_gather cluster_axis=1 mesh_mapper=2,3", ["different", "same"]),
+        ("line_all_gather cluster_axis=1 mesh_mapper=replicate,3", [None, "same"]),
+        ("reduce_scatter cluster_axis=0 mesh_mapper=replicate,2", [3, "different"]),
+        ("reduce_scatter cluster_axis=0 mesh_mapper=replicate,-1", ["different", "different"]),
+    ],
+)
+def test_an_outputs_label_is_judged_by_what_its_inputs_says(fields, label):
+    assert expected_labels(case(f"{fields} mesh=2x4 topology=line")) == [label]

@@ -39,6 +39,7 @@ NEW = [
     {"fp32_accumulate": "false", "op": "reduce_scatter"},
     {"packet_bytes": "7616"},
     {"queue": "1"},
+    {"mesh_mapper": "replicate,1"},
     {"burst": "3"},
     {"data": "extreme"},
 ]
@@ -65,6 +66,7 @@ def test_each_is_imported_selected_run_and_written_into_a_script(project):
         *("MeshCoordinate(1, 2)", "ttnn.uint8", "dtype=ttnn.bfloat8_b", "CoreCoord(5, 0)", "chunks_per_sync=10"),
         *("num_workers_per_link=2", "num_buffers_per_channel=2", "subdevice_id=sub_device", "l1_small_size=0"),
         *("for _ in range(3)    ]", "data='extreme'"),
+        "TensorTopology(mesh.shape, [ttnn.PlacementReplicate(), ttnn.PlacementShard(1)]",
         *("tile=ttnn.Tile([8, 16])", "num_command_queues=2", "@ttnn.command_queue(1)def case_1"),
         *("fp32_dest_acc_en=False", "max_packet_payload_size_bytes = 7616", "NdShardSpec(ttnn.Shape([2, 32, 32])"),
     ):
@@ -87,7 +89,7 @@ def test_fuzzing_draws_each():
     wanted = {"block", "out_dtype", "chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel", "sub_device"}
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
-    wanted |= {"fp32_accumulate", "packet_bytes", "nd", "tile", "queue"}
+    wanted |= {"fp32_accumulate", "packet_bytes", "nd", "tile", "queue", "mesh_mapper"}
 
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])
@@ -114,6 +116,7 @@ def test_fuzzing_draws_each():
         ("op=all_gather tile=16,32 layout=row_major", "needs layout=tile"),
         ("op=all_gather tile=16,32 memory_layout=height shard_shape=8,32 shard_grid=0,0-3,0", "must be whole tiles"),
         ("op=all_gather_matmul shape=1,1,32,32 tile=16,32", "tiles of 32,32"),
+        ("op=all_gather mesh_mapper=0,2", "a dim that the shape lacks"),
         ("op=point_to_point sub_device=0,0-1,1", "cannot be given sub_device"),
         ("op=all_gather sub_device=0,0-8,1", "off the chip"),
         ("op=line_all_gather topology=auto", "always a line"),

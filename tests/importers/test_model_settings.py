@@ -112,3 +112,19 @@ def test_the_tracer_gives_the_queue(recorded, queue):
     assert only(traced(("ttnn.all_gather", {"arg0": tensor(*SMALL), "dim": 3, "queue_id": recorded})), "queue") == [
         queue
     ]
+
+
+@pytest.mark.parametrize(
+    ("placements", "mapper"),
+    [
+        ("['PlacementShard(2)', 'PlacementShard(1)']", "2,1"),
+        (["PlacementReplicate", "PlacementShard(-1)"], "replicate,-1"),
+        ("['PlacementShard(0)']", None),
+        ("['PlacementShard(4)']", None),
+    ],
+)
+def test_the_tracer_gives_the_mesh_mapper_unless_its_dim_has_gone(placements, mapper):
+    source = tensor(*SMALL) | {"tensor_placement": {"mesh_device_shape": "[1, 8]", "placement": placements}}
+    text = traced(("ttnn.all_gather", {"arg0": source, "dim": 3}))
+    assert only(text, "mesh_mapper") == [mapper]
+    assert any("placements are left out" in note for note in read(text).assumed) == ("(4)" in placements)

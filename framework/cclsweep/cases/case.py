@@ -34,7 +34,17 @@ from cclsweep.cases.reference import (
     within_rounding,
 )
 from cclsweep.cases.symbol import Script
-from cclsweep.cases.tensors import FULL_TILE, SHARDED, Memory, Shape, TensorSpec, fitted_shard, folded, scaled_shard
+from cclsweep.cases.tensors import (
+    FULL_TILE,
+    SHARDED,
+    Mapper,
+    Memory,
+    Shape,
+    TensorSpec,
+    fitted_shard,
+    folded,
+    scaled_shard,
+)
 from cclsweep.errors import SweepError
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement, Site, groups
@@ -80,6 +90,7 @@ class Case:
     data: str
     sub_device: str
     queue: int
+    mesh_mapper: Mapper
     _asked: Asked
 
     @classmethod

@@ -35,7 +35,7 @@ from cclsweep.cases.case import Case, Inputs
 from cclsweep.cases.op import DIFFERENT, SAME
 from cclsweep.cases.prediction import Prediction, Predictor, Unpredictable, confirmation, contradiction, predictors_of
 from cclsweep.cases.reference import Array, BadReferenceError, Piece, elements_tested, region_of, wrong_in
-from cclsweep.cases.tensors import TensorSpec
+from cclsweep.cases.tensors import REPLICATE, TensorSpec, placements_of
 from cclsweep.errors import Unsupported
 from cclsweep.space.values import show
 
@@ -318,9 +318,10 @@ def expected_labels(case: Case) -> list[Label]:
 
 def _expected_label(case: Case, output: TensorSpec, spread: int | str | None) -> Label:
     within_group = spread % len(output.shape) if isinstance(spread, int) else spread
-    # Inputs are split along dim 0, row by row. No label describes that dim once it is joined or cut by columns.
+    placements = placements_of(case.mesh_mapper)
+    # No label describes a dim that is split along the rows, once it is joined or cut by columns.
     is_by_columns = case.axis == 0 and 1 not in case.placement.mesh
-    if is_by_columns and output.shape[0] != case.source.shape[0]:
+    if is_by_columns and _is_resized(placements[1], case.source, output):
         within_group = None if spread in (SAME, None) else DIFFERENT
 
     # Seeded inputs differ on every device, so groups do. An op's own inputs may not.
@@ -334,8 +335,17 @@ def _expected_label(case: Case, output: TensorSpec, spread: int | str | None) ->
         elif case.axis in (None, axis):
             label.append(within_group)
         else:
-            label.append(between_groups)
+            # A call passes on what its input says of the other axis, true or not.
+            label.append(None if placements[axis] == REPLICATE else between_groups)
     return label
+
+
+def _is_resized(placement: int | str, source: TensorSpec, output: TensorSpec) -> bool:
+    """Returns whether a call changes the size of the dim that a placement splits."""
+    if not isinstance(placement, int):
+        return False
+    dim = placement % len(source.shape)
+    return output.shape[dim : dim + 1] != source.shape[dim : dim + 1]
 
 
 def label_of(tensor: Any) -> Label:

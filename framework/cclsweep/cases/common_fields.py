@@ -34,13 +34,26 @@ from cclsweep.cases.parsers import (
     parse_block,
     parse_cores_or_none,
     parse_grid,
+    parse_mapper,
     parse_mesh,
     parse_shape,
     parse_shard_shape,
     parse_tile,
     whole_number,
 )
-from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, FULL_TILE, SHARDED, TILE, TILES, Shape
+from cclsweep.cases.tensors import (
+    BLOCK_FLOATS,
+    ELEMENT_BYTES,
+    FULL_TILE,
+    REPLICATE,
+    SHARDED,
+    TILE,
+    TILES,
+    USUAL_MAPPER,
+    Mapper,
+    Shape,
+    placements_of,
+)
 from cclsweep.machines.arch import L1_SMALL_BYTES
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import TORUS_FABRICS, find_site, mesh_shape, torus_fabrics_of
@@ -295,6 +308,16 @@ def _smaller_grids(grid: str | None) -> list[str]:
     return [str(rectangle) for rectangle in smaller]
 
 
+def _mappers(st: ModuleType, rank: int) -> Strategy:
+    last = rank - 1
+    others = [last, REPLICATE, (REPLICATE, last), (last, REPLICATE), (0, last)]
+    return _among(st, [USUAL_MAPPER] * 4 * len(others) + others)
+
+
+def splits_a_missing_dim(mesh_mapper: Mapper, rank: int) -> bool:
+    return any(isinstance(dim, int) and not -rank <= dim < rank for dim in placements_of(mesh_mapper))
+
+
 _TENSORS = (
     Field(
         "layout",
@@ -340,6 +363,18 @@ _TENSORS = (
         parse=one_of("row", "col", row_major="row", col_major="col", column="col"),
         aliases=["shard_orientation"],
         strategy=_orientations,
+    ),
+    Field(
+        "mesh_mapper",
+        default=USUAL_MAPPER,
+        parse=parse_mapper,
+        strategy=_mappers,
+        rules=[
+            invalid(
+                "the mesh mapper splits a dim that the shape lacks",
+                when=[lambda mesh_mapper: mesh_mapper != USUAL_MAPPER, splits_a_missing_dim],
+            )
+        ],
     ),
     Field("out_buffer", parse=_parse_buffer, strategy=_out_buffers),
     Field(

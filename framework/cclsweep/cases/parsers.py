@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cclsweep.cases.cores import CoreSet
-from cclsweep.cases.tensors import TILES, Shape
+from cclsweep.cases.tensors import REPLICATE, TILES, Mapper, Shape
 from cclsweep.errors import SweepError, nearest
 from cclsweep.space.formula import Value
 
@@ -105,6 +105,22 @@ def parse_tile(value: object) -> Shape:
     if tile not in TILES:
         raise _is_not(value, expected)
     return tile
+
+
+def parse_mapper(value: object) -> Mapper:
+    """Returns a mesh mapper's placements. They may be written as ttnn prints them.
+
+    >>> parse_mapper("['PlacementReplicate', 'PlacementShard(3)']"), parse_mapper((None, -1)), parse_mapper(2)
+    ('replicate,3', 'replicate,-1', 2)
+    """
+    text = re.sub(r"""ttnn\.|placement(shard)?|[\s'"()\[\]]""", "", _plain_text(value))
+    parts = re.split("[,;]", text.removesuffix(","))
+    if len(parts) > 2 or not all(re.fullmatch(r"replicate|none|-?\d", part, re.ASCII) for part in parts):
+        raise _is_not(
+            value, "a mesh mapper: a dim or `replicate` for the whole mesh, or one for each axis, such as 2,3"
+        )
+    placements: list[int | str] = [REPLICATE if part.isalpha() else int(part) for part in parts]
+    return placements[0] if len(placements) == 1 else ",".join(map(str, placements))
 
 
 def parse_mesh(value: object) -> str:

@@ -44,6 +44,12 @@ SHARDED_2D = ("width", "height", "block")
 SHARDED = (*SHARDED_2D, "nd")
 
 Shape = tuple[int, ...]
+# How a tensor is said to be spread. A *placement* is the dim that is split, or REPLICATE. A mapper is one for the
+# whole mesh, or text with one for each of its axes: "replicate,3".
+Mapper = int | str
+REPLICATE = "replicate"
+# An upload joins the devices' arrays along dim 0, and splits them again.
+USUAL_MAPPER = 0
 
 
 class Memory(NamedTuple):
@@ -96,6 +102,12 @@ class TensorSpec(NamedTuple):
     def payload_bytes(self) -> int:
         """The bytes of its elements, without padding."""
         return round(self.elements * ELEMENT_BYTES[self.dtype])
+
+
+def placements_of(mapper: Mapper) -> tuple[int | str, ...]:
+    """Returns a placement for each of the mesh's two axes. One alone stands for both."""
+    placements = tuple(part if part == REPLICATE else int(part) for part in str(mapper).split(","))
+    return placements * (2 // len(placements))
 
 
 def ceil_div(number: int, divisor: int) -> int:

@@ -31,7 +31,7 @@ from cclsweep.cases.field import Function
 from cclsweep.cases.prediction import STRAY_WRITE
 from cclsweep.cases.reference import pieces_of, region_of, within_rounding, wrong_in
 from cclsweep.cases.symbol import Script, Unwritable, written
-from cclsweep.cases.tensors import Memory, TensorSpec
+from cclsweep.cases.tensors import USUAL_MAPPER, Memory, TensorSpec
 from cclsweep.errors import Exit, SweepError
 from cclsweep.explore.definitions import Definitions, is_literal
 from cclsweep.explore.subject import Subject
@@ -213,7 +213,8 @@ class _CaseSource(NamedTuple):
     arrays: list[str]
     on_host: list[str]
     on_device: list[str]
-    # Statements. The calls set `output`.
+    # Statements. The calls set `output`. `label_input` is empty if the upload's own label serves.
+    label_input: str
     first_call: str
     later_call: str
     set_persistent: str
@@ -255,6 +256,7 @@ def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
         arrays=arrays,
         on_host=[_tensor(objects.host_tensor, spec, f"np.concatenate(inputs[{n}])") for n, spec in enumerate(inputs)],
         on_device=[_tensor(objects.on_device, spec, f"on_host[{n}]") for n, spec in enumerate(inputs)],
+        label_input=_label_input(case),
         first_call=first_call,
         later_call=later_call,
         set_persistent=set_persistent,
@@ -265,6 +267,17 @@ def _sub_device_manager(case: Case) -> str:
     if case.sub_device == "none":
         return ""
     return written(partial(objects.sub_device_manager, cores=case.sub_device), "ttnn", "mesh")
+
+
+def _label_input(case: Case) -> str:
+    if case.mesh_mapper == USUAL_MAPPER:
+        return ""
+    return written(
+        lambda ttnn, mesh, tensor: objects.label_as_mapped(ttnn, mesh, case.mesh_mapper, tensor),
+        "ttnn",
+        "mesh",
+        "tensor",
+    )
 
 
 def _memory_config(memory: Memory) -> str:

@@ -222,6 +222,7 @@ _OUR_NAMES = {
     "dtype": "out_dtype",
     "queue_id": "queue",
     "cq_id": "queue",
+    "input_placements": "mesh_mapper",
     "packet_size": "packet_bytes",
     "ring_size": "group",
     "num_devices": "group",

@@ -12,10 +12,11 @@ from math import prod
 from typing import NamedTuple
 
 from cclsweep.cases.case import Tensors
+from cclsweep.cases.common_fields import splits_a_missing_dim
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.op import TUNING_NUMBERS, Op
 from cclsweep.cases.registry import current
-from cclsweep.cases.tensors import FULL_TILE, SHARDED, Memory, Shape, TensorSpec
+from cclsweep.cases.tensors import FULL_TILE, SHARDED, USUAL_MAPPER, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
 from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, numbers_in, parse_recorded
 from cclsweep.importers.memory_configs import evenly_sharded
@@ -49,6 +50,7 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     _add_topology(case, call)
     _add_packet_bytes(case, call)
     _add_queue(case, call)
+    _add_mesh_mapper(case, call)
     _add_memory_configs(case, call, tensors)
     _add_reuse_buffers(case, call, tensors)
     _add_out_dtype(case, call, tensors)
@@ -285,6 +287,20 @@ def _add_queue(case: ImportedCase, call: Call) -> None:
     numbers = numbers_in(call.argument("queue"))
     if numbers and numbers[0]:
         case.values["queue"] = parse_recorded("queue", numbers[0])
+
+
+def _add_mesh_mapper(case: ImportedCase, call: Call) -> None:
+    if not call.argument("mesh_mapper"):
+        return
+    try:
+        mapper = parse_recorded("mesh_mapper", call.argument("mesh_mapper"))
+    except SweepError:
+        mapper = None
+    # A label outlives a reshape, so it may name a dim that has gone.
+    if mapper is None or splits_a_missing_dim(mapper, len(case.values["shape"])):
+        case.assumed.append("the input's placements are left out, as no mesh mapper gives them to such a tensor")
+    elif mapper != USUAL_MAPPER:
+        case.values["mesh_mapper"] = mapper
 
 
 # Memory, and the tensors after the first

@@ -152,6 +152,7 @@ def _call(name: str, arguments: object, machine_info: object) -> Call:
 
     # An enum, or any other ttnn object, is recorded as its type with its repr or its value.
     plain = {key: _lookup(value, "repr") or _lookup(value, "value") or value for key, value in named.items()}
+    plain["input_placements"] = _placements(inputs[0])
     plain["using_persistent_buffers"] = True if outputs else None
     return Call(
         name,
@@ -234,6 +235,11 @@ def _mesh(arguments: Record, first_input: Record, machine_info: object) -> str |
             mesh: str = parse_recorded("mesh", tuple(sides))
             return mesh
     return None
+
+
+def _placements(tensor: Record) -> object:
+    """Returns how a tensor was spread over the mesh, from either of the places that the tracer has put that."""
+    return _lookup(tensor, "tensor_placement", "placement") or _lookup(tensor, "mesh_device", "placements")
 
 
 def _tensor(record: Record) -> TensorSpec:

@@ -16,13 +16,16 @@ from cclsweep.cases.op import scaled
 from cclsweep.cases.tensors import (
     ELEMENT_BYTES,
     FULL_TILE,
+    REPLICATE,
     SHARDED,
     TILE,
+    Mapper,
     Memory,
     Shape,
     TensorSpec,
     ceil_div,
     flat_shape,
+    placements_of,
     round_up,
     tile_bytes,
 )
@@ -230,6 +233,21 @@ def packets_overrun(source: TensorSpec, machine: Machine) -> bool:
         arch = machine.arch
         bank_counts = [prod(machine.cores), prod(arch.cores_left(arch.harvested(machine.cores) + 1))]
     return any(ceil_div(packets, banks) * tiles_per_packet > ceil_div(pages, banks) for banks in bank_counts)
+
+
+# Labels.
+
+
+def is_said_replicated(mesh_mapper: Mapper, placement: Placement, cluster_axis: int | str) -> bool:
+    """Returns whether the input's label says that the devices of a group hold the same data."""
+    by_axis = enumerate(zip(placements_of(mesh_mapper), placement.mesh, strict=True))
+    return any(said == REPLICATE and size > 1 and cluster_axis in ("none", axis) for axis, (said, size) in by_axis)
+
+
+def cuts_by_columns_what_rows_split(mesh_mapper: Mapper, cluster_axis: int | str, dim: int, rank: int) -> bool:
+    """Returns whether the parts of a dim end up in the order of the mesh's columns, which no label can say."""
+    along_rows = placements_of(mesh_mapper)[1]
+    return cluster_axis == 0 and isinstance(along_rows, int) and along_rows % rank == dim % rank
 
 
 # Shards.

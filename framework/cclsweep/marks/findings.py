@@ -7,7 +7,17 @@ longer ones are in bounds.py. The findings that give wrong data are in wrong_dat
 from collections.abc import Sequence
 
 from cclsweep.cases.footprint import is_crowded
-from cclsweep.cases.tensors import BLOCK_FLOATS, ELEMENT_BYTES, FULL_TILE, SHARDED, TILE, Memory, TensorSpec, ceil_div
+from cclsweep.cases.tensors import (
+    BLOCK_FLOATS,
+    ELEMENT_BYTES,
+    FULL_TILE,
+    REPLICATE,
+    SHARDED,
+    TILE,
+    Memory,
+    TensorSpec,
+    ceil_div,
+)
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
@@ -19,6 +29,7 @@ from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
+_SAYS_REPLICATED = "wrong tensor_topology: it says replicated, and the devices hold different data"
 _GIVES_2D_MATMUL_SHARDS: list[Function] = [
     lambda out_memory_layout: out_memory_layout in SHARDED,
     # ttnn refuses the others before it makes the matmul.
@@ -380,6 +391,37 @@ FINDINGS = [
             "|wrong tile on device .*got 32,32"
         ),
         when=[lambda tile: tile != FULL_TILE, bounds.may_be_composite],
+        strict=False,
+    ),
+    _finding(
+        "exchange-keeps-a-replicated-label",
+        ops=["all_to_all", "point_to_point"],
+        reason="all_to_all and point_to_point leave a replicated input's label on an output that differs by device",
+        matching=_SAYS_REPLICATED,
+        when=[lambda mesh_mapper: REPLICATE in str(mesh_mapper), bounds.is_said_replicated],
+    ),
+    _finding(
+        "direct-reduce-scatter-keeps-a-replicated-label",
+        ops=["reduce_scatter"],
+        reason="a small ring reduce_scatter leaves a replicated input's label on its slices",
+        matching=_SAYS_REPLICATED,
+        when=[
+            lambda mesh_mapper, api, topology: REPLICATE in str(mesh_mapper) and api == "public" and topology != "line",
+            bounds.is_said_replicated,
+            lambda _tensors: _tensors.spreads == ("different",),  # the op declares so where the path may be direct
+        ],
+        strict=False,
+    ),
+    _finding(
+        "scatter-by-columns-keeps-a-replicated-label",
+        ops=["reduce_scatter", "mesh_partition"],
+        reason="a scatter down the columns, of a dim that the rows split, leaves a replicated label on its slices",
+        matching=_SAYS_REPLICATED,
+        when=[
+            lambda mesh_mapper: REPLICATE in str(mesh_mapper),
+            bounds.is_said_replicated,
+            bounds.cuts_by_columns_what_rows_split,
+        ],
         strict=False,
     ),
     _finding(

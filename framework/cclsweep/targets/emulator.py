@@ -32,7 +32,7 @@ from cclsweep.cases.data import host_dtype
 from cclsweep.cases.op import SAME, Operands
 from cclsweep.cases.reference import Array, region_of
 from cclsweep.cases.symbol import Unwritable
-from cclsweep.cases.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
+from cclsweep.cases.tensors import ELEMENT_BYTES, Mapper, TensorSpec, flat_shape
 from cclsweep.errors import MachineError, SweepError, Unsupported
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.collective import mark_of
@@ -136,6 +136,9 @@ class EmulatedMesh:
         paging = Paging(spec)
         tensor.pages = {device: paging.write(array) for device, array in enumerate(arrays or ())}
         return tensor
+
+    def label(self, tensor: EmulatedTensor, mapper: Mapper) -> None:
+        return None  # see `labels`
 
     def call(self, case: Case, operands: Operands) -> list[EmulatedTensor]:
         outputs: list[EmulatedTensor] | None = operands.reused

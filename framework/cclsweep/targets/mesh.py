@@ -9,7 +9,7 @@ from cclsweep.cases.case import Case
 from cclsweep.cases.checker import Label
 from cclsweep.cases.op import Operands
 from cclsweep.cases.reference import Array
-from cclsweep.cases.tensors import TensorSpec
+from cclsweep.cases.tensors import Mapper, TensorSpec
 from cclsweep.machines.placement import RanAs
 from cclsweep.targets.guards import Guard, Room
 
@@ -60,6 +60,9 @@ class Mesh(Protocol):
         into: A tensor of the same spec from an earlier upload. It is overwritten and returned, so that its address,
             which a trace has recorded, stays the same.
         """
+
+    def label(self, tensor: Any, mapper: Mapper) -> None:
+        """Says that an uploaded tensor was spread over the mesh by this mapper. It changes no data."""
 
     def call(self, case: Case, operands: Operands) -> Any:
         """Enqueues the case's call, and returns its output: all the tensors that the op gives.

@@ -24,7 +24,7 @@ from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.op import Operands
 from cclsweep.cases.reference import Array
 from cclsweep.cases.registry import current
-from cclsweep.cases.tensors import ELEMENT_BYTES, TensorSpec, flat_shape
+from cclsweep.cases.tensors import ELEMENT_BYTES, USUAL_MAPPER, Mapper, TensorSpec, flat_shape
 from cclsweep.errors import Unsupported
 from cclsweep.machines.placement import Placement, RanAs
 from cclsweep.targets import ttnn_objects as objects
@@ -111,13 +111,16 @@ class TtnnMesh:
         ttnn = self._ttnn
         if arrays is None:
             tensor = objects.allocated(ttnn, self._mesh, spec) if into is None else into
-            objects.label_as_split(ttnn, self._mesh, tensor)
+            self.label(tensor, USUAL_MAPPER)  # as if it were uploaded, where ttnn calls it replicated
             return tensor
         on_host = objects.host_tensor(ttnn, self._mesh, spec, np.concatenate(arrays))
         if into is None:
             return objects.on_device(ttnn, self._mesh, spec, on_host)
         ttnn.copy_host_to_device_tensor(on_host, into)
         return into
+
+    def label(self, tensor: Any, mapper: Mapper) -> None:
+        objects.label_as_mapped(self._ttnn, self._mesh, mapper, tensor)
 
     def call(self, case: Case, operands: Operands) -> Any:
         return case.call(self._ttnn, operands)

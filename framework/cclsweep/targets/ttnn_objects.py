@@ -12,7 +12,16 @@ import numpy as np
 from cclsweep.cases.case import Case
 from cclsweep.cases.cores import CoreSet, Rectangle
 from cclsweep.cases.reference import Array
-from cclsweep.cases.tensors import BLOCK_FLOATS, FULL_TILE, SHARDED, Memory, TensorSpec
+from cclsweep.cases.tensors import (
+    BLOCK_FLOATS,
+    FULL_TILE,
+    REPLICATE,
+    SHARDED,
+    Mapper,
+    Memory,
+    TensorSpec,
+    placements_of,
+)
 from cclsweep.errors import Unsupported
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.bounds import rows_end_inside_a_shard
@@ -140,14 +149,17 @@ def on_device(ttnn: Any, mesh: Any, spec: TensorSpec, on_host: Any) -> Any:
     return ttnn.to_device(on_host, mesh, memory_config=memory_config(ttnn, spec.memory))
 
 
-# The rest work only on real tensors.
-
-
-def label_as_split(ttnn: Any, mesh: Any, tensor: Any) -> None:
-    """Gives a tensor that was only allocated the label of one that was uploaded. ttnn calls it replicated."""
-    one_line = ttnn.MeshShape([mesh.get_num_devices()])
+def label_as_mapped(ttnn: Any, mesh: Any, mapper: Mapper, tensor: Any) -> Any:
+    """Gives a tensor the label that a mesh mapper would have. Its data stays as it is."""
+    is_by_axis = "," in str(mapper)
+    shape = mesh.shape if is_by_axis else ttnn.MeshShape([mesh.get_num_devices()])
+    dims = placements_of(mapper) if is_by_axis else [mapper]
+    placements = [ttnn.PlacementReplicate() if dim == REPLICATE else ttnn.PlacementShard(dim) for dim in dims]
     coordinates = tensor.tensor_topology().mesh_coords()
-    tensor.update_tensor_topology(ttnn.TensorTopology(one_line, [ttnn.PlacementShard(0)], coordinates))
+    return tensor.update_tensor_topology(ttnn.TensorTopology(shape, placements, coordinates))
+
+
+# The rest work only on real tensors.
 
 
 def allocated_bytes(ttnn: Any, mesh: Any) -> dict[str, int]:

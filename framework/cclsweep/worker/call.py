@@ -17,7 +17,7 @@ from cclsweep.cases.case import Case, Inputs
 from cclsweep.cases.checker import Error, Found, Mismatch, PredictedMismatch, Reader, check
 from cclsweep.cases.data import inputs_for, turns_per_lap
 from cclsweep.cases.reference import Array
-from cclsweep.cases.tensors import TensorSpec
+from cclsweep.cases.tensors import USUAL_MAPPER, TensorSpec
 from cclsweep.machines.placement import RanAs
 from cclsweep.store.records import Output
 from cclsweep.targets.mesh import Mesh
@@ -75,6 +75,8 @@ class Call:
         for number, spec in enumerate(specs):
             arrays = self._inputs[number] if self._inputs else None
             tensors.append(self._mesh.upload(spec, arrays, self._operands.inputs[number]))
+        if self._case.mesh_mapper != USUAL_MAPPER:
+            self._mesh.label(tensors[0], self._case.mesh_mapper)
         self._set_input_tensors(tensors)
 
     def _set_input_tensors(self, tensors: list[Any]) -> None:
