@@ -155,6 +155,21 @@ MAPPERS: Axes = {
     "shape": [(1, 2, 64, 128)],
 }
 DATA = ["exact", "normal", "extreme"]
+# A fused op's matmul, as models set it up. The first is in float32.
+MATMULS: list[Case] = [
+    {"dtype": "float32", "weight_dtype": "bfloat16", "fp32_accumulate": True},  # 55223
+    {"weight_dtype": "bfloat8_b", "math_fidelity": "hifi2", "packer_l1_acc": True},
+    {"dtype": "bfloat8_b", "weight_dtype": "bfloat4_b", "math_fidelity": "lofi"},
+]
+MATMUL_CONFIGS: Axes = {
+    "shape": [(1, 1, 192, 128)],
+    "out_features": [1024],
+    "matmul_config": [
+        "auto",
+        {"per_core_M": 1, "per_core_N": 4, "in0_block_w": 2, "out_subblock_w": 4},
+        {"per_core_M": 2, "per_core_N": 8, "in0_block_w": 1, "out_subblock_h": 2, "out_subblock_w": 2},
+    ],
+}
 # These are for the mixture-of-experts ops.
 TOKENS: Axes = {"layout": ["row_major"]}
 ROUTINGS = ["even", "skewed", "empty"]

@@ -3,7 +3,18 @@
 docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
 """
 
-from _common_axes import GALAXY_COLUMN, REPEATS, RING_OF_FOUR, WHOLE_RING, doubling, refused, refuses_low_ranks, shipped
+from _common_axes import (
+    GALAXY_COLUMN,
+    MATMUL_CONFIGS,
+    MATMULS,
+    REPEATS,
+    RING_OF_FOUR,
+    WHOLE_RING,
+    doubling,
+    refused,
+    refuses_low_ranks,
+    shipped,
+)
 
 OP = {"op": ["all_gather_matmul"]}
 
@@ -49,6 +60,8 @@ longest_groups = shipped(
     axes={**OP, "shape": [(1, 1, 32, 64)], "reuse_buffers": [False, True]},
     cases=[WHOLE_RING, GALAXY_COLUMN],
 )
+
+matmuls = shipped("matmuls", axes={**OP, **MATMUL_CONFIGS}, cases=MATMULS)
 
 negative = shipped(
     "negative",

@@ -7,6 +7,8 @@ from _common_axes import (
     GALAXY_COLUMN,
     LINE_OF_FOUR,
     LONGEST_ROWS,
+    MATMUL_CONFIGS,
+    MATMULS,
     PAIR,
     RING_OF_EIGHT,
     RING_OF_FOUR,
@@ -69,6 +71,8 @@ low_ranks = refuses_low_ranks(OP)
 longest_groups = shipped(
     "longest_groups", axes={**OP, "shape": [(1, 1, 32, 64)], "out_features": [1024]}, cases=LONGEST_ROWS
 )
+
+matmuls = shipped("matmuls", axes={**OP, **MATMUL_CONFIGS}, cases=MATMULS)
 
 negative = shipped(
     "negative",

@@ -9,6 +9,7 @@ from cclsweep.cases.derived import case_of
 from cclsweep.cases.registry import built_in, using
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import T3000
+from cclsweep.marks.collective import mark_of
 
 
 def case(text):
@@ -69,3 +70,45 @@ def test_a_tile_that_no_chip_has_is_refused():
 )
 def test_an_outputs_label_is_judged_by_what_its_inputs_says(fields, label):
     assert expected_labels(case(f"{fields} mesh=2x4 topology=line")) == [label]
+
+
+CONFIG = "matmul_config=per_core_M:1,per_core_N:4,in0_block_w:2"
+
+
+@pytest.mark.parametrize("op", ["all_gather_matmul", "matmul_reduce_scatter"])
+def test_a_fused_op_passes_its_matmuls_settings_and_puts_the_collective_below_it(op):
+    fused = case(
+        f"{op} shape=1,1,160,64 {CONFIG},out_subblock_w:2 weight_dtype=bfloat4_b math_fidelity=LoFi packer_l1_acc=true"
+    )
+    assert [spec.dtype for spec in fused.tensors.inputs] == ["bfloat16", "bfloat4_b"]
+    for wanted in (
+        "per_core_M=1, per_core_N=4, in0_block_w=2, out_subblock_w=2, out_block_h=1, out_block_w=4, out_subblock_h=1",
+        "grid_size=ttnn.CoreCoord(2, 5)",
+        "grid_offset=ttnn.CoreCoord(0, 5)",
+        "math_fidelity=ttnn.MathFidelity.LoFi, packer_l1_acc=True",
+    ):
+        assert wanted in fused.call_source()
+    for setting in ("true", "false"):
+        assert case(f"{op} math_fidelity=hifi2 fp32_accumulate={setting}").dropped_field() is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind", "reason"),
+    [
+        (f"{CONFIG},out_subblock_w:3", "invalid", "must divide"),
+        (f"{CONFIG} shape=1,1,32,96", "invalid", "must divide"),
+        (f"{CONFIG} shape=1,1,256,64", "invalid", "leave a row of cores"),
+        (f"{CONFIG} out_features=2048", "invalid", "must fit on the chip"),
+        (f"{CONFIG.replace('N:4', 'N:8')},out_subblock_w:8 fp32_accumulate=true", "invalid", "4 with fp32_accumulate"),
+        (f"{CONFIG},out_block_w:2", "quarantine", "several blocks"),
+    ],
+)
+def test_a_matmul_that_cannot_run_is_marked(fields, kind, reason):
+    mark = mark_of(case(f"all_gather_matmul {fields}").values, T3000)
+    assert (mark.kind, reason in mark.reason) == (kind, True), mark.reason
+
+
+@pytest.mark.parametrize(("config", "said"), [("per_core_M:1", "three sizes"), ("per_core_K:1", "not a size")])
+def test_a_matmul_config_that_cannot_be_read_is_refused(config, said):
+    with pytest.raises(SweepError, match=said):
+        case(f"all_gather_matmul matmul_config={config}")

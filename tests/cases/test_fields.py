@@ -90,6 +90,7 @@ def test_fuzzing_draws_each():
     wanted |= {"l1_small_size", "burst", "data", "fabric", "auto", "uint8", "rank 1", "rank 8", "two rectangles"}
 
     wanted |= {"fp32_accumulate", "packet_bytes", "nd", "tile", "queue", "mesh_mapper"}
+    wanted |= {"weight_dtype", "matmul_config", "math_fidelity", "packer_l1_acc"}
 
     def has_all(case):
         seen.update(case, map(str, case.values()), [f"rank {len(case['shape'])}"])

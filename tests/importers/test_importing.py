@@ -201,7 +201,7 @@ def test_any_other_column_is_refused_until_it_is_ignored(heading, cell):
     assert read(table, ignored=[name]) == [{"op": "all_gather", "shape": (32, 32)}]
 
 
-@pytest.mark.parametrize("name", ["math_fidelity", "layer"])
+@pytest.mark.parametrize("name", ["activation", "layer"])
 def test_a_parameter_of_tt_metals_is_never_a_remark(name):
     with pytest.raises(SweepError, match=f"unknown column '{name}'"):
         read(json.dumps({"suite": {"abc": TT_METAL | {name: "LoFi"}}}))

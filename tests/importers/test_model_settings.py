@@ -128,3 +128,39 @@ def test_the_tracer_gives_the_mesh_mapper_unless_its_dim_has_gone(placements, ma
     text = traced(("ttnn.all_gather", {"arg0": source, "dim": 3}))
     assert only(text, "mesh_mapper") == [mapper]
     assert any("placements are left out" in note for note in read(text).assumed) == ("(4)" in placements)
+
+
+MATMUL_FIELDS = ("weight_dtype", "matmul_config", "math_fidelity", "fp32_accumulate", "packer_l1_acc")
+SIZES = "per_core_M:1,per_core_N:2,in0_block_w:2,out_subblock_w:2"
+
+
+def test_a_profile_gives_a_fused_ops_weight_and_configs():
+    program = (
+        "MatmulMultiCoreReuseMultiCastProgramConfig(compute_with_storage_grid_size=(x=8;y=4);in0_block_w=2;"
+        "out_subblock_h=1;out_subblock_w=2;out_block_h=1;out_block_w=2;per_core_M=1;per_core_N=2;transpose_mcast=0;"
+        "fused_activation=std::nullopt;fuse_batch=0)"
+    )
+    compute = "ComputeKernelConfig(math_fidelity=HiFi2;math_approx_mode=0;fp32_dest_acc_en=0;packer_l1_acc=1)"
+    matmul = f"MatmulParams(program_config={program};bcast_batch=1;compute_kernel_config={compute};untilize_out=0)"
+    inputs = [SMALL, cells((1, 1, 64, 512), dtype="BFLOAT8_B")]
+    text = profile(rows("MatmulReduceScatterAsync", inputs, [(1, 1, 32, 512), SMALL], matmul_struct=matmul))
+    assert only(text, *MATMUL_FIELDS, mesh="1x8") == ["bfloat8_b", SIZES, "hifi2", False, True]
+    assert not [note for note in read(text, "1x8").assumed if "weight" in note or "config" in note]
+
+
+@pytest.mark.parametrize(
+    ("changes", "config"),
+    [
+        ({}, SIZES),
+        ({"type": "MatmulMultiCoreReuseMultiCast1DProgramConfig"}, None),
+        ({"transpose_mcast": True}, None),
+        ({"fused_activation": {"op_type": 2}}, None),
+    ],
+)
+def test_the_tracers_program_config_is_carried_over_or_said_not_to_be(changes, config):
+    program = {"type": "MatmulMultiCoreReuseMultiCastProgramConfig", "per_core_M": 1, "per_core_N": 2, "in0_block_w": 2}
+    program |= {"out_subblock_w": 2, "transpose_mcast": False, "fused_activation": None, "fuse_batch": True}
+    arguments = {"arg0": tensor(*SMALL), "arg1": tensor(1, 1, 512, 256), "dim": 3, "program_config": program | changes}
+    text = traced(("ttnn.experimental.all_gather_matmul_async", arguments))
+    assert only(text, *MATMUL_FIELDS) == [None, config, None, None, None]
+    assert any("program config is our own" in note for note in read(text).assumed) == (config is None)

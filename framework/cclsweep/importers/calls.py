@@ -276,6 +276,8 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
         text = str(value).strip().lower()
         if name in _OUR_NAMES or name in op.own_fields:
             arguments[_OUR_NAMES.get(name, name)] = text
+        elif name == "program_config" and "matmul_config" in op.own_fields:
+            arguments["matmul_config"] = text
         elif name in _COMPUTE_CONFIGS and (settings := _compute_settings(text)):
             arguments |= settings
         elif name in ARGUMENTS_WITHOUT_FIELDS:
@@ -287,8 +289,9 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
 
 def _compute_settings(config: str) -> dict[str, str]:
     """Returns what a compute config says, or nothing if it was recorded only as an object's address."""
-    settings = dict(re.findall(r"(math_fidelity|fp32_dest_acc_en)\W+(?:mathfidelity\W+)?(\w+)", config))
+    settings = dict(re.findall(r"(math_fidelity|fp32_dest_acc_en|packer_l1_acc)\W+(?:mathfidelity\W+)?(\w+)", config))
     if settings:
         # MLIR leaves out a flag that is off.
         settings["fp32_accumulate"] = settings.pop("fp32_dest_acc_en", "false")
-    return settings
+    # A profile prints a flag as a number.
+    return {name: {"0": "false", "1": "true"}.get(value, value) for name, value in settings.items()}

@@ -7,6 +7,7 @@ Then come the routing, the memory configs, and what the other tensors show.
 Wherever the record says too little, or more than a case can, the assumption is noted for the user.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
@@ -196,6 +197,35 @@ def _add_out_features(case: ImportedCase, call: Call, name: str) -> None:
     case.values[name] = parse_recorded(name, call.inputs[1].shape[-1])
 
 
+def _add_weight_dtype(case: ImportedCase, call: Call, name: str) -> None:
+    if len(call.inputs) > 1 and call.inputs[1].dtype != case.values["dtype"]:
+        case.values[name] = parse_recorded(name, call.inputs[1].dtype)
+
+
+def _add_if_recorded(case: ImportedCase, call: Call, name: str) -> None:
+    """Adds a setting that a call need not have been given."""
+    if call.argument(name):
+        _add_argument(case, call, name)
+
+
+def _add_matmul_config(case: ImportedCase, call: Call, name: str) -> None:
+    """Adds the sizes of a 2D multicast config, if they say all that it does."""
+    config = call.argument(name)
+    if not config:
+        return
+    flags = ["transpose_mcast", "fuse_batch"] if prod(case.values["shape"][:-2]) > 1 else ["transpose_mcast"]
+    does_more = re.search(rf"({'|'.join(flags)})\W+(1|true)|fused_activation\W+(?!std::nullopt|none)\w", config)
+    memories = [call.out_memory or call.inputs[0].memory, *(output.memory for output in call.outputs)]
+    is_sharded = any(memory.layout in SHARDED for memory in memories)
+    if "multicastprogramconfig" not in config or does_more or is_sharded:
+        case.assumed.append(
+            "the matmul's program config is our own, as the file's is no plain, interleaved 2D multicast"
+        )
+        return
+    sizes = re.findall(r"\b(per_core_[mn]|in0_block_w|out_(?:sub)?block_[hw])\W+(\d+)", config)
+    case.values[name] = parse_recorded(name, ",".join(map(":".join, sizes)))
+
+
 def _add_expert_count(case: ImportedCase, call: Call, name: str) -> None:
     """Adds `top_k` from the tokens' picks of experts, or `experts_per_device` from the table of experts by device."""
     if len(call.inputs) < 3:
@@ -222,6 +252,10 @@ _OWN_FIELDS: dict[str, Callable[[ImportedCase, Call, str], None]] = {
     "sender": _add_ends,
     "receiver": _add_ends,
     "out_features": _add_out_features,
+    "weight_dtype": _add_weight_dtype,
+    "matmul_config": _add_matmul_config,
+    "math_fidelity": _add_if_recorded,
+    "packer_l1_acc": _add_if_recorded,
     "experts_per_device": _add_expert_count,
     "top_k": _add_expert_count,
 }

@@ -52,6 +52,8 @@ _PROFILER_FILES = {
 
 # 'name': 'value', where the value may hold quotes of its own.
 _ATTRIBUTE = re.compile(r"""['"](\w+)['"]\s*:\s*(['"])(.*?)\2\s*(?=[;,]\s*['"]|\}\s*$)""", re.DOTALL)
+# A config within the attributes of a fused op's matmul. It may hold one more level of brackets.
+_MATMUL_CONFIG = re.compile(r"(program_config|compute_kernel_config)=(\w+\((?:[^()]|\([^()]*\))*\))")
 _ENDS_OF_ATTRIBUTES = ("'}", '"}', "\u2019}", "{}")
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _OUTPUT_MEMORY_ATTRIBUTES = ("output_mem_config", "output_memory_config", "memory_config", "output_spec")
@@ -387,6 +389,8 @@ def _parse_attributes(cell: str) -> dict[str, str]:
         if "gather" in name or "scatter" in name:
             nested = dict(re.findall(r"(\w+)=([\w:-]+)(?=[;)])", value))
             attributes = nested | attributes
+        elif name.startswith("matmul"):
+            attributes = dict(_MATMUL_CONFIG.findall(value)) | attributes
     # An op that follows the fabric records a topology for each axis, of which an idle one is a line.
     if "axis_topology" in attributes:
         is_ring = re.search("ring|torus", attributes["axis_topology"], re.IGNORECASE)

@@ -425,6 +425,15 @@ FINDINGS = [
         strict=False,
     ),
     _finding(
+        "simulator-undefined-fused-fp32-sums",
+        ops=["all_gather_matmul", "matmul_reduce_scatter"],
+        reason="a fused matmul unpacks its 32-bit partial sums in a way that the simulator calls undefined",
+        matching="UndefinedBehavior: tensix_unpacr: unpack_to_dst=0 in_data_format=0 out_data_format=0",
+        when=[lambda fp32_accumulate: fp32_accumulate is True],
+        strict=False,
+        targets=["ttsim"],
+    ),
+    _finding(
         "tile-must-fit-a-packet",
         ops=[*GATHERS, "all_gather_matmul", "all_to_all"],
         reason="all_gather_async and all_to_all cannot send a tile that is larger than a packet",

@@ -25,8 +25,16 @@ from cclsweep.cases.field import Field, Function
 from cclsweep.cases.op import TUNING_NUMBERS, Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
+from cclsweep.ops.matmul_settings import (
+    MATMUL_SETTINGS,
+    compute_config,
+    cores_of,
+    given_program_config,
+    has_several_blocks,
+    is_given,
+)
 from cclsweep.ops.shared import DEFAULT_RING_CLOSES, from_start, is_2d, runs_as_ring, single_rows
-from cclsweep.space.rules import invalid
+from cclsweep.space.rules import invalid, quarantine
 
 # The matmul takes up to this many cores from the top of the chip, and the collective those in the rows below.
 _MATMUL_COLUMNS = 8
@@ -138,6 +146,12 @@ def _block_size(tiles: int) -> int:
     return max(size for size in range(1, 5) if tiles % size == 0)
 
 
+def below_matmul(ttnn: Any, matmul_config: str, shape: Shape, out_features: int) -> Any:
+    """Returns the first of the collective's cores."""
+    _, rows = cores_of(matmul_config, shape, out_features) if is_given(matmul_config) else (0, 0)
+    return ttnn.CoreCoord(0, max(rows, _MATMUL_ROWS))
+
+
 def shapes(st: ModuleType) -> object:
     whole_tiles = st.integers(1, 6).map(lambda tiles: tiles * TILE)
     return st.tuples(st.just(1), st.just(1), whole_tiles, whole_tiles)
@@ -187,21 +201,39 @@ def gather_matmul(shape: Shape, out_features: int, out_memory: Memory, num_devic
 
 
 def call_gather(
-    ttnn: Any, operands: Operands, shape: Shape, dim: int, out_features: int, out_memory: Memory, num_devices: int
+    ttnn: Any,
+    operands: Operands,
+    shape: Shape,
+    dim: int,
+    out_features: int,
+    out_memory: Memory,
+    num_devices: int,
+    matmul_config: str,
+    math_fidelity: str,
+    fp32_accumulate: bool | str,
+    packer_l1_acc: bool | str,
 ) -> Any:
-    matmul = gather_matmul(shape, out_features, out_memory, num_devices)
-    options = operands.options("num_links", "topology", "subdevice_id", "dtype", *TUNING_NUMBERS)
+    if is_given(matmul_config):
+        program = given_program_config(ttnn, matmul_config, shape, out_features)
+    else:
+        # The gather signals each slice once, so a core's second block of output would wait for ever.
+        program = program_config(
+            ttnn, gather_matmul(shape, out_features, out_memory, num_devices), shape, one_block=True
+        )
+    compute = compute_config(ttnn, math_fidelity, fp32_accumulate, packer_l1_acc)
+    options = operands.options(
+        "num_links", "topology", "subdevice_id", "dtype", *TUNING_NUMBERS, compute_kernel_config=compute
+    )
     return ttnn.experimental.all_gather_matmul_async(
         *operands.inputs,
         persistent_output_buffer=None if operands.reused is None else operands.reused[0],
         dim=from_start(dim, len(shape)),
         multi_device_global_semaphore=operands.semaphores[:2],
         barrier_semaphore=operands.semaphores[2],
-        all_gather_core_grid_offset=ttnn.CoreCoord(0, _MATMUL_ROWS),
+        all_gather_core_grid_offset=below_matmul(ttnn, matmul_config, shape, out_features),
         memory_config_ag=operands.memory_configs[0],
         memory_config_mm=operands.memory_configs[1],
-        # The gather signals each slice once, so a core's second block of output would wait for ever.
-        program_config=program_config(ttnn, matmul, shape, one_block=True),
+        program_config=program,
         **options,
     )
 
@@ -213,8 +245,10 @@ def gather_and_product(inputs: Sequence[Array], weights: Sequence[Array], positi
     yield Piece(gathered @ weights[position], output=1, source="the product")
 
 
-def gather_inputs(shape: Shape, num_devices: int, out_features: int) -> list[Tensor]:
-    weight = Tensor((1, 1, shape[-1] * num_devices, out_features), data=sparse_weights(_LARGEST_SUM))
+def gather_inputs(shape: Shape, num_devices: int, out_features: int, weight_dtype: str | None) -> list[Tensor]:
+    weight = Tensor(
+        (1, 1, shape[-1] * num_devices, out_features), dtype=weight_dtype, data=sparse_weights(_LARGEST_SUM)
+    )
     return [Tensor(data=signs), weight]
 
 
@@ -231,13 +265,18 @@ ALL_GATHER_MATMUL = Op(
     "all_gather_matmul",
     calls={"async": call_gather},
     reference=gather_and_product,
-    fields=["dim", OUT_FEATURES],
+    fields=["dim", OUT_FEATURES, *MATMUL_SETTINGS],
     inputs=gather_inputs,
     outputs=gather_outputs,
     semaphores={"async": 3},
-    rules=_RULES,
+    rules=[
+        *_RULES,
+        quarantine(
+            "all_gather_matmul hangs if a core has several blocks of output", when=[is_given, has_several_blocks]
+        ),
+    ],
     topology="ring",
-    honours={"async": ["sub_device", "out_dtype", *TUNING_NUMBERS]},
+    honours={"async": ["sub_device", "out_dtype", "fp32_accumulate", *TUNING_NUMBERS]},
     strategies=_STRATEGIES,
 )
 
@@ -245,9 +284,25 @@ ALL_GATHER_MATMUL = Op(
 # matmul_reduce_scatter
 
 
-def call_scatter(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_features: int, result: TensorSpec) -> Any:
-    # A core writes its shard of the product in one piece.
-    one_block = result.memory.grid is not None
+def call_scatter(
+    ttnn: Any,
+    operands: Operands,
+    shape: Shape,
+    dim: int,
+    out_features: int,
+    result: TensorSpec,
+    matmul_config: str,
+    math_fidelity: str,
+    fp32_accumulate: bool | str,
+    packer_l1_acc: bool | str,
+) -> Any:
+    if is_given(matmul_config):
+        program = given_program_config(ttnn, matmul_config, shape, out_features)
+    else:
+        # A core writes its shard of the product in one piece.
+        one_block = result.memory.grid is not None
+        program = program_config(ttnn, matmul_2d(shape, out_features), shape, one_block=one_block)
+    compute = compute_config(ttnn, math_fidelity, fp32_accumulate, packer_l1_acc)
     return ttnn.experimental.matmul_reduce_scatter_async(
         *operands.inputs,
         persistent_intermediate_buffer=operands.buffers[0],
@@ -255,11 +310,11 @@ def call_scatter(ttnn: Any, operands: Operands, shape: Shape, dim: int, out_feat
         dim=from_start(dim, len(shape)),
         multi_device_global_semaphore=operands.semaphores[:3],
         barrier_semaphore=operands.semaphores[3],
-        reduce_scatter_core_grid_offset=ttnn.CoreCoord(0, _MATMUL_ROWS),
+        reduce_scatter_core_grid_offset=below_matmul(ttnn, matmul_config, shape, out_features),
         memory_config_rs=operands.memory_configs[1],
         memory_config_mm=operands.memory_configs[0],
-        program_config=program_config(ttnn, matmul_2d(shape, out_features), shape, one_block=one_block),
-        **operands.options("num_links", "topology", "subdevice_id", "dtype"),
+        program_config=program,
+        **operands.options("num_links", "topology", "subdevice_id", "dtype", compute_kernel_config=compute),
     )
 
 
@@ -273,10 +328,10 @@ def product_and_slice(inputs: Sequence[Array], weights: Sequence[Array], positio
     return [Piece(own_product, source="the product"), Piece(np.add.reduce(terms), output=1, source="the sum")]
 
 
-def scatter_inputs(shape: Shape, num_devices: int, out_features: int) -> list[Tensor]:
+def scatter_inputs(shape: Shape, num_devices: int, out_features: int, weight_dtype: str | None) -> list[Tensor]:
     # The products of all the devices are added, so they share the terms that a sum may have.
     most_terms = max(1, _LARGEST_SUM // num_devices)
-    weight = Tensor((1, 1, shape[-1], out_features), data=sparse_weights(most_terms))
+    weight = Tensor((1, 1, shape[-1], out_features), dtype=weight_dtype, data=sparse_weights(most_terms))
     return [Tensor(data=signs), weight]
 
 
@@ -302,7 +357,7 @@ MATMUL_REDUCE_SCATTER = Op(
     "matmul_reduce_scatter",
     calls={"async": call_scatter},
     reference=product_and_slice,
-    fields=["dim", OUT_FEATURES],
+    fields=["dim", OUT_FEATURES, *MATMUL_SETTINGS],
     inputs=scatter_inputs,
     buffers=scatter_buffers,
     outputs=scatter_outputs,
@@ -314,6 +369,6 @@ MATMUL_REDUCE_SCATTER = Op(
             when=lambda out_features, num_devices: out_features % num_devices,
         ),
     ],
-    honours={"async": ["sub_device", "out_dtype"]},
+    honours={"async": ["sub_device", "out_dtype", "fp32_accumulate"]},
     strategies=_STRATEGIES,
 )
