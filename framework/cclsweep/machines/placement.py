@@ -41,7 +41,8 @@ class Placement(NamedTuple):
     offset: Pair
     mesh: Pair
     l1_small_size: int = L1_SMALL_BYTES
-    packet_bytes: int | str = "auto"
+    # With 0, ttnn chooses.
+    packet_bytes: int = 0
     # How many command queues each chip is opened with.
     queues: int = 1
 
@@ -138,6 +139,7 @@ def placement_for(
     site: Site | None, mesh: str, fabric: str, l1_small_size: int, packet_bytes: int | str, queue: int
 ) -> Placement:
     """Returns the site's placement, on this fabric. A mesh that fits nowhere is left for --force to ask of ttnn."""
+    packet_bytes = 0 if packet_bytes == "auto" else int(packet_bytes)
     if site:
         return site.placement._replace(
             fabric=fabric, l1_small_size=l1_small_size, packet_bytes=packet_bytes, queues=queue + 1

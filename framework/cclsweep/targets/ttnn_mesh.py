@@ -102,9 +102,9 @@ class TtnnMesh:
             if is_on_chip and not is_usable:
                 raise Unsupported(f"dispatch leaves {usable.x}x{usable.y} of the chip's {width}x{height} cores here")
 
-    def _refuse_other_packets(self, asked: int | str) -> None:
+    def _refuse_other_packets(self, asked: int) -> None:
         """Raises Unsupported if the fabric did not take the size, as one that was already running would not."""
-        if asked != "auto" and (taken := self._ttnn.get_tt_fabric_max_payload_size_bytes()) != asked:
+        if asked and (taken := self._ttnn.get_tt_fabric_max_payload_size_bytes()) != asked:
             raise Unsupported(f"the fabric was asked for packets of {asked} bytes, and has packets of {taken}")
 
     def upload(self, spec: TensorSpec, arrays: Sequence[Array] | None, into: Any = None) -> Any:

@@ -34,7 +34,7 @@ _TRACE_REGION_BYTES = 32 * 2**20
 
 def set_fabric(ttnn: Any, placement: Placement) -> Any:
     config = getattr(ttnn.FabricConfig, f"FABRIC_{placement.fabric.upper()}")
-    if placement.packet_bytes == "auto":
+    if not placement.packet_bytes:
         return ttnn.set_fabric_config(config)
     routers = ttnn.FabricRouterConfig()
     routers.max_packet_payload_size_bytes = placement.packet_bytes
