@@ -1,17 +1,14 @@
 """Findings are open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
 
 A finding's conditions run in order, each on what the last let through, so the cheap and narrow ones come first. The
-longer ones are in bounds.py. The findings that give wrong data are in wrong_data.py.
+longer ones are in bounds.py. The findings that give wrong data are in wrong_data.py, and those that need a model's
+settings, such as small tiles, in setting_findings.py.
 """
-
-from collections.abc import Sequence
 
 from cclsweep.cases.footprint import is_crowded
 from cclsweep.cases.tensors import (
     BLOCK_FLOATS,
     ELEMENT_BYTES,
-    FULL_TILE,
-    REPLICATE,
     SHARDED,
     TILE,
     Memory,
@@ -21,15 +18,16 @@ from cclsweep.cases.tensors import (
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.finding import finding
 from cclsweep.marks.room import may_run_short
+from cclsweep.marks.setting_findings import OF_SETTINGS
 from cclsweep.marks.wrong_data import WRONG_DATA
 from cclsweep.space.formula import Function
-from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Note, Rule
+from cclsweep.space.rules import KERNEL_TARGETS
 
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
-_SAYS_REPLICATED = "wrong tensor_topology: it says replicated, and the devices hold different data"
 _GIVES_2D_MATMUL_SHARDS: list[Function] = [
     lambda out_memory_layout: out_memory_layout in SHARDED,
     # ttnn refuses the others before it makes the matmul.
@@ -41,27 +39,6 @@ _GIVES_2D_MATMUL_SHARDS: list[Function] = [
 _ONLY_PAST_AN_INTERMEDIATE = r"\Amismatch: stray write on device (?:.* just past the room for an intermediate.*\n?)+\Z"
 
 
-def _finding(
-    id: str,
-    *,
-    ops: Sequence[str],
-    reason: str,
-    matching: str,
-    when: Sequence[Function],
-    strict: bool = True,
-    targets: Sequence[str] = TTNN_TARGETS,
-    seen_in: tuple[str, ...] = ("0.81.1",),
-) -> Rule:
-    """Returns a finding. Teams name its id in marks.toml, so an id is never changed or used again.
-
-    It is not strict where the conditions only bound the fault. Then a pass is a pass, and another failure still shows.
-    """
-    note = Note("known_failure", reason, matching, targets=tuple(targets), strict=strict, id=id, seen_in=seen_in)
-    if ops:
-        when = [lambda op: op in ops, *when]
-    return Rule.of(note, when)
-
-
 def _crowds_its_gathered_inputs(source: TensorSpec, result: TensorSpec, num_devices: int, machine: Machine) -> bool:
     copies = 32 if source.dtype == "float32" else num_devices
     return is_crowded(source, result, copies, machine)
@@ -69,7 +46,8 @@ def _crowds_its_gathered_inputs(source: TensorSpec, result: TensorSpec, num_devi
 
 FINDINGS = [
     *WRONG_DATA,
-    _finding(
+    *OF_SETTINGS,
+    finding(
         "composite-gather-returns-dram",
         ops=GATHERS,
         reason="a composite all-gather returns DRAM when it is asked for interleaved L1",
@@ -80,7 +58,7 @@ FINDINGS = [
             bounds.gather_is_composite,
         ],
     ),
-    _finding(
+    finding(
         "async-gather-hangs-on-2d-mesh",
         ops=GATHERS,
         reason="all_gather_async hangs on a 2D mesh that has no cluster axis",
@@ -89,14 +67,14 @@ FINDINGS = [
         strict=False,
         targets=KERNEL_TARGETS,
     ),
-    _finding(
+    finding(
         "async-gather-accepts-dim-below-rank",
         ops=GATHERS,
         reason="all_gather_async accepts a dim just below minus the rank",
         matching="^not_rejected",
         when=[lambda api, dim, rank: api == "async" and dim == -rank - 1],
     ),
-    _finding(
+    finding(
         "composite-untilizes-bfloat4",
         ops=[*GATHERS, "reduce_scatter"],
         reason="a composite path untilizes bfloat4_b without widening it first",
@@ -106,7 +84,7 @@ FINDINGS = [
             lambda source, result, dim: bounds.is_padded(source, dim) or bounds.is_padded(result, dim),
         ],
     ),
-    _finding(
+    finding(
         "composite-cannot-tilize-uint8",
         ops=_MAY_BE_COMPOSITE,
         reason="a composite path cannot tilize uint8",
@@ -118,7 +96,7 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "composite-leaves-its-sub-device",
         ops=_MAY_BE_COMPOSITE,
         reason="a composite path runs its other ops on cores outside the sub-device",
@@ -127,7 +105,7 @@ FINDINGS = [
         strict=False,
         targets=KERNEL_TARGETS,
     ),
-    _finding(
+    finding(
         "async-reduce-scatter-divides-by-zero",
         ops=["reduce_scatter"],
         reason="reduce_scatter_minimal_async divides by zero when the dim is smaller than the group",
@@ -138,7 +116,7 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "reduce-scatter-2d-first-step-memory",
         ops=["reduce_scatter"],
         reason="reduce_scatter over a 2D mesh gives its first step the final output's memory",
@@ -149,7 +127,7 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "composite-all-reduce-intermediate-in-shards",
         ops=["all_reduce"],
         reason="a composite all_reduce puts its gathered intermediate in the output's shards",
@@ -157,7 +135,7 @@ FINDINGS = [
         when=[lambda out_memory_layout: out_memory_layout in SHARDED, bounds.may_gather_and_sum],
         strict=False,
     ),
-    _finding(
+    finding(
         "all-reduce-intermediate-in-shards",
         ops=["all_reduce"],
         reason="all_reduce puts its scattered intermediate in the output's shards",
@@ -168,7 +146,7 @@ FINDINGS = [
             bounds.scatters_what_shards_span,
         ],
     ),
-    _finding(
+    finding(
         "async-all-reduce-turns-on-1d",
         ops=["all_reduce"],
         reason="all_reduce_async scatters across a whole 2D mesh, where a 1D fabric has no route",
@@ -181,14 +159,14 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "all-reduce-cannot-unshard-unaligned-rows",
         ops=["all_reduce"],
         reason="all_reduce cannot unshard rows that are not a multiple of 16 bytes",
         matching="Shard page size must be aligned",
         when=[lambda memory_layout: memory_layout in SHARDED, bounds.rows_unaligned],
     ),
-    _finding(
+    finding(
         "composite-all-reduce-dtypes",
         ops=["all_reduce"],
         reason="a composite all_reduce cannot sum unsigned integers or bfloat4_b",
@@ -196,7 +174,7 @@ FINDINGS = [
         when=[lambda dtype: dtype in ("uint32", "uint16", "uint8", "bfloat4_b"), bounds.may_gather_and_sum],
         strict=False,
     ),
-    _finding(
+    finding(
         "composite-all-reduce-needs-room",
         ops=["all_reduce"],
         reason="a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
@@ -204,7 +182,7 @@ FINDINGS = [
         when=[bounds.may_gather_and_sum, _crowds_its_gathered_inputs, may_run_short],
         strict=False,
     ),
-    _finding(
+    finding(
         "simulator-undefined-32-bit-unpack",
         ops=[*GATHERS, "all_reduce", "reduce_scatter"],
         reason="32-bit data is unpacked in a way that the simulator calls undefined",
@@ -217,7 +195,7 @@ FINDINGS = [
         strict=False,
         targets=["ttsim"],
     ),
-    _finding(
+    finding(
         "broadcast-reads-unaligned-shards",
         ops=BROADCASTS,
         reason="a broadcast reads the shards of a row to addresses that are not aligned",
@@ -226,7 +204,7 @@ FINDINGS = [
         strict=False,
         targets=["ttsim"],
     ),
-    _finding(
+    finding(
         "all-broadcast-cannot-ring-2d-mesh",
         ops=["all_broadcast"],
         reason="all_broadcast cannot ring a 2D mesh that has no cluster axis",
@@ -234,7 +212,7 @@ FINDINGS = [
         when=[bounds.spans_both_axes, lambda topology, num_devices: topology == "ring" and num_devices > 4],
         targets=["mock"],
     ),
-    _finding(
+    finding(
         "all-broadcast-hangs-as-ring-of-two",
         ops=["all_broadcast"],
         reason="all_broadcast hangs as a ring of two",
@@ -247,21 +225,21 @@ FINDINGS = [
         strict=False,
         targets=KERNEL_TARGETS,
     ),
-    _finding(
+    finding(
         "all-to-all-no-row-major",
         ops=["all_to_all"],
         reason="all_to_all takes no row-major input",
         matching="Unsupported input layout|requires aligned pages|must fit at least one tensor page",
         when=[lambda layout: layout == "row_major"],
     ),
-    _finding(
+    finding(
         "all-to-all-inside-a-tile",
         ops=["all_to_all"],
         reason="all_to_all cannot split or join inside a tile",
         matching="dimension (doesn't support|support only 0 or 16) padding",
         when=[bounds.splits_or_joins_in_a_tile],
     ),
-    _finding(
+    finding(
         "all-to-all-too-few-tiles-to-compile",
         ops=["all_to_all"],
         reason="all_to_all fails to compile when it splits and joins one dim, and a part is less than half a tile",
@@ -270,7 +248,7 @@ FINDINGS = [
         strict=False,
         targets=KERNEL_TARGETS,
     ),
-    _finding(
+    finding(
         "all-to-all-reads-unaligned-half-tiles",
         ops=["all_to_all"],
         reason="all_to_all reads half a tile of block floats from an address that a Blackhole's DRAM cannot align",
@@ -282,49 +260,49 @@ FINDINGS = [
         strict=False,
         targets=["ttsim"],
     ),
-    _finding(
+    finding(
         "all-to-all-needs-axis-on-2d",
         ops=["all_to_all"],
         reason="all_to_all needs a cluster axis on the 2D fabric",
         matching="on FABRIC_2D requires a cluster_axis",
         when=[lambda fabric, cluster_axis: fabric == "2d" and cluster_axis == "none"],
     ),
-    _finding(
+    finding(
         "all-to-all-refuses-l1-buffer",
         ops=["all_to_all"],
         reason="all_to_all refuses its own L1 output as a buffer to reuse",
         matching="Output tensor for all_to_all_async must be in DRAM",
         when=[lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1"],
     ),
-    _finding(
+    finding(
         "point-to-point-no-sharded-input",
         ops=["point_to_point"],
         reason="point_to_point takes no sharded input",
         matching=f"does not yet support sharded configs|{_SHARD_MISFIT}|less than shard shape rank",
         when=[lambda memory_layout: memory_layout in SHARDED],
     ),
-    _finding(
+    finding(
         "point-to-point-block-floats",
         ops=["point_to_point"],
         reason="point_to_point cannot size its packets for block floats",
         matching="datum for bfp2, bfp4, bfp8 is invalid",
         when=[lambda dtype, sender, receiver, num_devices: dtype in BLOCK_FLOATS and (sender - receiver) % num_devices],
     ),
-    _finding(
+    finding(
         "point-to-point-unaligned-rows",
         ops=["point_to_point"],
         reason="point_to_point needs rows that are a multiple of 16 bytes",
         matching="Tensor page size must be 16 byte aligned",
         when=[bounds.rows_unaligned],
     ),
-    _finding(
+    finding(
         "point-to-point-row-and-column",
         ops=["point_to_point"],
         reason="point_to_point cannot change both row and column, even on the 2D fabric",
         matching="Routing coordinates .* invalid for 1D fabric",
         when=[bounds.spans_both_axes, bounds.changes_row_and_column],
     ),
-    _finding(
+    finding(
         "point-to-point-overruns-its-intermediate",
         ops=["point_to_point"],
         reason="point_to_point writes past the end of its intermediate when a packet holds several tiles",
@@ -339,123 +317,7 @@ FINDINGS = [
         strict=False,
         targets=KERNEL_TARGETS,
     ),
-    _finding(
-        "nd-shards-are-refused",
-        ops=[*GATHERS, *BROADCASTS, "reduce_scatter", "all_reduce"],
-        reason="many calls take ND shards only where they amount to width, height or block shards",
-        matching="(?i:unsupported .*memory layout):? TensorMemoryLayout::ND_SHARDED",
-        when=[lambda _has_nd_shards: _has_nd_shards, lambda op, api: op not in GATHERS or api == "async"],
-        strict=False,
-    ),
-    _finding(
-        "async-reduction-assumes-2d-shards",
-        ops=["reduce_scatter", "all_reduce"],
-        reason="an async reduction reads the 2D shard spec of a tensor that has only an ND one",
-        matching="bad optional access",
-        when=[lambda _has_nd_shards, api: _has_nd_shards and api == "async"],
-        strict=False,
-    ),
-    _finding(
-        "all-reduce-cannot-unshard-dram",
-        ops=["all_reduce"],
-        reason="all_reduce cannot unshard a tensor in DRAM",
-        matching="Input tensor must be in L1",
-        when=[lambda memory_layout, buffer: memory_layout in SHARDED and buffer == "dram"],
-        strict=False,
-    ),
-    _finding(
-        "composite-all-reduce-of-nd-shards",
-        ops=["all_reduce"],
-        reason="a composite all_reduce leaves its input in ND shards, which its next step refuses",
-        matching="If input memory config is sharded, then output memory config must be provided",
-        when=[lambda memory_layout: memory_layout == "nd", bounds.may_gather_and_sum],
-        strict=False,
-    ),
-    _finding(
-        "small-tiles-are-refused",
-        ops=["reduce_scatter", "all_reduce", "all_to_all", "mesh_partition"],
-        reason="a call that cuts a tensor measures it in full tiles, and so refuses many of small ones",
-        matching=(
-            "must be divisible by tile (height|width)|Number of tiles at dimension . must be divisible"
-            "|does not currently support tiles other than|doesn't support padding, so must be divisible by 32"
-        ),
-        when=[lambda tile: tile != FULL_TILE],
-        strict=False,
-    ),
-    _finding(
-        "composite-of-small-tiles",
-        ops=[*GATHERS, "all_reduce"],
-        reason="a composite path cannot take small tiles",
-        matching=(
-            "DFB 'mci_out' has no producer|MeshBuffer must be large enough|must be divisible by TILE_HW"
-            "|wrong tile on device .*got 32,32"
-        ),
-        when=[lambda tile: tile != FULL_TILE, bounds.may_be_composite],
-        strict=False,
-    ),
-    _finding(
-        "exchange-keeps-a-replicated-label",
-        ops=["all_to_all", "point_to_point"],
-        reason="all_to_all and point_to_point leave a replicated input's label on an output that differs by device",
-        matching=_SAYS_REPLICATED,
-        when=[lambda mesh_mapper: REPLICATE in str(mesh_mapper), bounds.is_said_replicated],
-    ),
-    _finding(
-        "direct-reduce-scatter-keeps-a-replicated-label",
-        ops=["reduce_scatter"],
-        reason="a small ring reduce_scatter leaves a replicated input's label on its slices",
-        matching=_SAYS_REPLICATED,
-        when=[
-            lambda mesh_mapper, api, topology: REPLICATE in str(mesh_mapper) and api == "public" and topology != "line",
-            bounds.is_said_replicated,
-            lambda _tensors: _tensors.spreads == ("different",),  # the op declares so where the path may be direct
-        ],
-        strict=False,
-    ),
-    _finding(
-        "scatter-by-columns-keeps-a-replicated-label",
-        ops=["reduce_scatter", "mesh_partition"],
-        reason="a scatter down the columns, of a dim that the rows split, leaves a replicated label on its slices",
-        matching=_SAYS_REPLICATED,
-        when=[
-            lambda mesh_mapper: REPLICATE in str(mesh_mapper),
-            bounds.is_said_replicated,
-            bounds.cuts_by_columns_what_rows_split,
-        ],
-        strict=False,
-    ),
-    _finding(
-        "simulator-undefined-fused-fp32-sums",
-        ops=["all_gather_matmul", "matmul_reduce_scatter"],
-        reason="a fused matmul unpacks its 32-bit partial sums in a way that the simulator calls undefined",
-        matching="UndefinedBehavior: tensix_unpacr: unpack_to_dst=0 in_data_format=0 out_data_format=0",
-        when=[lambda fp32_accumulate: fp32_accumulate is True],
-        strict=False,
-        targets=["ttsim"],
-    ),
-    _finding(
-        "tile-must-fit-a-packet",
-        ops=[*GATHERS, "all_gather_matmul", "all_to_all"],
-        reason="all_gather_async and all_to_all cannot send a tile that is larger than a packet",
-        matching="must be >= tensor page size|must fit at least one tensor page",
-        when=[
-            lambda packet_bytes, api, layout: packet_bytes != "auto" and api == "async" and layout == "tile",
-            lambda source, packet_bytes: bounds.tile_exceeds_packet(source, packet_bytes),
-        ],
-        strict=False,
-    ),
-    _finding(
-        "reduction-divides-by-tiles-in-a-packet",
-        ops=["reduce_scatter", "all_reduce", "matmul_reduce_scatter"],
-        reason="a reduction divides by zero when a tile is larger than a packet",
-        matching="^crash: .*SIGFPE",
-        when=[
-            lambda packet_bytes: packet_bytes != "auto",
-            lambda result, packet_bytes: bounds.tile_exceeds_packet(result, packet_bytes),
-        ],
-        strict=False,
-    ),
-    _finding(
+    finding(
         "async-gather-needs-rank-2",
         ops=GATHERS,
         reason="all_gather_async takes no tensor of rank 1",
@@ -466,35 +328,35 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "reduce-scatter-needs-rank-2",
         ops=["reduce_scatter"],
         reason="reduce_scatter takes no tensor of rank 1",
         matching="supports rank 2 tensors at minimum|index out of range|padding len can't be larger than input",
         when=[lambda rank: rank == 1],
     ),
-    _finding(
+    finding(
         "mesh-partition-inside-a-tile",
         ops=["mesh_partition"],
         reason="mesh_partition cannot cut inside a tile",
         matching="Can only slice tilized tensor",
         when=[lambda rank: rank > 1, bounds.partitions_inside_a_tile],
     ),
-    _finding(
+    finding(
         "mesh-partition-cuts-padding-of-rank-1",
         ops=["mesh_partition"],
         reason="mesh_partition cuts a tiled tensor of rank 1 along the rows that pad it to a tile",
         matching="Can only slice tilized tensor with height begin index aligned to tiles",
         when=[lambda rank, layout: rank == 1 and layout == "tile"],
     ),
-    _finding(
+    finding(
         "mesh-partition-unaligned-shards",
         ops=["mesh_partition"],
         reason="mesh_partition needs row-major shards whose width is aligned",
         matching="per-shard page size .* disagrees",
         when=[bounds.shard_rows_unaligned],
     ),
-    _finding(
+    finding(
         "mesh-partition-counts-row-padding",
         ops=["mesh_partition"],
         reason="mesh_partition wants room in the output's shards for the padding of the input's rows",
@@ -505,7 +367,7 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "fused-scatter-divides-by-zero",
         ops=["matmul_reduce_scatter"],
         reason="matmul_reduce_scatter divides by zero when the product has fewer tiles across than there are devices",
@@ -513,49 +375,49 @@ FINDINGS = [
         when=[lambda out_features, num_devices: ceil_div(out_features, TILE) < num_devices],
         strict=False,
     ),
-    _finding(
+    finding(
         "combine-needs-an-axis",
         ops=["all_to_all_combine"],
         reason="all_to_all_combine needs a cluster axis",
         matching="Axis must be specified",
         when=[bounds.spans_both_axes],
     ),
-    _finding(
+    finding(
         "fused-gather-refuses-two-chips",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul makes a line of a ring of two, and then refuses it",
         matching="linear is not support when using fused",
         when=[lambda num_devices: num_devices == 2],
     ),
-    _finding(
+    finding(
         "fused-gather-takes-no-batch",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul takes no batch",
         matching="requires input tensor to have batch size of 1",
         when=[lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2],
     ),
-    _finding(
+    finding(
         "fused-gather-into-shards-runs-once",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul gathers into width or height shards for its 2D matmul once, and fails the next time",
         matching="No circular buffer with id 0 exists",
         when=[lambda reuse_buffers: not reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
     ),
-    _finding(
+    finding(
         "fused-gather-refuses-its-shards",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul refuses its own width or height shards as a buffer to reuse for its 2D matmul",
         matching="Batch fusion is required when input A is sharded",
         when=[lambda reuse_buffers: reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
     ),
-    _finding(
+    finding(
         "fused-gather-no-block-shards",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul cannot gather into block shards",
         matching="MatmulFusedOpSignaler not initialized fully",
         when=[*_GIVES_2D_MATMUL_SHARDS, lambda out_memory: out_memory[:2] == ("l1", "block")],
     ),
-    _finding(
+    finding(
         "fused-gather-no-dram-shards",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul cannot gather into height or block shards in DRAM",
@@ -565,7 +427,7 @@ FINDINGS = [
             lambda out_memory: out_memory.buffer == "dram" and out_memory.layout != "width",
         ],
     ),
-    _finding(
+    finding(
         "no-room-for-intermediates",
         ops=_EVERY_OP,
         reason="the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
@@ -577,7 +439,7 @@ FINDINGS = [
         ],
         strict=False,
     ),
-    _finding(
+    finding(
         "no-room-beside-a-burst",
         ops=_EVERY_OP,
         reason="the tensors of a burst fit in L1, but leave too little room for ttnn's circular buffers",
