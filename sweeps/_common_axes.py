@@ -90,6 +90,8 @@ WHOLE_LINE: Case = {"topology": "line"}
 _EVERY_CHIP: list[Case] = [WHOLE_LINE, WHOLE_LINE | {"fabric": "2d"}, WHOLE_RING]
 # A Galaxy's longest ring with no corner. No other machine has this block.
 GALAXY_COLUMN: Case = {"block": "8x1@0,0", "topology": "ring"}
+# The whole machine as a row, or that column. Each machine can run one of them.
+ANY_ROW: Axes = {"block": [None, GALAXY_COLUMN["block"]]}
 # These suit an op that works on one row or one column.
 LONGEST_ROWS: list[Case] = [*_EVERY_CHIP, GALAXY_COLUMN]
 LONGEST_GROUPS: list[Case] = [

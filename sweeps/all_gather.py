@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from _common_axes import (
+    ANY_ROW,
     DATA,
     DIMS_OUT_OF_RANGE,
     FEW_GROUPS,
@@ -167,13 +168,19 @@ OWN_SET_UPS: list[Case] = [set_up | {"topology": None} for set_up in SET_UPS if 
 
 nd_shards = shipped(
     "nd_shards",
-    axes={"op": OPS, "api": ["public", "async"], "memory_layout": ["nd"], "out_memory_layout": ["nd", "interleaved"]},
+    axes={
+        "op": OPS,
+        **ANY_ROW,
+        "api": ["public", "async"],
+        "memory_layout": ["nd"],
+        "out_memory_layout": ["nd", "interleaved"],
+    },
     cases=ND_SHARDS,
 )
 
 small_tiles = shipped(
     "small_tiles",
-    axes={"op": OPS, "dtype": TILE_DTYPES},
+    axes={"op": OPS, **ANY_ROW, "dtype": TILE_DTYPES},
     cases=[
         *on_each([{"api": "public"}, {"api": "async"}], {"tile": (16, 32), "shape": (1, 2, 48, 96)}),  # 14866
         {"tile": (16, 32), "shape": (1, 1, 16, 128), **WIDTH_SHARDED, "shard_shape": (16, 32), "shard_grid": "0,0-3,0"},
@@ -198,7 +205,7 @@ between_calls = shipped(
 # 46982
 second_queue = shipped(
     "second_queue",
-    axes={"op": ["all_gather"], "queue": [1], "api": ["public", "async"], "shape": [(1, 1, 64, 96)]},
+    axes={"op": ["all_gather"], **ANY_ROW, "queue": [1], "api": ["public", "async"], "shape": [(1, 1, 64, 96)]},
     cases=[{"burst": 4}, {"trace": True}],
 )
 
@@ -229,7 +236,7 @@ tuning = shipped(
 )
 
 # Its 35 tiles leave the last packet part full.
-packets = shipped("packets", axes={"op": ["all_gather"], **PACKETS, "shape": [(1, 1, 160, 224)]})
+packets = shipped("packets", axes={"op": ["all_gather"], **ANY_ROW, **PACKETS, "shape": [(1, 1, 160, 224)]})
 
 # From 32 MiB to 4 GiB of bfloat16 on each device. Beyond --host-memory, a vector is `unsupported`.
 large = shipped(

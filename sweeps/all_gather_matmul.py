@@ -4,6 +4,7 @@ docs/suites.md explains the declarations. The machine's rules and ttnn's known f
 """
 
 from _common_axes import (
+    ANY_ROW,
     GALAXY_COLUMN,
     MATMUL_CONFIGS,
     MATMULS,
@@ -61,7 +62,7 @@ longest_groups = shipped(
     cases=[WHOLE_RING, GALAXY_COLUMN],
 )
 
-matmuls = shipped("matmuls", axes={**OP, **MATMUL_CONFIGS}, cases=MATMULS)
+matmuls = shipped("matmuls", axes={**OP, **ANY_ROW, **MATMUL_CONFIGS}, cases=MATMULS)
 
 negative = shipped(
     "negative",

@@ -4,6 +4,7 @@ docs/suites.md explains the declarations. The machine's rules and ttnn's known f
 """
 
 from _common_axes import (
+    ANY_ROW,
     GALAXY_COLUMN,
     LINE_OF_FOUR,
     LONGEST_ROWS,
@@ -72,7 +73,7 @@ longest_groups = shipped(
     "longest_groups", axes={**OP, "shape": [(1, 1, 32, 64)], "out_features": [1024]}, cases=LONGEST_ROWS
 )
 
-matmuls = shipped("matmuls", axes={**OP, **MATMUL_CONFIGS}, cases=MATMULS)
+matmuls = shipped("matmuls", axes={**OP, **ANY_ROW, **MATMUL_CONFIGS}, cases=MATMULS)
 
 negative = shipped(
     "negative",

@@ -4,6 +4,7 @@ docs/suites.md explains the declarations. The machine's rules and ttnn's known f
 """
 
 from _common_axes import (
+    ANY_ROW,
     BOTH_AXES,
     BUFFERS,
     DATA,
@@ -194,7 +195,7 @@ accumulation = shipped(
     cases=on_each([PAIR, WHOLE_RING], {"shape": (1, 1, 288, 1024)}, {"shape": (32, 1, 96, 96), "dim": 0}),
 )
 
-packets = shipped("packets", axes={**OP, **PACKETS, "shape": [(1, 1, 160, 1024)]}, cases=[WHOLE_RING])
+packets = shipped("packets", axes={**OP, **ANY_ROW, **PACKETS, "shape": [(1, 1, 160, 1024)]})
 
 mesh_mappers = shipped("mesh_mappers", axes={**OP, **MAPPERS})
 

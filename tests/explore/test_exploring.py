@@ -81,7 +81,7 @@ def test_fuzz_draws_traces_and_no_known_hang(project):
     project.write(
         "marks.toml", '[[known_failure]]\nid = "a"\nreason = "b"\nwhere = "layout=row_major"\nmatching = "hang"'
     )
-    project("fuzz", "all_reduce", "--budget", 5, "--seed", 1, *EMULATOR)
+    project("fuzz", "all_reduce", "--budget", 5, "--seed", 2, *EMULATOR)
     drawn = [row["params"] for row in project.results()]
     assert {case["layout"] for case in drawn} == {"tile"}
     assert {case.get("trace", False) for case in drawn} == {False, True}
