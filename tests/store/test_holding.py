@@ -108,3 +108,13 @@ def test_generate_returns_its_own_suite_though_another_command_replaces_it_at_on
     ((suite, change),) = expander.generate(["mine"])
     assert (suite.total, suite.reasons(), change) == (4, {"odd": 2}, None if is_fresh else (4, 0))
     assert versions_kept(project) == {1}
+
+
+def test_two_readers_of_one_suite_each_get_all_its_rows(project, monkeypatch):
+    declare(project, size=4000)
+    project("generate", "mine")
+    monkeypatch.setattr("cclsweep.store.vectors._CHUNK_ROWS", 4)
+    (suite,) = VectorStore(path_of(project)).suites()
+    alone = [ids.tolist() for ids, _ in suite.ids_and_marks()]
+    together = zip(suite.ids_and_marks(), suite.ids_and_marks(), strict=True)
+    assert [(one.tolist(), other.tolist()) for (one, _), (other, _) in together] == list(zip(alone, alone, strict=True))

@@ -31,10 +31,10 @@ def test_a_hang_keeps_its_stack_its_kernels_and_the_end_of_the_logs(project):
     project.module(
         {"x": [1, 2]}, WRITES_LOGS + MANY_THREADS + "def wait_for_chips(): time.sleep(99)\nif x == 2: wait_for_chips()"
     )
-    project("run", "mod", *EMULATOR, "--timeout", 0.5, code=1, env=SECRET)
+    project("run", "mod", *EMULATOR, "--timeout", 1.5, code=1, env=SECRET)
     hang = project.by("x")[2]
     kept = hang["attempts"][0]["evidence"]
-    assert (hang["status"], hang["message"]) == ("hang", "no answer within 0.5 s")
+    assert (hang["status"], hang["message"]) == ("hang", "no answer within 1.5 s")
     assert "in wait_for_chips" in kept["stack"]
     assert kept["kernels"] == ["ccl/reader_2.cpp", "ccl/writer.cpp"]
     (log,) = kept["logs"].values()

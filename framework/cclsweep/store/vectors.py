@@ -22,6 +22,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from threading import get_ident
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -242,6 +243,8 @@ class StoredSuite(SuiteFacts):
         def read(condition: str, parameters: Sequence[object]) -> Sequence[str | None]:
             # As text, since making a Python tuple of each row takes several times as long.
             query = f"SELECT group_concat(id), group_concat(mark) FROM {self.table} WHERE {condition}"
+            # sqlite3 keeps one statement for each text. Two readers that shared it would take each other's rows.
+            query += f" /* {get_ident()} */"
             texts: Sequence[str | None] = self.db.execute(query, parameters).fetchall()[0]
             return texts
 
