@@ -1,6 +1,8 @@
 """No other command changes a suite that a process has read, for as long as that process holds the vector store."""
 
+import sqlite3
 import sys
+import time
 
 import pytest
 
@@ -110,11 +112,19 @@ def test_generate_returns_its_own_suite_though_another_command_replaces_it_at_on
     assert versions_kept(project) == {1}
 
 
+class Slow(int):
+    pass
+
+
 def test_two_readers_of_one_suite_each_get_all_its_rows(project, monkeypatch):
-    declare(project, size=4000)
+    declare(project, size=200)
     project("generate", "mine")
     monkeypatch.setattr("cclsweep.store.vectors._CHUNK_ROWS", 4)
     (suite,) = VectorStore(path_of(project)).suites()
     alone = [ids.tolist() for ids, _ in suite.ids_and_marks()]
+    # A pause between a statement's parameters and its first step, in which the other reader comes in.
+    sqlite3.register_adapter(Slow, lambda number: time.sleep(0.002) or int(number))
+    pages = type(suite)._pages
+    monkeypatch.setattr(type(suite), "_pages", lambda *given: ((sql, [a, Slow(b)]) for sql, (a, b) in pages(*given)))
     together = zip(suite.ids_and_marks(), suite.ids_and_marks(), strict=True)
     assert [(one.tolist(), other.tolist()) for (one, _), (other, _) in together] == list(zip(alone, alone, strict=True))
