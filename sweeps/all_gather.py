@@ -435,6 +435,8 @@ paths = shipped(
     axes={"op": OPS},
     cases=[
         _LLAMA | {"shape": (1, 1, 32, 32), "shard_grid": "0,0-0,0"},
+        # The first worker's x and y differ, so to confuse them signals the wrong core.
+        _LLAMA | {"shape": (1, 1, 32, 32), "shard_grid": "1,0-1,0", "sub_device": "1,0-7,5"},
         *(_LLAMA | _AFTER_SILU | {"out_shard_shape": (32, 160), "num_links": links} for links in (1, 2)),
         # A worker's tiles begin within a row, and each half of them spans several.
         *({"shape": (2, 2, 352, 96), "dim": dim, "api": "async", "num_workers_per_link": 2} for dim in (2, 3)),

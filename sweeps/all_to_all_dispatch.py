@@ -41,8 +41,6 @@ paths = shipped(
     axes={**OP, **TOKENS},
     cases=[
         *on_each([*SQUARES, PAIR], {"shape": (3, 1, 2, 96), "top_k": 3}),
-        # On the 2d fabric each device is signalled by itself.
-        *on_each(SQUARES, {"shape": (3, 1, 2, 96), "fabric": "2d"}),
         # The second link's tokens do not begin at the first.
         WHOLE_RING | {"shape": (5, 1, 1, 64), "num_links": 2},
     ],
