@@ -142,6 +142,8 @@ def test_a_broken_machine_is_retired_and_the_rest_carry_on(project):
     cluster = Cluster(project)
     cluster.workers({"SWEEP_EMULATOR_BROKEN": str(project.write("broken", ""))}, {"SWEEP_EMULATOR_BROKEN": "also"})
     options = ("run", "mine", "--scheduler", cluster.address, *EMULATOR, "--reset-command", "true")
+    # A broken machine is probed for this long after each reset.
+    options += ("--reset-timeout", "1.5")
     done = project(*options)
     assert ("retired the machine" in done.stderr, "12 pass" in done.stdout) == (True, True)
     project.write("also", "")

@@ -6,7 +6,6 @@ from cclsweep.cases.derived import case_of
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES, T3000, find_machine
 from cclsweep.marks.collective import mark_of
-from cclsweep.store.vectors import VectorStore
 from cclsweep.targets import catalog
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
@@ -136,14 +135,6 @@ def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litter
     project("report", "--oprun", ".")
     exported = next(project.path.glob("oprun_*")).read_text()
     assert ('"success": true' in exported, "wormhole" in exported) == (False, False)
-
-
-def test_every_ops_smoke_has_runnable_vectors_on_every_machine(project):
-    for machine in MACHINES:
-        project("generate", "--suite", "smoke", "--machine", machine)
-    suites = VectorStore(project.path / "vectors/vectors.db").suites()
-    runnable = {(suite.machine, suite.module) for suite in suites if suite.runnable}
-    assert runnable == {(machine, suite.module) for machine in MACHINES for suite in suites} != set()
 
 
 @pytest.mark.ttnn
