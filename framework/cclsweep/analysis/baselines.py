@@ -112,7 +112,7 @@ def suites_of(night: Night) -> set[SuiteKey]:
 
 
 def runs_at(night: Night, place: Place) -> list[Run]:
-    return [run for run in night.runs if (run.target, run.machine) == place]
+    return [run for run in night.runs if run.place == place]
 
 
 def _share_of_shards(night: Night) -> float:

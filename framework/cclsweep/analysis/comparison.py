@@ -141,7 +141,7 @@ def compare(
         counted = CountedResults(store, runs_at(night, place))
         _compare_statuses(comparison, baselines, counted, place)
         moved = _compare_times(comparison, baselines, counted, history, threshold)
-        steps = [step for step in history.steps if (step.run.target, step.run.machine) == place]
+        steps = [step for step in history.steps if step.run.place == place]
         _add_moved(comparison, moved, steps)
     if by_history:
         comparison.without_history = comparison.timings_compared
@@ -321,7 +321,7 @@ def _last_timed_alike(
         if not sought:
             break
         by_vector: dict[VectorKey, list[Sampled]] = defaultdict(list)
-        runs = runs_at(earlier, (run.target, run.machine))
+        runs = runs_at(earlier, run.place)
         # A time with too few samples must still learn that it had a baseline.
         fewest = min(FEWEST_SAMPLES, max(len(now.samples_ns) for now in sought))
         for before in queries.sampled(store, runs, fewest, {now.brief.vector for now in sought}):

@@ -126,7 +126,7 @@ def _overlapping_runs(runs: Sequence[Run]) -> list[list[Run]]:
     by_place = defaultdict(list)
     for run in runs:
         if any(_may_overlap(run, other) for other in runs if other is not run):
-            by_place[run.target, run.machine].append(run)
+            by_place[run.place].append(run)
     return list(by_place.values())
 
 

@@ -238,7 +238,7 @@ def _makes_up_for(store: ResultStore, whole: Run, run: Run, gap: str) -> bool:
         return bool(gap) and did_as_much and not _changed_files(store, [whole, run])
     # The same command again, after an edit or an error that changed the plan.
     is_repeat = whole.id > run.id and asks_the_same(whole, run)
-    return is_repeat and (not run.plan_key or (whole.target, whole.machine) == (run.target, run.machine))
+    return is_repeat and (not run.plan_key or whole.place == run.place)
 
 
 def _missing_shards(runs: Sequence[Run]) -> Iterator[str]:

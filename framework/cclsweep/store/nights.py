@@ -99,7 +99,7 @@ class Night:
     @property
     def places(self) -> set[tuple[str, str]]:
         """The targets and machines that it ran on, in pairs."""
-        return {(run.target, run.machine) for run in self.runs if run.target}
+        return {run.place for run in self.runs if run.target}
 
     @cached_property
     def suites(self) -> list[SuiteCounts]:

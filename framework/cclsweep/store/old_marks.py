@@ -30,7 +30,7 @@ def unless_it_passed(result: Result, run: Run, store: ResultStore, earlier: Sequ
 
 def _last_word(result: Result, run: Run, store: ResultStore, earlier: Sequence[Run]) -> Result | None:
     """Returns a vector's last result that says how it fares under its marks. To a tag, other tags count first."""
-    alike = [other for other in earlier if (other.target, other.machine) == (run.target, run.machine)]
+    alike = [other for other in earlier if other.place == run.place]
     sweeps = [other for other in alike if other.kind is RunKind.SWEEP and other.uid != run.uid]
     tagged = [other for other in sweeps if other.tag and run.tag]
     return store.last_under_marks(tagged, *result.key) or store.last_under_marks(sweeps, *result.key)

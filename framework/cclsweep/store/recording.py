@@ -190,7 +190,7 @@ def has_same_conditions(one: Run, other: Run) -> bool:
 
 def _continues(new: Run, earlier: Run) -> bool:
     """Returns whether a command with --resume means an earlier run. With no selection, it means any sweep."""
-    if (new.target, new.machine) != (earlier.target, earlier.machine):
+    if new.place != earlier.place:
         return False
     if new.kind not in _PLANNED_KINDS:
         is_the_same_work = (new.kind, new.subject, new.host) == (earlier.kind, earlier.subject, earlier.host)
