@@ -1,4 +1,8 @@
+from .cases.additions import Addition as Addition
 from .cases.field import Field as Field
+from .cases.finding import finding as finding
+from .cases.finding import unsafe_call as unsafe_call
+from .cases.finding import wrong_data as wrong_data
 from .cases.op import TUNING_NUMBERS as TUNING_NUMBERS
 from .cases.op import Op as Op
 from .cases.op import Operands as Operands

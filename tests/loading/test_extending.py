@@ -165,7 +165,7 @@ def test_a_field_of_another_op_is_invalid_and_is_not_reported_at_its_default(tmp
     [
         ("1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(0)", "SystemExit"),
-        ("register('all_gather')", "takes an Op or a Machine"),
+        ("register('all_gather')", "takes an Op, an Addition or a Machine"),
         ("register(Op('all_gather', calls=CALLS, reference=same))", "already an op named 'all_gather'"),
         ("register(Machine('t3000', board='p150', grid=[[0, 1]], links_per_cable=1))", "already a machine"),
         (
@@ -178,7 +178,7 @@ def test_a_field_of_another_op_is_invalid_and_is_not_reported_at_its_default(tmp
         ("register(Op('x', calls=CALLS, reference=lambda inputs, position, shap: 0))", "Did you mean 'shape'"),
         ("register(Op('x', calls=CALLS, reference=lambda inputs, position, dtype=1: 0))", "has a default for 'dtype'"),
         ("Op('x', calls=CALLS, reference=lambda inputs: 0)", "then `position`"),
-        ("Op('x', calls={'sync': print}, reference=same)", "unknown api 'sync'"),
+        ("Op('x', calls={'My Call': print}, reference=same)", "cannot name an api"),
         ("Field('k', default=9, choices=range(4))", "from 0 to 3"),
         ("Field('k')", "needs choices"),
     ],

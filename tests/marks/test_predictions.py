@@ -11,7 +11,7 @@ from cclsweep import Project, SweepError, known_failure
 from cclsweep.cases.checker import Found, Mismatch, PredictedMismatch, check, expected_labels
 from cclsweep.cases.data import inputs_for
 from cclsweep.cases.derived import case_of
-from cclsweep.cases.prediction import confirmation
+from cclsweep.cases.finding import confirmation
 from cclsweep.cases.tensors import Memory
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import T3000

@@ -11,10 +11,10 @@ import pytest
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.derived import case_of
+from cclsweep.cases.registry import built_in
 from cclsweep.cases.tensors import flat_shape, shard_slots
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES, T3000
-from cclsweep.marks.findings import FINDINGS
 from cclsweep.project.trying import run_case
 from cclsweep.project.workspace import Workspace
 from cclsweep.space.values import id_to_text
@@ -25,7 +25,7 @@ from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import worker_environment
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
-from support import MOCK, REPOSITORY
+from support import MOCK
 
 pytestmark = pytest.mark.ttnn
 # The mock does not reserve dispatch's link, and ttnn runs a ring that does not close as a line.
@@ -70,8 +70,9 @@ def test_every_shipped_suite_has_vectors_that_can_run(shipped_project, suites):
 def test_every_op_has_the_usual_suites_and_sweeps_both_cluster_axes(suites):
     for module in {suite.module for suite in suites.values()}:
         own = [suite for suite in suites.values() if suite.module == module]
-        assert {suite.name for suite in own} > {"smoke", "regressions", "negative", "bandwidth"}, module
-        assert {suite.name for suite in own} > {"low_ranks", "longest_groups"}, module
+        assert {suite.name for suite in own} >= {"smoke", "negative", "bandwidth", "low_ranks", "longest_groups"}, (
+            module
+        )
         swept = [suite.texts[suite.axes.index("cluster_axis")] for suite in own if "cluster_axis" in suite.axes]
         assert any({"0", "1"} <= set(axes) for axes in swept), module
 
@@ -114,19 +115,15 @@ def test_ttnn_accepts_what_the_rules_call_valid_and_runs_a_ring_as_a_ring(shippe
     assert ran_as - {None} == {"ring"}
 
 
-def test_every_finding_is_listed_and_its_smallest_case_still_shows_it():
-    page = (REPOSITORY / "docs/findings.md").read_text()
-    rows = re.findall(r"(?m)^\| `[\w-]+`: (.+?) \| `(\w+) (.+?)` \| (.+?) \|", page)
-    assert sorted(reason for reason, *_ in rows) == sorted(rule.reason for rule in FINDINGS)
-
+def test_the_smallest_case_of_each_finding_still_shows_it():
     on_mock = set()
-    for rule in FINDINGS:
-        if "mock" in rule.targets and not re.search("not_rejected|SIGFPE", rule.matching):
-            on_mock.add(rule.reason)
     cases = []
-    for reason, op, fields, _ in rows:
-        if reason in on_mock:
-            cases.append(read_case({"op": op} | dict(pair.split("=") for pair in fields.split())))
+    for rule in built_in().findings.values():
+        if "mock" in rule.targets and not re.search("not_rejected|SIGFPE", rule.matching):
+            op, *fields = rule.account.example.split()
+            cases.append(read_case({"op": op} | dict(pair.split("=") for pair in fields)))
+            on_mock.add(rule.reason)
+    assert len(on_mock) > 40
     assert {result.message.rpartition("known failure: ")[2] for result in run_all(cases)} == on_mock
 
 

@@ -12,8 +12,12 @@ from cclsweep.space.rules import Stage
 from support import REPOSITORY
 
 MOST_TRIES = 300
-# No call of these works on two chips: see docs/findings.md.
-NEED_A_RING = ("all_gather_matmul", "matmul_reduce_scatter")
+# The machines that an op fits, where that is not all of them.
+FITS = {
+    # No call of these works on two chips: see docs/findings.md.
+    "all_gather_matmul": lambda machine: len(machine.chips) > 2,
+    "matmul_reduce_scatter": lambda machine: len(machine.chips) > 2,
+}
 
 
 def some_vectors(space):
@@ -56,7 +60,7 @@ def test_every_suite_has_a_vector_that_can_run_on_each_machine():
                     (rule for rule in space.rules if rule.stage < Stage.KNOWN_FAILURE), key=lambda rule: rule.stage
                 )
                 for machine in MACHINES.values():
-                    fits = len(machine.chips) > 2 or path.stem not in NEED_A_RING
+                    fits = path.stem not in FITS or FITS[path.stem](machine)
                     if fits and not any(can_run(values, rules, machine) for values in some_vectors(space)):
                         idle.append(f"{path.stem}.{suite.name} on {machine.name}")
     assert suites > 70

@@ -33,6 +33,7 @@ from cclsweep.cases.reference import (
     summed_as,
     within_rounding,
 )
+from cclsweep.cases.registry import current
 from cclsweep.cases.symbol import Script
 from cclsweep.cases.tensors import (
     FULL_TILE,
@@ -209,6 +210,9 @@ class Case:
         keywords["dtype"] = getattr(ttnn, str(asked["out_dtype"])) if "out_dtype" in asked else None
         accumulates = asked.get("fp32_accumulate")
         keywords["compute_kernel_config"] = None if accumulates is None else partial(_compute_config, ttnn, accumulates)
+        for name in self.collective.own_options:
+            if name not in self.collective._calls[self.api].reads:
+                keywords[name] = asked.get(name)
         return keywords
 
     def call_source(self, reusing: bool = False) -> str:
@@ -266,8 +270,8 @@ class Case:
 
     def _unset_values(self) -> dict[str, object]:
         """Returns the fields that are set and must reach ttnn, each with the value that it would otherwise have."""
-        not_auto = {"sub_device": "none", "out_dtype": self.source.dtype}
-        unset: dict[str, object] = {name: not_auto.get(name, "auto") for name, _ in self._asked}
+        defaults = {**current().defaults, "out_dtype": self.source.dtype}
+        unset: dict[str, object] = {name: defaults[name] for name, _ in self._asked}
         if self.api in self.collective.honours_links:
             if self.num_links != "auto":
                 unset["num_links"] = "auto"

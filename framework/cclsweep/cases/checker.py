@@ -32,8 +32,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cclsweep.cases.case import Case, Inputs
+from cclsweep.cases.finding import confirmation, contradiction
 from cclsweep.cases.op import DIFFERENT, SAME
-from cclsweep.cases.prediction import Prediction, Predictor, Unpredictable, confirmation, contradiction, predictors_of
+from cclsweep.cases.prediction import Prediction, Predictor, Unpredictable, predictors_of
 from cclsweep.cases.reference import Array, BadReferenceError, Piece, elements_tested, region_of, wrong_in
 from cclsweep.cases.tensors import REPLICATE, TensorSpec, placements_of
 from cclsweep.errors import Unsupported

@@ -21,14 +21,14 @@ declare, and they read one another, so that most cases are valid as drawn. A val
 as often.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
 from cclsweep.cases.cores import CoreSet, Rectangle
 from cclsweep.cases.field import Field
-from cclsweep.cases.op import APIS, Op
+from cclsweep.cases.op import Op
 from cclsweep.cases.parsers import (
     one_of,
     parse_block,
@@ -192,6 +192,14 @@ def bounded(shape: Shape) -> Shape:
     return tuple(sizes)
 
 
+def api_field(apis: Iterable[str]) -> Field:
+    return Field(
+        "api",
+        choices=list(dict.fromkeys(["public", "async", *apis])),
+        strategy=lambda st, collective: st.sampled_from(list(collective.calls)),
+    )
+
+
 _PLACING = (
     Field(
         "mesh",
@@ -228,7 +236,7 @@ _PLACING = (
         strategy=_link_counts,
         simpler=lambda _: ["auto", 1],
     ),
-    Field("api", choices=APIS, strategy=lambda st, collective: st.sampled_from(list(collective.calls))),
+    api_field([]),  # The registry knows the ops, and so puts in one with all their apis.
     Field("shape", parse=parse_shape, aliases=["input_shape", "input_tensor_shape"], strategy=_shapes),
 )
 

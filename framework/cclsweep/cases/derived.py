@@ -64,14 +64,22 @@ def _fabric(fabric: str | None, site: Site | None) -> str:
     return site.placement.fabric if site else "1d"
 
 
-def _asked(dtype: str, *values: object) -> Asked:
-    """Returns those of the OPTIONAL fields that a case sets, given the value of each."""
-    asked = []
-    for name, value in zip(OPTIONAL, values, strict=True):
-        is_unset = value in ("auto", "none", None) or (name == "out_dtype" and value == dtype)
-        if not is_unset:
-            asked.append((name, value))
-    return tuple(asked)
+def _asked_formula(own_options: Sequence[Field]) -> Formula:
+    """Returns the formula for those of its op's optional fields that a case sets, each with its value."""
+
+    def asked(op: Op, dtype: str, *values: object) -> Asked:
+        found = []
+        for name, value in zip(OPTIONAL, values, strict=False):
+            is_unset = value in ("auto", "none", None) or (name == "out_dtype" and value == dtype)
+            if not is_unset:
+                found.append((name, value))
+        for field, value in zip(own_options, values[len(OPTIONAL) :], strict=True):
+            if value != field.default and field.name in op.own_options:
+                found.append((field.name, value))
+        return tuple(found)
+
+    reads = ("collective", "dtype", *OPTIONAL, *(field.name for field in own_options))
+    return Formula(asked, reads, "working out what the call is asked")
 
 
 def _api(api: str | None, collective: Op, num_links: int | str, topology: str, fabric: str, _asked: Asked) -> str:
@@ -177,7 +185,8 @@ def namespace(machine: Machine) -> Namespace:
     for name, field in registry.fields.items():
         if field._work_out:
             derived[name] = _with_default(field, field._work_out)
-    derived["_asked"] = Formula(_asked, ("dtype", *OPTIONAL), "working out what the call is asked")
+    own_options = dict.fromkeys(name for op in registry.ops.values() for name in op.own_options)
+    derived["_asked"] = _asked_formula([registry.fields[name] for name in own_options])
     derived["_listing"] = _listing_formula(tuple(op._declarations for op in registry.ops.values()))
     return Namespace({"machine": machine}, registry.defaults, derived)
 

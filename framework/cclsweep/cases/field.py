@@ -24,11 +24,14 @@ class Field:
     >>> shift.parse(" 3 "), shift.parse(None)
     (3, 1)
 
+    help: What it means, in a sentence or two, for `sweep fields`.
     default: A value, or a function of other fields. A value at its default is left out of a vector's id, so never
         change one.
     choices: A list or a range. It gives the parser, what `fuzz` draws and what `shrink` tries.
     parse: For other values, a function that turns text or a declared value into the stored one.
-    aliases: Other names that `try` and `import` take.
+    aliases: Other names that `try` and `import` take, such as that of ttnn's argument.
+    recorded: `recorded(inputs, outputs)` returns its value for a call in a trace, where no argument gives it. Each
+        tensor has a `shape`, `dtype`, `layout` and `memory`.
     strategy: `strategy(st, ...)` returns what `fuzz` draws from, given `hypothesis.strategies`.
     simpler: `simpler(value, ...)` returns what `shrink` tries, simplest first.
     rules: Marks for every op that has the field.
@@ -40,15 +43,19 @@ class Field:
         self,
         name: str,
         *,
+        help: str = "",
         default: object = None,
         choices: Iterable[object] | None = None,
         parse: Parser | None = None,
         aliases: Iterable[str] = (),
+        recorded: Function | None = None,
         strategy: Function | None = None,
         simpler: Function | None = None,
         rules: Iterable[Rule] = (),
     ) -> None:
         self.name = checked_name(name, "a field")
+        self.help = help
+        self.recorded = recorded
         label = f"the field '{name}'"
         self.aliases = tuple(checked_name(alias, f"an alias of {label}") for alias in listed(aliases, str, "aliases"))
         self.rules: tuple[Rule, ...] = listed(rules, Rule, f"the rules of {label}")

@@ -7,6 +7,7 @@ An op's arguments are checked here. What its functions read is checked in regist
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -20,7 +21,6 @@ from cclsweep.space.rules import Rule, Stage
 
 Item = TypeVar("Item")
 
-APIS = ("public", "async")
 TUNING_NUMBERS = ("chunks_per_sync", "num_workers_per_link", "num_buffers_per_channel")
 # Every op has these fields, and a call obeys only those that its op lists in `honours`.
 OPTIONAL = (*TUNING_NUMBERS, "sub_device", "out_dtype", "fp32_accumulate")
@@ -52,9 +52,12 @@ class Op:
 
     After the parameters that are shown here, each function names the fields that it reads, as a rule does.
 
-    calls: By api, "public" or "async", with the default first: `call(ttnn, operands)` returns the output, or a list.
+    help: What each device ends with, in a sentence, for `sweep ops`. Further sentences give its limits.
+    calls: By api, with the default first: `call(ttnn, operands)` returns the output, or a list. An api is any name
+        for one way to make the call, such as "public" or "async".
     ttnn_names: By api, the name of the ttnn function that the call makes. A user may type it for the op and that api.
         By default, the async call's is the op's name and `_async`.
+    trace_names: By api, any other names that a model's trace has for the call, such as its device op's.
     reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
         array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
         which is a list of arrays by position.
@@ -65,12 +68,14 @@ class Op:
     semaphores: By api, how many global semaphores the call needs.
     persistent: By api: `make(ttnn, operands)` allocates what the call keeps under `reuse_buffers`, besides its output.
     rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
+    findings: Faults of ttnn that only this op meets. See finding.py.
     reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
     in_place: Whether it may change its inputs.
     topology: "ring" or "line", if it is always one.
     honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
     honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device`,
-        `out_dtype` and `fp32_accumulate` the call obeys. A vector that sets any other is invalid.
+        `out_dtype` and `fp32_accumulate` the call obeys. A vector that sets any other is invalid. An own field that
+        only some calls take is listed here too. `operands.options()` then has it, unless the call names it itself.
     bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
     strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
 
@@ -83,7 +88,9 @@ class Op:
         *,
         calls: Mapping[str, Function],
         reference: Function,
+        help: str = "",
         ttnn_names: Mapping[str, str] | None = None,
+        trace_names: Mapping[str, Iterable[str]] | None = None,
         model: Function | None = None,
         fields: Iterable[Field | str] = (),
         inputs: Function | None = None,
@@ -92,30 +99,36 @@ class Op:
         semaphores: Mapping[str, int] | None = None,
         persistent: Mapping[str, Function] | None = None,
         rules: Iterable[Rule] = (),
+        findings: Iterable[Rule] = (),
         reduces: bool = False,
         in_place: bool = False,
         topology: str | None = None,
-        honours_links: Iterable[str] = APIS,
+        honours_links: Iterable[str] | None = None,
         honours: Mapping[str, Iterable[str]] | None = None,
         bus_factor: Callable[[int], float] = _each_sends_its_share,
         strategies: Mapping[str, Function] | None = None,
     ) -> None:
         self.name = checked_name(name, "an op")
+        self.help = help
         self.reference = reference
         self.reduces = reduces
         self.in_place = in_place
         self.topology = topology
         self.bus_factor = bus_factor
         try:
-            self.calls = _by_api(calls, "calls", APIS)
+            self.calls = _checked_calls(calls)
             self.ttnn_names = _ttnn_names(name, ttnn_names or {}, self.calls)
+            self.trace_names = _trace_names(trace_names or {}, self.calls)
             self.semaphores = _by_api(semaphores or {}, "semaphores", self.calls)
-            self.honours_links: tuple[str, ...] = listed(honours_links, str, "honours_links")
-            self.honours = _checked_honours(_by_api(honours or {}, "honours", self.calls))
             self.rules = tuple(overrulable(rule) for rule in listed(rules, Rule, "rules"))
+            self.findings: tuple[Rule, ...] = listed(findings, Rule, "findings")
 
             self._fields: tuple[Field | str, ...] = listed(fields, (Field, str), "fields")
             self.own_fields = tuple(own if isinstance(own, str) else own.name for own in self._fields)
+
+            told = list(self.calls) if honours_links is None else honours_links
+            self.honours_links: tuple[str, ...] = listed(told, str, "honours_links")
+            self.honours = _checked_honours(_by_api(honours or {}, "honours", self.calls), self.own_fields)
 
             self._calls = {api: Callback.of(call, f"the {api} call", "ttnn", "operands") for api, call in calls.items()}
             self._persistent = {
@@ -141,6 +154,12 @@ class Op:
     def uses_dim(self) -> bool:
         return "dim" in self.own_fields
 
+    @property
+    def own_options(self) -> tuple[str, ...]:
+        """Those of its own fields that only some of its calls take."""
+        honoured = {name for names in self.honours.values() for name in names}
+        return tuple(name for name in self.own_fields if name in honoured)
+
     def _check(self) -> None:
         if not self.calls:
             raise SweepError("calls is empty. Give one, such as calls={'public': call}")
@@ -150,7 +169,9 @@ class Op:
             raise SweepError("semaphores must be counts by api, such as {'async': 3}")
         if not callable(self.bus_factor):
             raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
-        _check_apis(self.honours_links, "honours_links", APIS)
+        _check_apis(self.honours_links, "honours_links", {"public", "async", *self.calls})
+        if not all(finding.id for finding in self.findings):
+            raise SweepError("findings must each be made by finding(). Put any other mark in rules")
 
     def _callbacks(self) -> Iterator[Callback]:
         """Yields the functions that decide what a case does, and what it must give."""
@@ -279,8 +300,8 @@ class Operands:
         """Returns the keywords that the case's fields give, or just those named, with `others` added.
 
         They are `cluster_axis`, `num_links`, `topology`, `memory_config`, `subdevice_id`, `dtype`,
-        `compute_kernel_config`, and the three tuning numbers. Any that is unset, or None, is left out, so that ttnn's
-        own default serves.
+        `compute_kernel_config`, the three tuning numbers, and any own field that the op lists in `honours`. Any that
+        is unset, or None, is left out, so that ttnn's own default serves.
         """
         offered = {**self._routing, "subdevice_id": self._sub_device, "memory_config": self.memory_config}
         for name in names:
@@ -311,6 +332,19 @@ def _by_api(given: Mapping[str, Item], what: str, apis: Collection[str]) -> dict
     return dict(given)
 
 
+def _checked_calls(calls: Mapping[str, Function]) -> dict[str, Function]:
+    if not isinstance(calls, Mapping):
+        raise SweepError(f"calls must be a dict by api, not {calls!r:.60}")
+    for api in calls:
+        if api != "async":  # Python keeps that word, but an api is never a parameter.
+            checked_name(api, "an api")
+    return dict(calls)
+
+
+def _trace_names(given: Mapping[str, Iterable[str]], apis: Collection[str]) -> dict[str, tuple[str, ...]]:
+    return {api: listed(names, str, "trace_names") for api, names in _by_api(given, "trace_names", apis).items()}
+
+
 def _ttnn_names(op: str, given: Mapping[str, str], apis: Collection[str]) -> dict[str, str]:
     names = {"async": f"{op}_async"} if "async" in apis else {}
     for api, name in _by_api(given, "ttnn_names", apis).items():
@@ -324,13 +358,15 @@ def _check_apis(names: Iterable[str], what: str, apis: Collection[str]) -> None:
             raise SweepError(f"{what}: {unknown('api', str(name), apis)}")
 
 
-def _checked_honours(given: Mapping[str, Iterable[str]]) -> dict[str, tuple[str, ...]]:
-    """Returns the OPTIONAL fields that each api obeys, with every api listed."""
-    honours = {api: listed(given.get(api, ()), str, "honours") for api in APIS}
-    for names in honours.values():
-        for name in names:
-            if name not in OPTIONAL:
-                raise SweepError(f"honours: {unknown('field', name, OPTIONAL)}")
+def _checked_honours(given: Mapping[str, Iterable[str]], own_fields: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Returns the optional fields that each api obeys. An api that is not listed obeys none."""
+    honours: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    optional = (*OPTIONAL, *own_fields)
+    for api, names in given.items():
+        honours[api] = listed(names, str, "honours")
+        for name in honours[api]:
+            if name not in optional:
+                raise SweepError(f"honours: {unknown('field', name, optional)}")
     return honours
 
 

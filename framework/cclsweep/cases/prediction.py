@@ -10,7 +10,6 @@ Only the checker can write the first. It is looked for at the very start of a mi
 its type, and a reference's own words come later.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 from cclsweep.cases.case import Case, Inputs
@@ -22,10 +21,6 @@ from cclsweep.cases.registry import current
 Prediction = Sequence[Piece]
 # Given a case, one group's inputs by position, and that group, it yields a prediction for each position.
 Predictor = Callable[[Case, Inputs, Sequence[int]], Iterator[Prediction]]
-
-# The message of a write outside the call's own tensors starts so. No finding predicts one.
-STRAY_WRITE = "stray write"
-_CONTRADICTED = "it is not the answer that"
 
 
 class Unpredictable(Exception):
@@ -43,23 +38,3 @@ def is_predicted(finding: str) -> bool:
     """Returns whether the mark with some id is a finding that has a predictor."""
     rule = current().findings.get(finding)
     return bool(rule and rule.predictor)
-
-
-def confirmation(finding: str) -> str:
-    """Returns the first line of a mismatch that is just what a finding predicts."""
-    return f"wrong data, as {finding} predicts"
-
-
-def contradiction(finding: str, difference: str) -> str:
-    """Returns the last line of a mismatch that a finding predicts otherwise."""
-    return f"{_CONTRADICTED} {finding} predicts: {difference}"
-
-
-def confirmed_pattern(finding: str) -> str:
-    """Returns the `matching` of a finding's own wrong answer."""
-    return rf"\Amismatch: {re.escape(confirmation(finding))}\n"
-
-
-def unexplained_pattern(symptom: str = "") -> str:
-    """Returns the `matching` of wrong data about which no finding has anything to say."""
-    return rf"\Amismatch: wrong data on device \d+: {symptom}(?![\s\S]*\n{_CONTRADICTED} )"

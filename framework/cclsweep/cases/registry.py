@@ -19,8 +19,10 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 from cclsweep.cases import common_fields
+from cclsweep.cases.additions import Addition
 from cclsweep.cases.common_fields import COMMON, REQUIRED
 from cclsweep.cases.field import Callback, Field
+from cclsweep.cases.finding import only_for
 from cclsweep.cases.op import Op
 from cclsweep.cases.op_names import OpNames
 from cclsweep.errors import SweepError, unknown
@@ -106,20 +108,30 @@ class Registry:
             places=dict(self.places),
         )
 
-    def add(self, extension: Op | Machine) -> None:
-        """Adds an op or a machine, or raises SweepError and adds nothing."""
+    def add(self, extension: Op | Addition | Machine) -> None:
+        """Adds an op, more for an op, or a machine. Or it raises SweepError, and adds nothing."""
         if isinstance(extension, Op):
             self._add_op(extension)
+        elif isinstance(extension, Addition):
+            for op in self.ops_changed_by(extension):
+                self._set_op(extension.added_to(op))
+                self._cache.clear()
         elif isinstance(extension, Machine):
             self._add_machine(extension)
         else:
-            raise SweepError(f"register() takes an Op or a Machine, not {extension!r:.60}")
+            raise SweepError(f"register() takes an Op, an Addition or a Machine, not {extension!r:.60}")
         self._cache.clear()
 
     def op(self, name: str) -> Op:
         if name not in self.ops:
             raise SweepError(f"{unknown('op', name, self.ops)} {self.missing_op_hint}".strip())
         return self.ops[name]
+
+    def ops_changed_by(self, addition: Addition) -> list[Op]:
+        """Returns the op that it names, and any twin, so that the two go on making the same calls."""
+        op = self.op(addition.op)
+        twins = [self.twin_of(op, topology) for topology in ("ring", "line")]
+        return list(dict.fromkeys([op, *filter(None, twins)]))
 
     @property
     def op_names(self) -> OpNames:
@@ -165,7 +177,9 @@ class Registry:
         aliases = ["all_gather_operation", "operation"]
         op = Field("op", choices=list(self.ops), parse=self.op_names.parse_op, aliases=aliases)
         ordered = (op, *common_fields.BEFORE_OWN, *self.own_fields.values(), *common_fields.AFTER_OWN)
-        return {field.name: field for field in ordered}
+        fields = {field.name: field for field in ordered}
+        fields["api"] = common_fields.api_field(api for op in self.ops.values() for api in op.calls)
+        return fields
 
     def _add_machine(self, machine: Machine) -> None:
         if machine.name in self.machines:
@@ -175,6 +189,13 @@ class Registry:
     def _add_op(self, op: Op) -> None:
         if op.name in self.ops:
             raise SweepError(f"there is already an op named '{op.name}'. Choose another name")
+        findings = {finding.id: only_for([op.name], finding) for finding in op.findings}
+        for id in findings.keys() & self.findings.keys():
+            raise SweepError(f"op '{op.name}': there is already a finding named '{id}'. Choose another name")
+        self._set_op(op)
+        self.findings.update(findings)
+
+    def _set_op(self, op: Op) -> None:
         try:
             own_fields = self._own_fields_with(op)
             _check_reads(op, own_fields)
@@ -260,10 +281,14 @@ def _check_fields_are_used(op: Op, own_fields: Mapping[str, Field]) -> None:
         if name not in drawn:
             raise SweepError(f"strategies: {unknown('field', name, drawn)}")
 
+    for name in op.own_options:
+        if own_fields[name]._work_out:
+            raise SweepError(f"honours: '{name}' needs a plain default, which stands for not passing it")
+
     if op._declarations.inputs:
         return  # What makes an input's data is only known for a given case, and may read any field.
     defaults = [own_fields[name]._work_out for name in op.own_fields]
-    unread = set(op.own_fields)
+    unread = set(op.own_fields) - set(op.own_options)
     for callback in (*op._callbacks(), *defaults):
         if callback:
             unread -= set(callback.reads)
@@ -286,7 +311,7 @@ def built_in() -> Registry:
         registry.add(machine)
     findings = importlib.import_module("cclsweep.marks.findings").FINDINGS
     quarantines = importlib.import_module("cclsweep.marks.quarantines").QUARANTINES
-    registry.findings = {rule.mark_id: rule for rule in (*findings, *quarantines)}
+    registry.findings = {rule.id: rule for rule in (*findings, *quarantines)} | registry.findings
     return registry
 
 

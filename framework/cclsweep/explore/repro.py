@@ -28,7 +28,7 @@ from cclsweep.cases.checker import Label, expected_labels, label_of, wrong_label
 from cclsweep.cases.data import host_dtype, recipe_for, turns_per_lap
 from cclsweep.cases.derived import case_of, params_of
 from cclsweep.cases.field import Function
-from cclsweep.cases.prediction import STRAY_WRITE
+from cclsweep.cases.finding import STRAY_WRITE
 from cclsweep.cases.reference import pieces_of, region_of, within_rounding, wrong_in
 from cclsweep.cases.symbol import Script, Unwritable, written
 from cclsweep.cases.tensors import USUAL_MAPPER, Memory, TensorSpec

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeVar
 from cclsweep import statuses
 from cclsweep.analysis.race import Duel, Race
 from cclsweep.cases.derived import Resolved
-from cclsweep.cases.op import APIS, TUNING_NUMBERS
+from cclsweep.cases.op import TUNING_NUMBERS
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
 from cclsweep.importers.spellings import field_named, unknown_field
@@ -47,7 +47,7 @@ MOST_CANDIDATES = 20_000
 _USUAL_VALUES: Over = {
     "topology": ("ring", "line"),
     "num_links": (),  # these follow from the machine
-    "api": APIS,
+    "api": (),  # and these from the op
     "chunks_per_sync": ("auto", 1, 2, 4, 10, 40, 160),
     "num_workers_per_link": ("auto", 1, 2, 4, 8),
     "num_buffers_per_channel": ("auto", 1, 2, 4),
@@ -120,7 +120,11 @@ def candidates_for(call: Values, over: Over, testbed: Testbed) -> Candidates:
 
 
 def _variations(call: Values, over: Over, machine: Machine) -> Iterator[Values]:
-    usual = {**_USUAL_VALUES, "num_links": (*range(1, machine.links_per_cable + 1), "auto")}
+    usual = {
+        **_USUAL_VALUES,
+        "num_links": (*range(1, machine.links_per_cable + 1), "auto"),
+        "api": tuple(current().op(call["op"]).calls),
+    }
     axes = {name: values or usual[name] for name, values in over.items()} or usual
     if prod(map(len, axes.values())) > MOST_CANDIDATES:
         raise SweepError(f"--over gives more than {MOST_CANDIDATES:,} candidates. Name fewer values.")

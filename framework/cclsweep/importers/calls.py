@@ -182,6 +182,8 @@ def _find_entry_point(name: str) -> EntryPoint | None:
     parts = _NAME_PARTS.fullmatch(_bare_name(name))
     if parts is None:
         return None
+    if declared := _declared_entry_points().get(_without_suffix(parts[0])):
+        return declared
     ops = _ops_by_bare_name()
     op = ops.get(parts[0]) or ops.get(parts["stem"])
     if op is None:
@@ -190,6 +192,23 @@ def _find_entry_point(name: str) -> EntryPoint | None:
     if api not in op.calls:
         api = next(iter(op.calls))
     return EntryPoint(op, api)
+
+
+@per_registry
+def _declared_entry_points() -> dict[str, EntryPoint]:
+    """Returns the calls whose ops give their names. Of two with one name, the first counts."""
+    entry_points: dict[str, EntryPoint] = {}
+    for op in current().ops.values():
+        for api, names in op.trace_names.items():
+            for name in names:
+                entry_points.setdefault(_without_suffix(_bare_name(name)), EntryPoint(op, api))
+        for api, name in op.ttnn_names.items():
+            entry_points.setdefault(_bare_name(name), EntryPoint(op, api))
+    return entry_points
+
+
+def _without_suffix(bare_name: str) -> str:
+    return bare_name.removesuffix("deviceoperation")
 
 
 @per_registry
@@ -269,13 +288,17 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
 
     Semaphores and addresses are not among them.
     """
+    fields = current().fields
+    own_names = {name: own for own in op.own_fields for name in (own, *fields[own].aliases)}
     arguments: dict[str, str] = {}
     for name, value in recorded.items():
         if is_unset(value):
             continue
         text = str(value).strip().lower()
-        if name in _OUR_NAMES or name in op.own_fields:
-            arguments[_OUR_NAMES.get(name, name)] = text
+        if name in own_names:
+            arguments[own_names[name]] = text
+        elif name in _OUR_NAMES:
+            arguments[_OUR_NAMES[name]] = text
         elif name == "program_config" and "matmul_config" in op.own_fields:
             arguments["matmul_config"] = text
         elif name in _COMPUTE_CONFIGS and (settings := _compute_settings(text)):

@@ -141,8 +141,15 @@ def _without_leading_ones(shape: Shape) -> Shape:
 
 def _add_argument(case: ImportedCase, call: Call, name: str) -> None:
     value = call.argument(name)
+    read_from_tensors = current().fields[name].recorded
+    if value is None and read_from_tensors:
+        try:
+            value = read_from_tensors(call.inputs, call.outputs)
+        except LookupError:
+            raise SweepError(f"it records no tensor that gives its {name}") from None
     if value is None:
-        case.assumed.append(f"{name} is not recorded, and takes its default")
+        if name not in call.op.own_options:
+            case.assumed.append(f"{name} is not recorded, and takes its default")
     else:
         case.values[name] = parse_recorded(name, value)
 

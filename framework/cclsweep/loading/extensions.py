@@ -22,6 +22,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+from cclsweep.cases.additions import Addition
 from cclsweep.cases.op import Op
 from cclsweep.cases.registry import Registry, built_in, current, using
 from cclsweep.errors import InternalError, SweepError
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 CONFIGURATION = "sweepconf.py"
 ENTRY_POINT_GROUP = "cclsweep"
 
-Extension = TypeVar("Extension", Op, Machine)
+Extension = TypeVar("Extension", Op, Addition, Machine)
 
 
 @dataclass
@@ -47,6 +48,7 @@ class _Registration:
 
     registry: Registry
     ops: list[Op] = field(default_factory=list)
+    additions: list[Addition] = field(default_factory=list)
     # The lines that called `register` as an installed module was imported.
     installed_callers: list[str] = field(default_factory=list)
 
@@ -63,19 +65,22 @@ _configuration_files: WeakKeyDictionary[Registry, _ConfigurationFiles] = WeakKey
 
 
 def register(extension: Extension) -> Extension:
-    """Adds an `Op` or a `Machine` to the project, and returns it. Call it from sweepconf.py, or from an entry point.
+    """Adds an `Op`, an `Addition` or a `Machine` to the project, and returns it.
 
         # sweepconf.py
         from cclsweep import Machine, register
 
         register(Machine("lab", board="p150", grid=[[0, 1], [2, 3]], links_per_cable=4))
 
-    Anywhere else it raises SweepError, since the processes that run vectors read only those two.
+    Call it from sweepconf.py, or from an entry point. Anywhere else it raises SweepError, since the processes
+    that run vectors read only those two.
     """
     caller = _running_top_level()
     file = caller.f_code.co_filename
     place = f"{file}:{caller.f_lineno}"
-    key = (type(extension).__name__, str(getattr(extension, "name", "")))
+    # An op may have several additions, so one is known by its line.
+    name = place if isinstance(extension, Addition) else str(getattr(extension, "name", ""))
+    key = (type(extension).__name__, name)
     registration = _registration.get()
     if registration is None:
         # A suite may import sweepconf.py or one of its helpers, which runs the same line again.
@@ -89,6 +94,9 @@ def register(extension: Extension) -> Extension:
     registration.registry.places[key] = place
     if isinstance(extension, Op):
         registration.ops.append(extension)
+    elif isinstance(extension, Addition):
+        registration.additions.append(extension)
+        registration.ops += registration.registry.ops_changed_by(extension)
     if not is_users(file):
         registration.installed_callers.append(place)
     return extension
@@ -181,7 +189,7 @@ def _installed() -> Registry:
         imported_before = set(sys.modules)
         with _registering(registry) as registration:
             try:
-                _register_entry(entry)
+                _register_entry(entry, registration)
             except (KeyboardInterrupt, InternalError):
                 raise
             except BaseException as error:
@@ -194,8 +202,8 @@ def _installed() -> Registry:
     return registry
 
 
-def _register_entry(entry: "EntryPoint") -> None:
-    """An entry point names a module or a function that calls `register`, or an Op or a Machine, or a list of them."""
+def _register_entry(entry: "EntryPoint", registration: _Registration) -> None:
+    """An entry point names a module or a function that calls `register`, or what that takes, or a list of such."""
     registry = current()
     registered_before = len(registry.places)
     found = entry.load()
@@ -209,7 +217,7 @@ def _register_entry(entry: "EntryPoint") -> None:
     else:
         extensions = [found]
     for extension in extensions:
-        registered = [*registry.ops.values(), *registry.machines.values()]
+        registered = [*registry.ops.values(), *registration.additions, *registry.machines.values()]
         if not any(extension is other for other in registered):
             register(extension)
     if len(registry.places) == registered_before:
@@ -254,7 +262,9 @@ def _hash_ops(registration: _Registration, files: Iterable[Path], configuration:
         contents = digest_of(path for path in paths if not is_ours(str(path)))
         defaults = [encode(registry.defaults[name]) for name in op.own_fields]
         values = [locations.removed_from(text) for text in constants + defaults]
-        registry.code_hashes[op.name] = fingerprint([contents, values])
+        # An op that is added to keeps the hash of what it had.
+        earlier = [registry.code_hashes[op.name]] if op.name in registry.code_hashes else []
+        registry.code_hashes[op.name] = fingerprint([contents, values, *earlier])
 
 
 def _constants_of(module: ModuleType) -> list[str]:

@@ -5,6 +5,7 @@ longer ones are in bounds.py. The findings that give wrong data are in wrong_dat
 settings, such as small tiles, in setting_findings.py.
 """
 
+from cclsweep.cases.finding import finding
 from cclsweep.cases.footprint import is_crowded
 from cclsweep.cases.tensors import (
     BLOCK_FLOATS,
@@ -18,7 +19,6 @@ from cclsweep.cases.tensors import (
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
-from cclsweep.marks.finding import finding
 from cclsweep.marks.room import may_run_short
 from cclsweep.marks.setting_findings import OF_SETTINGS
 from cclsweep.marks.wrong_data import WRONG_DATA
@@ -51,6 +51,9 @@ FINDINGS = [
         "composite-gather-returns-dram",
         ops=GATHERS,
         reason="a composite all-gather returns DRAM when it is asked for interleaved L1",
+        example="all_gather mesh=1x2 shape=1,1 layout=row_major buffer=l1 api=async",
+        seen_on="both",
+        details="Row major through `all_gather_async`; and through either call, when the gathered dim is padded.",
         matching="asked for L1 interleaved, got DRAM interleaved",
         when=[
             lambda out_memory: out_memory == Memory("l1", "interleaved"),
@@ -62,6 +65,9 @@ FINDINGS = [
         "async-gather-hangs-on-2d-mesh",
         ops=GATHERS,
         reason="all_gather_async hangs on a 2D mesh that has no cluster axis",
+        example="line_all_gather mesh=2x4 shape=32,32 api=async",
+        seen_on="ttsim",
+        details="It hung in every try. Quarantined in `options`.",
         matching="^hang",
         when=[lambda api, placement, cluster_axis: api == "async" and bounds.spans_both_axes(placement, cluster_axis)],
         strict=False,
@@ -71,6 +77,9 @@ FINDINGS = [
         "async-gather-accepts-dim-below-rank",
         ops=GATHERS,
         reason="all_gather_async accepts a dim just below minus the rank",
+        example="all_gather mesh=1x2 shape=1,1,64,64 dim=-5 api=async",
+        seen_on="both",
+        details="It is invalid, so `try` needs `--force`.",
         matching="^not_rejected",
         when=[lambda api, dim, rank: api == "async" and dim == -rank - 1],
     ),
@@ -78,6 +87,8 @@ FINDINGS = [
         "composite-untilizes-bfloat4",
         ops=[*GATHERS, "reduce_scatter"],
         reason="a composite path untilizes bfloat4_b without widening it first",
+        example="line_all_gather mesh=1x2 shape=1,1 dtype=bfloat4_b",
+        seen_on="both",
         matching="Only TILE layout is supported for BFLOAT8_B dtype",
         when=[
             lambda dtype: dtype == "bfloat4_b",
@@ -88,6 +99,9 @@ FINDINGS = [
         "composite-cannot-tilize-uint8",
         ops=_MAY_BE_COMPOSITE,
         reason="a composite path cannot tilize uint8",
+        example="line_all_gather mesh=1x2 shape=1,1 dtype=uint8",
+        seen_on="mock",
+        details="Also the reductions.",
         matching="Can only tilize",
         when=[
             lambda dtype: dtype == "uint8",
@@ -100,6 +114,9 @@ FINDINGS = [
         "composite-leaves-its-sub-device",
         ops=_MAY_BE_COMPOSITE,
         reason="a composite path runs its other ops on cores outside the sub-device",
+        example="all_reduce mesh=1x2 shape=1,178 sub_device=0,0-7,5",
+        seen_on="ttsim",
+        details="Also the gathers and `reduce_scatter`.",
         matching="Kernel group cores do not match sub device cores",
         when=[lambda sub_device: sub_device != "none", bounds.may_be_composite],
         strict=False,
@@ -109,6 +126,9 @@ FINDINGS = [
         "async-reduce-scatter-divides-by-zero",
         ops=["reduce_scatter"],
         reason="reduce_scatter_minimal_async divides by zero when the dim is smaller than the group",
+        example="reduce_scatter mesh=1x2 topology=line api=async shape=1,1,32,32 dim=0",
+        seen_on="both",
+        details="It ends in SIGFPE, where an error is due. It is invalid, so `try` needs `--force`.",
         matching="^crash: .*SIGFPE",
         when=[
             lambda api, topology, dim, rank: api == "async" and topology == "line" and -rank <= dim < rank,
@@ -120,6 +140,8 @@ FINDINGS = [
         "reduce-scatter-2d-first-step-memory",
         ops=["reduce_scatter"],
         reason="reduce_scatter over a 2D mesh gives its first step the final output's memory",
+        example="reduce_scatter mesh=2x2 shape=96,1 dim=-2 memory_layout=height shard_shape=96,32 shard_grid=0,0-0,0",
+        seen_on="both",
         matching=f"{_SHARD_MISFIT}|Output tensor spec",
         when=[
             lambda api, placement, cluster_axis: api == "public" and bounds.spans_both_axes(placement, cluster_axis),
@@ -131,6 +153,8 @@ FINDINGS = [
         "composite-all-reduce-intermediate-in-shards",
         ops=["all_reduce"],
         reason="a composite all_reduce puts its gathered intermediate in the output's shards",
+        example="all_reduce mesh=1x2 api=async shape=1,1 memory_layout=width shard_shape=32,32 shard_grid=0,0-0,0",
+        seen_on="both",
         matching=f"{_SHARD_MISFIT}|FillPadL1ShardedProgramFactory",
         when=[lambda out_memory_layout: out_memory_layout in SHARDED, bounds.may_gather_and_sum],
         strict=False,
@@ -139,6 +163,8 @@ FINDINGS = [
         "all-reduce-intermediate-in-shards",
         ops=["all_reduce"],
         reason="all_reduce puts its scattered intermediate in the output's shards",
+        example="all_reduce mesh=1x2 shape=1,64 memory_layout=height shard_shape=32,64 shard_grid=0,0-0,0",
+        seen_on="both",
         matching="must match physical (width|height)",
         when=[
             lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
@@ -150,6 +176,9 @@ FINDINGS = [
         "async-all-reduce-turns-on-1d",
         ops=["all_reduce"],
         reason="all_reduce_async scatters across a whole 2D mesh, where a 1D fabric has no route",
+        example="all_reduce mesh=2x2 topology=line fabric=1d api=async shape=32,128",
+        seen_on="mock",
+        details="A tensor too small to scatter passes on ttsim.",
         matching="Could not find any forwarding direction",
         when=[
             lambda api, placement, cluster_axis: (
@@ -163,6 +192,8 @@ FINDINGS = [
         "all-reduce-cannot-unshard-unaligned-rows",
         ops=["all_reduce"],
         reason="all_reduce cannot unshard rows that are not a multiple of 16 bytes",
+        example="all_reduce mesh=1x2 shape=1,1 layout=row_major memory_layout=width shard_shape=1,1 shard_grid=0,0-0,0",
+        seen_on="both",
         matching="Shard page size must be aligned",
         when=[lambda memory_layout: memory_layout in SHARDED, bounds.rows_unaligned],
     ),
@@ -170,6 +201,8 @@ FINDINGS = [
         "composite-all-reduce-dtypes",
         ops=["all_reduce"],
         reason="a composite all_reduce cannot sum unsigned integers or bfloat4_b",
+        example="all_reduce mesh=1x2 shape=1,1 dtype=uint32",
+        seen_on="both",
         matching="moreh_sum input only supports specific data types",
         when=[lambda dtype: dtype in ("uint32", "uint16", "uint8", "bfloat4_b"), bounds.may_gather_and_sum],
         strict=False,
@@ -178,6 +211,8 @@ FINDINGS = [
         "composite-all-reduce-needs-room",
         ops=["all_reduce"],
         reason="a composite all_reduce needs room for every device's input at once, and in float32 for up to 32",
+        example="all_reduce mesh=1x2 shape=5,5,160,80 dtype=float32 buffer=l1",
+        seen_on="mock",
         matching="^oom_",
         when=[bounds.may_gather_and_sum, _crowds_its_gathered_inputs, may_run_short],
         strict=False,
@@ -186,6 +221,12 @@ FINDINGS = [
         "simulator-undefined-32-bit-unpack",
         ops=[*GATHERS, "all_reduce", "reduce_scatter"],
         reason="32-bit data is unpacked in a way that the simulator calls undefined",
+        example="all_gather mesh=1x2 shape=1,1 dtype=float32",
+        seen_on="ttsim",
+        details=(
+            "ttsim stops: `UndefinedBehavior: tensix_unpacr`. Composite paths in float32, and every integer reduction "
+            "tried. What a card does is unknown."
+        ),
         matching="UndefinedBehavior: tensix_unpacr",
         when=[
             lambda dtype: ELEMENT_BYTES[dtype] == 4,
@@ -199,6 +240,9 @@ FINDINGS = [
         "broadcast-reads-unaligned-shards",
         ops=BROADCASTS,
         reason="a broadcast reads the shards of a row to addresses that are not aligned",
+        example="broadcast mesh=1x2 shape=4,6 layout=row_major memory_layout=width shard_shape=4,3 shard_grid=0,0-1,0",
+        seen_on="ttsim",
+        details="ttsim stops: `UndefinedBehavior: noc_cmd_ctrl`. Also `all_broadcast`. What a card does is unknown.",
         matching="UndefinedBehavior: noc_cmd_ctrl: read: alignment",
         when=[lambda source: bounds.rows_unaligned(source) and bounds.cuts_rows(source)],
         strict=False,
@@ -208,6 +252,9 @@ FINDINGS = [
         "all-broadcast-cannot-ring-2d-mesh",
         ops=["all_broadcast"],
         reason="all_broadcast cannot ring a 2D mesh that has no cluster axis",
+        example="all_broadcast mesh=2x4 shape=1,1",
+        seen_on="mock",
+        details="ttsim does not confirm it, and hangs instead, as it does for a ring of two.",
         matching="Multiple ethernet cores in the same direction",
         when=[bounds.spans_both_axes, lambda topology, num_devices: topology == "ring" and num_devices > 4],
         targets=["mock"],
@@ -216,6 +263,9 @@ FINDINGS = [
         "all-broadcast-hangs-as-ring-of-two",
         ops=["all_broadcast"],
         reason="all_broadcast hangs as a ring of two",
+        example="all_broadcast mesh=1x2 topology=ring shape=32,32",
+        seen_on="ttsim",
+        details="It hung in every try. The same call as a line passes.",
         matching="^hang",
         when=[
             lambda topology, num_devices, placement, cluster_axis: (
@@ -229,6 +279,8 @@ FINDINGS = [
         "all-to-all-no-row-major",
         ops=["all_to_all"],
         reason="all_to_all takes no row-major input",
+        example="all_to_all mesh=1x2 shape=2,1 dim=-2 layout=row_major",
+        seen_on="both",
         matching="Unsupported input layout|requires aligned pages|must fit at least one tensor page",
         when=[lambda layout: layout == "row_major"],
     ),
@@ -236,6 +288,8 @@ FINDINGS = [
         "all-to-all-inside-a-tile",
         ops=["all_to_all"],
         reason="all_to_all cannot split or join inside a tile",
+        example="all_to_all mesh=1x2 shape=2,1 dim=-2",
+        seen_on="both",
         matching="dimension (doesn't support|support only 0 or 16) padding",
         when=[bounds.splits_or_joins_in_a_tile],
     ),
@@ -243,6 +297,9 @@ FINDINGS = [
         "all-to-all-too-few-tiles-to-compile",
         ops=["all_to_all"],
         reason="all_to_all fails to compile when it splits and joins one dim, and a part is less than half a tile",
+        example="all_to_all mesh=1x4 topology=line shape=64,32",
+        seen_on="ttsim",
+        details="Its writer divides by zero tiles.",
         matching="Failed to generate binaries for all_to_all_sender_writer",
         when=[bounds.rejoins_in_a_tile, bounds.leaves_under_half_a_tile],
         strict=False,
@@ -252,6 +309,9 @@ FINDINGS = [
         "all-to-all-reads-unaligned-half-tiles",
         ops=["all_to_all"],
         reason="all_to_all reads half a tile of block floats from an address that a Blackhole's DRAM cannot align",
+        example="all_to_all mesh=1x2 topology=line shape=96,64 dim=-2 concat_dim=-1 dtype=bfloat8_b --machine=p300",
+        seen_on="ttsim",
+        details="ttsim stops: `UndefinedBehavior: noc_cmd_ctrl`. What a card does is unknown.",
         matching="UndefinedBehavior: noc_cmd_ctrl: read: alignment",
         when=[
             lambda dtype, buffer, machine: dtype in BLOCK_FLOATS and machine.arch.alignment(buffer) > 32,
@@ -264,6 +324,8 @@ FINDINGS = [
         "all-to-all-needs-axis-on-2d",
         ops=["all_to_all"],
         reason="all_to_all needs a cluster axis on the 2D fabric",
+        example="all_to_all mesh=1x4 shape=32,128",
+        seen_on="both",
         matching="on FABRIC_2D requires a cluster_axis",
         when=[lambda fabric, cluster_axis: fabric == "2d" and cluster_axis == "none"],
     ),
@@ -271,6 +333,8 @@ FINDINGS = [
         "all-to-all-refuses-l1-buffer",
         ops=["all_to_all"],
         reason="all_to_all refuses its own L1 output as a buffer to reuse",
+        example="all_to_all mesh=1x2 shape=32,64 buffer=l1 reuse_buffers=true",
+        seen_on="both",
         matching="Output tensor for all_to_all_async must be in DRAM",
         when=[lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1"],
     ),
@@ -278,6 +342,8 @@ FINDINGS = [
         "point-to-point-no-sharded-input",
         ops=["point_to_point"],
         reason="point_to_point takes no sharded input",
+        example="point_to_point mesh=1x2 shape=1,1 memory_layout=block shard_shape=32,32 shard_grid=0,0-0,0",
+        seen_on="both",
         matching=f"does not yet support sharded configs|{_SHARD_MISFIT}|less than shard shape rank",
         when=[lambda memory_layout: memory_layout in SHARDED],
     ),
@@ -285,6 +351,8 @@ FINDINGS = [
         "point-to-point-block-floats",
         ops=["point_to_point"],
         reason="point_to_point cannot size its packets for block floats",
+        example="point_to_point mesh=1x2 shape=1,1 dtype=bfloat8_b",
+        seen_on="both",
         matching="datum for bfp2, bfp4, bfp8 is invalid",
         when=[lambda dtype, sender, receiver, num_devices: dtype in BLOCK_FLOATS and (sender - receiver) % num_devices],
     ),
@@ -292,6 +360,8 @@ FINDINGS = [
         "point-to-point-unaligned-rows",
         ops=["point_to_point"],
         reason="point_to_point needs rows that are a multiple of 16 bytes",
+        example="point_to_point mesh=1x2 shape=1,1 layout=row_major",
+        seen_on="both",
         matching="Tensor page size must be 16 byte aligned",
         when=[bounds.rows_unaligned],
     ),
@@ -299,6 +369,8 @@ FINDINGS = [
         "point-to-point-row-and-column",
         ops=["point_to_point"],
         reason="point_to_point cannot change both row and column, even on the 2D fabric",
+        example="point_to_point mesh=2x2 shape=1,2",
+        seen_on="both",
         matching="Routing coordinates .* invalid for 1D fabric",
         when=[bounds.spans_both_axes, bounds.changes_row_and_column],
     ),
@@ -306,6 +378,12 @@ FINDINGS = [
         "point-to-point-overruns-its-intermediate",
         ops=["point_to_point"],
         reason="point_to_point writes past the end of its intermediate when a packet holds several tiles",
+        example="point_to_point mesh=1x2 shape=32,64 buffer=l1",
+        seen_on="ttsim",
+        details=(
+            "The intermediate has a row for each packet, but takes the input's tile layout. So it is allocated tile "
+            "by tile, and written packet by packet."
+        ),
         matching=_ONLY_PAST_AN_INTERMEDIATE,
         when=[
             lambda layout, memory_layout: layout == "tile" and memory_layout == "interleaved",
@@ -321,6 +399,9 @@ FINDINGS = [
         "async-gather-needs-rank-2",
         ops=GATHERS,
         reason="all_gather_async takes no tensor of rank 1",
+        example="all_gather mesh=1x2 shape=64 api=async",
+        seen_on="mock",
+        details="A composite gather does take one.",
         matching="requires tensor of rank 2 or greater",
         when=[
             lambda api, rank: api == "async" and rank == 1,
@@ -332,6 +413,8 @@ FINDINGS = [
         "reduce-scatter-needs-rank-2",
         ops=["reduce_scatter"],
         reason="reduce_scatter takes no tensor of rank 1",
+        example="reduce_scatter mesh=1x2 topology=line shape=64 api=async",
+        seen_on="mock",
         matching="supports rank 2 tensors at minimum|index out of range|padding len can't be larger than input",
         when=[lambda rank: rank == 1],
     ),
@@ -339,6 +422,9 @@ FINDINGS = [
         "mesh-partition-inside-a-tile",
         ops=["mesh_partition"],
         reason="mesh_partition cannot cut inside a tile",
+        example="mesh_partition mesh=1x2 shape=32,32 dim=-2",
+        seen_on="mock",
+        details="It takes a width that is already padded, and gives wrong data.",
         matching="Can only slice tilized tensor",
         when=[lambda rank: rank > 1, bounds.partitions_inside_a_tile],
     ),
@@ -346,6 +432,12 @@ FINDINGS = [
         "mesh-partition-cuts-padding-of-rank-1",
         ops=["mesh_partition"],
         reason="mesh_partition cuts a tiled tensor of rank 1 along the rows that pad it to a tile",
+        example="mesh_partition mesh=1x2 shape=64",
+        seen_on="mock",
+        details=(
+            "Its program factory looks `dim` up in the padded shape, which has two sizes. Row major works. It is "
+            "issue 48303 of tt-metal."
+        ),
         matching="Can only slice tilized tensor with height begin index aligned to tiles",
         when=[lambda rank, layout: rank == 1 and layout == "tile"],
     ),
@@ -353,6 +445,12 @@ FINDINGS = [
         "mesh-partition-unaligned-shards",
         ops=["mesh_partition"],
         reason="mesh_partition needs row-major shards whose width is aligned",
+        example=(
+            "mesh_partition mesh=1x2 shape=2,3 dim=0 layout=row_major memory_layout=width shard_shape=2,3 "
+            "shard_grid=0,0-0,0"
+        ),
+        seen_on="both",
+        details="It applies to width and block shards, of the input or the output.",
         matching="per-shard page size .* disagrees",
         when=[bounds.shard_rows_unaligned],
     ),
@@ -360,6 +458,11 @@ FINDINGS = [
         "mesh-partition-counts-row-padding",
         ops=["mesh_partition"],
         reason="mesh_partition wants room in the output's shards for the padding of the input's rows",
+        example=(
+            "mesh_partition mesh=1x2 shape=2,8 dim=0 layout=row_major memory_layout=width shard_shape=2,24 "
+            "shard_grid=0,0-0,0 out_shard_grid=0,0-0,1 out_shard_shape=1,8"
+        ),
+        seen_on="mock",
         matching=_SHARD_MISFIT,
         when=[
             lambda out_memory_layout: out_memory_layout in SHARDED,
@@ -371,6 +474,9 @@ FINDINGS = [
         "fused-scatter-divides-by-zero",
         ops=["matmul_reduce_scatter"],
         reason="matmul_reduce_scatter divides by zero when the product has fewer tiles across than there are devices",
+        example="matmul_reduce_scatter shape=1,1,32,32 out_features=224",
+        seen_on="mock",
+        details="It ends in SIGFPE, where an error is due.",
         matching="^crash: .*SIGFPE",
         when=[lambda out_features, num_devices: ceil_div(out_features, TILE) < num_devices],
         strict=False,
@@ -379,6 +485,8 @@ FINDINGS = [
         "combine-needs-an-axis",
         ops=["all_to_all_combine"],
         reason="all_to_all_combine needs a cluster axis",
+        example="all_to_all_combine mesh=2x2 shape=1,4,2,64 layout=row_major",
+        seen_on="mock",
         matching="Axis must be specified",
         when=[bounds.spans_both_axes],
     ),
@@ -386,6 +494,8 @@ FINDINGS = [
         "fused-gather-refuses-two-chips",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul makes a line of a ring of two, and then refuses it",
+        example="all_gather_matmul mesh=1x2 shape=1,1,32,32",
+        seen_on="mock",
         matching="linear is not support when using fused",
         when=[lambda num_devices: num_devices == 2],
     ),
@@ -393,6 +503,8 @@ FINDINGS = [
         "fused-gather-takes-no-batch",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul takes no batch",
+        example="all_gather_matmul shape=2,1,32,32",
+        seen_on="mock",
         matching="requires input tensor to have batch size of 1",
         when=[lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2],
     ),
@@ -400,6 +512,12 @@ FINDINGS = [
         "fused-gather-into-shards-runs-once",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul gathers into width or height shards for its 2D matmul once, and fails the next time",
+        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=width out_shard_grid=0,0-0,0",
+        seen_on="both",
+        details=(
+            "With no buffer to reuse, it never validates its matmul. A cached 2D matmul moves a circular buffer to "
+            "any sharded input, and makes that buffer only for block shards. The 1D matmul works."
+        ),
         matching="No circular buffer with id 0 exists",
         when=[lambda reuse_buffers: not reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
     ),
@@ -407,6 +525,9 @@ FINDINGS = [
         "fused-gather-refuses-its-shards",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul refuses its own width or height shards as a buffer to reuse for its 2D matmul",
+        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=width out_shard_grid=0,0-0,0 reuse_buffers=true",
+        seen_on="mock",
+        details="The second call validates the matmul that the first one ran.",
         matching="Batch fusion is required when input A is sharded",
         when=[lambda reuse_buffers: reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
     ),
@@ -414,6 +535,9 @@ FINDINGS = [
         "fused-gather-no-block-shards",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul cannot gather into block shards",
+        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=block out_shard_grid=0,0-0,0",
+        seen_on="mock",
+        details="The matmul's reader of block shards is never joined to the gather's signals.",
         matching="MatmulFusedOpSignaler not initialized fully",
         when=[*_GIVES_2D_MATMUL_SHARDS, lambda out_memory: out_memory[:2] == ("l1", "block")],
     ),
@@ -421,6 +545,8 @@ FINDINGS = [
         "fused-gather-no-dram-shards",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul cannot gather into height or block shards in DRAM",
+        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=height out_shard_grid=0,0-0,0 out_buffer=dram",
+        seen_on="mock",
         matching="Only L1 buffers can have an associated circular buffer",
         when=[
             *_GIVES_2D_MATMUL_SHARDS,
@@ -431,6 +557,10 @@ FINDINGS = [
         "no-room-for-intermediates",
         ops=_EVERY_OP,
         reason="the tensors fit, but leave too little room for ttnn's intermediates and circular buffers",
+        example=(
+            "all_gather mesh=1x2 shape=2,2,2,224,1 dim=-2 memory_layout=width shard_shape=1792,128 shard_grid=0,0-0,0"
+        ),
+        seen_on="both",
         matching="^oom_",
         when=[
             lambda _footprint: _footprint.is_crowded,
@@ -443,6 +573,11 @@ FINDINGS = [
         "no-room-beside-a-burst",
         ops=_EVERY_OP,
         reason="the tensors of a burst fit in L1, but leave too little room for ttnn's circular buffers",
+        example=(
+            "reduce_scatter mesh=1x2 shape=5,98,2 dtype=float32 out_memory_layout=width "
+            "out_shard_grid=0,5-3,7+5,5-7,7 reuse_buffers=true burst=8"
+        ),
+        seen_on="mock",
         matching="^oom_l1: .*circular buffers",
         when=[
             lambda burst: burst > 1,

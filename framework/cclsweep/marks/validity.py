@@ -11,6 +11,7 @@ from cclsweep.cases.case import Asked, Listing
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.derived import value_if_unset
 from cclsweep.cases.field import Field
+from cclsweep.cases.finding import only_for
 from cclsweep.cases.footprint import Footprint, problem_with
 from cclsweep.cases.op import Op, overrulable
 from cclsweep.cases.reference import rounding_of, summed_as
@@ -236,7 +237,7 @@ class _SelfExplaining(Formula):
 
 def _only_for(ops: list[str], rule: Rule) -> Rule:
     """Returns a rule of a field or of an op, for the vectors of those ops alone."""
-    return _only_if(Formula(ops.__contains__, ("op",), "the op"), overrulable(rule))
+    return only_for(ops, overrulable(rule))
 
 
 def _only_if(condition: Formula, rule: Rule) -> Rule:

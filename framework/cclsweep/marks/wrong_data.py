@@ -1,53 +1,12 @@
-"""The findings in which ttnn gives wrong data, with no error.
+"""The findings in which ttnn gives wrong data, with no error. Their predictions are in predictions.py."""
 
-Wrong data has no message by which its cause could be told. So such a finding excuses only the answer that it predicts
-(see cases/prediction.py). For a call that it cannot predict it is only a suspect, unless marks.toml accepts it.
-"""
-
-from collections.abc import Sequence
-from dataclasses import replace
-
-from cclsweep.cases.prediction import STRAY_WRITE, Predictor, confirmed_pattern, unexplained_pattern
+from cclsweep.cases.finding import wrong_data
 from cclsweep.cases.tensors import BLOCK_FLOATS, FULL_TILE, SHARDED, TILE, Memory, TensorSpec
 from cclsweep.marks import bounds, predictions
 from cclsweep.marks.all_to_all_pages import exchanged_pages
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
 from cclsweep.space.formula import Function
-from cclsweep.space.rules import FAST_SIMULATOR, KERNEL_TARGETS, Note, Rule
-
-
-def _finding(
-    id: str,
-    *,
-    ops: Sequence[str],
-    reason: str,
-    when: Sequence[Function],
-    predictor: Predictor | None,
-    symptom: str = "",
-    strays: str = "",
-    targets: Sequence[str] = KERNEL_TARGETS,
-    intermittent: bool = False,
-) -> Rule:
-    """Returns a finding. `symptom` is a regular expression for what a mismatch says after the device's number.
-
-    `strays` is one for the place of a stray write. Without it, a finding is suspected of none, and can excuse none.
-    None is strict: the data or the memory's old contents can make a wrong address give the right answer.
-    """
-    suspected = unexplained_pattern(symptom)
-    if strays:
-        suspected += rf"|\Amismatch: {STRAY_WRITE} on device \d+: {strays}"
-    note = Note(
-        "known_failure",
-        reason,
-        matching=confirmed_pattern(id),
-        suspected=suspected,
-        targets=tuple(targets),
-        strict=False,
-        intermittent=intermittent,
-        id=id,
-        seen_in=("0.81.1",),
-    )
-    return replace(Rule.of(note, [lambda op: op in ops, *when]), predictor=predictor)
+from cclsweep.space.rules import FAST_SIMULATOR
 
 
 def _cuts_a_padded_dim(source: TensorSpec, dim: int, rank: int) -> bool:
@@ -68,24 +27,48 @@ _MAY_MISADDRESS_HEIGHT_SHARDS: list[Function] = [
 ]
 
 WRONG_DATA = [
-    _finding(
+    wrong_data(
         "height-shards-in-wrong-core-order",
         ops=_ADDRESS_SHARDS,
         reason="height shards on a grid of several rows and columns are addressed in the wrong core order",
+        example=(
+            "all_gather mesh=1x2 api=async shape=128,32 dim=0 memory_layout=height shard_shape=32,32 "
+            "shard_grid=0,0-1,1 out_memory_layout=interleaved"
+        ),
+        details=(
+            "`get_shard_cores` in `sharding_addrgen_helper.cpp` transposes the grid for height shards. It reaches "
+            "`all_gather_async`, the broadcasts, and the reductions as a line; not `ttnn.all_gather`, nor a "
+            "composite. It predicts which shards change places. Not over a whole 2D mesh, nor for a broadcast whose "
+            "output is placed otherwise."
+        ),
         when=[*_MAY_MISADDRESS_HEIGHT_SHARDS, bounds.swaps_height_shards],
         predictor=predictions.misaddressed_shards,
     ),
-    _finding(
+    wrong_data(
         "height-shards-on-unused-cores",
         ops=_ADDRESS_SHARDS,
         reason="height shards that do not fill such a grid are looked for on its unused cores",
+        example="broadcast mesh=1x2 shape=64,32 memory_layout=height shard_shape=32,32 shard_grid=0,0-1,1",
+        details=(
+            "It has the cause of `height-shards-in-wrong-core-order`, so disable both when that is fixed. It predicts "
+            "which shards change places, and which are lost."
+        ),
         when=[*_MAY_MISADDRESS_HEIGHT_SHARDS, bounds.loses_height_shards],
         predictor=predictions.misaddressed_shards,
     ),
-    _finding(
+    wrong_data(
         "block-shards-short-of-the-grid",
         ops=_ADDRESS_SHARDS,
         reason="block shards that do not reach across their grid are looked for on the wrong cores",
+        example=(
+            "all_gather mesh=1x2 api=async shape=64,32 dim=0 memory_layout=block shard_shape=32,32 shard_grid=0,0-1,1 "
+            "out_memory_layout=interleaved"
+        ),
+        details=(
+            "`get_block_sharded_coordinates` in `sharding_addrgen.hpp` takes a row of the grid to have as many cores "
+            "as the tensor has shards across. It reaches the same ops as `height-shards-in-wrong-core-order`. It "
+            "predicts which shards change places, and which are lost."
+        ),
         when=[
             lambda memory_layout, out_memory_layout: "block" in (memory_layout, out_memory_layout),
             *_MAY_MISADDRESS,
@@ -93,27 +76,43 @@ WRONG_DATA = [
         ],
         predictor=predictions.misaddressed_shards,
     ),
-    _finding(
+    wrong_data(
         "all-to-all-rejoins-inside-a-tile",
         ops=["all_to_all"],
         reason="all_to_all gives wrong data when one dim is split inside a tile and joined again",
+        example="all_to_all mesh=1x2 shape=32,96",
+        details=(
+            "Its kernels round each part to whole tiles, so two senders race to write one tile. It predicts each "
+            "tile's source, or its two possible sources. Not when the dim is the rows, and they end halfway down a "
+            "tile."
+        ),
         when=[
             bounds.rejoins_in_a_tile,
             lambda source, dim, num_devices: not bounds.leaves_under_half_a_tile(source, dim, num_devices),
         ],
         predictor=exchanged_pages,
     ),
-    _finding(
+    wrong_data(
         "all-to-all-halves-block-float-tiles",
         ops=["all_to_all"],
         reason="all_to_all cuts a tile of block floats at its middle byte, which parts the values from their exponents",
+        example="all_to_all mesh=1x2 shape=16,64 dim=-1 concat_dim=-2 dtype=bfloat8_b",
+        details=(
+            "A tile of block floats starts with all its exponents. It predicts the values that the moved bytes make, "
+            "where they are normal numbers. Not when the dim is the rows, and they end halfway down a tile."
+        ),
         when=[lambda dtype: dtype in BLOCK_FLOATS, bounds.halves_a_tile],
         predictor=exchanged_pages,
     ),
-    _finding(
+    wrong_data(
         "mesh-partition-of-a-padded-dim",
         ops=["mesh_partition"],
         reason="mesh_partition gives the wrong slice of a dim that ends inside a tile or a shard",
+        example="mesh_partition mesh=1x2 shape=32,40",
+        details=(
+            "It divides the size with its padding. A row-major tensor has padding when its rows end inside a shard. "
+            "It predicts every element."
+        ),
         when=[
             lambda rank, layout: rank > 1 or layout != "tile",
             _cuts_a_padded_dim,
@@ -123,56 +122,87 @@ WRONG_DATA = [
         ],
         predictor=predictions.partition_with_padding,
     ),
-    _finding(
+    wrong_data(
         "async-gather-of-small-tiles",
         ops=GATHERS,
         reason="all_gather_async counts a tensor's size in full tiles, and so leaves out some small ones",
+        example="all_gather api=async tile=16,32 shape=1,2,48,96",
+        details=(
+            "Its program factory divides the height by 32, whatever the tile, so it steps too short from one matrix "
+            "to the next. `ttnn.all_gather` is right. It predicts which tiles are written. Only along the last dim, "
+            "of interleaved tiles that are 32 wide."
+        ),
         when=[
             lambda tile, api: tile != FULL_TILE and api == "async",
             lambda source, dim: not bounds.is_padded(source, dim),
         ],
         predictor=predictions.gather_with_short_strides,
     ),
-    _finding(
+    wrong_data(
         "fused-gather-of-a-padded-dim",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul gathers the padding of a dim that ends inside a tile",
+        example="all_gather_matmul mesh=1x4 shape=1,1,32,31",
+        details=(
+            "The plain all-gather removes that padding first, and the fused one does not. It predicts nothing. The "
+            "wrong product differs by device, in a way that is not understood."
+        ),
         when=[lambda shape, num_devices: shape[-1] % TILE and num_devices > 2],
-        predictor=None,
         strays=".*just past the room for .*an output",
     ),
-    _finding(
+    wrong_data(
         "fused-scatter-inside-a-tile",
         ops=["matmul_reduce_scatter"],
         reason="matmul_reduce_scatter gives wrong sums when a device's slice is not whole tiles",
+        example="matmul_reduce_scatter mesh=1x4 shape=1,1,32,32 out_features=120",
+        details=(
+            "Each device gets a whole number of columns of tiles, rounded down. It predicts nothing. That explains "
+            "most tiles, but with `shape=1,1,40,48 out_features=320` a few others are wrong too, and it writes past "
+            "its buffer."
+        ),
         when=[lambda out_features, num_devices: out_features % (TILE * num_devices)],
-        predictor=None,
         symptom="the sum",
         strays=".*just past the room for a buffer",
     ),
     # These two write outside the output, which is left with whatever was in its memory.
-    _finding(
+    wrong_data(
         "broadcast-ignores-output-memory",
         ops=["broadcast"],
         reason="broadcast writes its output as if it were placed like its input",
+        example="broadcast mesh=1x2 shape=32,32 out_buffer=l1",
+        details=(
+            "Its program factory gives the writer the input's accessor, so it also overwrites memory that is not the "
+            "output's. It predicts nothing. The output may not be written at all."
+        ),
         when=[bounds.is_placed_otherwise],
-        predictor=None,
         strays=".*",
     ),
-    _finding(
+    wrong_data(
         "all-broadcast-ignores-output-sharding",
         ops=["all_broadcast"],
         reason="all_broadcast writes its output as if it were sharded like its input",
+        example=(
+            "all_broadcast mesh=1x2 topology=line shape=32,64 memory_layout=width shard_shape=32,32 "
+            "shard_grid=0,0-1,0 out_shard_grid=0,1-1,1"
+        ),
+        details=(
+            "Its program factory gives the writer the input's shard spec. It predicts nothing. The output may not be "
+            "written at all."
+        ),
         when=[lambda memory_layout: memory_layout in SHARDED, bounds.is_placed_otherwise],
-        predictor=None,
         strays=".*",
     ),
-    _finding(
+    wrong_data(
         "composite-reduce-scatter-from-l1",
         ops=["reduce_scatter"],
         reason="a composite reduce_scatter of a tensor in L1 gives wrong sums under fast dispatch",
+        example="reduce_scatter mesh=1x2 topology=line shape=1,4,6,128 dim=2 buffer=l1 --dispatch=fast",
+        details=(
+            "Unknown. It shows on Wormhole and Blackhole. It passes under slow dispatch, from DRAM, and at some "
+            "smaller sizes, so it looks like a race between the op's steps. A reduce_scatter is composite if it is "
+            "row major, or if its slices end inside a tile. It predicts nothing. It is marked as intermittent."
+        ),
         when=[lambda memory: memory == Memory("l1", "interleaved"), bounds.may_be_composite],
-        predictor=None,
         symptom="the sum has wrong values",
         targets=["hardware", FAST_SIMULATOR],
         intermittent=True,

@@ -177,6 +177,16 @@ class Stage(IntEnum):
         return "invalid" if self is Stage.MALFORMED else self.name.lower()
 
 
+class Account(NamedTuple):
+    """What people are told of a finding, besides its reason."""
+
+    # Its smallest case, as `sweep try` takes it.
+    example: str
+    # "mock", "ttsim" or "both".
+    seen_on: str
+    details: str
+
+
 # It must stay a dataclass: to tell that a suite is stale, loading/ follows a dataclass's fields to the user's code.
 @dataclass(frozen=True)
 class Rule:
@@ -189,6 +199,7 @@ class Rule:
     conditions: tuple[Formula, ...]
     # For a finding, the function that gives its wrong answer. See cases/prediction.py.
     predictor: Function | None = None
+    account: Account | None = None
 
     @classmethod
     def of(cls, note: Note, when: Condition) -> "Rule":

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cclsweep.cases.prediction import STRAY_WRITE
+from cclsweep.cases.finding import STRAY_WRITE
 from cclsweep.cases.reference import Array
 
 # In each bank. It is the largest tile, so an overrun of one page harms nothing else, such as a semaphore.

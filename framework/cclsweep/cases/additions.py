@@ -1,0 +1,117 @@
+"""Calls and fields that a project adds to an op which exists already.
+
+The op keeps its answer, its inputs and its outputs: a call that gives something else is another op. Its default call
+stays the default, and an added field is left out of the id at its default, so no stored vector changes.
+
+The old calls know nothing of an added field. So the field is always an *option*, which only some calls obey, and a
+vector that sets it for any other call is invalid.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from inspect import Parameter, Signature
+
+from cclsweep.cases.field import Callback, Field, listed
+from cclsweep.cases.op import Op, Tensor
+from cclsweep.errors import SweepError
+from cclsweep.space.formula import Function, Value
+from cclsweep.space.rules import Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Addition:
+    """More calls or fields for the op of some name. Pass it to `register`.
+
+    >>> fast = Addition(op="all_gather", fields=[Field("fast", default=False, choices=[False, True])],
+    ...                 honours={"async": ["fast"]})
+
+    Each argument is that of `Op`, for what is added. `honours` may also name the op's old calls, which then get the
+    field from `operands.options()`, as a keyword of its name. An added call obeys every added field that it names.
+    `buffers` are those of the added calls.
+    """
+
+    op: str
+    calls: Mapping[str, Function] | None = None
+    ttnn_names: Mapping[str, str] | None = None
+    trace_names: Mapping[str, Iterable[str]] | None = None
+    fields: Iterable[Field | str] = ()
+    buffers: Function | None = None
+    semaphores: Mapping[str, int] | None = None
+    persistent: Mapping[str, Function] | None = None
+    rules: Iterable[Rule] = ()
+    honours_links: Iterable[str] | None = None
+    honours: Mapping[str, Iterable[str]] | None = None
+
+    def added_to(self, op: Op) -> Op:
+        """Returns a new op, with all that the old one has and all of this."""
+        added_calls = dict(self.calls or {})
+        for api in added_calls:
+            if api in op.calls:
+                raise SweepError(f"{op.name} already has a call named '{api}'. Choose another name")
+        fields = listed(self.fields, (Field, str), "fields")
+        if not (added_calls or fields):
+            raise SweepError("an Addition needs calls or fields")
+
+        told = list(added_calls) if self.honours_links is None else listed(self.honours_links, str, "honours_links")
+        whole = Op(
+            op.name,
+            help=op.help,
+            calls={**op.calls, **added_calls},
+            reference=op.reference,
+            ttnn_names={**op.ttnn_names, **(self.ttnn_names or {})},
+            trace_names={**op.trace_names, **(self.trace_names or {})},
+            fields=[*op._fields, *fields],
+            semaphores={**op.semaphores, **(self.semaphores or {})},
+            persistent=self.persistent,
+            rules=[*op.rules, *listed(self.rules, Rule, "rules")],
+            findings=op.findings,
+            reduces=op.reduces,
+            in_place=op.in_place,
+            topology=op.topology,
+            honours_links=[*op.honours_links, *told],
+            honours=self._honours(op, fields),
+            bus_factor=op.bus_factor,
+        )
+        # These were made from functions that the old op no longer has by themselves.
+        whole._model = op._model
+        whole._strategies = op._strategies
+        whole._persistent = {**op._persistent, **whole._persistent}
+        whole._declarations = op._declarations._replace(buffers=self._buffers(op))
+
+        for name in whole.own_fields[len(op.own_fields) :]:
+            if name not in whole.own_options:
+                raise SweepError(
+                    f"no call of {op.name} would obey '{name}'. Name it as a parameter of an added call, "
+                    f"or pass it to ttnn with honours={{'{next(iter(op.calls))}': ['{name}']}}"
+                )
+        return whole
+
+    def _honours(self, op: Op, fields: Iterable[Field | str]) -> dict[str, list[str]]:
+        if not isinstance(self.honours or {}, Mapping):
+            raise SweepError(f"honours must be a dict by api, not {self.honours!r:.60}")
+        honours = {api: list(op.honours[api]) for api in op.calls}
+        for api, names in (self.honours or {}).items():
+            honours.setdefault(api, []).extend(listed(names, str, "honours"))
+
+        options = [*op.own_options, *(field if isinstance(field, str) else field.name for field in fields)]
+        for api, call in (self.calls or {}).items():
+            reads = Callback.of(call, f"the {api} call", "ttnn", "operands").reads
+            honours.setdefault(api, []).extend(name for name in options if name in reads)
+        return honours
+
+    def _buffers(self, op: Op) -> Callback | None:
+        """Returns one declaration of buffers, which goes by the api."""
+        old = op._declarations.buffers
+        if self.buffers is None:
+            return old
+        added = Callback.of(self.buffers, "buffers")
+        added_apis = set(self.calls or {})
+
+        def by_api(**names: Value) -> list[Tensor]:
+            declare = added if names["api"] in added_apis else old
+            return list(declare(names)) if declare else []
+
+        reads = dict.fromkeys(["api", *added.reads, *(old.reads if old else ())])
+        # Every function of an op names what it reads by its parameters.
+        by_api.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in reads])  # type: ignore[attr-defined]
+        return Callback.of(by_api, "buffers")
