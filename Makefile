@@ -6,7 +6,7 @@ HAS_TTNN := $(BIN)/python -c 'import importlib.metadata as installed; installed.
 PINS := { if $(HAS_TTNN); then grep -v '^ttnn==' constraints.txt; else cat constraints.txt; fi; } >$(VENV)/constraints.txt
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(VENV)/constraints.txt
 
-.PHONY: run test lint bench install
+.PHONY: run test lint bench install references
 # Two installs into one environment would spoil it.
 .NOTPARALLEL:
 
@@ -24,6 +24,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports --no-cache
+
+# The manual's reference pages, and the names that the shell completes.
+references: $(VENV)/.installed
+	$(BIN)/python docs/reference/generate.py
 
 bench: $(VENV)/.installed-dev
 	@status=0; for each in benchmarks/[a-z]*.py; do $(BIN)/python $$each || status=1; done; exit $$status

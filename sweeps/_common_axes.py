@@ -8,52 +8,20 @@ An op's `paths` has a case for each branch of its kernels that `smoke` does not 
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cclsweep import Machine, Suite, filling, grids, invalid, must_reject, with_flips
-from cclsweep.marks import bounds
-from cclsweep.space.formula import Function, Value
+from cclsweep import Machine, Suite, filling, grids, must_reject, with_flips
+from cclsweep.marks.rings import REAL_RINGS
+from cclsweep.space.formula import Value
 from cclsweep.space.rules import Rule
 
 Axes = dict[str, object]
 Case = dict[str, Value]
 
 
-def _is_long_ring(topology: str, num_devices: int) -> bool:
-    return topology == "ring" and num_devices > 2
-
-
-def _as_a_line(why: str, *when: Function) -> Rule:
-    return invalid(f"ttnn would run this ring as a line: {why}", when=[_is_long_ring, *when])
-
-
-# `try` and your own suites run these, and credit them as lines. Here they would only repeat a line of the same suite.
-_REAL_RINGS = [
-    _as_a_line("a 2D mesh with no cluster axis has none", bounds.spans_both_axes),
-    _as_a_line(
-        "the 2d fabric does not wrap an axis",
-        lambda fabric, cluster_axis, placement: fabric == "2d" and cluster_axis != "none" and 1 not in placement.mesh,
-    ),
-    _as_a_line(
-        "the public all-gather follows the fabric",
-        lambda op, api, fabric: op in ("all_gather", "all_reduce") and api == "public" and fabric in ("1d", "2d"),
-    ),
-    _as_a_line(
-        "a composite all_gather_async is always one",
-        lambda op, api: op == "all_gather" and api == "async",
-        lambda source, dim: source.layout == "row_major" or bounds.is_padded(source, dim),
-    ),
-    _as_a_line(
-        "a composite all_reduce is always one",
-        lambda op: op == "all_reduce",
-        lambda source, num_devices: bounds.all_reduce_scatter_dim(source, num_devices) is None,
-    ),
-]
-
-
 def shipped(
     name: str, axes: Mapping[str, object], cases: Iterable[Case] | None = None, rules: Sequence[Rule] = ()
 ) -> Suite:
     """Returns a suite in which each ring of more than two chips is a real one, or is marked with the reason."""
-    return Suite(name, axes, [*rules, *_REAL_RINGS], cases=cases)
+    return Suite(name, axes, [*rules, *REAL_RINGS], cases=cases)
 
 
 def on_each(groups: Iterable[Case], *cases: Case) -> list[Case]:

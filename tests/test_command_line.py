@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -18,12 +19,16 @@ def parses(command):
 
 
 @pytest.mark.parametrize("name", sweep.commands)
-def test_every_command_has_an_example_that_parses_and_is_in_the_docs(name):
+def test_every_command_has_an_example_that_parses(name):
     examples = re.findall(r"(?m)^\s+(sweep .*)", sweep.commands[name].help)
     assert {parses(example).info_name for example in examples} == {name}
-    reference = (REPOSITORY / "docs/commands.md").read_text()
-    flags = [flag for parameter in sweep.commands[name].params for flag in parameter.opts if flag.startswith("--")]
-    assert [word for word in (f"`{name}", *flags) if word not in reference] == []
+
+
+def test_the_reference_pages_and_the_completed_names_are_those_of_the_definitions():
+    generated = dict(runpy.run_path(REPOSITORY / "docs/generate.py")["files"]())
+    stale = [path.name for path, text in generated.items() if path.read_text() != text]
+    assert not stale, "run `make references`"
+    assert len(generated) == 5
 
 
 def test_help_imports_neither_numpy_nor_ttnn(project):

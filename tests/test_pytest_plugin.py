@@ -1,9 +1,10 @@
+import re
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from support import EMULATOR, REPOSITORY
+from support import EMULATOR, REPOSITORY, SWEEP
 
 SUITES = """
 first = Suite("first", dict(op=["all_gather"], shape=[(32, 32)], num_links=[1, 2], dtype=["bfloat16", "float32", "int32"]),
@@ -53,11 +54,23 @@ def test_the_fixture_runs_one_case(run_pytest, project):
         def test_wrong(run_case):
             run_case("all_gather", shape=(32, 64))
         def test_invalid(run_case):
-            run_case("all_reduce", shape=(32, 64), num_links=2)
+            run_case("all_reduce", shape=(32, 64), num_links=3)
+        def test_known(run_case):
+            run_case("all_gather", shape=(32, 64), dtype="int32")
+        def test_known_but_mended(run_case):
+            run_case("all_reduce", shape=(32, 64), dtype="int32")
         """,
     )
+    project.write("sweep.toml", 'machine = "p300x2"')
+    project.write("marks.toml", '[[known_failure]]\nid="a"\nreason="b"\nwhere="dtype=int32"\nmatching="wrong data"')
     out = run_pytest("test_mine.py", faults="drop_page if op=all_gather", code=1)
-    assert ("2 failed, 1 passed" in out, "wrong data on device 7" in out) == (True, True)
+    assert "3 failed, 1 passed, 1 xfailed" in out
+    assert "[XPASS(strict)]" in out
+    assert "wrong data on device 3" in out
+    assert "case:  op=all_gather mesh=1x4" in out
+    assert "Traceback" not in out
+    rerun = re.search("rerun: (.* try all_gather .*)", out)[1].replace("sweep", SWEEP)
+    assert "wrong data on device 3" in project("-c", rerun, program="bash", code=1).stdout
 
 
 def test_it_ends_as_sweep_run_does_where_nothing_is_judged_or_a_name_is_mistyped(run_pytest, project):

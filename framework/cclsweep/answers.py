@@ -81,6 +81,55 @@ class ImportResult(SuiteInfo):
     assumed: dict[str, int] = field(default_factory=dict)
     # A machine that can run more of the vectors, or as many on the chips that the file is from.
     better_machine: str | None = None
+    # The machine that the suite remembers. A run of it alone uses that one, unless it is given another.
+    traced_on: str | None = None
+
+
+@dataclass(frozen=True)
+class OpInfo(Answer):
+    """One op. Its `apis` are the ways to call it, with the default first, and its `fields` are those of its own."""
+
+    name: str
+    help: str
+    apis: list[str]
+    # By api, a name that stands for the op and that api.
+    ttnn_names: dict[str, str]
+    # "ring" or "line", if it is always one.
+    topology: str | None
+    fields: list[str]
+    # By api, which it obeys of the fields that not every call does.
+    honours: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class FieldInfo(Answer):
+    """One field. Its `choices` and its `default` are as they are typed, and its help says what they cannot."""
+
+    name: str
+    help: str
+    choices: list[str]
+    default: str | None
+    aliases: list[str]
+    # The ops that take it.
+    ops: list[str] = field(repr=False)
+    is_common: bool = field(repr=False)
+
+
+@dataclass(frozen=True)
+class MachineInfo(Answer):
+    """One machine. `links` is how many a call over all its chips can use, and `cores` is each chip's workers."""
+
+    name: str
+    title: str
+    arch: str
+    board: str
+    chips: int
+    mesh: str
+    links: int
+    torus: bool | str
+    cores: str
+    # `setup` has a simulator for it.
+    simulated: bool
 
 
 @dataclass(frozen=True)
@@ -182,6 +231,8 @@ class CaseResult(Answer):
     started: float
     ran_as: RanAs
     outputs: list[Output]
+    # Of a ring that ran as a line.
+    why_a_line: str | None = None
 
 
 @dataclass(frozen=True)
@@ -244,6 +295,8 @@ class ShrinkResult(Answer):
     largest_that_fits: Values | None
     cases_run: int
     out_of_time: bool
+    # If the simplest case goes through another call or other programs of ttnn than the first did, this says how.
+    changed_call: str | None = None
 
 
 class FoundFailure(TypedDict):
@@ -363,6 +416,8 @@ class Diagnosis(Answer):
 
     auto: str
     checks: list[Json]
+    # Each is {name, value, source}. The source is a variable, sweep.toml or "built in".
+    defaults: list[Json]
 
 
 @dataclass(frozen=True)

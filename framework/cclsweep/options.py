@@ -30,7 +30,7 @@ KERNELS = "kernels"
 _MOST_COVERED_AXES = 4
 _MOST_JOBS = 256
 _LONGEST_SECONDS = 1e9
-_HIDDEN = "(set)"
+HIDDEN = "(set)"
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s?)?")
 
@@ -185,6 +185,9 @@ class Option:
     is_fixed: bool = False
     # Its value may hold a password, so a run records only that it was given.
     is_secret: bool = False
+    # sweep.toml may give it a default, and so may this variable. See defaults.py.
+    takes_default: bool = False
+    variable: str | None = None
 
     @property
     def flag(self) -> str:
@@ -230,6 +233,7 @@ class Selection:
             whole,
             "N",
             _GENERATING,
+            takes_default=True,
         ),
     )
     # Ids, or the starts of ids.
@@ -302,7 +306,15 @@ class Selection:
         None, Option("shard", "This host's share of the selection.", shard_of, "I/N")
     )
     tag: str | None = option(
-        None, Option("tag", "Names the night. Everything under one tag is judged together.", name, "NAME")
+        None,
+        Option(
+            "tag",
+            "Names the night. Everything under one tag is judged together.",
+            name,
+            "NAME",
+            takes_default=True,
+            variable="SWEEP_TAG",
+        ),
     )
     budget_s: float | None = option(
         None,
@@ -356,16 +368,20 @@ class Settings:
             one_of("auto", *TARGET_NAMES),
             "NAME",
             commands=("run", "try", "fuzz", "tune", "generate", "kernels", "pytest"),
+            takes_default=True,
+            variable="SWEEP_TARGET",
         ),
     )
     machine_name: str | None = option(
         None,
         Option(
             "machine",
-            "A machine's name, such as t3000 (default), galaxy or p300x2, or a tt-umd cluster descriptor.",
+            "One of `sweep machines`, by default t3000, or a tt-umd cluster descriptor.",
             name,
             "NAME|FILE",
             commands=("run", "try", "fuzz", "tune", "generate", "kernels", "import", "marks", "doctor", "pytest"),
+            takes_default=True,
+            variable="SWEEP_MACHINE",
         ),
     )
     # Once parsed, it is true just if there are `samples`.
@@ -408,7 +424,15 @@ class Settings:
     )
     timeout: float | None = option(
         None,
-        Option("timeout", "The deadline of each call of a vector.", seconds, "SECONDS", _ON_DEVICES, is_repeated=True),
+        Option(
+            "timeout",
+            "The deadline of each call of a vector.",
+            seconds,
+            "SECONDS",
+            _ON_DEVICES,
+            is_repeated=True,
+            takes_default=True,
+        ),
     )
     host_memory_gib: float | None = option(
         None,
@@ -418,15 +442,25 @@ class Settings:
             positive,
             "GIB",
             _ON_DEVICES,
+            takes_default=True,
             is_repeated=True,
         ),
     )
     reset_command: str | None = option(
         None,
-        Option("reset_command", "Resets the cards after a hang or a crash.", text, "CMD", _ON_DEVICES, is_secret=True),
+        Option(
+            "reset_command",
+            "Resets the cards after a hang or a crash.",
+            text,
+            "CMD",
+            _ON_DEVICES,
+            is_secret=True,
+            takes_default=True,
+        ),
     )
     reset_timeout: float = option(
-        600.0, Option("reset_timeout", "Its deadline. Default: 600.", seconds, "SECONDS", _ON_DEVICES)
+        600.0,
+        Option("reset_timeout", "Its deadline. Default: 600.", seconds, "SECONDS", _ON_DEVICES, takes_default=True),
     )
     keep_cache: bool = option(
         False,
@@ -439,7 +473,15 @@ class Settings:
         ),
     )
     jobs: int = option(
-        1, Option("jobs", "Run N vectors at once. Not on cards.", partial(whole, most=_MOST_JOBS), "N", aliases=["-j"])
+        1,
+        Option(
+            "jobs",
+            "Run N vectors at once. Not on cards.",
+            partial(whole, most=_MOST_JOBS),
+            "N",
+            aliases=["-j"],
+            takes_default=True,
+        ),
     )
     scheduler: str | None = option(
         None, Option("scheduler", "Spread the run over this Dask cluster.", text, "ADDRESS", is_secret=True)
@@ -530,7 +572,7 @@ def _at_most_one(**given: object) -> None:
 def without_secrets(settings: Settings) -> Settings:
     """Returns settings as a run records them."""
     secrets = [key for key, declared in options_of(Settings).items() if declared.is_secret and getattr(settings, key)]
-    return replace(settings, **dict.fromkeys(secrets, _HIDDEN))  # type: ignore[arg-type]
+    return replace(settings, **dict.fromkeys(secrets, HIDDEN))  # type: ignore[arg-type]
 
 
 def fixed_in(settings: Settings) -> dict[str, object]:

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from cclsweep import options, statuses
+from cclsweep.defaults import with_defaults
 from cclsweep.errors import Exit, SweepError
 from cclsweep.project.testing import OnDemand
 from cclsweep.project.workspace import Workspace
@@ -76,7 +77,9 @@ class _Sweep:
             given["sample"] = None
         elif given["sample"] is None:
             given["sample"] = _DEFAULT_SAMPLE
-        return OnDemand(Workspace(Root(_root_of(self._config))), *options.parse("pytest", given))
+        root = _root_of(self._config)
+        workspace = Workspace(Root(root), names_root=root != self._config.invocation_params.dir)
+        return OnDemand(workspace, *options.parse("pytest", with_defaults(root, given, keywords)))
 
     @property
     def _is_used(self) -> bool:
@@ -226,33 +229,39 @@ class VectorItem(pytest.Item):
         self.user_properties.append(("status", result.status.value))
         if result.status is Status.XFAIL:
             raise KnownFailure(result.message)
-        if result.status is Status.XPASS:
-            pytest.fail(f"[XPASS(strict)] {result.message}", pytrace=False)
-        _conclude(result)
+        _conclude(result, self._vectors, module=os.path.relpath(self.path, self.config.invocation_params.dir))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 
 
-def _conclude(result: Result) -> None:
+def _conclude(result: Result, vectors: OnDemand, module: str | None = None) -> None:
     """Skips or fails the running test, unless a result is good."""
     if result.status is Status.UNSUPPORTED:
         pytest.skip(f"unsupported: {result.message}")
     if result.status in statuses.GOOD:
         return
-    lines = [f"{result.status} on {result.target}: {result.message}", show_all(result.params), result.call]
+    heading = "[XPASS(strict)]" if result.status is Status.XPASS else f"{result.status} on {result.target}:"
+    facts = {"case": show_all(result.params), "call": result.call, "rerun": vectors.command_for(result, module)}
+    lines = [f"{heading} {result.message}", *(f"{name + ':':7}{fact}" for name, fact in facts.items() if fact)]
     if result.attempts:
-        lines += [result.attempts[0]["traceback"], result.attempts[0]["log"]]
+        # A collective is called and checked by our own code, whose stack tells nothing. A module's `run` has no call.
+        stack = "" if result.call else result.attempts[0]["traceback"]
+        log = "" if result.call and result.status is Status.MISMATCH else result.attempts[0]["log"]
+        lines += [stack, log]
     pytest.fail("\n".join(filter(None, lines)), pytrace=False)
 
 
 @pytest.fixture
 def run_case(request: pytest.FixtureRequest) -> Callable[..., Result]:
-    """`run_case("all_gather", shape=(1, 1, 32, 64))` runs one case, and fails the test unless it is good."""
+    """`run_case("all_gather", shape=(1, 1, 32, 64))` runs one case. A known failure xfails, and any other fails."""
 
     def run(op: str, **fields: object) -> Result:
-        result = request.config.stash[_SWEEP].vectors.try_case({"op": op, **fields})
-        _conclude(result)
+        vectors = request.config.stash[_SWEEP].vectors
+        result = vectors.try_case({"op": op, **fields})
+        if result.status is Status.XFAIL:
+            pytest.xfail(result.message)
+        _conclude(result, vectors)
         return result
 
     return run

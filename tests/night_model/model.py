@@ -1,4 +1,4 @@
-"""The plain model: what docs/nights.md and docs/reports.md say of results and verdicts, for suites with one axis, `x`.
+"""The plain model: what docs/verdicts.md and docs/reports.md say of results and verdicts, for suites with one axis, `x`.
 
 It learns what ran from the vectors' own journal. From the product it takes only the uid of each run, and the order of
 the runs in a store. A night is surely red, surely green, or in doubt, and the product is held to the first two.

@@ -17,7 +17,7 @@ from cclsweep.analysis.slowdowns import DEFAULT_THRESHOLD
 from cclsweep.analysis.triage import Group, failure_groups
 from cclsweep.cases import registry
 from cclsweep.errors import SweepError
-from cclsweep.machines.machine import T3000, Machine, find_machine
+from cclsweep.machines.machine import Machine, find_machine
 from cclsweep.options import as_arguments
 from cclsweep.space.values import Values, show, show_all
 from cclsweep.statuses import Flag, Status
@@ -173,9 +173,7 @@ class Summary:
     def rerun_command(self, result: Result) -> str:
         """Returns the command that runs one vector again, under the conditions that it ran in."""
         run = self.night.run(result.run)
-        program = self.program
-        if faults := run.environment.get(FAULTS_VARIABLE):
-            program = f"{FAULTS_VARIABLE}={shlex.quote(faults)} {program}"
+        program = with_faults(self.program, run.environment.get(FAULTS_VARIABLE))
         if run.kind not in (RunKind.SWEEP, RunKind.RERUN):
             # It is in no suite.
             if result.after:
@@ -185,13 +183,23 @@ class Summary:
             selection = ["--replay", result.vector_id]
         else:
             selection = [result.module, "--suite", result.suite, "--vector", result.vector_id]
-        return f"{program} {shlex.join(['run', *selection, *_options_of(run, 'run')])}"
+        return run_command(program, selection, run)
 
 
 def what_was_lost(vectors: int, kernels: int) -> str:
     """Returns lost coverage in words, such as "3 vectors and 1 kernel", or nothing if there is none."""
     numbers = {"vector": vectors, "kernel": kernels}
     return " and ".join(count(number, noun) for noun, number in numbers.items() if number)
+
+
+def with_faults(program: str, faults: str | None) -> str:
+    """Returns the start of a command that plants some faults in the emulator."""
+    return f"{FAULTS_VARIABLE}={shlex.quote(faults)} {program}" if faults else program
+
+
+def run_command(program: str, selection: list[str], run: Run) -> str:
+    """Returns the command that runs some vectors, under the conditions of a run."""
+    return f"{program} {shlex.join(['run', *selection, *_options_of(run, 'run')])}"
 
 
 def try_command(program: str, values: Values, run: Run) -> str:
@@ -226,10 +234,15 @@ def machine_of(run: Run) -> Machine | None:
 
 def _options_of(run: Run, command: str) -> list[str]:
     """Returns the options that say how a run ran. The reset command is left out, since it may hold a secret."""
-    options = ["--target", run.target]
-    if run.machine != T3000.name:
-        options += ["--machine", run.machine]
-    return [*options, *as_arguments(run.settings, command), *as_arguments(run.selection, command)]
+    # The machine is named even if it is the usual one, since whoever repeats the command may have another default.
+    return [
+        "--target",
+        run.target,
+        "--machine",
+        run.machine,
+        *as_arguments(run.settings, command),
+        *as_arguments(run.selection, command),
+    ]
 
 
 def issue_link(issue: str) -> str:

@@ -4,14 +4,14 @@ To add a field:
 
 1. Add a `Field` to one of the three tables below: `_PLACING`, `_TENSORS` or `_CALLING`. For example:
 
-       Field("retries", default=0, choices=range(4))
+       Field("retries", help="How often to try again.", default=0, choices=range(4))
 
 2. Name it as a parameter of each function that uses it, such as an op's call in ops/:
 
        def call_async(ttnn, operands, dim, retries): ...
 
-Suites, ids, `try`, `import`, --where, rules, results, `fuzz` and `shrink` all take it from here. Give it a row in
-docs/fields.md. A field that only one op needs belongs in that op's file instead.
+Suites, ids, `try`, `import`, --where, rules, results, `fuzz` and `shrink` all take it from here. So does the manual,
+by `make references`. A field that only one op needs belongs in that op's file instead.
 
 A value at its default is left out of a vector's id. So a new field changes no id, and a default can never change.
 A default may be a function of other fields. Where a field below has none, derived.py works one out, if there is any.
@@ -195,6 +195,7 @@ def bounded(shape: Shape) -> Shape:
 def api_field(apis: Iterable[str]) -> Field:
     return Field(
         "api",
+        help="Which of ttnn's calls makes the op. By default it is the first that obeys the other fields.",
         choices=list(dict.fromkeys(["public", "async", *apis])),
         strategy=lambda st, collective: st.sampled_from(list(collective.calls)),
     )
@@ -203,33 +204,61 @@ def api_field(apis: Iterable[str]) -> Field:
 _PLACING = (
     Field(
         "mesh",
+        help=(
+            "Rows by columns, such as `1x8` or `2x4`. By default it is the whole machine as one row, or the size of "
+            "`block`."
+        ),
         parse=parse_mesh,
         aliases=["mesh_shape", "mesh_device_shape"],
         strategy=_meshes,
         simpler=_smaller_meshes,
     ),
-    Field("cluster_axis", default="none", parse=one_of("none", 0, 1, null="none"), strategy=_cluster_axes),
+    Field(
+        "cluster_axis",
+        help=(
+            "The axis of the mesh along which devices work together: 0 down each column, and 1 along each row. With "
+            "`none`, all do."
+        ),
+        default="none",
+        parse=one_of("none", 0, 1, null="none"),
+        strategy=_cluster_axes,
+    ),
     Field(
         "topology",
+        help="How the devices are joined. `auto` passes none to ttnn. By default it is `ring`, unless the op fixes it.",
         parse=one_of("ring", "line", "auto", linear="line", none="auto", null="auto"),
         strategy=_topologies,
     ),
     Field(
         "fabric",
+        help="ttnn's fabric config. By default it is what the placement needs.",
         parse=one_of(*_FABRICS, **{f"fabric_{name}": name for name in _FABRICS}),
         aliases=["fabric_config"],
         strategy=lambda st, machine: _mostly(st, None, torus_fabrics_of(machine)),
     ),
     Field(
         "packet_bytes",
+        help=(
+            "The largest payload of the fabric's packets: a multiple of 16, up to 7616 on Wormhole and 15232 on "
+            "Blackhole. `auto` leaves ttnn its 4352."
+        ),
         default="auto",
         parse=whole_number(1, 2**16, "auto"),
         aliases=["max_packet_payload_size_bytes"],
         strategy=lambda st, machine: _mostly(st, "auto", [machine.arch.largest_packet_bytes]),
     ),
-    Field("block", parse=parse_block, strategy=_blocks),
+    Field(
+        "block",
+        help=(
+            "The chips to cut from the machine, before they are reshaped to `mesh`. `2x4@0,0` is a size, and the row "
+            "and column of the first chip. By default it is the plainest that fits."
+        ),
+        parse=parse_block,
+        strategy=_blocks,
+    ),
     Field(
         "num_links",
+        help="How many Ethernet links to use. `auto` leaves the count to ttnn.",
         default="auto",
         parse=whole_number(1, 64, "auto"),
         aliases=["links"],
@@ -237,7 +266,13 @@ _PLACING = (
         simpler=lambda _: ["auto", 1],
     ),
     api_field([]),  # The registry knows the ops, and so puts in one with all their apis.
-    Field("shape", parse=parse_shape, aliases=["input_shape", "input_tensor_shape"], strategy=_shapes),
+    Field(
+        "shape",
+        help="What each device holds before the call, such as `1,1,32,64`. Its rank is 1 to 8. It must be given.",
+        parse=parse_shape,
+        aliases=["input_shape", "input_tensor_shape"],
+        strategy=_shapes,
+    ),
 )
 
 
@@ -329,15 +364,24 @@ def splits_a_missing_dim(mesh_mapper: Mapper, rank: int) -> bool:
 _TENSORS = (
     Field(
         "layout",
+        help="How the input's elements are ordered.",
         default="tile",
         choices=["tile", "row_major"],
         parse=one_of("tile", "row_major", tile_layout="tile", row_major_layout="row_major", rowmajor="row_major"),
         aliases=["tensor_layout", "input_layout"],
         strategy=lambda st, dtype: st.sampled_from(["tile"] if dtype in BLOCK_FLOATS else ["tile", "row_major"]),
     ),
-    Field("tile", default=FULL_TILE, parse=parse_tile, aliases=["tile_shape"], strategy=_tiles),
+    Field(
+        "tile",
+        help="A tile's height, of 1, 2, 4, 8, 16 or 32, and its width, of 16 or 32. The output must have the same.",
+        default=FULL_TILE,
+        parse=parse_tile,
+        aliases=["tile_shape"],
+        strategy=_tiles,
+    ),
     Field(
         "dtype",
+        help="The type of the input's elements.",
         default="bfloat16",
         choices=list(ELEMENT_BYTES),
         parse=_parse_dtype,
@@ -345,13 +389,25 @@ _TENSORS = (
     ),
     Field(
         "out_dtype",
+        help="The type of the output's elements. By default it is the input's.",
         parse=_parse_dtype,
         aliases=["output_dtype"],
         strategy=lambda st, collective, api: _if_honoured(st, collective, api, "out_dtype", None, ["bfloat16"]),
     ),
-    Field("buffer", choices=["dram", "l1"], parse=_parse_buffer, aliases=["buffer_type"], strategy=_buffers),
+    Field(
+        "buffer",
+        help="The memory that holds the input. By default it is `dram`, or `l1` for shards.",
+        choices=["dram", "l1"],
+        parse=_parse_buffer,
+        aliases=["buffer_type"],
+        strategy=_buffers,
+    ),
     Field(
         "memory_layout",
+        help=(
+            "How the input is spread over that memory. With `nd`, the tensor is cut into shards of any rank, which are "
+            "dealt in turn to the cores of `shard_grid`."
+        ),
         default="interleaved",
         parse=_parse_memory_layout,
         aliases=["tensor_mem_layout", "mem_layout"],
@@ -359,14 +415,29 @@ _TENSORS = (
     ),
     Field(
         "shard_shape",
+        help=(
+            "A shard's height and width, such as `32,64`. An `nd` shard may have any rank up to the tensor's, whose "
+            "outer dims are then stacked into its first."
+        ),
         parse=parse_shard_shape,
         aliases=["input_shard_shape"],
         strategy=_shard_shapes,
         simpler=lambda shard: [FITTED] if shard else [],
     ),
-    Field("shard_grid", parse=parse_grid, aliases=["input_shard_grid"], strategy=_grids, simpler=_smaller_grids),
+    Field(
+        "shard_grid",
+        help=(
+            "The cores that hold the shards: a rectangle's corners, such as `0,0-7,3`, or several, such as "
+            "`1,0-3,1+5,0-6,1`. In DRAM it is one row of banks."
+        ),
+        parse=parse_grid,
+        aliases=["input_shard_grid"],
+        strategy=_grids,
+        simpler=_smaller_grids,
+    ),
     Field(
         "orientation",
+        help="The order in which shards are dealt to the cores.",
         default="row",
         parse=one_of("row", "col", row_major="row", col_major="col", column="col"),
         aliases=["shard_orientation"],
@@ -374,6 +445,10 @@ _TENSORS = (
     ),
     Field(
         "mesh_mapper",
+        help=(
+            "The label that a mesh mapper would leave on the input: a dim or `replicate` for the whole mesh, or one "
+            "for each axis, such as `replicate,3`. `shape` is still what one device holds."
+        ),
         default=USUAL_MAPPER,
         parse=parse_mapper,
         strategy=_mappers,
@@ -384,15 +459,30 @@ _TENSORS = (
             )
         ],
     ),
-    Field("out_buffer", parse=_parse_buffer, strategy=_out_buffers),
+    Field(
+        "out_buffer",
+        help="The memory that holds the output. By default it is the input's, or `l1` if only the output has shards.",
+        parse=_parse_buffer,
+        strategy=_out_buffers,
+    ),
     Field(
         "out_memory_layout",
+        help="How the output is spread over that memory. By default it is as the input is.",
         parse=_parse_memory_layout,
         strategy=lambda st: st.sampled_from(12 * [None] + ["interleaved", *SHARDED]),
     ),
-    Field("out_shard_shape", parse=parse_shard_shape, aliases=["output_shard_shape"]),
+    Field(
+        "out_shard_shape",
+        help=(
+            "The output's shard. By default it is the input's, resized to hold the output. `nd` shards keep their "
+            "shape on the input's grid, and on another they are one page."
+        ),
+        parse=parse_shard_shape,
+        aliases=["output_shard_shape"],
+    ),
     Field(
         "out_shard_grid",
+        help="The cores that hold the output's shards. By default they are the input's.",
         parse=parse_grid,
         aliases=["output_shard_grid"],
         strategy=_out_grids,
@@ -404,9 +494,10 @@ _TENSORS = (
 # How the call is made and repeated, and with what data.
 
 
-def _tuning_number(name: str, drawn: Sequence[int]) -> Field:
+def _tuning_number(name: str, what: str, drawn: Sequence[int]) -> Field:
     return Field(
         name,
+        help=f"A tuning number: {what}. `auto` leaves it to ttnn.",
         default="auto",
         parse=whole_number(1, 100_000, "auto"),
         strategy=lambda st, collective, api: _if_honoured(st, collective, api, name, "auto", drawn),
@@ -421,25 +512,37 @@ def _sub_devices(st: ModuleType, collective: Op, api: str) -> Strategy:
 _CALLING = (
     Field(
         "iterations",
+        help="The number of timed calls. Each has fresh data, and is synced and checked.",
         default=1,
         choices=range(1, 100_001),
         aliases=["num_iters"],
         strategy=lambda st: st.integers(1, 3),
         simpler=lambda iterations: [count for count in (1, 2, 4, 8, 16) if count < iterations],
     ),
-    Field("reuse_buffers", default=False, parse=_parse_flag, strategy=lambda st: st.booleans()),
+    Field(
+        "reuse_buffers",
+        help="Write each input into the same buffer, and pass the call every persistent buffer that it takes.",
+        default=False,
+        parse=_parse_flag,
+        strategy=lambda st: st.booleans(),
+    ),
     Field(
         "trace",
+        help="Replay the timed calls from a captured trace. It needs fast dispatch.",
         default=False,
         parse=_parse_flag,
         aliases=["enable_trace", "trace_mode"],
         strategy=lambda st: st.sampled_from([False, False, False, True]),
     ),
-    _tuning_number("chunks_per_sync", drawn=[1, 2, 3, 10, 160]),
-    _tuning_number("num_workers_per_link", drawn=[1, 2, 3, 4]),
-    _tuning_number("num_buffers_per_channel", drawn=[1, 2, 4]),
+    _tuning_number("chunks_per_sync", "the chunks that are sent between two signals", drawn=[1, 2, 3, 10, 160]),
+    _tuning_number("num_workers_per_link", "the cores that feed one link", drawn=[1, 2, 3, 4]),
+    _tuning_number("num_buffers_per_channel", "the packets that a worker may have in flight", drawn=[1, 2, 4]),
     Field(
         "fp32_accumulate",
+        help=(
+            "It is passed as `fp32_dest_acc_en`, in a compute config whose fidelity is HiFi4 unless the op has a field "
+            "for that. `auto` passes no config."
+        ),
         default="auto",
         parse=one_of("auto", False, True, **_FLAG_WORDS),
         aliases=["fp32_dest_acc_en", "fp32_dest_acc"],
@@ -447,9 +550,19 @@ _CALLING = (
             st, collective, api, "fp32_accumulate", "auto", [True, False]
         ),
     ),
-    Field("sub_device", default="none", parse=parse_cores_or_none, strategy=_sub_devices),
+    Field(
+        "sub_device",
+        help="The cores of a worker sub-device, written as a shard grid is. It needs fast dispatch.",
+        default="none",
+        parse=parse_cores_or_none,
+        strategy=_sub_devices,
+    ),
     Field(
         "queue",
+        help=(
+            "The command queue. With 1 the mesh has two, and the uploads, the calls, any trace and the reads all go to "
+            "the second. Where kernels run, that needs fast dispatch."
+        ),
         default=0,
         choices=range(2),
         aliases=["queue_id", "cq_id"],
@@ -457,12 +570,14 @@ _CALLING = (
     ),
     Field(
         "l1_small_size",
+        help="The bytes of L1 that the mesh sets aside for semaphores. With 0 they go in L1.",
         default=L1_SMALL_BYTES,
         parse=whole_number(0, 2**20),
         strategy=lambda st: _mostly(st, L1_SMALL_BYTES, [0]),
     ),
     Field(
         "burst",
+        help="The number of calls that are enqueued with no sync between them.",
         default=1,
         choices=range(1, 1025),
         strategy=lambda st: st.sampled_from([1, 1, 2, 3, 8]),
@@ -470,6 +585,10 @@ _CALLING = (
     ),
     Field(
         "data",
+        help=(
+            "The input's values. `exact` ones make every answer exact. `normal` ones are like a model's, and `extreme` "
+            "ones reach the ends of the dtype."
+        ),
         default="exact",
         choices=["exact", "normal", "extreme"],
         strategy=lambda st: st.sampled_from(["exact", "exact", "normal", "extreme"]),
@@ -484,6 +603,7 @@ COMMON = ("op", *(field.name for field in (*BEFORE_OWN, *AFTER_OWN)))
 
 DIM = Field(
     "dim",
+    help="The dim that the op works along. It may be negative.",
     default=-1,
     choices=range(-16, 17),
     strategy=lambda st, rank: st.integers(-rank, rank - 1),

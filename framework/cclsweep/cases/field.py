@@ -16,6 +16,8 @@ from cclsweep.space.formula import Function as Function
 from cclsweep.space.rules import Rule
 from cclsweep.space.values import encode, holds_object, plain
 
+_MOST_NUMBERS_LISTED = 8
+
 
 class Field:
     """A named part of a case. An op lists those that are its own.
@@ -81,6 +83,12 @@ class Field:
 
     def __repr__(self) -> str:
         return f"Field({self.name!r})"
+
+    @property
+    def listed_values(self) -> list[Value]:
+        """Its values, if they are few enough to list. Otherwise there are none."""
+        values = self.choices or getattr(self._parse, "choices", ())
+        return [] if isinstance(values, range) and len(values) > _MOST_NUMBERS_LISTED else list(values)
 
     def parse(self, value: object) -> Value:
         """Returns the value in its one stored form. None means the default."""

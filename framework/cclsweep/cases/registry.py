@@ -175,7 +175,8 @@ class Registry:
 
     def _all_fields(self) -> dict[str, Field]:
         aliases = ["all_gather_operation", "operation"]
-        op = Field("op", choices=list(self.ops), parse=self.op_names.parse_op, aliases=aliases)
+        help = "The collective, by our name or by ttnn's. It must be given."
+        op = Field("op", help=help, choices=list(self.ops), parse=self.op_names.parse_op, aliases=aliases)
         ordered = (op, *common_fields.BEFORE_OWN, *self.own_fields.values(), *common_fields.AFTER_OWN)
         fields = {field.name: field for field in ordered}
         fields["api"] = common_fields.api_field(api for op in self.ops.values() for api in op.calls)

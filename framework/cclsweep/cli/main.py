@@ -1,34 +1,57 @@
 """The entry point. Every error that a user can cause ends here, as a message and an exit code."""
 
+import os
 import sys
 import traceback
 from pathlib import Path
 
 import click
 
-from cclsweep.cli import reporting, running, vectors
+from cclsweep.cli import completion, discovery, options, reporting, running, vectors
 from cclsweep.cli.streams import Forgiving
 from cclsweep.errors import Exit, InternalError, SweepError, unknown
 from cclsweep.text import printable
+
+COMMANDS_BY_TASK: dict[str, list[click.Command]] = {
+    "Get ready": [running.setup, running.doctor],
+    "See what can be tested": [discovery.ops, discovery.fields, discovery.machines, vectors.kernels, vectors.marks],
+    "Run tests": [running.try_one, running.run, running.fuzz, running.tune],
+    "Manage suites": [vectors.generate, vectors.import_cases, vectors.list_suites],
+    "Look into a failure": [vectors.show, running.shrink, running.repro],
+    "Read results": [reporting.results, reporting.report, reporting.compare, reporting.runs],
+    "Keep a history": [reporting.merge, reporting.pin, reporting.prune],
+}
+_COMMANDS = [command for commands in COMMANDS_BY_TASK.values() for command in commands]
 
 
 class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in self.commands and not args[0].startswith("-"):
+        if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
             ctx.fail(unknown("command", args[0], sorted(self.commands)))
         return super().resolve_command(ctx, args)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        widest = max(map(len, self.commands))
+        for task, commands in COMMANDS_BY_TASK.items():
+            rows = [(f"{command.name:{widest}}", command.get_short_help_str(limit=100)) for command in commands]
+            with formatter.section(task):
+                formatter.write_dl(rows)
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+@click.group(
+    cls=_Commands,
+    commands=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.option(
     "--root",
     envvar="SWEEP_ROOT",
     default=".",
     show_envvar=True,
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder of vectors/, results/ and your own sweeps/. Default: the working directory.",
+    help="The folder of vectors/, results/, sweep.toml and your own sweeps/. Default: the working directory.",
 )
 @click.version_option(package_name="cclsweep")
 @click.pass_context
@@ -38,18 +61,20 @@ def sweep(context: click.Context, root: Path) -> None:
     \b
     Example:
       sweep run all_gather --suite smoke
+
+    sweep.toml in the root may hold defaults, such as machine = "n300". For completion in bash, zsh or fish:
+
+    \b
+      eval "$(_SWEEP_COMPLETE=bash_source sweep)"
     """
     context.obj = root
-
-
-for _home in (vectors, running, reporting):
-    for _command in vars(_home).values():
-        if isinstance(_command, click.Command):
-            sweep.add_command(_command)
+    context.default_map = {str(command.name): options.default_map(command, root) for command in _COMMANDS}
 
 
 def main() -> None:
     """Runs the command that the process was started with, and exits."""
+    if os.environ.get(completion.VARIABLE):
+        sweep.main(prog_name="sweep")  # click answers the shell, and exits.
     out = Forgiving(sys.stdout)
     sys.stdout = out
     sys.stderr = Forgiving(sys.stderr)

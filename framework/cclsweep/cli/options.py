@@ -1,13 +1,31 @@
 """Options for click. Those of a run are made from their declarations in cclsweep/options.py."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
+from cclsweep import defaults
+from cclsweep.cli import completion
 from cclsweep.options import Option, options_for
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+_COMPLETERS = {
+    "suite": completion.suites,
+    "skip_modules": completion.modules,
+    "target": completion.targets,
+    "machine": completion.machines,
+    "dispatch": completion.among("fast", "slow"),
+    "cover": completion.among("1", "2", "3", "4", "kernels"),
+    "changed": completion.files,
+}
+
+
+class _WithDefault(click.Option):
+    """An option that sweep.toml may give a default."""
 
 
 def of(command: str) -> Callable[[Function], Function]:
@@ -15,10 +33,15 @@ def of(command: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         for declared in reversed(options_for(command)):
-            function = _click_option(declared)(function)
+            function = _click_option(declared, declared.help)(function)
         return function
 
     return decorate
+
+
+def like_runs(keyword: str, help: str) -> Callable[[Function], Function]:
+    """Returns an option of `run`, with its default, for a command that explains it in other words."""
+    return _click_option(defaults.OPTIONS[keyword], help)
 
 
 def given(keywords: Mapping[str, object]) -> dict[str, object]:
@@ -26,26 +49,59 @@ def given(keywords: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in keywords.items() if value != ()}
 
 
-def _click_option(declared: Option) -> Callable[[Function], Function]:
+def default_map(command: click.Command, root: Path) -> dict[str, Callable[[], object]]:
+    """Returns a command's defaults. click calls each only if it needs it, so `--help` works beside a broken file."""
+    keywords = [str(option.name) for option in command.params if isinstance(option, _WithDefault)]
+    return {keyword: partial(_default, root, keyword) for keyword in keywords}
+
+
+def _default(root: Path, keyword: str) -> object:
+    default = defaults.defaults_in(root).get(keyword)
+    return default.value if default else None
+
+
+def _click_option(declared: Option, help: str) -> Callable[[Function], Function]:
     names = (declared.flag, *declared.aliases, declared.keyword)
     if declared.metavar is None:
-        return click.option(*names, is_flag=True, help=declared.help)
+        return click.option(*names, is_flag=True, help=help)
     if declared.bare_value:
-        return click.option(
-            *names, is_flag=False, flag_value=declared.bare_value, metavar=declared.metavar, help=declared.help
-        )
+        return click.option(*names, is_flag=False, flag_value=declared.bare_value, metavar=declared.metavar, help=help)
     return click.option(
         *names,
+        cls=_WithDefault if declared.takes_default else click.Option,
         type=int if declared.metavar == "N" else str,
         multiple=declared.is_repeatable,
         metavar=declared.metavar,
-        help=declared.help,
+        help=help,
+        envvar=declared.variable,
+        show_envvar=bool(declared.variable),
+        shell_complete=_COMPLETERS.get(declared.keyword),
     )
 
 
+def _unless_a_run_is_named(context: click.Context, _: click.Parameter, tag: str | None) -> str | None:
+    """A run that is typed beats a default tag. The run is eager, so it is known here."""
+    is_typed = context.get_parameter_source("tag") is click.core.ParameterSource.COMMANDLINE
+    return tag if is_typed or not isinstance(context.params.get("run"), str) else None
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
-modules = click.argument("modules", nargs=-1, metavar="[MODULE]...")
-module_name = click.option("--module-name", multiple=True, metavar="MODULE", help="As MODULE; tt-metal's name.")
-run = click.argument("run", required=False)
-tag = click.option("--tag", help="Everything that was run under this tag, as one.")
+modules = click.argument("modules", nargs=-1, metavar="[MODULE]...", shell_complete=completion.modules)
+module_name = click.option(
+    "--module-name",
+    multiple=True,
+    metavar="MODULE",
+    help="As MODULE; tt-metal's name.",
+    shell_complete=completion.modules,
+)
+run = click.argument("run", required=False, is_eager=True)
+tag = click.option(
+    "--tag",
+    cls=_WithDefault,
+    metavar="NAME",
+    envvar=defaults.OPTIONS["tag"].variable,
+    show_envvar=True,
+    callback=_unless_a_run_is_named,
+    help="Everything that was run under this tag, as one.",
+)
 threshold = click.option("--threshold", metavar="PERCENT", help="The least change in time that counts. Default: 5.")

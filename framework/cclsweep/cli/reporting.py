@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 import click
 
-from cclsweep.cli import options
+from cclsweep.cli import completion, options
 from cclsweep.cli.output import print_answer, project, say
 from cclsweep.errors import Exit, MachineError, NothingToRun
 
@@ -16,7 +16,13 @@ _file = click.Path(dir_okay=False)
 @click.command()
 @options.run
 @options.tag
-@click.option("--status", multiple=True, metavar="S", help="Only this status, or `failing`. Repeatable.")
+@click.option(
+    "--status",
+    multiple=True,
+    metavar="S",
+    help="Only this status, or `failing`. Repeatable.",
+    shell_complete=completion.statuses,
+)
 @click.option("--format", "form", type=click.Choice(["table", "jsonl", "csv"]), default="table", help="Default: table.")
 def results(run: str | None, tag: str | None, status: Sequence[str], form: str) -> None:
     """Print one row for each result of a run, by default the latest.

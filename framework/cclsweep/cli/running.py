@@ -4,13 +4,17 @@ from collections.abc import Sequence
 
 import click
 
-from cclsweep.cli import options
+from cclsweep.cli import completion, options
 from cclsweep.cli.output import print_answer, project, say
 from cclsweep.errors import Exit, SweepError
 
 _vector_id = click.argument("vector_id", metavar="ID")
-_same_target = click.option("--target", metavar="NAME", help="Default: the one where it failed.")
-_same_machine = click.option("--machine", metavar="NAME|FILE", help="Default: the one where it failed.")
+_same_target = click.option(
+    "--target", metavar="NAME", help="Default: the one where it failed.", shell_complete=completion.targets
+)
+_same_machine = click.option(
+    "--machine", metavar="NAME|FILE", help="Default: the one where it failed.", shell_complete=completion.machines
+)
 
 
 class _Run(click.Command):
@@ -21,9 +25,10 @@ class _Run(click.Command):
         words = list(args)
         try:
             return super().parse_args(ctx, args)
-        except click.UsageError as error:
+        except (click.UsageError, SweepError) as error:
             if "--dry-run" not in words and ctx.parent:
-                project().refused(_tag_among(words), SweepError(error.format_message()))
+                message = error.format_message() if isinstance(error, click.UsageError) else str(error)
+                project().refused(_tag_among(words), SweepError(message))
             raise
 
 
@@ -64,8 +69,8 @@ def run(
 
 
 @click.command("try")
-@click.argument("op")
-@click.argument("assignments", nargs=-1, metavar="FIELD=VALUE...")
+@click.argument("op", shell_complete=completion.ops)
+@click.argument("assignments", nargs=-1, metavar="FIELD=VALUE...", shell_complete=completion.case)
 @click.option("--force", is_flag=True, help="Run it even if it is invalid or quarantined.")
 @click.option("--bisect", is_flag=True, help="Exit as `git bisect run` expects: 0 good, 1 bad, 125 cannot tell.")
 @options.of("try")
@@ -73,8 +78,12 @@ def run(
 def try_one(op: str, assignments: Sequence[str], force: bool, bisect: bool, as_json: bool, **keywords: object) -> Exit:
     """Run one case, given on the command line.
 
+    OP is one of `sweep ops`, by our name or ttnn's. `sweep fields OP` lists its fields, of which only the shape must be
+    given. `sweep machines` lists what --machine takes.
+
     \b
-    Example:
+    Examples:
+      sweep try all_gather_async shape=32,32
       sweep try line_all_gather mesh=1x2 num_links=2 shape=1,1,32,64 dim=3
     """
     result = project(as_json).try_cells(_cells([op, *assignments]), force=force, bisect=bisect, **keywords)
@@ -88,17 +97,24 @@ def _cells(words: Sequence[str]) -> dict[str, str]:
     cells: dict[str, str] = {}
     name = ""
     for word in words:
-        # A shell splits shape=[1, 1, 32, 64] at its spaces.
-        if "=" not in word and cells[name].endswith(","):
+        # A shell splits shape=[1, 1, 32, 64] at its spaces, and its completion may put one after the sign.
+        if "=" not in word and (cells[name].endswith(",") or not cells[name]):
             cells[name] += word
             continue
         name, equals, value = word.partition("=")
-        if not equals or not value.strip():
-            raise SweepError(f"{word!r} is not FIELD=VALUE. Write it like shape=1,1,32,64.")
+        if not equals:
+            raise _no_assignment(word)
         if name in cells:
             raise SweepError(f"{name} is given twice. Keep one.")
         cells[name] = value
+    for name, value in cells.items():
+        if not value.strip():
+            raise _no_assignment(f"{name}={value}")
     return cells
+
+
+def _no_assignment(word: str) -> SweepError:
+    return SweepError(f"{word!r} is not FIELD=VALUE. Write it like shape=1,1,32,64.")
 
 
 @click.command()
@@ -118,7 +134,7 @@ def shrink(vector_id: str, as_json: bool, **keywords: object) -> Exit:
 
 
 @click.command()
-@click.argument("module")
+@click.argument("module", shell_complete=completion.modules)
 @options.of("fuzz")
 @options.as_json
 def fuzz(module: str, as_json: bool, **keywords: object) -> Exit:
@@ -134,8 +150,10 @@ def fuzz(module: str, as_json: bool, **keywords: object) -> Exit:
 
 
 @click.command()
-@click.argument("call", nargs=-1, metavar="[OP FIELD=VALUE...]")
-@click.option("--suite", metavar="NAME", help="Each call of this suite, in place of one call.")
+@click.argument("call", nargs=-1, metavar="[OP FIELD=VALUE...]", shell_complete=completion.case)
+@click.option(
+    "--suite", metavar="NAME", help="Each call of this suite, in place of one call.", shell_complete=completion.suites
+)
 @click.option(
     "--over", multiple=True, metavar="FIELD=A,B,...", help="Vary this field, and not the usual ones. Repeatable."
 )
@@ -184,7 +202,7 @@ def repro(vector_id: str, target: str | None, machine: str | None, run: bool) ->
 
 
 @click.command()
-@click.option("--machine", metavar="NAME", help="t3000 (default), n150x4, galaxy, p300 or p300x2.")
+@options.like_runs("machine", help="t3000 (default), n150x4, galaxy, p300 or p300x2.")
 @click.option("--from", "source", metavar="DIR|URL", help="Has the files, under their released names.")
 @click.option("--compiler", is_flag=True, help="Get only the compiler that ttnn names, even if there is another.")
 @options.as_json
@@ -205,7 +223,7 @@ def setup(machine: str | None, source: str | None, compiler: bool, as_json: bool
 @options.of("doctor")
 @options.as_json
 def doctor(machine: str | None, as_json: bool) -> None:
-    """Say what this host can run, and what is missing.
+    """Say what this host can run, what is missing, and where each default comes from.
 
     It opens any cards or simulator and checks all-gathers on them. It never resets the cards. It writes the
     descriptors that a simulator lacks.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cclsweep import options
 from cclsweep.answers import CaseResult, TuneResult
 from cclsweep.project.project import Project
 from cclsweep.project.trying import try_one
@@ -27,7 +26,7 @@ class TerminalProject(Project):
         )
 
     def try_cells(self, cells: Mapping[str, str], *, force: bool, bisect: bool, **given: object) -> CaseResult:
-        _, settings = options.parse("try", given)
+        _, settings = self._parsed("try", given)
         return try_one(self._workspace, cells, settings, force=force, bisect=bisect)
 
     def tune_cells(
@@ -39,7 +38,7 @@ class TerminalProject(Project):
         resume: bool,
         **given: object,
     ) -> TuneResult:
-        selection, settings = options.parse("tune", given)
+        selection, settings = self._parsed("tune", given)
         return tune(self._workspace, cells, suite, over, settings, selection.budget_s, resume=resume)
 
     def stream_results(self, run: str | None, tag: str | None, status: Sequence[str]) -> Iterator[Json]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from cclsweep.cli import options
+from cclsweep.cli import completion, options
 from cclsweep.cli.output import print_answer, print_answers, print_json, project, say
 
 
@@ -32,7 +32,9 @@ def generate(
 
 @click.command("list")
 @options.modules
-@click.option("--machine", metavar="NAME|FILE", help="Only suites marked for this machine.")
+@click.option(
+    "--machine", metavar="NAME|FILE", help="Only suites marked for this machine.", shell_complete=completion.machines
+)
 @options.as_json
 def list_suites(modules: Sequence[str], machine: str | None, as_json: bool) -> None:
     """List the stored suites, with their counts.
@@ -68,9 +70,10 @@ def show(vector_id: str, as_json: bool) -> None:
 @click.command("import")
 @click.argument("file", type=click.Path())
 @click.option("--suite", required=True, metavar="NAME", help="The suite to make, or replace, in the module `imported`.")
-@click.option("--op", metavar="OP", help="The op of rows that name none.")
+@click.option("--op", metavar="OP", help="The op of rows that name none.", shell_complete=completion.ops)
 @click.option("--mesh", metavar="RxC", help="The mesh of calls or rows that name none, such as 2x4.")
 @click.option("--ignore-column", multiple=True, metavar="NAME", help="A column that is no field. Repeatable.")
+@click.option("--signpost", metavar="NAME", help="Of a Tracy profile, only the calls from this signpost to the next.")
 @options.of("import")
 @options.as_json
 def import_cases(
@@ -79,6 +82,7 @@ def import_cases(
     op: str | None,
     mesh: str | None,
     ignore_column: Sequence[str],
+    signpost: str | None,
     machine: str | None,
     as_json: bool,
 ) -> None:
@@ -93,7 +97,7 @@ def import_cases(
       sweep import shapes.csv --suite llama --op all_gather
     """
     imported = project(as_json).import_cases(
-        file, suite=suite, op=op, mesh=mesh, ignore_column=ignore_column, machine=machine
+        file, suite=suite, op=op, mesh=mesh, ignore_column=ignore_column, signpost=signpost, machine=machine
     )
     print_answers([imported], as_json)
 
@@ -102,7 +106,9 @@ def import_cases(
 @options.of("marks")
 @options.as_json
 def marks(machine: str | None, as_json: bool) -> None:
-    """List the known failures and quarantines in force: shipped, from marks.toml, and from suites.
+    """List the known failures and quarantines in force.
+
+    They are shipped, or come from marks.toml or from a suite.
 
     \b
     Example:

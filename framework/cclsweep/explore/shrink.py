@@ -21,6 +21,7 @@ from itertools import combinations
 from math import ceil
 
 from cclsweep import statuses
+from cclsweep.cases.built import Built
 from cclsweep.cases.registry import current
 from cclsweep.cases.tensors import TILE, Shape
 from cclsweep.errors import NothingToRun
@@ -53,6 +54,7 @@ class Shrunk:
     largest_that_fits: Values | None = None
     cases_run: int = 0
     out_of_time: bool = False
+    changed_call: str | None = None
 
 
 def grace_after_budget(longest_seconds: float) -> float:
@@ -95,6 +97,7 @@ class Shrinker:
         if original.status in statuses.OUT_OF_MEMORY:
             shrunk.largest_that_fits = self._largest_that_fits(best)
         shrunk.matters = pinned | self._fields_that_matter(best)
+        shrunk.changed_call = _changed_call(original, shrunk.result)
         shrunk.cases_run = len(self._results)
         shrunk.out_of_time = self._out_of_time
         if seen_before and seen_before != original.signature:
@@ -230,6 +233,22 @@ class Shrinker:
 
     def _run(self, task: Task) -> Result:
         return self._runner.trial(replace(task, starts_afresh=True, keeps_real_status=True))
+
+
+def _changed_call(original: Result, simplest: Result) -> str | None:
+    """Returns how the simplest case reaches ttnn otherwise than the original. Its fault may then be another one."""
+    was, now = original.params["api"], simplest.params["api"]
+    if was != now:
+        change = f"it is now api={now}, and was api={was}"
+    elif original.built and simplest.built and original.built.factories != simplest.built.factories:
+        change = f"ttnn now uses {_factories(simplest.built)}, and did use {_factories(original.built)}"
+    else:
+        return None
+    return f"Shrinking changed the call: {change}. It fails in the same way, but check any fix on the first case too."
+
+
+def _factories(built: Built) -> str:
+    return ", ".join(dict.fromkeys(factory.rpartition("/")[2] for factory in built.factories)) or "no program"
 
 
 def _single_changes(case: Values) -> Iterator[tuple[str, Values]]:

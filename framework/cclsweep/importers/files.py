@@ -64,15 +64,17 @@ class Cases(NamedTuple):
     model: Model | None = None
 
 
-def read_cases(path: Path, ignored: Sequence[str], op: str | None, mesh: str | None, machine: Machine) -> Cases:
-    """Returns the cases in a file. `ignored`, `op` and `mesh` are --ignore-column, --op and --mesh.
+def read_cases(
+    path: Path, ignored: Sequence[str], op: str | None, mesh: str | None, machine: Machine, signpost: str | None = None
+) -> Cases:
+    """Returns the cases in a file. `ignored` is --ignore-column, and the rest are the options of their names.
 
     Raises SweepError, with a message that is worded to follow the file's name.
     """
     try:
         with path.open("rb") as file:
             start = file.read(START_BYTES)
-            found = read_trace(start, file)
+            found = read_trace(start, file, signpost)
             if found is None:
                 rows = read_bytes(start + file.read(MAX_BYTES + 1 - len(start)))
                 return cases_in(rows, ignored, op, mesh)
@@ -88,41 +90,43 @@ def read_cases(path: Path, ignored: Sequence[str], op: str | None, mesh: str | N
 # Traces
 
 
-def read_trace(start: bytes, rest: BinaryIO) -> tuple[str, Trace] | None:
+def read_trace(start: bytes, rest: BinaryIO, signpost: str | None = None) -> tuple[str, Trace] | None:
     """Returns a file's format and its trace. If it is no trace, returns None and leaves the rest unread."""
     if start.startswith(_WORKBOOK_SIGNATURES):
         raise SweepError("it is a workbook or an archive. Save the sheet as CSV")
     if start.startswith(_COMPRESSED_SIGNATURES):
         raise SweepError("it is compressed. Unpack it, or pipe it in and give /dev/stdin as the file")
     encoding = encoding_of(whole_characters(start))
-    reader = _trace_reader(decode(start, encoding))
+    reader = _trace_reader(decode(start, encoding), signpost)
+    if signpost is not None and (reader is None or reader[0] != "tracy"):
+        raise SweepError("only a Tracy profile has signposts, and this is none. Leave out --signpost")
     if reader is None:
         return None
     format_name, read = reader
     return format_name, read(open_text(rewind(start, rest), encoding))
 
 
-def _trace_reader(start: str) -> tuple[str, Callable[[TextIO], Trace]] | None:
+def _trace_reader(start: str, signpost: str | None) -> tuple[str, Callable[[TextIO], Trace]] | None:
     if tracer.is_tracer_json(start):
         return "model_tracer", tracer.read_tracer_json
     if mlir.is_mlir(start):
         return "mlir", mlir.read_mlir
     if not is_json(start) and (header := tracy.find_header(start)):
-        return "tracy", partial(tracy.read_profile, header=header)
+        return "tracy", partial(tracy.read_profile, header=header, signpost=signpost)
     return None
 
 
 def best_machine(model: Model, chosen: Machine) -> tuple[Machine, int]:
-    """Returns the machine on which most of a model's cases can run, and how many can.
+    """Returns the machine that a model's trace is taken to be from, and how many of its cases can run there.
 
-    Among equals, it has the chips that the model ran on, and is then the chosen one, or else the smallest.
+    It has the chips that the model ran on, and can run the most. Among equals it is the chosen one, or the smallest.
     """
     cases = list(model.cases.values())
     runnable = {machine: _count_runnable(cases, machine) for machine in (chosen, *current().machines.values())}
 
-    def merit(machine: Machine) -> tuple[int, bool, bool, int]:
+    def merit(machine: Machine) -> tuple[bool, int, bool, int]:
         has_its_chips = bool(model.arch) and machine.arch.name.startswith(model.arch.lower())
-        return runnable[machine], has_its_chips, machine == chosen, -len(machine.chips)
+        return has_its_chips, runnable[machine], machine == chosen, -len(machine.chips)
 
     best = max(runnable, key=merit)
     return best, runnable[best]

@@ -22,7 +22,7 @@ from math import gcd
 from typing import NamedTuple, TextIO
 
 from cclsweep.cases.tensors import FULL_TILE, SHARDED, TILE, Memory, TensorSpec
-from cclsweep.errors import SweepError
+from cclsweep.errors import SweepError, unknown
 from cclsweep.importers.calls import (
     Call,
     Trace,
@@ -62,6 +62,7 @@ _IF_CUT = "Copy or record it again, or delete that row to import the others"
 
 # These keep memory from growing with the file, even with a damaged one.
 _MAX_DEVICES = 1024
+_MAX_SIGNPOSTS = 1024
 _MAX_SHARDED_OUTPUTS = 8192
 
 
@@ -98,9 +99,9 @@ def find_header(start: str) -> Header | None:
     return None
 
 
-def read_profile(file: TextIO, header: Header) -> Trace:
-    """Returns the collectives in a profile."""
-    reader = _Reader()
+def read_profile(file: TextIO, header: Header, signpost: str | None = None) -> Trace:
+    """Returns the collectives in a profile. With `signpost`, only those between any of that name and the next."""
+    reader = _Reader(signpost)
     usual_limit = csv.field_size_limit(MAX_RECORD_CHARACTERS)
     try:
         for row in _rows(file, header):
@@ -252,7 +253,10 @@ class _Lines:
 class _Reader:
     """Counts a profile's rows by call and by device."""
 
-    def __init__(self) -> None:
+    def __init__(self, signpost: str | None) -> None:
+        self._wanted_signpost = signpost
+        self._signposts: dict[str, None] = {}
+        self._is_counting = signpost is None
         self._trace = Trace()
         self._devices: set[int] = set()
         # Numbers of rows by device, for each call and for each reason to skip one.
@@ -271,7 +275,10 @@ class _Reader:
 
     def add(self, row: _Row) -> None:
         name = row.cell("opcode")
-        if not name or row.cell("optype").lower() == "signpost":
+        if not name:
+            return
+        if row.cell("optype").lower() == "signpost":
+            self._pass_signpost(name)
             return
         is_first_row = not self._devices
         device = _whole_number(row.cell("deviceid"))
@@ -279,7 +286,7 @@ class _Reader:
             self._devices.add(device)
 
         attributes = row.cell("attributes")
-        if self._is_collective(name) or "'num_links'" in attributes:
+        if self._is_counting and (self._is_collective(name) or "'num_links'" in attributes):
             call = self._add_collective(row, device)
             if is_first_row:
                 self._first_call = call
@@ -291,7 +298,15 @@ class _Reader:
         if "SHARDED" in row.cell("output0memory").upper():
             self._remember_sharded_output(row, device)
 
+    def _pass_signpost(self, name: str) -> None:
+        is_wanted = name == self._wanted_signpost
+        if is_wanted or len(self._signposts) < _MAX_SIGNPOSTS:
+            self._signposts[name] = None
+        self._is_counting = is_wanted or self._wanted_signpost is None
+
     def finish(self) -> Trace:
+        if self._wanted_signpost is not None and self._wanted_signpost not in self._signposts:
+            raise SweepError(unknown("signpost", self._wanted_signpost, self._signposts).removesuffix("."))
         for call, rows_by_device in self._rows.items():
             calls = max(rows_by_device.values())
             if isinstance(call, str):

@@ -32,6 +32,7 @@ from cclsweep.loading.files_read import files_read
 from cclsweep.loading.guards import ImportsTtnn, allow_ttnn
 from cclsweep.loading.modules import Module, declared_modules, find_modules, helpers_importable, shipped_folder
 from cclsweep.loading.staleness import digest_of, helper_files
+from cclsweep.loading.traced import mismatch_with_trace
 from cclsweep.loading.writing import ChildError, ParallelWriter
 from cclsweep.space.expansion import DEFAULT_LIMIT, Batch, Expansion, TooLarge
 from cclsweep.space.values import Values
@@ -120,10 +121,17 @@ class Expander:
             return self._generated(reports.values())
 
     def save_cases(
-        self, module: str, suite: str, cases: Sequence[Values], usage: Mapping[str, Usage] | None = None
+        self,
+        module: str,
+        suite: str,
+        cases: Sequence[Values],
+        usage: Mapping[str, Usage] | None = None,
+        traced_on: str | None = None,
     ) -> Generated:
         """Stores cases that no file declares, and their usage if it is given, in place of any that the suite had."""
-        declared = replace(declared_from_cases(module, suite, cases, self.testbed.machine), usage=usage)
+        declared = replace(
+            declared_from_cases(module, suite, cases, self.testbed.machine), usage=usage, traced_on=traced_on
+        )
         report = _ModuleReport()
         with holding(self.root.vectors):
             with ParallelWriter(self.root.vectors) as writer:
@@ -173,6 +181,9 @@ class Expander:
                     self.warnings += [f"{suite.label}: {warning}" for warning in suite.warnings]
                 if isinstance(change, Draws) and change.warning:
                     self.warnings.append(f"{suite.label}: {change.warning}")
+                traced_on = None if suite.path else store.traced_machines(suite.module).get(suite.name)
+                if mismatch := mismatch_with_trace(traced_on, self.testbed.machine):
+                    self.warnings.append(f"{suite.label}: {mismatch}")
                 generated.append(Generated(suite, change))
         return generated
 

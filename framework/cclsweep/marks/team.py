@@ -14,7 +14,6 @@ then becomes an `Entry`, and `TeamMarks.applied` turns the entries into rules fo
 `where` exist depends on the project's suites, so project/marks.py checks that.
 """
 
-import codecs
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -32,11 +31,11 @@ from cclsweep.machines.machine import Machine, find_machine
 from cclsweep.space import where
 from cclsweep.space.formula import Formula
 from cclsweep.space.rules import Note, Rule, checked_targets, checked_versions
+from cclsweep.toml_file import read_toml
 
 FILE = "marks.toml"
 # `where` may read these besides a suite's own names, unless the suite has an axis of that name.
 PLACE_NAMES = ("module", "suite")
-_MOST_BYTES = 2**20
 
 Schema = TypeVar("Schema", bound=msgspec.Struct)
 
@@ -168,14 +167,13 @@ def team_marks() -> TeamMarks:
     root = current().root
     if root is None:
         return TeamMarks()
-    path = root / FILE
-    # A broken link is refused, or the team's quarantines would be dropped unseen.
-    return read(path) if path.exists() or path.is_symlink() else TeamMarks()
+    return read(root / FILE)
 
 
 def read(path: Path) -> TeamMarks:
     """Returns the marks in a file. A mistake is refused with its entry and its key."""
-    document = _converted(_decoded(path), _Document, FILE)
+    whole = read_toml(path, if_too_large="One entry's `where` can cover many vectors.")
+    document = _converted(whole, _Document, FILE)
     _check_accepted(document)
     taken = set(current().findings) - set(document.disable)
     entries = []
@@ -199,26 +197,6 @@ def _check_accepted(document: _Document) -> None:
             raise _mistake(FILE, "accept", f"'{name}' gives no wrong data, so it needs no accepting. Remove it")
         if name in document.disable:
             raise _mistake(FILE, "accept", f"'{name}' is also under disable. Remove it from one of the two")
-
-
-def _decoded(path: Path) -> dict[str, object]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise SweepError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
-    if len(data) > _MOST_BYTES:
-        raise SweepError(f"{path} is larger than 1 MiB. One entry's `where` can cover many vectors.")
-
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return msgspec.toml.decode(re.sub("\r\n?", "\n", text), type=dict[str, object])
-    except UnicodeDecodeError:
-        raise SweepError(f"{path} is not UTF-8 text. Save it as that.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        remedy = "Put a pattern that has backslashes in single quotes" if "Unescaped" in str(error) else "Correct it"
-        raise SweepError(f"{path} is not TOML: {error}. {remedy}.") from None
 
 
 def _entry(kind: str, number: int, table: Mapping[str, object]) -> Entry:

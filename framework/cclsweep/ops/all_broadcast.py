@@ -18,6 +18,7 @@ def copy_of_each_input(inputs: Sequence[Array], position: int) -> Iterator[Piece
 
 ALL_BROADCAST = Op(
     "all_broadcast",
+    help="A list of all the inputs.",
     calls={"public": call_public},
     reference=copy_of_each_input,
     outputs=lambda num_devices: [Tensor(spread="same")] * num_devices,

@@ -20,6 +20,7 @@ def senders_input(inputs: Sequence[Array], position: int, sender: int) -> Piece:
 
 BROADCAST = Op(
     "broadcast",
+    help="The `sender`'s input. There is one sender, so the mesh is one row or one column.",
     calls={"public": call_public},
     reference=senders_input,
     fields=[SENDER],

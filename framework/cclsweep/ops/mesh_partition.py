@@ -25,6 +25,7 @@ def outputs(shape: Sequence[int], dim: int, num_devices: int) -> list[Tensor]:
 
 MESH_PARTITION = Op(
     "mesh_partition",
+    help="Its slice of its own input, along `dim`. It uses no link, so its bus bandwidth is 0.",
     calls={"public": call_public},
     reference=own_slice,
     fields=["dim"],

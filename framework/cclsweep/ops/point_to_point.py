@@ -49,6 +49,7 @@ def has_end_outside_group(sender: int, receiver: int, num_devices: int) -> bool:
 
 POINT_TO_POINT = Op(
     "point_to_point",
+    help="The `sender`'s input, on the `receiver`.",
     calls={"public": call_public},
     reference=delivered,
     fields=[SENDER, RECEIVER],

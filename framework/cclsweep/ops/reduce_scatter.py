@@ -97,6 +97,7 @@ def _most_direct_bytes(mesh: str, num_devices: int) -> int:
 
 REDUCE_SCATTER = Op(
     "reduce_scatter",
+    help="Its slice of the sum of the inputs, along `dim`.",
     calls={"public": call_public, "async": call_async},
     ttnn_names={"async": "reduce_scatter_minimal_async"},
     reference=slice_of_sum,

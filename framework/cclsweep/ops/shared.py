@@ -25,6 +25,7 @@ def position_field(name: str, default: int) -> Field:
     """Returns a field that is a position in the group. It may be counted from the group's end."""
     return Field(
         name,
+        help=f"The {name}'s position in its group. It may be counted from the end.",
         default=default,
         choices=range(-4096, 4097),
         strategy=lambda st, num_devices: st.integers(0, num_devices - 1),

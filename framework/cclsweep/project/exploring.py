@@ -57,6 +57,7 @@ def shrink(
         largest_that_fits=shrunk.largest_that_fits,
         cases_run=shrunk.cases_run,
         out_of_time=shrunk.out_of_time,
+        changed_call=shrunk.changed_call,
     )
     return replace(answer, text=commands.shrunk(answer, result, shrunk.values, runner.run, workspace.program))
 

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 
 from cclsweep.answers import Diagnosis, SetupResult
 from cclsweep.cases.registry import current
+from cclsweep.defaults import OPTIONS, defaults_in
 from cclsweep.errors import Exit, MachineError, SweepError
-from cclsweep.machines.machine import Machine
+from cclsweep.machines.machine import T3000, Machine
 from cclsweep.machines.simulated import SIMULATED_MACHINES, SimulatedMachine, simulated_as
+from cclsweep.options import HIDDEN
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import commands
 from cclsweep.run.doctor import Finding, check_compiler, check_simulator, examine
+from cclsweep.store.records import Json
 from cclsweep.targets import catalog
 from cclsweep.targets.compiler import find_compiler, wanted_release
 from cclsweep.targets.identity import machine_for
@@ -32,11 +35,24 @@ if TYPE_CHECKING:
 
 def diagnose(workspace: Workspace, machine_name: str | None) -> Diagnosis:
     """Checks every target, and says which one `auto` means."""
+    defaults = _defaults(workspace)
     with workspace.working():
         asked = workspace.machine(machine_name)
         checks = [finding._asdict() for finding in examine(asked)]
         best = catalog.best_target(asked)
-    return Diagnosis(best.name, checks, text=commands.diagnosis(checks, best))
+    return Diagnosis(best.name, checks, defaults, text=commands.diagnosis(checks, defaults, best))
+
+
+def _defaults(workspace: Workspace) -> list[Json]:
+    """Returns each default that is set, and those that have a variable in any case."""
+    found = defaults_in(workspace.root.path)
+    built_in = {"target": "auto", "machine": T3000.name, "tag": None}
+    rows: dict[str, Json] = {
+        name: {"name": name, "value": value, "source": "built in"} for name, value in built_in.items()
+    }
+    for name, (value, source) in found.items():
+        rows[name] = {"name": name, "value": HIDDEN if OPTIONS[name].is_secret else value, "source": source}
+    return list(rows.values())
 
 
 def set_up(workspace: Workspace, machine_name: str | None, place: str | None, *, compiler_only: bool) -> SetupResult:

@@ -5,15 +5,16 @@ from `answers.py`.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from cclsweep import answers, options, statuses
+from cclsweep.defaults import with_defaults
 from cclsweep.errors import Exit, NothingToRun, SweepError, unknown
 from cclsweep.machines.machine import Machine
 from cclsweep.options import Selection, Settings
-from cclsweep.project import history, host, kernels, marks, suites, sweeping, trying, tuning
+from cclsweep.project import discovery, history, host, kernels, marks, suites, sweeping, trying, tuning
 from cclsweep.project.workspace import Workspace
 from cclsweep.statuses import Status
 from cclsweep.store.database import Root
@@ -33,7 +34,9 @@ _DEFAULT_KEPT = 30
 
 
 class Project:
-    """A folder with `vectors/` and `results/`, and perhaps `sweeps/`, `sweepconf.py` and `marks.toml`.
+    """A folder with `vectors/` and `results/`, and perhaps `sweeps/`, `sweepconf.py`, `marks.toml` and `sweep.toml`.
+
+    An option that is not given has the default that the command would take, from a variable or from `sweep.toml`.
 
     Using one never imports ttnn, prints nothing, and leaves the program's signals, environment and import path alone.
     Notes and warnings go to the logger `cclsweep`. Bad input raises SweepError; failing vectors do not.
@@ -58,13 +61,29 @@ class Project:
         """The project's folder."""
         return self._workspace.root.path
 
+    def ops(self, name: str | None = None) -> list[answers.OpInfo]:
+        """Returns the ops that the project knows, or just the one of a name, which may be ttnn's.
+
+        >>> Project("nightly").ops("all_gather_async")[0].name
+        'all_gather'
+        """
+        return discovery.ops(self._workspace, name)
+
+    def fields(self, op: str | None = None) -> list[answers.FieldInfo]:
+        """Returns the fields of a case: all of them, or those that one op takes."""
+        return discovery.fields(self._workspace, op)
+
+    def machines(self) -> list[answers.MachineInfo]:
+        """Returns the machines that are known by name."""
+        return discovery.machines(self._workspace)
+
     def generate(self, *modules: Names, force: bool = False, **given: object) -> list[answers.SuiteInfo]:
         """Expands suites into the vector store. With no modules or suites named, it takes them all.
 
         >>> [suite.suite for suite in Project("nightly").generate("broadcast", suite="smoke")]
         ['smoke']
         """
-        selection, settings = options.parse("generate", given, modules)
+        selection, settings = self._parsed("generate", given, modules)
         return suites.generate(self._workspace, selection, settings, force=force)
 
     def suites(self, *modules: Names, machine: MachineName = None) -> list[answers.SuiteInfo]:
@@ -84,20 +103,21 @@ class Project:
         ignore_column: str | Iterable[str] = (),
         machine: MachineName = None,
         mesh: str | tuple[int, int] | None = None,
+        signpost: str | None = None,
     ) -> answers.ImportResult:
         """Makes a suite of the module `imported` from a table or a model's trace, as `sweep import` does."""
         ignored = [ignore_column] if isinstance(ignore_column, str) else list(ignore_column)
-        settings = Settings(machine_name=_name(machine))
-        return suites.import_cases(self._workspace, Path(file), suite, op, mesh, ignored, settings)
+        settings = Settings(machine_name=self._machine(machine))
+        return suites.import_cases(self._workspace, Path(file), suite, op, mesh, ignored, signpost, settings)
 
     def marks(self, *, machine: MachineName = None) -> list[answers.MarkInfo]:
         """Returns the known failures and quarantines that are in force with the installed ttnn."""
         with self._workspace.working():
-            return marks.in_force(self._workspace.root, self._workspace.machine(_name(machine)))
+            return marks.in_force(self._workspace.root, self._workspace.machine(self._machine(machine)))
 
     def kernels(self, *modules: Names, **given: object) -> answers.KernelReach:
         """Returns which of ttnn's collective kernels some suites build. It learns what it must on the mock."""
-        selection, settings = options.parse("kernels", given, modules)
+        selection, settings = self._parsed("kernels", given, modules)
         return kernels.kernels(self._workspace, selection, settings)
 
     def run(self, *modules: Names, resume: bool = False, dry_run: bool = False, **given: object) -> answers.RunResult:
@@ -109,7 +129,7 @@ class Project:
         3
         """
         try:
-            selection, settings = options.parse("run", given, modules)
+            selection, settings = self._parsed("run", given, modules)
         except SweepError as error:
             if not dry_run and not isinstance(error, NothingToRun):
                 self._workspace.record_refusal(_name(given.get("tag")), error)
@@ -124,7 +144,7 @@ class Project:
         >>> Project("nightly").try_case("all_gather", shape=(1, 1, 32, 64), mesh="1x2", target="emulator").status
         'pass'
         """
-        fields, _, settings = _fields_and_options("try", given)
+        fields, _, settings = self._fields_and_options("try", given)
         return trying.try_one(self._workspace, {"op": op, **fields}, settings, force=force, bisect=bisect)
 
     def results(self, run: RunName = None, *, tag: str | None = None, status: Names = None) -> list[Json]:
@@ -150,13 +170,15 @@ class Project:
         """Judges a night, by default the latest, and writes any files. Its `exit_code` is that of `report --check`."""
         asked = {"html": html, "junit": junit, "markdown": markdown, "oprun": oprun}
         files = {kind: Path(path) for kind, path in asked.items() if path is not None}
-        return history.report(self._workspace, _name(run), _name(tag), _name(baseline), _fraction(threshold), files)
+        return history.report(
+            self._workspace, _name(run), self._tag(tag, run), _name(baseline), _fraction(threshold), files
+        )
 
     def compare(
         self, base: RunName = None, run: RunName = None, *, tag: str | None = None, threshold: str | float | None = None
     ) -> answers.Changes:
         """Returns what is new, fixed, flaky, slower, faster and lost. `base` is a run, a pin or "previous"."""
-        return history.compare(self._workspace, _name(base), _name(run), _name(tag), _fraction(threshold))
+        return history.compare(self._workspace, _name(base), _name(run), self._tag(tag, run), _fraction(threshold))
 
     def merge(self, *files: PathLike | Iterable[PathLike]) -> answers.MergeResult:
         """Adds the runs of other hosts' results.db files. Merging a file twice changes nothing."""
@@ -169,7 +191,7 @@ class Project:
         self, run: RunName = None, *, tag: str | None = None, name: str = "baseline", remove: bool = False
     ) -> list[int]:
         """Pins a night, by default the latest, as the baseline. It returns the numbers of the night's runs."""
-        night = history.pin(self._workspace, _name(run), _name(tag), None if remove else name)
+        night = history.pin(self._workspace, _name(run), self._tag(tag, run), None if remove else name)
         return [pinned.id for pinned in night.runs]
 
     def prune(self, *, keep: int | None = _DEFAULT_KEPT, dry_run: bool = False) -> list[int]:
@@ -181,7 +203,7 @@ class Project:
         """Returns the simplest valid case that fails as a vector does."""
         from cclsweep.project import exploring
 
-        selection, settings = options.parse("shrink", given)
+        selection, settings = self._parsed("shrink", given)
         vector_id = options.text("an id", vector_id)
         seconds = selection.budget_s or _EXPLORING_SECONDS
         return exploring.shrink(self._workspace, vector_id, settings, seconds, names_target=bool(given.get("target")))
@@ -190,7 +212,7 @@ class Project:
         """Runs valid cases from beyond a module's suites, and keeps each failure, shrunk, in its suite `fuzz`."""
         from cclsweep.project import exploring
 
-        selection, settings = options.parse("fuzz", given)
+        selection, settings = self._parsed("fuzz", given)
         seconds = selection.budget_s or _EXPLORING_SECONDS
         seed = None if given.get("seed") is None else selection.seed
         return self._unless_interrupted(exploring.fuzz(self._workspace, str(module), settings, seconds, seed))
@@ -211,7 +233,7 @@ class Project:
         >>> tuned.winner["params"]["num_links"]
         2
         """
-        fields, selection, settings = _fields_and_options("tune", given)
+        fields, selection, settings = self._fields_and_options("tune", given)
         cells = {"op": op, **fields} if op else fields
         answer = tuning.tune(self._workspace, cells, suite, over or {}, settings, selection.budget_s, resume=resume)
         return self._unless_interrupted(answer)
@@ -228,7 +250,7 @@ class Project:
 
     def doctor(self, *, machine: MachineName = None) -> answers.Diagnosis:
         """Returns what this host can run, and what is missing. With cards it opens them, and never resets them."""
-        return host.diagnose(self._workspace, _name(machine))
+        return host.diagnose(self._workspace, self._machine(machine))
 
     def setup(
         self, *, machine: MachineName = None, source: PathLike | None = None, compiler: bool = False
@@ -237,10 +259,32 @@ class Project:
 
         It is the only method that downloads. With `compiler`, it gets only the compiler that ttnn names.
         """
-        return host.set_up(self._workspace, _name(machine), _name(source), compiler_only=compiler)
+        return host.set_up(self._workspace, self._machine(machine), _name(source), compiler_only=compiler)
 
     def _results(self, run: RunName, tag: str | None, status: Names) -> Iterator[Json]:
-        return history.results(self._workspace, _name(run), _name(tag), _statuses_named(status))
+        return history.results(self._workspace, _name(run), self._tag(tag, run), _statuses_named(status))
+
+    def _parsed(
+        self, command: str, given: Mapping[str, object], modules: Sequence[object] = ()
+    ) -> tuple[Selection, Settings]:
+        # The command's own options only: `shrink` goes where its vector failed, whatever the default target is.
+        offered = [declared.keyword for declared in options.options_for(command)]
+        return options.parse(command, with_defaults(self.root, given, offered), modules)
+
+    def _fields_and_options(
+        self, command: str, given: Mapping[str, object]
+    ) -> tuple[dict[str, object], Selection, Settings]:
+        """Splits keywords into the fields of a case and the options of a command."""
+        keywords = options.keywords_of(command)
+        fields = {name: value for name, value in given.items() if name not in keywords}
+        return fields, *self._parsed(command, {name: value for name, value in given.items() if name in keywords})
+
+    def _machine(self, machine: MachineName) -> str | None:
+        return _name(with_defaults(self.root, {"machine": machine}, ["machine"])["machine"]) or None
+
+    def _tag(self, tag: str | None, run: RunName) -> str | None:
+        """Returns the tag to go by. A run that is named beats a default."""
+        return _name(with_defaults(self.root, {"tag": tag}, ["tag"] if run is None else [])["tag"]) or None
 
     def _unless_interrupted(self, answer: SomeAnswer) -> SomeAnswer:
         """Returns an answer, but passes Ctrl-C on to a program, now that the run has been stored."""
@@ -255,14 +299,6 @@ def _name(given: object) -> str | None:
 
 def _fraction(percent: str | float | None) -> float | None:
     return None if percent is None else options.positive("--threshold", percent) / 100
-
-
-def _fields_and_options(command: str, given: Mapping[str, object]) -> tuple[dict[str, object], Selection, Settings]:
-    """Splits keywords into the fields of a case and the options of a command."""
-    keywords = options.keywords_of(command)
-    fields = {name: value for name, value in given.items() if name not in keywords}
-    selection, settings = options.parse(command, {name: value for name, value in given.items() if name in keywords})
-    return fields, selection, settings
 
 
 def _statuses_named(wanted: Names) -> list[Status]:

@@ -11,6 +11,7 @@ from cclsweep.errors import SweepError
 from cclsweep.loading.draws import Draws
 from cclsweep.loading.modules import IMPORTED, find_modules
 from cclsweep.machines.machine import Machine
+from cclsweep.marks.rings import why_a_line
 from cclsweep.options import Selection, Settings
 from cclsweep.project.marks import check_marks
 from cclsweep.project.workspace import Workspace
@@ -30,6 +31,7 @@ def generate(workspace: Workspace, selection: Selection, settings: Settings, *, 
     """Brings the selected suites up to date in the vector store."""
     with workspace.working():
         check_marks(workspace.root, selection.modules)
+        settings = workspace.on_traced_machine(selection, settings)
         target = choose_target(settings.target_name, workspace.machine(settings.machine_name))
         expander = workspace.expander(workspace.testbed(settings, target), selection.max_vectors, force=force)
         generated = expander.generate(selection.modules, selection.suites, selection.skip_modules)
@@ -57,6 +59,8 @@ def show(workspace: Workspace, vector_id: str) -> VectorInfo:
     """Returns one vector, with its marks and its history."""
     with workspace.working():
         details = details_of(workspace.root, vector_id)
+        for result in details["history"]:
+            result["why_a_line"] = why_a_line(result["params"], result["ran_as"], result["machine"])
     return VectorInfo(**details, text=terminal.details(details))
 
 
@@ -67,11 +71,12 @@ def import_cases(
     op: str | None,
     mesh: object,
     ignored: Sequence[str],
+    signpost: str | None,
     settings: Settings,
 ) -> ImportResult:
     """Makes a suite of the module `imported` from a file."""
     # The readers are slow to import, and no other command needs them.
-    from cclsweep.importers.files import read_cases
+    from cclsweep.importers.files import best_machine, read_cases
 
     with workspace.working():
         check_marks(workspace.root)
@@ -79,20 +84,21 @@ def import_cases(
         default_op = op and current().op_names.parse(op)
         default_mesh = _parsed_mesh(mesh)
         try:
-            cases = read_cases(file, ignored, default_op, default_mesh, testbed.machine)
+            cases = read_cases(file, ignored, default_op, default_mesh, testbed.machine, signpost)
         except SweepError as error:
             raise SweepError(f"{file}: {error}.\nNothing was imported.") from None
-        usage = cases.model.usage if cases.model else {}
-        info = _suite_info(*workspace.expander(testbed).save_cases(IMPORTED, suite, cases.distinct, usage))
-        answer = ImportResult(**vars(info), format=cases.format)
+        expander = workspace.expander(testbed)
         if cases.model:
-            return _with_calls(answer, cases.model, testbed.machine)
+            best, runnable = best_machine(cases.model, testbed.machine)
+            info = _suite_info(*expander.save_cases(IMPORTED, suite, cases.distinct, cases.model.usage, best.name))
+            return _with_calls(ImportResult(**vars(info), format=cases.format), cases.model, best, runnable)
+        info = _suite_info(*expander.save_cases(IMPORTED, suite, cases.distinct, usage={}))
     if cases.remarks:
         names = ", ".join(repr(heading[:80]) for heading in cases.remarks)
         workspace.warn(f"skipped {count(len(cases.remarks), 'column')} of remarks or row numbers: {names}")
     if cases.repeats:
         workspace.warn(f"{count(cases.repeats, 'row')} repeated an earlier one")
-    return answer
+    return ImportResult(**vars(info), format=cases.format)
 
 
 def _parsed_mesh(mesh: object) -> str | None:
@@ -103,11 +109,8 @@ def _parsed_mesh(mesh: object) -> str | None:
     return None if parsed is None else str(parsed)
 
 
-def _with_calls(answer: ImportResult, model: "Model", machine: Machine) -> ImportResult:
-    """Returns the answer for a model's trace, which says how often each vector was called."""
-    from cclsweep.importers.files import best_machine
-
-    best, runnable = best_machine(model, machine)
+def _with_calls(answer: ImportResult, model: "Model", best: Machine, runnable: int) -> ImportResult:
+    """Returns the answer for a model's trace. `best` is the machine that suits it, and can run so many vectors."""
     usages = model.usage.values()
     answer = replace(
         answer,
@@ -119,7 +122,8 @@ def _with_calls(answer: ImportResult, model: "Model", machine: Machine) -> Impor
         ],
         skipped=model.skipped,
         assumed=model.assumed,
-        better_machine=None if best == machine else best.name,
+        better_machine=None if best.name == answer.machine else best.name,
+        traced_on=best.name,
     )
     advice = commands.machine_advice(answer, best, runnable, model.arch)
     return replace(answer, text=commands.imported_calls(answer, plain(current().defaults), advice))

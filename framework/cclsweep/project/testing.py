@@ -1,15 +1,15 @@
 """What a test runner needs of a project: the tasks of each module, and a task's result when it asks for it."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from cclsweep.analysis.summary import unsettled
+from cclsweep.analysis.summary import run_command, try_command, unsettled, with_faults
 from cclsweep.importers.spellings import read_case
 from cclsweep.options import Selection, Settings
 from cclsweep.project.marks import check_marks
-from cclsweep.project.trying import run_case
 from cclsweep.project.workspace import Workspace
 from cclsweep.run.runner import Runner
 from cclsweep.select.collection import Collection
@@ -20,6 +20,7 @@ from cclsweep.store.records import Result, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
 from cclsweep.store.vectors import holding
 from cclsweep.targets.environment import toolchain
+from cclsweep.targets.faults import FAULTS_VARIABLE
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.task import Task
 
@@ -83,9 +84,18 @@ class OnDemand:
             return unless_it_passed(result, run, store, store.runs(with_pruned=True))
 
     def try_case(self, cells: Mapping[str, object]) -> Result:
-        """Returns the result of a case that no suite declares."""
+        """Returns the result of a case that no suite declares. Its marks apply as they would in one."""
         with self._workspace.working():
-            return run_case(self._opened(), read_case(cells))
+            task = Task.single(read_case(cells), self.testbed.machine, "try")
+            return self._opened().skip(task) or self.run(task)
+
+    def command_for(self, result: Result, module: str | None) -> str:
+        """Returns the `sweep` command that repeats a result. `module` is the file of its suite, if it has one."""
+        run = Run(target=self.testbed.target.name, machine=self.testbed.machine.name, settings=self._settings)
+        program = with_faults(self._workspace.program, os.environ.get(FAULTS_VARIABLE))
+        if module is None:
+            return try_command(program, result.params, run)
+        return run_command(program, [module, "--suite", result.suite, "--vector", result.vector_id], run)
 
     def finish(self) -> list[Result]:
         """Closes the devices, fit for the next run. It returns the failures that closing them brought to light."""

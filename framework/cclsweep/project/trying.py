@@ -8,6 +8,7 @@ from cclsweep.answers import CaseResult
 from cclsweep.errors import Exit
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.placement import RanAs
+from cclsweep.marks.rings import why_a_line
 from cclsweep.options import Selection, Settings
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import terminal
@@ -41,7 +42,9 @@ def try_one(
             if not results or runner.stopper.interrupted:
                 raise_stop(runner.run.stopped)
             code = ledger_of_run(runner.store, runner.run).verdict.exit_code
-    (result,) = results
+        (result,) = results
+        text = terminal.single(result, runner.run)
+        why = why_a_line(result.params, result.ran_as, runner.run.machine)
     fell_back = settings.target_name == "auto" and not runner.testbed.target.uses_ttnn
     # Only whoever names the mock means to bisect with no data.
     fell_back |= settings.target_name == "auto" and result.status is Status.ACCEPTED
@@ -63,7 +66,8 @@ def try_one(
         started=result.started,
         ran_as=result.ran_as or RanAs(topology=None, num_links=None),
         outputs=result.outputs or [],
-        text=terminal.single(result, runner.run),
+        why_a_line=why,
+        text=text,
         exit_code=code,
     )
 

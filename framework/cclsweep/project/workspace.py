@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cclsweep.cases import registry
+from cclsweep.defaults import default_tag, defaults_in
 from cclsweep.errors import MachineError, SweepError
 from cclsweep.loading.extensions import extended
 from cclsweep.loading.generation import Expander
+from cclsweep.loading.traced import common_traced_machine
 from cclsweep.machines.machine import Machine, find_machine
 from cclsweep.options import Selection, Settings, without_secrets
 from cclsweep.project.marks import check_marks
@@ -25,7 +27,16 @@ from cclsweep.store.database import Root, explained
 from cclsweep.store.recording import Recording
 from cclsweep.store.records import HOST, UNKNOWN_TARGET, Counts, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
-from cclsweep.targets.catalog import EMULATOR, TARGETS, TTSIM, Target, obstacle, ready_target, why_auto_skips
+from cclsweep.targets.catalog import (
+    EMULATOR,
+    TARGETS,
+    TTSIM,
+    Target,
+    choose_target,
+    obstacle,
+    ready_target,
+    why_auto_skips,
+)
 from cclsweep.targets.environment import provenance
 from cclsweep.targets.identity import machine_for
 from cclsweep.targets.testbed import Testbed
@@ -84,6 +95,7 @@ class Workspace:
             recording = stack.enter_context(Recording(store, run))
             stack.enter_context(self.working())
             check_marks(self.root, selection.modules)
+            settings = self.on_traced_machine(selection, settings)
             farm = stack.enter_context(closing(self._farm(settings))) if settings.scheduler else None
             testbed = farm.testbed if farm else self.testbed(settings)
             run.target = testbed.target.name
@@ -106,6 +118,8 @@ class Workspace:
 
     def record_refusal(self, tag: str | None, error: Exception) -> None:
         """Records a `run` whose options were refused, so that no night is judged as if it had not been asked for."""
+        if tag is None:
+            tag = default_tag(self.root.path)
         if not (tag or self.root.results.exists()):
             return
         run = Run(selection=Selection(tag=tag), settings=Settings(target_name=UNKNOWN_TARGET), origin=self.origin)
@@ -119,7 +133,26 @@ class Workspace:
 
     def machine(self, name: str | None) -> Machine | None:
         """Returns the machine with a name, or in a descriptor file. With neither, the target decides."""
-        return None if name is None else find_machine(name, registry.current().machines)
+        if name is None:
+            return None
+        try:
+            return find_machine(name, registry.current().machines)
+        except SweepError as error:
+            default = defaults_in(self.root.path).get("machine")
+            if default and default.value == name:
+                raise SweepError(f"{default.source}: {error}") from None
+            raise
+
+    def on_traced_machine(self, selection: Selection, settings: Settings) -> Settings:
+        """Returns the settings, with the machine that the selected suites were traced on, if none is named."""
+        if settings.machine_name or settings.scheduler:
+            return settings
+        traced_on = common_traced_machine(self.root, selection.modules, selection.suites)
+        # Cards are whichever machine they are.
+        if traced_on is None or choose_target(settings.target_name).uses_cards:
+            return settings
+        self.note(f"The trace is from {traced_on}, so that is the machine. --machine chooses another.")
+        return replace(settings, machine_name=traced_on)
 
     def testbed(self, settings: Settings, target: Target | None = None) -> Testbed:
         """Returns the testbed that some settings mean on this host, or else on the target that is given."""

@@ -84,7 +84,7 @@ def machine_advice(answer: ImportResult, best: Machine, runnable: int, arch: str
         why = "All of the vectors fit"
     else:
         why = f"{runnable:,} of the vectors fit"
-    return f"{why} the {best.title}: pass --machine {best.name} when you run or tune them."
+    return f"{why} the {best.title}, so the suite runs as with --machine {best.name}, unless you name another."
 
 
 def _imported_call(vector: Json, defaults: Values) -> str:
@@ -109,8 +109,11 @@ def mark_line(mark: MarkInfo) -> str:
 
 
 def marks_table(marks: Iterable[MarkInfo]) -> str:
-    rows = [[mark.id, mark.kind, mark.source, mark.ttnn, mark.issue, one_line(mark.reason)] for mark in marks]
-    return tabulate(rows, ("id", "kind", "source", "ttnn", "issue", "reason"), disable_numparse=True)
+    rows = [
+        [mark.id, mark.kind, mark.source, ",".join(mark.targets), mark.ttnn, mark.issue, one_line(mark.reason)]
+        for mark in marks
+    ]
+    return tabulate(rows, ("id", "kind", "source", "targets", "ttnn", "issue", "reason"), disable_numparse=True)
 
 
 def run_line(run: RunInfo) -> str:
@@ -170,6 +173,8 @@ def shrunk(answer: ShrinkResult, result: Result, values: Values, run: Run, progr
     else:
         ending = "none of the simpler ones fails so"
     lines = [f"The simplest of {count(answer.cases_run, 'case')} run; {ending}.", "", terminal.single(result, run), ""]
+    if answer.changed_call:
+        lines += [answer.changed_call, ""]
     if answer.matters:
         lines.append("Fields that matter:")
         lines += [f"  {name:16}{evidence}" for name, evidence in answer.matters.items()]
@@ -189,8 +194,13 @@ def checks_table(checks: Iterable[Json]) -> str:
     return "\n".join(lines)
 
 
-def diagnosis(checks: Iterable[Json], best: Target) -> str:
-    return f"{checks_table(checks)}\n\nThe default target here is {best.name}: {best.meaning}."
+def diagnosis(checks: Iterable[Json], defaults: Sequence[Json], best: Target) -> str:
+    """Returns what `doctor` prints. `best` is the target that `auto` means."""
+    rows = [[default["name"], default["value"] or "none", default["source"]] for default in defaults]
+    table = tabulate(rows, ("default", "value", "from"), disable_numparse=True)
+    is_auto = any((default["name"], default["value"]) == ("target", "auto") for default in defaults)
+    subject = "The default target here is" if is_auto else "With --target auto, it would be"
+    return f"{checks_table(checks)}\n\n{table}\n\n{subject} {best.name}: {best.meaning}."
 
 
 def set_up(checks: Iterable[Json], program: str, machine: str | None, *, ok: bool) -> str:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from cclsweep.machines.placement import RanAs
+from cclsweep.marks.rings import why_a_line
 from cclsweep.render import outputs
 from cclsweep.space.values import show_all
 from cclsweep.statuses import Status
@@ -55,6 +56,8 @@ def _params_and_message(row: Json) -> str:
     params = one_line(show_all(row["params"]), 400)
     if row["outputs"]:
         params += f"  -> {outputs.shapes(row['outputs'])}"
+    if row["why_a_line"]:
+        params += f"  (a line, since {row['why_a_line']})"
     if not row["message"]:
         return params
     return f"{params}  -- {one_line(row['message'])}"
@@ -94,6 +97,7 @@ COLUMNS = [
     Column("programs", lambda result, run: list(result.built.programs) if result.built else []),
     Column("factories", lambda result, run: list(result.built.factories) if result.built else []),
     Column("outputs", lambda result, run: result.outputs or []),
+    Column("why_a_line", lambda result, run: why_a_line(result.params, result.ran_as, run.machine)),
 ]
 
 

@@ -12,6 +12,7 @@ from cclsweep.analysis.comparison import KINDS, Comparison, what_changed
 from cclsweep.analysis.summary import Summary, issue_link, unsettled
 from cclsweep.analysis.triage import Group
 from cclsweep.cases.built import short_name
+from cclsweep.marks.rings import why_a_line
 from cclsweep.render import kernels, outputs, timing
 from cclsweep.render.caveats import KnownFailures, after_machine_faults
 from cclsweep.render.evidence import evidence_parts
@@ -212,11 +213,12 @@ def plan(run: Run, first: Sequence[NamedVector]) -> str:
 def single(result: Result, run: Run) -> str:
     """Returns the result of one case."""
     ran_as = {name: value for name, value in (result.ran_as or {}).items() if value is not None}
+    why = why_a_line(result.params, result.ran_as, run.machine)
     facts = {
         "vector": result.vector_id,
         "case": show_all(result.params),
         "call": result.call,
-        "ran as": show_all(ran_as),
+        "ran as": show_all(ran_as) + (f" (a line, since {why})" if why else ""),
         "output": _UNDER_A_FACT.join(outputs.lines(result.outputs or [])),
         "time": timing.sentence(result.perf) if result.perf else "",
         "target": f"{result.target}: {TARGETS[result.target].meaning}",
@@ -245,14 +247,25 @@ def details(vector: Json) -> str:
     """Returns what `show` prints. `vector` has the fields of a `VectorInfo`."""
     lines = [f"Vector {vector['vector_id']}", f"  {show_all(vector['params'])}", ""]
     for suite in vector["suites"]:
-        mark = "no mark" if suite["mark"] == "none" else f"{suite['mark']}: {suite['reason']}"
-        lines.append(f"In {suite['module']}.{suite['suite']} on {suite['machine']}: {mark}")
+        lines.append(f"In {suite['module']}.{suite['suite']} on {suite['machine']}: {_mark(suite)}")
     history = vector["history"]
     if history:
         lines += ["", _history_table(history), *_last_attempts(history[-1])]
     else:
         lines += ["", "It has not run."]
     return "\n".join(lines).rstrip()
+
+
+def _mark(suite: Json) -> str:
+    """Returns a vector's mark in one suite. It says on which targets that holds, unless it is invalid on all."""
+    if suite["mark"] == "none":
+        return "no mark"
+    mark = f"{suite['mark']}: {suite['reason']}"
+    if suite["mark"] in ("invalid", "must_reject"):
+        return mark
+    if set(TARGETS) <= set(suite["targets"]):
+        return f"{mark} (on every target)"
+    return f"{mark} (only on {', '.join(suite['targets'])})"
 
 
 def _history_table(history: Sequence[Json]) -> str:
@@ -268,6 +281,8 @@ def _last_attempts(result: Json) -> list[str]:
     lines = []
     if result["call"]:
         lines += ["", f"Last call: {result['call']}"]
+    if result["why_a_line"]:
+        lines.append(f"It ran as a line, since {result['why_a_line']}.")
     if result["outputs"]:
         lines += ["It returned:", *(f"  {line}" for line in outputs.lines(result["outputs"]))]
     for number, attempt in enumerate(result["attempts"] or [], 1):

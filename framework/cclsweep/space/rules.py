@@ -136,6 +136,11 @@ class Mark(msgspec.Struct, frozen=True):
         return self._deciding_note().reason if self.notes else ""
 
     @property
+    def targets(self) -> list[str]:
+        """The targets on which a note of its deciding kind holds."""
+        return list(dict.fromkeys(target for note in self.of_kind(self.kind) for target in note.targets))
+
+    @property
     def known_failures(self) -> list[Note]:
         """The known failures that can excuse the vector."""
         notes = self.of_kind("known_failure")

@@ -41,7 +41,11 @@ def details_of(root: Root, text: str) -> Json:
             "machine": suite.machine,
             "mark": vector.mark.kind,
             "reason": vector.mark.reason,
+            "targets": vector.mark.targets,
         }
         for suite, vector in stored
     ]
-    return {"vector_id": vector_id, "params": params, "suites": marks, "history": list(map(asdict, history))}
+    with ResultStore(root.results) as store:
+        machines = {run.id: run.machine for run in store.runs(with_pruned=True)}
+    results = [asdict(result) | {"machine": machines[result.run]} for result in history]
+    return {"vector_id": vector_id, "params": params, "suites": marks, "history": results}

@@ -63,6 +63,11 @@ def add_retirement_and_data_files(db: Database) -> None:
         db.execute("UPDATE marks SET notes = ? WHERE suite = ? AND code = ?", [named, suite, code])
 
 
+def add_traced_machines(db: Database) -> None:
+    """Format 4 keeps the machine that an imported trace is from. A suite that was imported before has none."""
+    db.execute("ALTER TABLE saved_cases ADD COLUMN traced_on TEXT")
+
+
 def named_notes(notes: list[list[object]]) -> list[dict[str, object]]:
     """Returns a mark's notes as format 3 has them. Before that each was a list, which could lack its last fields."""
     names = ("kind", "reason", "matching", "targets", "strict", "id", "issue", "ttnn", "seen_in")
@@ -81,5 +86,5 @@ VECTORS = Format(
     "vector store",
     int.from_bytes(b"CCLv", "big"),
     "cclsweep.vectors",
-    (create_vector_store, add_usage_and_draws, add_retirement_and_data_files),
+    (create_vector_store, add_usage_and_draws, add_retirement_and_data_files, add_traced_machines),
 )

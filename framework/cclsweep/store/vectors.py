@@ -354,6 +354,10 @@ class VectorStore:
         rows = self.db.execute("SELECT suite, cases FROM saved_cases WHERE module = ?", [module])
         return {suite: json.loads(cases) for suite, cases in rows}
 
+    def traced_machines(self, module: str) -> dict[str, str | None]:
+        """Returns, for each suite of saved cases, the machine that its trace is from. A table has none."""
+        return dict(self.db.execute("SELECT suite, traced_on FROM saved_cases WHERE module = ?", [module]).fetchall())
+
     def modules_with_saved_cases(self) -> list[str]:
         return [module for (module,) in self.db.execute("SELECT DISTINCT module FROM saved_cases")]
 

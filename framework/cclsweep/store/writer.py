@@ -48,6 +48,8 @@ class Declared(SuiteFacts):
     saved_cases: Sequence[Values] | None = None
     # By vector id. With None, the suite keeps what it has.
     usage: Mapping[str, Usage] | None = None
+    # With a usage, the machine that the trace is from, if there was one.
+    traced_on: str | None = None
     # It depends on something that no fingerprint can cover.
     is_always_stale: bool = False
     # A digest of each file that its module was loaded from, by path.
@@ -68,6 +70,7 @@ class Metadata:
     warnings: list[str]
     saved_cases: Sequence[Values] | None
     usage: Mapping[str, Usage] | None
+    traced_on: str | None
     data_files: DataFiles
 
     @classmethod
@@ -86,6 +89,7 @@ class Metadata:
             warnings=list(warnings),
             saved_cases=suite.saved_cases,
             usage=suite.usage,
+            traced_on=suite.traced_on,
             data_files=DataFiles(),
         )
 
@@ -293,8 +297,15 @@ class VectorWriter:
         owner = (suite.module, suite.name)
         if metadata.saved_cases is not None:
             cases = json.dumps(metadata.saved_cases)
-            self.db.execute("INSERT OR REPLACE INTO saved_cases VALUES (?, ?, ?)", [*owner, cases])
+            self.db.execute(
+                "INSERT INTO saved_cases (module, suite, cases) VALUES (?, ?, ?) "
+                "ON CONFLICT (module, suite) DO UPDATE SET cases = excluded.cases",
+                [*owner, cases],
+            )
         if metadata.usage is not None:
+            self.db.execute(
+                "UPDATE saved_cases SET traced_on = ? WHERE module = ? AND suite = ?", [metadata.traced_on, *owner]
+            )
             self.db.execute("DELETE FROM usage WHERE module = ? AND suite = ?", owner)
             rows = ((*owner, vector_id, *usage) for vector_id, usage in metadata.usage.items())
             self.db.conn.executemany("INSERT INTO usage VALUES (?, ?, ?, ?, ?)", rows)

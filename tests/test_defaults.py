@@ -1,0 +1,76 @@
+"""Defaults from sweep.toml and from variables."""
+
+import re
+import shlex
+
+import pytest
+
+from cclsweep import Project
+
+CASE = ("try", "all_gather", "shape=32,32")
+SMOKE = ("run", "broadcast", "--suite", "smoke", "--sample", 1)
+
+
+@pytest.fixture
+def root(project):
+    project.write("sweep.toml", 'target = "emulator"\nmachine = "n300"\n')
+    return project
+
+
+def test_an_option_beats_a_variable_which_beats_the_file(root):
+    variable = {"SWEEP_MACHINE": "p300x2", "SWEEP_TARGET": ""}
+    tried = [root.json(*CASE), root.json(*CASE, env=variable), root.json(*CASE, "--machine", "t3000", env=variable)]
+    assert [(each["target"], each["machine"]) for each in tried] == [
+        ("emulator", "n300"),
+        ("emulator", "p300x2"),
+        ("emulator", "t3000"),
+    ]
+    assert Project(root.path).try_case("all_gather", shape=(32, 32)).machine == "n300"
+
+
+def test_a_failure_is_repeated_where_it_failed_whatever_the_default(root):
+    failed = root(*SMOKE, "--machine", "t3000", env={"SWEEP_EMULATOR_FAULTS": "zeros"}, code=1).stdout
+    rerun = shlex.split(re.search("rerun: .* sweep (.*)", failed)[1])
+    assert root.json(*rerun)["machine"] == "t3000"
+    assert "MeshShape(2, 4)" in root("repro", rerun[rerun.index("--vector") + 1]).stdout
+
+
+def test_a_default_tag_names_the_night_unless_a_run_is_named(root):
+    tagged = {"SWEEP_TAG": "monday"}
+    root(*SMOKE, env=tagged | {"SWEEP_EMULATOR_FAULTS": "zeros"}, code=1)
+    root("run", "all_broadcast", *SMOKE[2:], "--tag", "tuesday", env=tagged)
+    assert root.json("report", "--check", env=tagged, code=1)["tag"] == "monday"
+    assert root.json("report", 2, "--check", env=tagged)["runs"] == [2]
+
+    root.write("sweep.toml", "targit = 1")
+    root(*SMOKE, env={"SWEEP_TAG": "tuesday"}, code=2)
+    root.write("sweep.toml", "")
+    root("report", "--tag", "tuesday", "--check", code=3)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('targit = "mock"', "sweep.toml: unknown key 'targit'. Did you mean 'target'"),
+        ('target = "mok"', "sweep.toml: unknown target 'mok'. Did you mean 'mock'"),
+        ('machine = "n30"', "sweep.toml: unknown machine 'n30'. Did you mean 'n300'"),
+        ("target = mock", "sweep.toml is not TOML.*line 1.*quotes"),
+        ("sample = 5", "sweep.toml: 'sample' can have no default"),
+        ("[run]\njobs = 2", "sweep.toml: unknown key 'run'"),
+        ('jobs = "two"', "sweep.toml: jobs: 'two' is not a whole number"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(project, text, named):
+    project.write("sweep.toml", text)
+    assert re.search(named, project.error(*CASE))
+
+
+def test_doctor_says_where_each_default_is_from(root):
+    root.write("sweep.toml", 'target = "emulator"\nmachine = "n300"\nreset-command = "true hunter22"\n')
+    done = root.json("doctor", env={"SWEEP_MACHINE": "p300"})
+    assert [tuple(default.values()) for default in done["defaults"]] == [
+        ("target", "emulator", "sweep.toml"),
+        ("machine", "p300", "SWEEP_MACHINE"),
+        ("tag", None, "built in"),
+        ("reset_command", "(set)", "sweep.toml"),
+    ]
