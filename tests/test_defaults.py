@@ -31,7 +31,10 @@ def test_an_option_beats_a_variable_which_beats_the_file(root):
 def test_a_failure_is_repeated_where_it_failed_whatever_the_default(root):
     failed = root(*SMOKE, "--machine", "t3000", env={"SWEEP_EMULATOR_FAULTS": "zeros"}, code=1).stdout
     rerun = shlex.split(re.search("rerun: .* sweep (.*)", failed)[1])
-    assert root.json(*rerun)["machine"] == "t3000"
+    root.write("sweep.toml", 'target = "mock"\nmachine = "n300"\njobs = 2')
+    again = root.json("run", "--failed", "--in-process")
+    assert (again["target"], again["machine"]) == ("emulator", "t3000")
+    assert root.json(*rerun, "--jobs", 1)["machine"] == "t3000"
     assert "MeshShape(2, 4)" in root("repro", rerun[rerun.index("--vector") + 1]).stdout
 
 
@@ -41,6 +44,11 @@ def test_a_default_tag_names_the_night_unless_a_run_is_named(root):
     root("run", "all_broadcast", *SMOKE[2:], "--tag", "tuesday", env=tagged)
     assert root.json("report", "--check", env=tagged, code=1)["tag"] == "monday"
     assert root.json("report", 2, "--check", env=tagged)["runs"] == [2]
+
+    # A later night is not hidden by an earlier tag that is still set.
+    root(*SMOKE, "--tag", "wednesday", env={"SWEEP_EMULATOR_FAULTS": "zeros"}, code=1)
+    root("report", "--check", env={"SWEEP_TAG": "tuesday"}, code=3)
+    root("report", "--check", "--tag", "tuesday")
 
     root.write("sweep.toml", "targit = 1")
     root(*SMOKE, env={"SWEEP_TAG": "tuesday"}, code=2)
@@ -55,6 +63,7 @@ def test_a_default_tag_names_the_night_unless_a_run_is_named(root):
         ('target = "mok"', "sweep.toml: unknown target 'mok'. Did you mean 'mock'"),
         ('machine = "n30"', "sweep.toml: unknown machine 'n30'. Did you mean 'n300'"),
         ("target = mock", "sweep.toml is not TOML.*line 1.*quotes"),
+        ("tag = 2026-12-30", "sweep.toml: tag must be text in quotes"),
         ("sample = 5", "sweep.toml: 'sample' can have no default"),
         ("[run]\njobs = 2", "sweep.toml: unknown key 'run'"),
         ('jobs = "two"', "sweep.toml: jobs: 'two' is not a whole number"),
@@ -63,6 +72,11 @@ def test_a_default_tag_names_the_night_unless_a_run_is_named(root):
 def test_a_mistake_in_the_file_is_named(project, text, named):
     project.write("sweep.toml", text)
     assert re.search(named, project.error(*CASE))
+
+
+def test_a_default_target_that_checks_no_kernel_cannot_bisect(root):
+    root(*CASE, "--bisect", code=125)
+    root(*CASE, "--bisect", "--target", "emulator")
 
 
 def test_doctor_says_where_each_default_is_from(root):

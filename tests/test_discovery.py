@@ -63,6 +63,7 @@ def completed(line):
         ("try all_gather dtype=bfloat", ["dtype=bfloat16", "dtype=bfloat4_b", "dtype=bfloat8_b"]),
         ("try broadcast api=", ["api=public"]),
         ("try broadcast dtype = fl", ["float32"]),
+        ("try all_gather_async api= ", ["async"]),
         ("tune broadcast layout ", ["row_major", "tile"]),
         ("run --machine p3", ["p300", "p300x2"]),
         ("run --target m", ["mock"]),
@@ -92,6 +93,6 @@ def test_bash_completes_with_no_slow_import_and_sees_what_a_project_adds(project
     assert complete("sweep try point_") == (["plain,point_to_point"], False)
     project.write("sweepconf.py", CONF)
     assert complete("sweep try roll shi") == (["plain,shift="], True)
-    assert complete("sweep run --machine l") == (["plain,lab"], False)
+    assert complete("sweep run --machine = l") == (["plain,lab"], False)
     project.write("sweepconf.py", "raise ValueError")
     assert complete("sweep try point_")[0] == ["plain,point_to_point"]

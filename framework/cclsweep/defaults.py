@@ -13,22 +13,13 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from cclsweep.errors import SweepError, unknown
-from cclsweep.options import Option, options_for
+from cclsweep.options import Default, Option, options_for
 from cclsweep.toml_file import read_toml
 
 FILE = "sweep.toml"
 OPTIONS = {declared.keyword: declared for declared in options_for("run") if declared.takes_default}
-
-
-class Default(NamedTuple):
-    """An option's value, as it would be typed."""
-
-    value: str | int
-    # FILE, or the name of a variable.
-    source: str
 
 
 def defaults_in(root: Path) -> dict[str, Default]:
@@ -50,7 +41,7 @@ def with_defaults(root: Path, given: Mapping[str, object], keywords: list[str]) 
     filled = dict(given)
     for keyword, default in defaults_in(root).items():
         if keyword in keywords and filled.get(keyword) is None:
-            filled[keyword] = default.value
+            filled[keyword] = default
     return filled
 
 
@@ -83,8 +74,13 @@ def _from_root(declared: Option, value: object, root: Path) -> object:
 
 
 def _checked(declared: Option, value: object, source: str) -> Default:
-    if isinstance(value, bool) or not isinstance(value, (str, int, float)) or value == "":
-        raise SweepError(f"{source}: {declared.keyword} must be one name or number, and {value!r:.60} is not.")
+    is_name = declared.metavar in ("NAME", "NAME|FILE", "CMD")
+    if is_name and not (isinstance(value, str) and value):
+        raise SweepError(f'{source}: {declared.keyword} must be text in quotes, as in {declared.keyword} = "name".')
+    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
+        raise SweepError(f"{source}: {declared.keyword} must be a number, and {value!r:.60} is not.")
+    if declared.metavar == "N" and str(value).isdecimal():
+        value = int(value)
     try:
         declared.read(declared.keyword, value)
     except SweepError as error:

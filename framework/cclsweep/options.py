@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import partial
 from operator import index
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cclsweep.errors import NothingToRun, SweepError, unknown
 from cclsweep.space.values import fingerprint, id_prefix
@@ -192,6 +192,15 @@ class Option:
     @property
     def flag(self) -> str:
         return f"--{self.keyword.replace('_', '-')}"
+
+
+class Default(NamedTuple):
+    """An option's value that was not typed. It gives way wherever the rest of the command says more."""
+
+    # As it would be typed.
+    value: str | int
+    # sweep.toml, or the name of a variable.
+    source: str
 
 
 def option(default: Value, declared: Option) -> Value:
@@ -494,6 +503,17 @@ class Settings:
             commands=("run", "try", "pytest"),
         ),
     )
+    # The keywords of those that were not typed, and came from a variable or from sweep.toml.
+    defaulted: tuple[str, ...] = ()
+
+    @property
+    def names_target(self) -> bool:
+        """Whether this very command chose the target."""
+        return self.target_name != "auto" and "target" not in self.defaulted
+
+    @property
+    def names_machine(self) -> bool:
+        return self.machine_name is not None and "machine" not in self.defaulted
 
 
 Options = TypeVar("Options", Selection, Settings)
@@ -523,8 +543,11 @@ def parse(command: str, given: Mapping[str, object], modules: Sequence[object] =
         if keyword not in known:
             raise SweepError(unknown("option", keyword, known))
     module_names = names("modules", [chosen_names("module", module) for module in modules])
-    selection = _read(Selection(modules=module_names), given)
-    settings = _read(Settings(), given)
+    defaults = {keyword: value.value for keyword, value in given.items() if isinstance(value, Default)}
+    selection = _read(Selection(modules=module_names), {**given, **defaults})
+    settings = _read(Settings(defaulted=tuple(defaults)), {**given, **defaults})
+    if "jobs" in defaults and (settings.scheduler or settings.in_process or selection.replay):
+        settings = replace(settings, jobs=1)
     if settings.perf or settings.samples or settings.device_perf:
         settings = replace(settings, perf=True, samples=settings.samples or DEFAULT_SAMPLES)
     _at_most_one(all=selection.everything, cover=selection.cover, sample=selection.sample, quick=selection.quick)
@@ -572,7 +595,7 @@ def _at_most_one(**given: object) -> None:
 def without_secrets(settings: Settings) -> Settings:
     """Returns settings as a run records them."""
     secrets = [key for key, declared in options_of(Settings).items() if declared.is_secret and getattr(settings, key)]
-    return replace(settings, **dict.fromkeys(secrets, HIDDEN))  # type: ignore[arg-type]
+    return replace(settings, defaulted=(), **dict.fromkeys(secrets, HIDDEN))  # type: ignore[arg-type]
 
 
 def fixed_in(settings: Settings) -> dict[str, object]:

@@ -237,8 +237,8 @@ class VectorItem(pytest.Item):
 
 def _conclude(result: Result, vectors: OnDemand, module: str | None = None) -> None:
     """Skips or fails the running test, unless a result is good."""
-    if result.status is Status.UNSUPPORTED:
-        pytest.skip(f"unsupported: {result.message}")
+    if result.status in (Status.UNSUPPORTED, Status.QUARANTINED):
+        pytest.skip(f"{result.status}: {result.message}")
     if result.status in statuses.GOOD:
         return
     heading = "[XPASS(strict)]" if result.status is Status.XPASS else f"{result.status} on {result.target}:"
@@ -258,7 +258,10 @@ def run_case(request: pytest.FixtureRequest) -> Callable[..., Result]:
 
     def run(op: str, **fields: object) -> Result:
         vectors = request.config.stash[_SWEEP].vectors
-        result = vectors.try_case({"op": op, **fields})
+        try:
+            result = vectors.try_case({"op": op, **fields})
+        except SweepError as error:
+            raise pytest.fail.Exception(f"run_case: {error}", pytrace=False) from None
         if result.status is Status.XFAIL:
             pytest.xfail(result.message)
         _conclude(result, vectors)

@@ -29,7 +29,8 @@ def test_a_suite_runs_on_the_machine_of_its_trace_or_says_that_it_does_not(proje
     project.write("ops.csv", HEADER + rows)
     assert project.json("import", "ops.csv", "--suite", "model")[0]["traced_on"] == machine
     as_t3000 = project.error("run", "imported", *EMULATOR, "--machine", "t3000", code=code_as_t3000)
-    assert f"its trace is from {machine}, and this is t3000" in as_t3000
+    assert f"it was imported for {machine}, and this is t3000" in as_t3000
+    project.write("sweep.toml", 'machine = "n300"')
     ran = project.json("run", "--suite", "model", *EMULATOR)
     assert (ran["machine"], ran["counts"]) == (machine, {"pass": 1})
 

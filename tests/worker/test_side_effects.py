@@ -339,3 +339,21 @@ def test_point_to_points_overrun_is_excused_just_where_the_simulator_showed_it(f
     assert judged(case, its_own, accepting=False).status == ("xfail" if overruns else "mismatch")
     with_another = Outcome(Status.MISMATCH, stray(f"{PAST} an intermediate", f"{PAST} an output"))
     assert judged(case, with_another, accepting=True).status == "mismatch"
+
+
+def test_a_known_error_in_a_later_call_hides_no_stray_write_of_the_first(project):
+    project.suite("""
+        axes = dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], trace=[True], burst=[5])
+        s = Suite("s", axes, [known_failure("too large", matching="Creating trace buffers")])
+    """)
+    done = project("run", "mine", *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": "overrun; small_trace"}, code=1)
+    assert "stray write" in done.stdout
+
+
+def test_a_mark_for_one_place_excuses_no_stray_write_in_another(project):
+    project.suite("""
+        axes = dict(op=["all_gather"], mesh=["1x2"], shape=[(32, 32)], out_buffer=["l1"])
+        s = Suite("s", axes, [known_failure("overruns", matching="just past the room for an output")])
+    """)
+    project("run", "mine", *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": "overrun"})
+    project("run", "mine", *EMULATOR, env={"SWEEP_EMULATOR_FAULTS": "overrun; wrong_memory"}, code=1)

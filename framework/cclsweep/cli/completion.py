@@ -45,11 +45,16 @@ class Names(TypedDict):
 
 @add_completion_class
 class _Bash(BashComplete):
-    """click's script, but with no space after `shape=`."""
+    """click's completion for bash, mended for the equals sign, at which bash splits words."""
 
     source_template = BashComplete.source_template.replace(
         "    return 0\n", "    [[ ${COMPREPLY[0]} == *= ]] && compopt -o nospace\n    return 0\n", 1
     )
+
+    def get_completion_args(self) -> tuple[list[str], str]:
+        words, start = super().get_completion_args()
+        signs = [place for place in range(1, len(words)) if words[place] == "=" and words[place - 1].startswith("--")]
+        return [word for place, word in enumerate(words) if place not in signs], start
 
 
 def among(*choices: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -103,6 +108,9 @@ def case(context: click.Context, parameter: click.Parameter, start: str) -> list
     # bash makes three words of dtype=bf, and replaces only the last. click drops a sign that has nothing after it.
     if words[-1] == "=":
         return _starting(start, values_of(words[-2]))
+    # Other shells may have put a space after the sign, which `try` takes.
+    if words[-1].endswith("="):
+        return _starting(start, values_of(words[-1].removesuffix("=")))
     if words[-1] in fields and words[-2:-1] != ["="] and len(words) > 1:
         return _starting(start, values_of(words[-1]))
     given = {word.partition("=")[0] for word in words[1:]}

@@ -19,6 +19,7 @@ def names_in(root: Path) -> Names:
     )
     for op in project.ops():
         for name in (op.name, *op.ttnn_names.values()):
+            apis = [api for api in op.apis if name in (op.name, op.ttnn_names.get(api))]
             names["ops"].setdefault(name, [field.name for field in fields if op.name in field.ops])
-            names["apis"].setdefault(name, op.apis)
+            names["apis"].setdefault(name, apis)
     return names

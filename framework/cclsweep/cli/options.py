@@ -9,7 +9,7 @@ import click
 
 from cclsweep import defaults
 from cclsweep.cli import completion
-from cclsweep.options import Option, options_for
+from cclsweep.options import Default, Option, options_for
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -25,7 +25,15 @@ _COMPLETERS = {
 
 
 class _WithDefault(click.Option):
-    """An option that sweep.toml may give a default."""
+    """An option that a variable or sweep.toml may give a default. The project is told if one did."""
+
+    def process_value(self, ctx: click.Context, value: object) -> object:
+        value = super().process_value(ctx, value)
+        source = ctx.get_parameter_source(str(self.name))
+        if isinstance(value, (str, int)) and source is not click.core.ParameterSource.COMMANDLINE:
+            is_variable = source is click.core.ParameterSource.ENVIRONMENT
+            return Default(value, str(self.envvar) if is_variable else defaults.FILE)
+        return value
 
 
 def of(command: str) -> Callable[[Function], Function]:
@@ -79,12 +87,6 @@ def _click_option(declared: Option, help: str) -> Callable[[Function], Function]
     )
 
 
-def _unless_a_run_is_named(context: click.Context, _: click.Parameter, tag: str | None) -> str | None:
-    """A run that is typed beats a default tag. The run is eager, so it is known here."""
-    is_typed = context.get_parameter_source("tag") is click.core.ParameterSource.COMMANDLINE
-    return tag if is_typed or not isinstance(context.params.get("run"), str) else None
-
-
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
 modules = click.argument("modules", nargs=-1, metavar="[MODULE]...", shell_complete=completion.modules)
 module_name = click.option(
@@ -94,14 +96,13 @@ module_name = click.option(
     help="As MODULE; tt-metal's name.",
     shell_complete=completion.modules,
 )
-run = click.argument("run", required=False, is_eager=True)
+run = click.argument("run", required=False)
 tag = click.option(
     "--tag",
     cls=_WithDefault,
     metavar="NAME",
     envvar=defaults.OPTIONS["tag"].variable,
     show_envvar=True,
-    callback=_unless_a_run_is_named,
     help="Everything that was run under this tag, as one.",
 )
 threshold = click.option("--threshold", metavar="PERCENT", help="The least change in time that counts. Default: 5.")

@@ -307,6 +307,8 @@ class _Reader:
     def finish(self) -> Trace:
         if self._wanted_signpost is not None and self._wanted_signpost not in self._signposts:
             raise SweepError(unknown("signpost", self._wanted_signpost, self._signposts).removesuffix("."))
+        if self._wanted_signpost is not None and not self._rows:
+            raise SweepError(f"no collective follows that signpost. Its signposts are: {', '.join(self._signposts)}")
         for call, rows_by_device in self._rows.items():
             calls = max(rows_by_device.values())
             if isinstance(call, str):

@@ -50,6 +50,6 @@ def mismatch_with_trace(traced_on: str | None, machine: Machine) -> str | None:
         if is_alike(traced, machine) or (stand_in and is_alike(stand_in.machine, machine)):
             return None
     return (
-        f"its trace is from {traced_on}, and this is {machine.name}, so these are not the model's own conditions. "
+        f"it was imported for {traced_on}, and this is {machine.name}, so these may not be the model's own conditions. "
         f"For those, give --machine {traced_on}"
     )

@@ -66,11 +66,19 @@ def report(
     baseline: str | None,
     threshold: float | None,
     files: Mapping[str, Path],
+    *,
+    names_night: bool,
 ) -> Report:
-    """Judges a night, and writes the files. Naming a baseline or a threshold asks for times to be compared."""
+    """Judges a night, and writes the files. Naming a baseline or a threshold asks for times to be compared.
+
+    Unless the command `names_night`, it also answers for the rest of the store. A default tag counts as naming it only
+    while no other night has run since.
+    """
     with _reading(workspace) as (store, history):
         night = history.to_judge(run, tag)
-        is_unnamed = run in (None, "latest") and tag is None
+        is_unnamed = not names_night and (
+            tag is None or any(other.sequence > night.sequence for other in history.nights)
+        )
         module_named = cache(partial(_module_named, workspace))
         left_out = LeftOut(store, workspace.origin, module_named, partial(_slower_suites, store, history))
         summary = Summary(

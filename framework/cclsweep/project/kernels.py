@@ -59,7 +59,7 @@ def kernels(workspace: Workspace, selection: Selection, settings: Settings) -> K
     selection = replace(selection, cover=KERNELS)
     with workspace.working(), holding(workspace.root.vectors):
         check_marks(workspace.root, selection.modules)
-        settings = workspace.on_traced_machine(selection, settings)
+        settings = workspace.where_meant(selection, settings)
         target = choose_target(settings.target_name, workspace.machine(settings.machine_name))
         testbed = workspace.testbed(settings, target if target.uses_ttnn else MOCK)
         sources = _sources(testbed)

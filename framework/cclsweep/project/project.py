@@ -13,7 +13,7 @@ from cclsweep import answers, options, statuses
 from cclsweep.defaults import with_defaults
 from cclsweep.errors import Exit, NothingToRun, SweepError, unknown
 from cclsweep.machines.machine import Machine
-from cclsweep.options import Selection, Settings
+from cclsweep.options import Default, Selection, Settings
 from cclsweep.project import discovery, history, host, kernels, marks, suites, sweeping, trying, tuning
 from cclsweep.project.workspace import Workspace
 from cclsweep.statuses import Status
@@ -171,7 +171,13 @@ class Project:
         asked = {"html": html, "junit": junit, "markdown": markdown, "oprun": oprun}
         files = {kind: Path(path) for kind, path in asked.items() if path is not None}
         return history.report(
-            self._workspace, _name(run), self._tag(tag, run), _name(baseline), _fraction(threshold), files
+            self._workspace,
+            _name(run),
+            self._tag(tag, run),
+            _name(baseline),
+            _fraction(threshold),
+            files,
+            names_night=_is_typed(tag) or run not in (None, "latest"),
         )
 
     def compare(
@@ -282,9 +288,11 @@ class Project:
     def _machine(self, machine: MachineName) -> str | None:
         return _name(with_defaults(self.root, {"machine": machine}, ["machine"])["machine"]) or None
 
-    def _tag(self, tag: str | None, run: RunName) -> str | None:
+    def _tag(self, tag: str | Default | None, run: RunName) -> str | None:
         """Returns the tag to go by. A run that is named beats a default."""
-        return _name(with_defaults(self.root, {"tag": tag}, ["tag"] if run is None else [])["tag"]) or None
+        if _is_typed(tag):
+            return _name(tag)
+        return _name(with_defaults(self.root, {}, ["tag"]).get("tag")) if run is None else None
 
     def _unless_interrupted(self, answer: SomeAnswer) -> SomeAnswer:
         """Returns an answer, but passes Ctrl-C on to a program, now that the run has been stored."""
@@ -293,7 +301,13 @@ class Project:
         return answer
 
 
+def _is_typed(given: object) -> bool:
+    return given is not None and not isinstance(given, Default)
+
+
 def _name(given: object) -> str | None:
+    if isinstance(given, Default):
+        given = given.value
     return None if given is None else options.name("", given)
 
 

@@ -31,7 +31,7 @@ def generate(workspace: Workspace, selection: Selection, settings: Settings, *, 
     """Brings the selected suites up to date in the vector store."""
     with workspace.working():
         check_marks(workspace.root, selection.modules)
-        settings = workspace.on_traced_machine(selection, settings)
+        settings = workspace.where_meant(selection, settings)
         target = choose_target(settings.target_name, workspace.machine(settings.machine_name))
         expander = workspace.expander(workspace.testbed(settings, target), selection.max_vectors, force=force)
         generated = expander.generate(selection.modules, selection.suites, selection.skip_modules)

@@ -66,7 +66,10 @@ class OnDemand:
         if "testbed" not in vars(self):
             return []
         target = self.testbed.target
-        sentences = [f"cclsweep target {target.name}: {target.meaning}", wrong_compiler(toolchain(self.testbed))]
+        sentences = [
+            f"cclsweep target {target.name} ({self.testbed.machine.name}): {target.meaning}",
+            wrong_compiler(toolchain(self.testbed)),
+        ]
         sentences += unsettled(self._collection.counts_of_drawn())
         return list(filter(None, sentences))
 

@@ -45,9 +45,9 @@ def try_one(
         (result,) = results
         text = terminal.single(result, runner.run)
         why = why_a_line(result.params, result.ran_as, runner.run.machine)
-    fell_back = settings.target_name == "auto" and not runner.testbed.target.uses_ttnn
+    fell_back = not settings.names_target and not runner.testbed.target.uses_ttnn
     # Only whoever names the mock means to bisect with no data.
-    fell_back |= settings.target_name == "auto" and result.status is Status.ACCEPTED
+    fell_back |= not settings.names_target and result.status is Status.ACCEPTED
     if bisect and (fell_back or _says_nothing_of_the_build(result)):
         code = Exit.CANNOT_TELL
     return CaseResult(

@@ -23,7 +23,9 @@ from cclsweep.run.runner import Display, Listener, Runner
 from cclsweep.run.stopping import Stopper
 from cclsweep.space.expansion import DEFAULT_LIMIT
 from cclsweep.space.values import fingerprint
+from cclsweep.statuses import FAILING
 from cclsweep.store.database import Root, explained
+from cclsweep.store.nights import History
 from cclsweep.store.recording import Recording
 from cclsweep.store.records import HOST, UNKNOWN_TARGET, Counts, Run, RunKind, wrong_compiler
 from cclsweep.store.results import ResultStore
@@ -32,6 +34,7 @@ from cclsweep.targets.catalog import (
     TARGETS,
     TTSIM,
     Target,
+    cards,
     choose_target,
     obstacle,
     ready_target,
@@ -95,9 +98,11 @@ class Workspace:
             recording = stack.enter_context(Recording(store, run))
             stack.enter_context(self.working())
             check_marks(self.root, selection.modules)
-            settings = self.on_traced_machine(selection, settings)
+            settings = self.where_meant(selection, settings)
             farm = stack.enter_context(closing(self._farm(settings))) if settings.scheduler else None
             testbed = farm.testbed if farm else self.testbed(settings)
+            if "target" in settings.defaulted and cards() and not testbed.target.uses_cards and not farm:
+                self.warn(f"this host has cards, but the default target is {testbed.target.name}")
             run.target = testbed.target.name
             run.machine = testbed.machine.name
             run.environment, run.environment_hash, run.versions = farm.provenance if farm else provenance(testbed)
@@ -143,16 +148,38 @@ class Workspace:
                 raise SweepError(f"{default.source}: {error}") from None
             raise
 
-    def on_traced_machine(self, selection: Selection, settings: Settings) -> Settings:
-        """Returns the settings, with the machine that the selected suites were traced on, if none is named."""
-        if settings.machine_name or settings.scheduler:
+    def where_meant(self, selection: Selection, settings: Settings) -> Settings:
+        """Returns the settings, with the target and the machine that a selection implies, where none was typed."""
+        if settings.scheduler:
+            return settings
+        if selection.failed:
+            return self._where_it_failed(selection.failed, settings)
+        if settings.names_machine:
             return settings
         traced_on = common_traced_machine(self.root, selection.modules, selection.suites)
         # Cards are whichever machine they are.
         if traced_on is None or choose_target(settings.target_name).uses_cards:
             return settings
-        self.note(f"The trace is from {traced_on}, so that is the machine. --machine chooses another.")
+        self.note(f"It was imported for {traced_on}, so that is the machine. --machine chooses another.")
         return replace(settings, machine_name=traced_on)
+
+    def _where_it_failed(self, run: str, settings: Settings) -> Settings:
+        """Keeps --failed on its failures' own target and machine. A pass elsewhere would look like a mend."""
+        with ResultStore(self.root.results) as store:
+            runs = History(store).to_list(run).runs
+            places = {failed.place for failed in runs if store.counts_by_suite([failed], FAILING)}
+        if not places or (settings.names_target and settings.names_machine):
+            return settings
+        if len(places) > 1:
+            raise SweepError(
+                "those failures are from several targets or machines. Name a run, or give --target and --machine."
+            )
+        ((target, machine),) = places
+        if not settings.names_target:
+            settings = replace(settings, target_name=target)
+        if not settings.names_machine and settings.target_name == target:
+            settings = replace(settings, machine_name=machine)
+        return settings
 
     def testbed(self, settings: Settings, target: Target | None = None) -> Testbed:
         """Returns the testbed that some settings mean on this host, or else on the target that is given."""
@@ -160,6 +187,8 @@ class Workspace:
         target = target or self._target_to_run_on(settings.target_name, asked)
         if settings.dispatch == "fast" and target.uses_ttnn and not target.runs_kernels:
             raise SweepError(f"the {target.name} runs only under slow dispatch. Leave out --dispatch, or use ttsim.")
+        if "jobs" in settings.defaulted and target.uses_cards:
+            settings = replace(settings, jobs=1)
         if settings.jobs > 1 and target.uses_cards:
             raise SweepError(
                 "--jobs cannot be used on cards: a worker opens all of a host's chips, and a reset ends all that "

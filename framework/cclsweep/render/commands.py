@@ -77,14 +77,15 @@ def imported_calls(answer: ImportResult, defaults: Values, advice: str) -> str:
 def machine_advice(answer: ImportResult, best: Machine, runnable: int, arch: str | None) -> str:
     """Returns which machine suits a trace. `runnable` is how many of its vectors the best one can run."""
     if not answer.better_machine:
-        return "No known machine can run more of the vectors." if answer.invalid else ""
+        no_better = " No known machine can run more of the vectors." if answer.invalid else ""
+        return f"The suite runs as with --machine {best.name}, unless you give another.{no_better}"
     if runnable <= answer.runnable:
         why = f"The file is from {arch} chips, like"
     elif runnable == answer.total:
         why = "All of the vectors fit"
     else:
         why = f"{runnable:,} of the vectors fit"
-    return f"{why} the {best.title}, so the suite runs as with --machine {best.name}, unless you name another."
+    return f"{why} the {best.title}, so the suite runs as with --machine {best.name}, unless you give another."
 
 
 def _imported_call(vector: Json, defaults: Values) -> str:

@@ -220,8 +220,8 @@ class ResultStore:
         Another suite's result is taken only if its own has none, as after a renaming.
         """
         is_telling = f"(status IN {one_of(statuses.GOOD)} OR marks IS NOT NULL)"
-        condition = f"run IN {among(runs)} AND vector_id = ?1 AND module = ?2 AND {is_telling}"
-        best_first = "suite = ?3 DESC, (SELECT sequence FROM runs WHERE id = run) DESC, run DESC LIMIT 1"
+        condition = f"run IN {among(runs)} AND vector_id = ? AND module = ? AND {is_telling}"
+        best_first = "suite = ? DESC, (SELECT sequence FROM runs WHERE id = run) DESC, run DESC LIMIT 1"
         found = list(self.select(condition, vector_id, module, suite, order=best_first))
         return found[0] if found else None
 

@@ -256,11 +256,15 @@ class _CaseRun:
         except Mismatch:
             self._inspect_guards()
             raise
+        except Exception as error:
+            # An earlier call may have written astray, which a mark for this error must not hide.
+            if self._outcome.op_ran and not classify.from_exception(error).fatal:
+                self._inspect_guards()
+            raise
         else:
             self._inspect_guards()
         finally:
-            if self._guards.stray_write:
-                self._outcome.side_effects.append(self._guards.stray_write)
+            self._outcome.side_effects += self._guards.stray_writes
 
     def _inspect_guards(self) -> None:
         self._deadline.note_progress()

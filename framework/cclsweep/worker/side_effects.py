@@ -9,12 +9,14 @@ what is written to it, so however many calls there are, the guards are read only
 """
 
 import gc
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cclsweep.cases.case import Case
+from cclsweep.cases.reference import Array
 from cclsweep.cases.tensors import TensorSpec, bytes_per_bank, round_up
-from cclsweep.targets.guards import Room, in_order, staying, stray_write
+from cclsweep.targets.guards import Guard, Room, in_order, staying, stray_write
 from cclsweep.targets.mesh import Mesh
 
 LEAK = "memory leak"
@@ -58,8 +60,8 @@ class Guards:
         self._case = case
         self._rooms = rooms_of(case, mesh.l1_banks()) if memories else Rooms([], [])
         self._guards = mesh.guard(self._rooms.operands + self._rooms.outputs, memories) if memories else []
-        # The message for the latest stray write that has been found, or "".
-        self.stray_write = ""
+        # A message for each place that has been written to, so that a mark which excuses one hides no other.
+        self.stray_writes: list[str] = []
 
     def total_bytes(self) -> int:
         """Returns the size of the guards, over all banks and devices."""
@@ -69,9 +71,14 @@ class Guards:
         return self._case.mesh_size * sum(guard.size * banks[guard.memory] for guard in self._guards)
 
     def inspect(self) -> None:
-        """Reads the guards. A later stray write replaces the first call's, in which a room may have another tenant."""
-        if self._guards:
-            self.stray_write = stray_write(self._guards, self._mesh.read_guards(self._guards)) or self.stray_write
+        """Reads the guards. Later stray writes replace the first call's, in which a room may have another tenant."""
+        if not self._guards:
+            return
+        by_place: dict[tuple[str, str], list[tuple[Guard, Array]]] = defaultdict(list)
+        for guard, found in zip(self._guards, self._mesh.read_guards(self._guards), strict=True):
+            by_place[guard.memory, guard.where].append((guard, found))
+        messages = [stray_write(*zip(*pairs, strict=True)) for pairs in by_place.values()]
+        self.stray_writes = list(filter(None, messages)) or self.stray_writes
 
     def surround_intermediates(self, *, reusing: bool) -> bool:
         """Makes rooms for the intermediates of the first call. Returns whether that has changed what is free in L1.
@@ -86,7 +93,7 @@ class Guards:
         rooms = in_order(intermediates * self._case.burst if reusing else intermediates + outputs)
         self.inspect()
         self._guards = staying(self._guards, vacated=outputs)
-        if self.stray_write:
+        if self.stray_writes:
             for guard in self._guards:
                 self._mesh.fill_guard(guard)
         self._guards += self._mesh.guard(rooms, self._memories)
