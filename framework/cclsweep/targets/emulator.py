@@ -297,6 +297,7 @@ class EmulatedMesh:
         is_worn_out = "wears_out" in self._faults and self._calls > faults.CALLS_BEFORE_WEAR
         pagings = [Paging(tensor.spec) for tensor in inputs]
         hops = 0
+        answering = []
         for group in case.groups:
             deliveries = []
             for tensor in inputs:
@@ -309,25 +310,35 @@ class EmulatedMesh:
                 received = []
                 for paging, delivery in zip(pagings, deliveries, strict=True):
                     received.append([paging.read(pages) for pages in delivery.pages_at(position)])
-                self._write_outputs(case, received, group, position, outputs)
+                if self._write_outputs(case, received, group, position, outputs):
+                    answering.append(group[position])
+        if "drop_page" in self._faults and answering:
+            for output in outputs:
+                output.pages[max(answering)][0] = 0
         return hops
 
     def _write_outputs(
         self, case: Case, received: list[list[Array]], group: list[int], position: int, outputs: list[EmulatedTensor]
-    ) -> None:
-        """Writes what one device keeps of the arrays that it received, which are by input and then by source."""
+    ) -> bool:
+        """Writes what one device keeps of the arrays that it received, which are by input and then by source.
+
+        Returns whether any of it is defined.
+        """
         device = group[position]
         is_last_device = device == self._devices - 1
         received = [faults.spoil_received(self._faults, received[0], position, is_last_device), *received[1:]]
 
         specs = case.tensors.outputs
         arrays = [_zeros(spec) for spec in specs]
+        has_answer = False
         for piece in case.expected(received, group, position, model=True):
+            has_answer |= bool(np.any(piece.defined))
             np.copyto(arrays[piece.output][region_of(piece)], piece.values, casting="unsafe", where=piece.defined)
 
         for output, spec, array in zip(outputs, specs, arrays, strict=True):
             held = _nearest_bfloat16(array) if spec.dtype == "bfloat16" else array
-            output.pages[device] = faults.spoil_pages(self._faults, Paging(spec).write(held), spec, is_last_device)
+            output.pages[device] = faults.spoil_pages(self._faults, Paging(spec).write(held), spec)
+        return has_answer
 
 
 def _try_on_symbols(case: Case) -> None:

@@ -35,7 +35,7 @@ BROKEN_VARIABLE = "SWEEP_EMULATOR_BROKEN"
 # Besides these, `cache_ignores` names one for each field.
 FAULTS = (
     "swap_chunks",  # the last device takes the first two sources' inputs for one another
-    "drop_page",  # the first page of the last device's output is zeros
+    "drop_page",  # the first page of each output is zeros, on the last device that has an answer
     "zeros",  # every output is zeros
     "stale",  # every call reads the data of the vector's first call
     "flip_orientation",  # shards fill their grid in the other order
@@ -171,12 +171,10 @@ def spoil_guard(faults: set[str], guard: Guard) -> None:
         guard.tensor[-1, 0, 0] = 0
 
 
-def spoil_pages(faults: set[str], pages: Array, spec: TensorSpec, is_last_device: bool) -> Array:
+def spoil_pages(faults: set[str], pages: Array, spec: TensorSpec) -> Array:
     """Returns what a device really writes to an output. It may change `pages` in place."""
     if "zeros" in faults or machine_is_broken():
         pages[:] = 0
-    if "drop_page" in faults and is_last_device:
-        pages[0] = 0
     if "cut_to_bfloat16" in faults and pages.itemsize == 4:
         pages.view(np.uint32)[:] &= 0xFFFF0000
     if "flip_orientation" in faults and spec.memory.grid:
