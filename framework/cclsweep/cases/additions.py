@@ -63,6 +63,7 @@ class Addition:
             fields=[*op._fields, *fields],
             semaphores={**op.semaphores, **(self.semaphores or {})},
             persistent=self.persistent,
+            concurrent=op.concurrent,
             rules=[*op.rules, *listed(self.rules, Rule, "rules")],
             findings=op.findings,
             reduces=op.reduces,
@@ -74,6 +75,7 @@ class Addition:
         )
         # These were made from functions that the old op no longer has by themselves.
         whole._model = op._model
+        whole._handles = op._handles
         whole._strategies = op._strategies
         whole._persistent = {**op._persistent, **whole._persistent}
         whole._declarations = op._declarations._replace(buffers=self._buffers(op))

@@ -192,6 +192,11 @@ class Case:
             return None
         return self._run(allocate, ttnn, operands)
 
+    def handles(self, ttnn: Any, device: Any) -> Any:
+        """Makes what the call needs that is no tensor and no semaphore, if there is any such thing."""
+        make = self.collective._handles
+        return make(self.names, ttnn, device, groups=self.groups) if make else None
+
     def _run(self, function: Callback, ttnn: Any, operands: Operands) -> Any:
         operands = replace(operands, _routing=self._keywords(ttnn))
         return function(self.names, ttnn, operands, groups=self.groups)
@@ -237,6 +242,13 @@ class Case:
         persistent = self.persistent(script.symbol("ttnn"), self._symbolic_operands(script, reusing=False))
         return script.source(persistent, assigned_to="persistent")
 
+    def handles_statements(self) -> str:
+        """Returns the Python that sets the variable `handles`, or "". It raises as `statements` does."""
+        if self.collective._handles is None:
+            return ""
+        script = Script()
+        return script.source(self.handles(script.symbol("ttnn"), script.symbol("mesh")), assigned_to="handles")
+
     def _symbolic_operands(self, script: Script, reusing: bool) -> Operands:
         """Returns operands that are the variables of a `repro` script."""
         has_persistent = reusing and self.api in self.collective._persistent
@@ -255,6 +267,7 @@ class Case:
             buffers=[script.symbol(f"buffers[{number}]") for number in range(len(self.tensors.buffers))],
             _further_inputs=[script.symbol(f"further[{number}]") for number in range(len(self.tensors.inputs) - 1)],
             persistent=script.symbol("persistent") if has_persistent else None,
+            handles=script.symbol("handles"),
             _sub_device=script.symbol("sub_device") if has_sub_device else None,
         )
 
@@ -264,7 +277,8 @@ class Case:
         if source.startswith("#"):
             return None
         for name, unset_value in self._unset_values().items():
-            if self._without(name, unset_value).call_source() == source:
+            without = self._without(name, unset_value)
+            if without.call_source() == source and without.handles_statements() == self.handles_statements():
                 return name
         return None
 

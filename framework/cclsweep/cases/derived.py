@@ -146,7 +146,9 @@ _DERIVED: dict[str, Function] = {
     "api": _api,
     "_is_dispatched": lambda trace, sub_device: trace or sub_device != "none",
     # Slow dispatch waits for each call, so it can run a burst, but shows nothing by it. Nor by a second queue.
-    "_wants_fast_dispatch": lambda _is_dispatched, burst, queue: _is_dispatched or burst > 1 or queue > 0,
+    "_wants_fast_dispatch": lambda _is_dispatched, burst, queue, collective: (
+        _is_dispatched or burst > 1 or queue > 0 or collective.concurrent
+    ),
     # Its first input.
     "rank": lambda shape: len(shape),
     "buffer": _buffer,

@@ -67,6 +67,10 @@ class Op:
         and no buffer.
     semaphores: By api, how many global semaphores the call needs.
     persistent: By api: `make(ttnn, operands)` allocates what the call keeps under `reuse_buffers`, besides its output.
+    handles: `make(ttnn, device)` returns what a call needs that is no tensor and no semaphore, such as a socket.
+        `device` is the open mesh. It is made before the timer starts, and the call finds it in `operands.handles`.
+    concurrent: Whether a call enqueues programs that wait for one another. Slow dispatch runs one at a time, so a
+        simulator is then given fast dispatch.
     rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
     findings: Faults of ttnn that only this op meets. See finding.py.
     reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
@@ -98,6 +102,8 @@ class Op:
         outputs: Function | None = None,
         semaphores: Mapping[str, int] | None = None,
         persistent: Mapping[str, Function] | None = None,
+        handles: Function | None = None,
+        concurrent: bool = False,
         rules: Iterable[Rule] = (),
         findings: Iterable[Rule] = (),
         reduces: bool = False,
@@ -111,6 +117,7 @@ class Op:
         self.name = checked_name(name, "an op")
         self.help = help
         self.reference = reference
+        self.concurrent = concurrent
         self.reduces = reduces
         self.in_place = in_place
         self.topology = topology
@@ -135,6 +142,7 @@ class Op:
                 api: Callback.of(make, f"what makes the {api} call's persistent buffers", "ttnn", "operands")
                 for api, make in _by_api(persistent or {}, "persistent", self.calls).items()
             }
+            self._handles = Callback.of(handles, "what makes its handles", "ttnn", "device") if handles else None
             self._reference = _reference_callback(reference, "the reference")
             self._model = _reference_callback(model, "the model") if model else self._reference
             self._declarations = Declarations(
@@ -177,6 +185,7 @@ class Op:
         """Yields the functions that decide what a case does, and what it must give."""
         yield from self._calls.values()
         yield from self._persistent.values()
+        yield from filter(None, [self._handles])
         yield self._reference
         yield self._model
         yield from filter(None, self._declarations)
@@ -278,7 +287,7 @@ class Operands:
     `inputs` and `buffers` are in the order declared, and `tensor` is the first input. `memory_config` is the one
     that the case asks for, and `memory_configs` has each output's, as the op declares it. Under `reuse_buffers`,
     `reused` is what the last call returned, and `persistent` is what the op's function of that name made. Otherwise,
-    and in the first call, both are None.
+    and in the first call, both are None. `handles` is what the op's function of that name made.
     """
 
     tensor: Any
@@ -289,6 +298,7 @@ class Operands:
     _further_inputs: Sequence[Any] = ()
     persistent: Any = None
     memory_configs: Sequence[Any] = ()
+    handles: Any = None
     _sub_device: Any = None
     _routing: Mapping[str, Any] = field(default_factory=dict)
 

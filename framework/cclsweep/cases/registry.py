@@ -244,7 +244,7 @@ def _check_reads(op: Op, own_fields: Mapping[str, Field]) -> None:
     before_tensors = [*field_names, *_DERIVED]
     after_tensors = [*before_tensors, *_DERIVED_FROM_TENSORS]
 
-    check([*op._calls.values(), *op._persistent.values()], [*after_tensors, *_GIVEN_TO_CALLS])
+    check([*op._calls.values(), *op._persistent.values(), op._handles], [*after_tensors, *_GIVEN_TO_CALLS])
     check([op._reference, op._model], [*after_tensors, *_GIVEN_TO_REFERENCES])
     check([*op._declarations, *op._strategies.values()], before_tensors)
     for rule in op.rules:

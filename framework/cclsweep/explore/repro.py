@@ -68,7 +68,7 @@ _TOP_LEVEL_NAMES = """
     check_guards before failure gc strays
 """
 _NAMES_IN_A_CASE = """
-    manager sub_device out_memory out_memories asked answer members group position semaphores buffers persistent
+    manager sub_device out_memory out_memories asked answer members group position semaphores buffers persistent handles
     calls call enqueue_all lap turn device inputs on_host tensor further output fresh held trace
     guards output_rooms graph rooms guard
 """
@@ -218,6 +218,8 @@ class _CaseSource(NamedTuple):
     first_call: str
     later_call: str
     set_persistent: str
+    # It is empty if the op has none.
+    set_handles: str
 
 
 def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
@@ -229,6 +231,7 @@ def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
         first_call = case.statements(assigned_to="output")
         later_call = case.statements(reusing=case.reuse_buffers, assigned_to="output")
         set_persistent = case.persistent_statements()
+        set_handles = case.handles_statements()
     except Exception as error:
         why = str(error) if isinstance(error, Unwritable) else located(error)
         raise SweepError(f"no script can hold the {case.api} call of {op.name}: {why}.") from None
@@ -260,6 +263,7 @@ def _source_of(case: Case, seed: int, definitions: Definitions) -> _CaseSource:
         first_call=first_call,
         later_call=later_call,
         set_persistent=set_persistent,
+        set_handles=set_handles,
     )
 
 

@@ -344,6 +344,7 @@ class EmulatedMesh:
 def _try_on_symbols(case: Case) -> None:
     """Runs the op's call function. No ttnn is here to call, but a mistake in its own Python can still be found."""
     try:
+        case.handles_statements()
         case.statements(reusing=case.reuse_buffers)
     except Unwritable:
         pass  # it needs a value that only ttnn has, which is no mistake

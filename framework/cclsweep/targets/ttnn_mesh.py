@@ -88,6 +88,7 @@ class TtnnMesh:
             memory_config=objects.memory_config(ttnn, case.out_memory),
             memory_configs=[objects.memory_config(ttnn, output.memory) for output in case.tensors.outputs],
             semaphores=semaphores,
+            handles=case.handles(ttnn, self._mesh),
             _sub_device=None if self._sub_device_manager is None else ttnn.SubDeviceId(0),
         )
 

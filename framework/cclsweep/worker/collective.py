@@ -181,6 +181,8 @@ def _refuse_unsupported(case: Case, mesh: Mesh, testbed: Testbed) -> None:
         raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which has no {feature}")
     if case.queue and testbed.target.runs_kernels and not testbed.has_fast_dispatch:
         raise Unsupported(f"{testbed.target.name} is running under slow dispatch, whose chips have no command queues")
+    if op.concurrent and testbed.target.runs_kernels and not testbed.has_fast_dispatch:
+        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which runs one program at a time")
     needed = mesh.host_bytes(case) * case.burst
     limit = testbed.host_memory_bytes
     if needed > limit:
