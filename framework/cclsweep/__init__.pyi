@@ -1,4 +1,5 @@
 from .cases.additions import Addition as Addition
+from .cases.cores import CoreSet as CoreSet
 from .cases.field import Field as Field
 from .cases.finding import finding as finding
 from .cases.finding import unsafe_call as unsafe_call

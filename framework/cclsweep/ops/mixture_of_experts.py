@@ -25,15 +25,33 @@ from cclsweep.cases.field import Field
 from cclsweep.cases.op import Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import Shape
-from cclsweep.ops.shared import is_2d, rows_and_columns
+from cclsweep.ops.shared import axis_of, is_2d, rows_and_columns
 from cclsweep.space.rules import invalid
 
 EXPERTS_PER_DEVICE = Field(
-    "experts_per_device", default=2, choices=range(1, 257), strategy=lambda st: st.integers(2, 5)
+    "experts_per_device",
+    help="How many experts each device has. Expert e lives on device e modulo the size of the mesh.",
+    default=2,
+    choices=range(1, 257),
+    strategy=lambda st: st.integers(2, 5),
 )
-TOP_K = Field("top_k", default=2, choices=range(1, 65), strategy=lambda st: st.integers(1, 2))
-# With "even" all experts get as many tokens; with "skewed" a few get most; with "empty" half the devices get none.
-ROUTING = Field("routing", default="even", choices=["even", "skewed", "empty"])
+TOP_K = Field(
+    "top_k",
+    help="How many experts each token picks.",
+    default=2,
+    choices=range(1, 65),
+    aliases=["select_experts_k"],
+    strategy=lambda st: st.integers(1, 2),
+)
+ROUTING = Field(
+    "routing",
+    help=(
+        "How the tokens pick. With `even` every expert gets as many tokens, with `skewed` a few get most, and with "
+        "`empty` half of the devices get none."
+    ),
+    default="even",
+    choices=["even", "skewed", "empty"],
+)
 
 
 def mesh_size(mesh: str) -> int:
@@ -81,8 +99,7 @@ def call_options(operands: Operands, mesh: str, **others: object) -> dict[str, A
     options = operands.options(**others)
     if is_2d(mesh):
         return options
-    rows, _ = rows_and_columns(mesh)
-    return {"cluster_axis": 1 if rows == 1 else 0} | options
+    return {"cluster_axis": axis_of(mesh, "none")} | options
 
 
 def too_few_experts(experts_per_device: int, mesh: str, top_k: int, routing: str) -> bool:
@@ -97,7 +114,8 @@ def shapes(st: ModuleType, first_size: object, second_size: object) -> object:
 
 
 _TOO_FEW_EXPERTS = "top_k is more than the experts that a token can pick from"
-_RULES = [
+HAS_ENOUGH_EXPERTS = invalid(_TOO_FEW_EXPERTS, when=too_few_experts)
+TOKEN_RULES = [
     invalid("the tokens must have a shape of rank 4", when=lambda rank: rank != 4),
     invalid(
         "the tokens must be bfloat16, and have layout=row_major",
@@ -105,7 +123,7 @@ _RULES = [
     ),
     invalid("the output must not be sharded", when=lambda out_memory_layout: out_memory_layout != "interleaved"),
 ]
-_STRATEGIES = {
+TOKEN_STRATEGIES = {
     "dtype": lambda st: st.just("bfloat16"),
     "layout": lambda st: st.just("row_major"),
     "memory_layout": lambda st: st.just("interleaved"),
@@ -135,16 +153,19 @@ def dispatched(
     ]
 
 
+def own_picks(
+    shape: Shape, seed: int, turn: int, device: int, mesh: str, experts_per_device: int, routing: str
+) -> Array:
+    experts = experts_per_device * mesh_size(mesh)
+    picks = draw_picks(shape, np.random.default_rng([seed, turn, device]), experts, mesh, routing)
+    # A token goes only to experts in its own group. With few tokens, there might be none to check but for this.
+    if device == 0 and not (picks == 0).any():
+        picks.flat[0] = 0
+    return picks
+
+
 def dispatch_inputs(shape: Shape, mesh: str, experts_per_device: int, top_k: int) -> list[Tensor]:
     experts = experts_per_device * mesh_size(mesh)
-
-    def own_picks(shape: Shape, seed: int, turn: int, device: int, mesh: str, routing: str) -> Array:
-        picks = draw_picks(shape, np.random.default_rng([seed, turn, device]), experts, mesh, routing)
-        # A token goes only to experts in its own group. With few tokens, there might be none to check but for this.
-        if device == 0 and not (picks == 0).any():
-            picks.flat[0] = 0
-        return picks
-
     return [Tensor(), index_tensor((*shape[:-1], top_k), data=own_picks), mapping_tensor(experts, mesh)]
 
 
@@ -155,18 +176,23 @@ def dispatch_outputs(shape: Shape, num_devices: int, top_k: int) -> list[Tensor]
 
 DISPATCH = Op(
     "all_to_all_dispatch",
+    help=(
+        "The tokens that picked one of its experts, and every token's picks. `shape` is the device's own batch, 1, "
+        "sequence, hidden, in bfloat16 with `layout=row_major`. It works along the batch. A row that no token was "
+        "routed to may hold anything, and is not checked."
+    ),
     calls={"public": call_dispatch},
     reference=dispatched,
     fields=[EXPERTS_PER_DEVICE, TOP_K, ROUTING],
     inputs=dispatch_inputs,
     outputs=dispatch_outputs,
     rules=[
-        *_RULES,
+        *TOKEN_RULES,
         invalid("the shape must be batch, 1, sequence, hidden", when=lambda shape: shape[1] != 1),
-        invalid(_TOO_FEW_EXPERTS, when=too_few_experts),
+        HAS_ENOUGH_EXPERTS,
     ],
     honours={"public": ["sub_device"]},
-    strategies=_STRATEGIES | {"shape": lambda st: shapes(st, st.integers(4, 12), st.just(1))},
+    strategies=TOKEN_STRATEGIES | {"shape": lambda st: shapes(st, st.integers(4, 12), st.just(1))},
 )
 
 
@@ -212,13 +238,18 @@ def combine_outputs(shape: Shape, num_devices: int, top_k: int) -> list[Tensor]:
 
 COMBINE = Op(
     "all_to_all_combine",
+    help=(
+        "The experts' answers to its own tokens. `shape` is the experts on one device, the whole group's batch, "
+        "sequence, hidden, in bfloat16 with `layout=row_major`. It works along the batch, and is not run with "
+        "`local_reduce`. The row of an expert in another group may hold anything, and is not checked."
+    ),
     calls={"public": call_combine},
     reference=combined,
     fields=[TOP_K, ROUTING],
     inputs=combine_inputs,
     outputs=combine_outputs,
     rules=[
-        *_RULES,
+        *TOKEN_RULES,
         invalid(
             "the batch, which is dim 1, must divide by the number of devices",
             when=lambda shape, num_devices: shape[1] % num_devices,
@@ -229,5 +260,5 @@ COMBINE = Op(
         ),
     ],
     honours={"public": ["sub_device"]},
-    strategies=_STRATEGIES | {"shape": lambda st: shapes(st, st.integers(2, 4), st.integers(1, 4))},
+    strategies=TOKEN_STRATEGIES | {"shape": lambda st: shapes(st, st.integers(2, 4), st.integers(1, 4))},
 )

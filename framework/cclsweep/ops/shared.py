@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.field import Field
 from cclsweep.machines.machine import Machine
 from cclsweep.space.rules import invalid
@@ -19,6 +20,11 @@ DEFAULT_RING_CLOSES = invalid(
         lambda site, num_devices: num_devices > 2 and not site.closes_ring,
     ],
 )
+HAS_AN_AXIS = invalid(
+    "it cannot be given a 2D mesh without a cluster_axis",
+    when=lambda mesh, cluster_axis: spans_both_axes(mesh, cluster_axis),
+)
+ON_A_1D_FABRIC = invalid("its kernels cannot be given a 2D fabric", when=lambda fabric: fabric.startswith("2d"))
 
 
 def position_field(name: str, default: int) -> Field:
@@ -45,6 +51,16 @@ def coordinate_of(ttnn: Any, mesh: str, group: Sequence[int], position: int) -> 
     device = group[position] if is_position(position, len(group)) else abs(position)
     _, columns = rows_and_columns(mesh)
     return ttnn.MeshCoordinate(device // columns, device % columns)
+
+
+def cores_beside(grid: str | None) -> list[tuple[int, int]]:
+    """Returns the cores that a grid leaves free, of the 7x7 that every chip has however dispatch is set up."""
+    return [(x, y) for y in range(7) for x in range(7) if not grid or (x, y) not in CoreSet.parse(grid)]
+
+
+def payload_bytes(packet_bytes: int | str) -> int:
+    """Returns the most that a packet carries."""
+    return 4352 if packet_bytes == "auto" else int(packet_bytes)
 
 
 def rows_and_columns(mesh: str) -> tuple[int, int]:
@@ -75,3 +91,16 @@ def runs_as_ring(topology: str, num_devices: int, mesh: str, cluster_axis: int |
 def single_rows(st: ModuleType, machine: Machine, lengths: Sequence[int]) -> object:
     """Returns a strategy for meshes of one row, of those lengths that the machine has the chips for."""
     return st.sampled_from([f"1x{length}" for length in lengths if length <= len(machine.chips)])
+
+
+def axis_of(mesh: str, cluster_axis: int | str) -> int:
+    """Returns the axis for a call that must be given one. A row or a column has one, so a case need not say."""
+    if cluster_axis != "none":
+        return int(cluster_axis)
+    rows, _ = rows_and_columns(mesh)
+    return 1 if rows == 1 else 0
+
+
+def spans_both_axes(mesh: str, cluster_axis: int | str) -> bool:
+    """Returns whether the group is the whole of a 2D mesh."""
+    return cluster_axis == "none" and is_2d(mesh)
