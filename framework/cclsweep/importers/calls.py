@@ -262,11 +262,13 @@ ARGUMENTS_WITHOUT_FIELDS = {
     # One of these is left only if its settings cannot be read.
     "compute_config": None,
     "compute_kernel_config": None,
+    "dispatch_algorithm": None,
     "intermediate_memory_config": None,
     "optional_intermediate_mem_config": None,
     "program_config": None,
     "sub_core_grid": None,
     "sub_core_grids": None,
+    "worker_mode": None,
     "sub_device_id": "0",
     "subdevice_id": "0",
     "output_concat_dim": "1",

@@ -235,10 +235,23 @@ def _add_matmul_config(case: ImportedCase, call: Call, name: str) -> None:
 
 def _add_expert_count(case: ImportedCase, call: Call, name: str) -> None:
     """Adds `top_k` from the tokens' picks of experts, or `experts_per_device` from the table of experts by device."""
+    if call.argument(name):
+        _add_argument(case, call, name)
+        return
     if len(call.inputs) < 3:
         raise SweepError("it records no picks of experts, or no table of them")
     tokens = call.inputs[0].shape
     devices = prod(mesh_shape(case.values["mesh"]))
+    second, third, *later = call.inputs[1:]
+    if later and second.shape == third.shape and second.dtype != third.dtype:
+        # The picks come with their scores, and then a table that has a column for each expert.
+        number = second.shape[-1] if name == "top_k" else max(1, later[0].shape[-1] // devices)
+        case.values[name] = parse_recorded(name, number)
+        return
+    if third.dtype == "uint32" and name == "experts_per_device":
+        # In place of picks, each of the device's own experts has a row that lists its tokens.
+        case.values[name] = parse_recorded(name, prod(third.shape[:-1]))
+        return
 
     def likeness_to_table(shape: Shape) -> tuple[bool, bool]:
         has_column_per_device = shape[-1] == devices and prod(shape[:-2]) == 1
