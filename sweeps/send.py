@@ -37,7 +37,7 @@ smoke = shipped(
 interleaved = shipped(
     "interleaved",
     axes={**OP, **SOCKETS, **FORMATS, "buffer": ["dram", "l1"], "shape": [(2, 3, 64, 256), (1, 5, 40, 136), (3, 2500)]},
-    cases=[PAIR, PAIR | {"num_links": 2}, LINE_OF_FOUR, *SQUARES],
+    cases=[PAIR, PAIR | {"num_links": 1}, PAIR | {"num_links": 2}, LINE_OF_FOUR, *SQUARES],
 )
 
 between_calls = shipped(

@@ -13,7 +13,10 @@ from pathlib import Path
 import psutil
 
 import forked
-from cclsweep.machines.machine import T3000
+from cclsweep.loading.declarations import native_suites
+from cclsweep.loading.modules import loading
+from cclsweep.machines.machine import MACHINES, T3000
+from cclsweep.marks.collective import mark_of
 from cclsweep.space.expansion import Expansion
 from cclsweep.space.values import id_to_text
 
@@ -157,3 +160,14 @@ def is_gone(pid):
         return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def smoke_case(op):
+    """Returns the first vector of an op's `smoke` that a T3000 can run, or else a Galaxy, and that machine."""
+    with loading(REPOSITORY / f"sweeps/{op.removeprefix('line_')}.py") as module:
+        vectors = [values for _, values, _ in expand(native_suites(module)["smoke"]) if values["op"] == op]
+    for machine in (T3000, MACHINES["galaxy"]):
+        for values in vectors:
+            if mark_of(values, machine).kind not in ("invalid", "quarantine"):
+                return values, machine
+    raise AssertionError(f"no vector of {op}'s smoke can run")

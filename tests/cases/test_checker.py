@@ -19,6 +19,7 @@ from cclsweep.targets.paging import Paging
 from cclsweep.targets.testbed import Testbed
 from cclsweep.worker.collective import CollectiveExecutor
 from cclsweep.worker.task import Task
+from support import smoke_case
 
 BLOCKS = {"shape": "64,96", "memory_layout": "block", "shard_shape": "32,32", "shard_grid": "0,0-2,1"}
 
@@ -33,9 +34,9 @@ def values_for(op="all_gather", **fields):
     return read_case(usual | fields)
 
 
-def emulate(values, **options):
-    task = Task.single(values, T3000, "test")
-    executor = CollectiveExecutor(Testbed(TARGETS["emulator"], **options), task.placement(T3000))
+def emulate(values, machine=T3000, **options):
+    task = Task.single(values, machine, "test")
+    executor = CollectiveExecutor(Testbed(TARGETS["emulator"], machine, **options), task.placement(machine))
     return executor.run(task, lambda _: None)
 
 
@@ -100,8 +101,13 @@ def test_an_injected_fault_is_caught(assert_caught, fault, fields, expected):
 
 
 @pytest.mark.parametrize("op", current().ops)
-def test_an_unwritten_output_is_caught_for_every_op(assert_caught, op):
-    assert_caught("zeros", {"op": op}, ["has zeros"])
+def test_an_unwritten_output_is_caught_for_every_op(monkeypatch, op):
+    values, machine = smoke_case(op)
+    assert emulate(values, machine).status == "pass"
+    monkeypatch.setenv("SWEEP_EMULATOR_FAULTS", "zeros")
+    outcome = emulate(values, machine)
+    assert outcome.status == "mismatch"
+    assert "has zeros" in outcome.message
 
 
 @pytest.mark.parametrize("dtype", ELEMENT_BYTES)

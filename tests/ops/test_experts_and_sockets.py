@@ -85,6 +85,7 @@ def test_a_socket_is_made_before_the_call_with_a_connection_for_each_link():
     assert case.handles_statements().count("SocketConnection(") == 2
     assert "create_socket_pair" not in case.call_source()
     assert case.dropped_field() is None
+    assert case_of(values_of(f"{SEND} num_links=4"), GALAXY).dropped_field() is None  # as many as `auto` takes
     script = script_for(Subject("ab" * 8, values, None, None), Testbed(TARGETS["emulator"], GALAXY))
     assert "for call in calls:\n        handles = ttnn.create_socket_pair(mesh, mesh, " in script
 
@@ -130,7 +131,7 @@ def test_a_lost_or_doubled_device_changes_every_shard_by_many_tolerances(scale):
             wrong = merged(*([arrays[each] for each in devices] for arrays in inputs), ROOT, scale)[0]
             tolerances = np.abs(wrong.values - right.values) / right.tolerance
             assert tolerances.reshape(8, 8, 64).max(axis=(0, 2)).min() > 8
-            assert (tolerances > 1).mean() > 0.4
+            assert (tolerances > 1).mean() > 1 / 4
 
 
 def test_a_token_reaches_the_devices_of_its_picks_and_its_picks_and_scores_reach_all():

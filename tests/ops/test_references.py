@@ -95,10 +95,30 @@ def test_a_routing_loads_the_devices_as_its_name_says(routing, is_as_named):
     assert is_as_named(np.bincount(picks.ravel() % 8, minlength=8))
 
 
-SCRIPTED = [
-    *({"op": op} for op in current().ops if not op.startswith("all_to_all_")),
+# These take only some tensors.
+PARTICULAR = [
+    {"op": "all_to_all_dispatch_metadata", "layout": "row_major"},
+    {
+        "op": "reduce_to_root",
+        "shape": "8,256",
+        "memory_layout": "width",
+        "shard_shape": "8,32",
+        "shard_grid": "0,0-7,0",
+        "tile": "8,32",
+    },
+    {
+        "op": "selective_reduce_combine",
+        "layout": "row_major",
+        "memory_layout": "block",
+        "shard_shape": "16,32",
+        "shard_grid": "0,0-1,1",
+    },
     {"op": "all_to_all_dispatch", "layout": "row_major", "routing": "empty"},
     {"op": "all_to_all_combine", "layout": "row_major", "shape": "2,8,2,32", "routing": "skewed"},
+]
+SCRIPTED = [
+    *({"op": op} for op in current().ops if op not in [fields["op"] for fields in PARTICULAR]),
+    *PARTICULAR,
     {"op": "all_reduce", "data": "normal"},
     {"op": "all_reduce", "data": "extreme", "dtype": "int32"},
     {"op": "reduce_scatter", "data": "extreme", "dtype": "bfloat8_b"},

@@ -17,6 +17,9 @@ FITS = {
     # No call of these works on two chips: see docs/findings.md.
     "all_gather_matmul": lambda machine: len(machine.chips) > 2,
     "matmul_reduce_scatter": lambda machine: len(machine.chips) > 2,
+    "deepseek_moe_reduce_scatter": lambda machine: len(machine.chips) >= 8,
+    # It needs two links along a line of four, and dispatch takes one of a T3000's.
+    "reduce_to_root": lambda machine: len(machine.chips) >= 4 and machine is not T3000,
 }
 
 

@@ -283,12 +283,13 @@ class Case:
         return None
 
     def _unset_values(self) -> dict[str, object]:
-        """Returns the fields that are set and must reach ttnn, each with the value that it would otherwise have."""
+        """Returns the fields that are set and must reach ttnn, each with another value that it could have."""
         defaults = {**current().defaults, "out_dtype": self.source.dtype}
         unset: dict[str, object] = {name: defaults[name] for name, _ in self._asked}
         if self.api in self.collective.honours_links:
             if self.num_links != "auto":
-                unset["num_links"] = "auto"
+                # Not "auto", which a call may itself turn into this very count.
+                unset["num_links"] = int(self.num_links) + 1
             # An op that has only one topology need not pass it.
             if self.is_ring and self.collective.topology is None:
                 unset["topology"] = "line"

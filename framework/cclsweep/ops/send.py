@@ -47,15 +47,17 @@ def socket_pair(
     mesh: str,
     groups: list[list[int]],
     num_links: int | str,
+    site: Any,
     socket_buffer: str,
     fifo_bytes: int,
 ) -> Any:
     """Returns the two ends of a socket. Each link has a core of its own on either device."""
+    links = site.links if num_links == "auto" else int(num_links)
     connections = []
     for group in groups:
         half = len(group) // 2
         for sender in range(half):
-            for link in range(1 if num_links == "auto" else int(num_links)):
+            for link in range(links):
                 # ttnn wants the senders' cores to differ from the receivers'.
                 start = ttnn.MeshCoreCoord(coordinate_of(ttnn, mesh, group, sender), ttnn.CoreCoord(link, 0))
                 end = ttnn.MeshCoreCoord(coordinate_of(ttnn, mesh, group, sender - half), ttnn.CoreCoord(link, 1))
@@ -94,8 +96,7 @@ SEND = Op(
     help=(
         "The input of its counterpart in the first half of the group, if it is in the last half. The data goes through "
         "a socket within the one mesh, by `send_async` and `recv_async`, or with `api=direct` by `send_direct_async` "
-        "and `recv_direct_async`. The output lies as the input does. With `num_links=auto` it takes one link. It needs "
-        "fast dispatch."
+        "and `recv_direct_async`. The output lies as the input does. It needs fast dispatch."
     ),
     calls={"async": call_async, "direct": call_direct},
     ttnn_names={"async": "send_async", "direct": "send_direct_async"},
