@@ -37,7 +37,7 @@ smoke = shipped(
 interleaved = shipped(
     "interleaved",
     axes={**OP, **SOCKETS, **FORMATS, "buffer": ["dram", "l1"], "shape": [(2, 3, 64, 256), (1, 5, 40, 136), (3, 2500)]},
-    cases=[PAIR, PAIR | {"num_links": 1}, PAIR | {"num_links": 2}, LINE_OF_FOUR, *SQUARES],
+    cases=[PAIR, PAIR | {"num_links": 1}, PAIR | {"num_links": 2}, LINE_OF_FOUR | {"fabric": "2d"}, *SQUARES],
 )
 
 between_calls = shipped(
@@ -51,7 +51,7 @@ low_ranks = shipped("low_ranks", axes={**OP, **SOCKETS, **LOW_RANK_SHAPES, "buff
 longest_groups = shipped(
     "longest_groups",
     axes={**OP, **SOCKETS, "shape": [(1, 1, 32, 64)], "buffer": ["l1"]},
-    cases=[WHOLE_LINE | {"fabric": "2d"}, {"mesh": "8x4", "cluster_axis": 0, "topology": "line"}],
+    cases=[WHOLE_LINE | {"fabric": "2d"}, {"mesh": "8x4", "cluster_axis": 0, "topology": "line", "fabric": "2d"}],
 )
 
 negative = shipped(

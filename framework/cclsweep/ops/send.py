@@ -96,7 +96,8 @@ SEND = Op(
     help=(
         "The input of its counterpart in the first half of the group, if it is in the last half. The data goes through "
         "a socket within the one mesh, by `send_async` and `recv_async`, or with `api=direct` by `send_direct_async` "
-        "and `recv_direct_async`. The output lies as the input does. It needs fast dispatch."
+        "and `recv_direct_async`. The output lies as the input does. It needs fast dispatch, and "
+        "a group of more than two needs `fabric=2d`."
     ),
     calls={"async": call_async, "direct": call_direct},
     ttnn_names={"async": "send_async", "direct": "send_direct_async"},
@@ -109,6 +110,10 @@ SEND = Op(
     concurrent=True,
     rules=[
         HAS_AN_AXIS,
+        invalid(
+            "on a 1D fabric a socket joins only neighbours, so a group of more than 2 needs fabric=2d",
+            when=lambda num_devices, fabric: num_devices > 2 and not fabric.startswith("2d"),
+        ),
         invalid(
             "the direct call needs socket_buffer=l1",
             when=lambda api, socket_buffer: api == "direct" and socket_buffer != "l1",
@@ -141,6 +146,7 @@ SEND = Op(
     topology="line",
     bus_factor=lambda _: 1.0,
     strategies={
+        "fabric": lambda st, num_devices: st.just("2d") if num_devices > 2 else st.sampled_from([None, "2d"]),
         "out_memory_layout": lambda st: st.none(),
         "out_buffer": lambda st: st.none(),
         "out_shard_grid": lambda st: st.none(),
