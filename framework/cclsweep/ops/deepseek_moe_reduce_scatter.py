@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from cclsweep.cases.case import Case
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.finding import unsafe_call, wrong_data
 from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape
+from cclsweep.machines.placement import Site
 from cclsweep.ops.shared import payload_bytes, spans_both_axes
 from cclsweep.space.rules import invalid
 
@@ -55,15 +57,17 @@ def whole_shards(shape: Shape, shard_shape: Shape) -> int:
     return ceil(shape[-1] / TILE) * TILE // shard_shape[-1]
 
 
-def has_too_many_shards(shape: Shape, shard_shape: Shape, num_links: int | str, site: Any) -> bool:
+def has_too_many_shards(shape: Shape, shard_shape: Shape, num_links: int | str, site: Site) -> bool:
     links = site.links if num_links == "auto" else int(num_links)
     return whole_shards(shape, shard_shape) > _SHARDS_PER_LINK * links
 
 
-def without_the_last_shard(case: Any, inputs: Sequence[Sequence[Array]], group: Sequence[int]) -> Iterator[list[Piece]]:
+def without_the_last_shard(
+    case: Case, inputs: Sequence[Sequence[Array]], group: Sequence[int]
+) -> Iterator[list[Piece]]:
     """Predicts the sums of the whole shards. The rest of the output is never written."""
     shape = case.source.shape
-    shard_shape = case.source.memory.shard_shape
+    shard_shape = case.names["shard_shape"]
     is_written = np.arange(shape[-1]) < whole_shards(shape, shard_shape) * shard_shape[-1]
     for position in range(len(group)):
         yield [Piece(np.add.reduce(inputs[position]), defined=is_written)]

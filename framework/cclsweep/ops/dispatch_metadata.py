@@ -20,6 +20,7 @@ from cclsweep.cases.finding import unsafe_call
 from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import Memory, Shape
+from cclsweep.machines.placement import Site
 from cclsweep.ops.mixture_of_experts import (
     EXPERTS_PER_DEVICE,
     HAS_ENOUGH_EXPERTS,
@@ -31,7 +32,7 @@ from cclsweep.ops.mixture_of_experts import (
     own_picks,
     shapes,
 )
-from cclsweep.ops.shared import HAS_AN_AXIS, ON_A_1D_FABRIC, axis_of, payload_bytes
+from cclsweep.ops.shared import HAS_AN_AXIS, ON_A_1D_FABRIC, axis_of, named_axes, payload_bytes
 from cclsweep.space.rules import invalid
 
 _DRAIN_CORE = (0, 0)
@@ -94,7 +95,7 @@ def outputs(shape: Shape, num_devices: int, top_k: int) -> list[Tensor]:
     ]
 
 
-def picks_exceed_a_packet(shape: Shape, top_k: int, packet_bytes: int | str, site: Any) -> bool:
+def picks_exceed_a_packet(shape: Shape, top_k: int, packet_bytes: int | str, site: Site) -> bool:
     tokens_per_link = ceil(prod(shape[:-1]) / site.links)
     # A token has a row of picks and one of scores, each padded to 16 bytes.
     bytes_per_token = 2 * 16 * ceil(top_k / 8)
@@ -146,6 +147,8 @@ DISPATCH_METADATA = Op(
     strategies=TOKEN_STRATEGIES
     | {
         "shape": lambda st: shapes(st, st.integers(4, 12), st.just(1)),
+        "cluster_axis": named_axes,
+        "fabric": lambda st: st.none(),
         "out_buffer": lambda st: st.just("dram"),
     },
 )

@@ -30,6 +30,7 @@ from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, Shape
 from cclsweep.errors import SweepError
 from cclsweep.ops.shared import ON_A_1D_FABRIC, coordinate_of, cores_beside, is_2d, payload_bytes
+from cclsweep.space.formula import Function
 from cclsweep.space.rules import invalid
 
 DEVICES = 4
@@ -115,12 +116,12 @@ def largest_scores(shape: Shape, seed: int, turn: int, device: int, softmax_scal
     return scores
 
 
-def statistics(shape: Shape, memory: Memory, **declared: Any) -> Tensor:
+def statistics(shape: Shape, memory: Memory, data: Function | None = None, spread: str | None = None) -> Tensor:
     """Returns the sums or the maxima, which have one tile on each core of the values."""
     if memory.layout != "width" or not memory.grid:
-        return Tensor(**declared)
+        return Tensor(data=data, spread=spread)
     cores = CoreSet.parse(memory.grid).count
-    return Tensor((*shape[:-1], cores * TILE), memory=memory._replace(shard_shape=None), **declared)
+    return Tensor((*shape[:-1], cores * TILE), memory=memory._replace(shard_shape=None), data=data, spread=spread)
 
 
 def inputs(shape: Shape, memory: Memory) -> list[Tensor]:

@@ -25,6 +25,7 @@ from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import Shape
+from cclsweep.machines.machine import Machine
 from cclsweep.ops.mixture_of_experts import (
     EXPERTS_PER_DEVICE,
     HAS_ENOUGH_EXPERTS,
@@ -34,7 +35,8 @@ from cclsweep.ops.mixture_of_experts import (
     draw_picks,
     mesh_size,
 )
-from cclsweep.ops.shared import HAS_AN_AXIS, ON_A_1D_FABRIC, axis_of, cores_beside, payload_bytes
+from cclsweep.ops.shared import HAS_AN_AXIS, ON_A_1D_FABRIC, axis_of, cores_beside, named_axes, payload_bytes
+from cclsweep.space.formula import Function
 from cclsweep.space.rules import invalid
 
 # How many uint32 an entry of a table is padded to a multiple of.
@@ -165,7 +167,7 @@ def token_map_table(shape: Shape, turn: int, device: int, mesh: str, top_k: int,
     return table
 
 
-def table(shape: Shape, data: Any) -> Tensor:
+def table(shape: Shape, data: Function) -> Tensor:
     # The kernels take the tables to be aligned as in L1.
     return Tensor(shape, dtype="uint32", layout="row_major", memory="l1", data=data)
 
@@ -198,14 +200,14 @@ def leaves_a_shard_short(shape: Shape, shard_shape: Shape, shard_grid: str) -> b
     return prod(shape) != prod(shard_shape) * CoreSet.parse(shard_grid).count
 
 
-def has_uneven_links(shard_grid: str, num_links: int | str, machine: Any) -> bool:
+def has_uneven_links(shard_grid: str, num_links: int | str, machine: Machine) -> bool:
     links = machine.links_per_cable if num_links == "auto" else int(num_links)
     return bool(CoreSet.parse(shard_grid).count % links)
 
 
 def exceeds_its_cores(shape: Shape, shard_shape: Shape, packet_bytes: int | str) -> bool:
     """Returns whether a token has more whole packets than there are cores across. ttnn rounds a packet down."""
-    packet = 2 ** (payload_bytes(packet_bytes).bit_length() - 1)
+    packet = 1 << (payload_bytes(packet_bytes).bit_length() - 1)
     return 2 * shape[-1] // packet > shape[-1] // shard_shape[-1]
 
 
@@ -269,6 +271,8 @@ SELECTIVE_REDUCE_COMBINE = Op(
     ],
     strategies=TOKEN_STRATEGIES
     | {
+        "cluster_axis": named_axes,
+        "fabric": lambda st: st.none(),
         "shape": shapes,
         "memory_layout": lambda st: st.just("block"),
         "shard_grid": lambda st: st.sampled_from(["0,0-1,1", "0,0-3,3", "2,1-5,2"]),

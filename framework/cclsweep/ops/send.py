@@ -16,7 +16,8 @@ from cclsweep.cases.finding import unsafe_call
 from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TensorSpec
-from cclsweep.ops.shared import HAS_AN_AXIS, coordinate_of
+from cclsweep.machines.placement import Site
+from cclsweep.ops.shared import HAS_AN_AXIS, coordinate_of, named_axes
 from cclsweep.space.rules import invalid
 
 SOCKET_BUFFER = Field(
@@ -47,7 +48,7 @@ def socket_pair(
     mesh: str,
     groups: list[list[int]],
     num_links: int | str,
-    site: Any,
+    site: Site,
     socket_buffer: str,
     fifo_bytes: int,
 ) -> Any:
@@ -146,6 +147,7 @@ SEND = Op(
     topology="line",
     bus_factor=lambda _: 1.0,
     strategies={
+        "cluster_axis": named_axes,
         "fabric": lambda st, num_devices: st.just("2d") if num_devices > 2 else st.sampled_from([None, "2d"]),
         "out_memory_layout": lambda st: st.none(),
         "out_buffer": lambda st: st.none(),

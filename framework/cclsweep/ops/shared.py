@@ -88,6 +88,11 @@ def runs_as_ring(topology: str, num_devices: int, mesh: str, cluster_axis: int |
     return cluster_axis != "none" or 2 not in rows_and_columns(mesh)
 
 
+def named_axes(st: ModuleType, mesh: str) -> object:
+    """Returns a strategy for the cluster axis of an op that cannot span a 2D mesh."""
+    return st.sampled_from([1, 0] if is_2d(mesh) else ["none"])
+
+
 def single_rows(st: ModuleType, machine: Machine, lengths: Sequence[int]) -> object:
     """Returns a strategy for meshes of one row, of those lengths that the machine has the chips for."""
     return st.sampled_from([f"1x{length}" for length in lengths if length <= len(machine.chips)])
