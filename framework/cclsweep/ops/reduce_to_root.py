@@ -121,7 +121,8 @@ def statistics(shape: Shape, memory: Memory, data: Function | None = None, sprea
     if memory.layout != "width" or not memory.grid:
         return Tensor(data=data, spread=spread)
     cores = CoreSet.parse(memory.grid).count
-    return Tensor((*shape[:-1], cores * TILE), memory=memory._replace(shard_shape=None), data=data, spread=spread)
+    fitted = Memory(memory.buffer, "width", None, memory.grid, memory.orientation)
+    return Tensor((*shape[:-1], cores * TILE), memory=fitted, data=data, spread=spread)
 
 
 def inputs(shape: Shape, memory: Memory) -> list[Tensor]:
