@@ -58,6 +58,7 @@ class Addition:
             help=op.help,
             calls={**op.calls, **added_calls},
             reference=op.reference,
+            named_only=op.named_only,
             ttnn_names={**op.ttnn_names, **(self.ttnn_names or {})},
             trace_names={**op.trace_names, **(self.trace_names or {})},
             fields=[*op._fields, *fields],

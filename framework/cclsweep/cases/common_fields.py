@@ -195,7 +195,8 @@ def bounded(shape: Shape) -> Shape:
 def api_field(apis: Iterable[str]) -> Field:
     return Field(
         "api",
-        help="Which of ttnn's calls makes the op. By default it is the first that obeys the other fields.",
+        help="Which of ttnn's calls makes the op. By default it is the first that obeys the other fields. "
+        "One that takes only some tensors, such as `buffered`, must be named.",
         choices=list(dict.fromkeys(["public", "async", *apis])),
         strategy=lambda st, collective: st.sampled_from(list(collective.calls)),
     )

@@ -86,7 +86,7 @@ def _api(api: str | None, collective: Op, num_links: int | str, topology: str, f
     """Returns the first api that obeys the whole case, or else its routing. If there is none, a rule says why."""
     if api:
         return api
-    apis = list(collective.calls)
+    apis = collective.general_apis
     # A call that is told nothing chooses its own links, and follows the fabric.
     must_be_told = num_links != "auto" or (topology == "line" and fabric == "1d_ring")
     routing = [name for name in apis if name in collective.honours_links or not must_be_told]

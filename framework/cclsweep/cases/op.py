@@ -55,6 +55,7 @@ class Op:
     help: What each device ends with, in a sentence, for `sweep ops`. Further sentences give its limits.
     calls: By api, with the default first: `call(ttnn, operands)` returns the output, or a list. An api is any name
         for one way to make the call, such as "public" or "async".
+    named_only: The apis that take only some tensors. A case gets one only by naming it, and never as a default.
     ttnn_names: By api, the name of the ttnn function that the call makes. A user may type it for the op and that api.
         By default, the async call's is the op's name and `_async`.
     trace_names: By api, any other names that a model's trace has for the call, such as its device op's.
@@ -81,7 +82,8 @@ class Op:
         `out_dtype` and `fp32_accumulate` the call obeys. A vector that sets any other is invalid. An own field that
         only some calls take is listed here too. `operands.options()` then has it, unless the call names it itself.
     bus_factor: Given the size of the group, bus bandwidth over algorithm bandwidth, as in nccl-tests.
-    strategies: By field, what `fuzz` draws for this op in place of the field's own strategy.
+    strategies: By field, what `fuzz` draws for this op in place of the field's own strategy. One that returns None
+        leaves that, as it may for the apis that take any tensor.
 
     A mistake in the definition raises SweepError.
     """
@@ -93,6 +95,7 @@ class Op:
         calls: Mapping[str, Function],
         reference: Function,
         help: str = "",
+        named_only: Iterable[str] = (),
         ttnn_names: Mapping[str, str] | None = None,
         trace_names: Mapping[str, Iterable[str]] | None = None,
         model: Function | None = None,
@@ -124,6 +127,7 @@ class Op:
         self.bus_factor = bus_factor
         try:
             self.calls = _checked_calls(calls)
+            self.named_only: tuple[str, ...] = listed(named_only, str, "named_only")
             self.ttnn_names = _ttnn_names(name, ttnn_names or {}, self.calls)
             self.trace_names = _trace_names(trace_names or {}, self.calls)
             self.semaphores = _by_api(semaphores or {}, "semaphores", self.calls)
@@ -163,6 +167,11 @@ class Op:
         return "dim" in self.own_fields
 
     @property
+    def general_apis(self) -> list[str]:
+        """The apis that a case may get without naming one, with the default first."""
+        return [api for api in self.calls if api not in self.named_only]
+
+    @property
     def own_options(self) -> tuple[str, ...]:
         """Those of its own fields that only some of its calls take."""
         honoured = {name for names in self.honours.values() for name in names}
@@ -171,6 +180,9 @@ class Op:
     def _check(self) -> None:
         if not self.calls:
             raise SweepError("calls is empty. Give one, such as calls={'public': call}")
+        _check_apis(self.named_only, "named_only", self.calls)
+        if not self.general_apis:
+            raise SweepError("named_only lists every call. Leave one out, to be the default")
         if self.topology not in (None, "ring", "line"):
             raise SweepError(unknown("topology", str(self.topology), ["ring", "line"]))
         if not all(type(count) is int and count >= 0 for count in self.semaphores.values()):

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 from cclsweep.cases.common_fields import COMMON, bounded
 from cclsweep.cases.derived import Resolved, namespace, values_of
-from cclsweep.cases.field import Callback, Field
+from cclsweep.cases.field import Callback
 from cclsweep.cases.op import Op, scaled
 from cclsweep.cases.registry import current
 from cclsweep.errors import NothingToRun, SweepError
@@ -213,31 +213,25 @@ def cases(draw: st.DrawFn, ops: Sequence[str], machine: Machine) -> Values:
         """Draws a field, after those that its strategy reads."""
         undrawn.remove(name)
         field = registry.fields[name]
-        strategy = op._strategies.get(name, field._strategy)
-        for needed in _fields_read_by(strategy):
-            if needed in undrawn:
-                draw_field(needed)
-        values[name] = _draw_value(draw, field, strategy, Resolved(values, machine))
+        for declared in filter(None, (op._strategies.get(name), field._strategy)):
+            for needed in _fields_read_by(declared):
+                if needed in undrawn:
+                    draw_field(needed)
+            arguments = declared.arguments(Resolved(values, machine)).values()
+            strategy = _build_strategy(declared, declared is not field._strategy, *arguments)
+            if strategy is not None:
+                values[name] = field.parse(draw(strategy))
+                return
+        values[name] = draw(st.sampled_from(field.choices)) if field.choices else field.default
 
     while undrawn:
         draw_field(undrawn[0])
     return refitted(_made_divisible(values, op, machine), shard_too=True)
 
 
-def _fields_read_by(strategy: Callback | None) -> Iterator[str]:
-    if strategy is None:
-        return
+def _fields_read_by(strategy: Callback) -> Iterator[str]:
     for name in strategy.reads:
         yield from _DERIVED_FROM.get(name, [name])
-
-
-def _draw_value(draw: st.DrawFn, field: Field, strategy: Callback | None, names: Mapping[str, Value]) -> Value:
-    if strategy is not None:
-        arguments = strategy.arguments(names).values()
-        return field.parse(draw(_build_strategy(strategy, *arguments)))
-    if field.choices:
-        return draw(st.sampled_from(field.choices))
-    return field.default
 
 
 def _integers(min_value: int | None = None, max_value: int | None = None) -> st.SearchStrategy[int]:
@@ -258,10 +252,12 @@ _STRATEGIES.integers = _integers
 
 # Building a strategy costs far more than drawing from it.
 @lru_cache(maxsize=1024, typed=True)
-def _build_strategy(declared: Callback, *arguments: Value) -> st.SearchStrategy[Value]:
+def _build_strategy(declared: Callback, may_be_none: bool, *arguments: Value) -> st.SearchStrategy[Value] | None:
     names = dict(zip(declared.reads, arguments, strict=True))
     try:
         strategy: st.SearchStrategy[Value] = declared(names, _STRATEGIES)
+        if strategy is None and may_be_none:
+            return None
         strategy.validate()
     except Exception as error:
         raise SweepError(f"{declared.label} must return one of Hypothesis's strategies: {located(error)}") from None
