@@ -30,11 +30,20 @@ from _common_axes import (
     WIDTH_SHARDED,
     doubling,
     on_each,
+    refused,
     shipped,
 )
 
 OP = {"op": ["all_reduce"]}
 CALLS = {**OP, **GROUPS, "api": ["public", "async"], "num_links": LINKS}
+BUFFERED = {"api": "buffered", "memory_layout": "width"}
+# Each of the output's shards is more tiles than a packet or the adder holds, and starts inside one of the input's.
+RESHARDED = BUFFERED | {
+    "shape": (1, 1, 32, 576),
+    "shard_shape": (32, 128),
+    "shard_grid": "0,0-4,0",
+    "out_shard_grid": "1,2-2,2",
+}
 
 smoke = shipped(
     "smoke",
@@ -50,6 +59,8 @@ smoke = shipped(
         *on_each([LINE_OF_FOUR, WHOLE_RING], {"shape": (2, 3, 160, 768), "data": "normal"}),
         # No dim divides among the chips, so each gathers everything and sums it.
         LINE_OF_FOUR | {"shape": (1, 3, 32, 160)},
+        LINE_OF_FOUR | RESHARDED,
+        WHOLE_RING | RESHARDED | {"dtype": "bfloat8_b", "out_dtype": "bfloat16", "num_links": 1},
     ],
 )
 
@@ -65,6 +76,44 @@ interleaved = shipped(
 )
 
 sharded = shipped("sharded", axes={**CALLS, **SHARDED})
+
+buffered = shipped(
+    "buffered",
+    axes={
+        **OP,
+        **BOTH_AXES,
+        "num_links": LINKS,
+        "dtype,out_dtype,fp32_accumulate": [
+            ("bfloat16", None, "auto"),
+            ("bfloat16", None, True),
+            ("bfloat8_b", None, "auto"),
+            ("bfloat8_b", "bfloat16", "auto"),
+        ],
+    },
+    cases=[
+        RESHARDED,
+        RESHARDED | {"burst": 3, "iterations": 2},
+        RESHARDED | {"sub_device": "0,0-7,5", "trace": True},
+        BUFFERED | {"shape": (1, 1, 32, 32), "shard_shape": (32, 32), "shard_grid": "0,0-0,0"},
+        BUFFERED | {"shape": (2, 40, 256), "shard_shape": (128, 64), "shard_grid": "1,1-2,2"},
+        BUFFERED | TWO_RECTANGLES,
+        # Llama's sums after its attention and its feed-forward, whose input has cores to spare.
+        BUFFERED
+        | {"shape": (1, 1, 32, 2048), "shard_shape": (32, 96), "shard_grid": "0,0-5,3", "out_shard_grid": "1,0-2,7"},
+    ],
+)
+
+negative_buffered = shipped(
+    "negative_buffered",
+    axes={**OP, "api": ["buffered"], "topology": ["line"], "shape": [(1, 1, 32, 32)]},
+    cases=[
+        {"mesh": "1x2"},
+        {"mesh": "1x2", **WIDTH_SHARDED, "shard_grid": "0,0-0,0", "memory_layout": "height"},
+        {"mesh": "1x2", **WIDTH_SHARDED, "shard_grid": "0,0-0,0", "out_memory_layout": "interleaved"},
+        {"mesh": "1x3", **WIDTH_SHARDED, "shard_grid": "0,0-0,0"},
+    ],
+    rules=refused("memory layout|even number"),
+)
 
 low_ranks = shipped("low_ranks", axes={**OP, "api": ["public", "async"], **LOW_RANK_SHAPES}, cases=FEW_GROUPS)
 

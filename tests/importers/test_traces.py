@@ -330,22 +330,6 @@ def test_every_op_is_imported_from_a_profile_as_a_valid_case():
         assert mark_of(case, T3000).kind != "invalid", (case, mark_of(case, T3000))
 
 
-@pytest.mark.parametrize("name", ["AllReduceAsyncDeviceOperation", "AllReduceAsync"])
-def test_the_all_reduce_device_op_is_skipped_by_name(name):
-    model = read(profile(gather(), rows(name, [SMALL], [SMALL], **ALONG_ROWS)))
-    has(*model.cases.values(), op="line_all_gather")
-    ((reason, calls),) = model.skipped.items()
-    assert re.match(f"{name}: .*buffer tensor.*row 10", reason)
-    assert calls == 1
-
-
-def test_the_tracers_all_reduce_is_imported_unless_it_has_a_buffer_tensor():
-    name, composite = "ttnn.experimental.all_reduce_async", {"arg0": tensor(*SMALL), "cluster_axis": 1}
-    model = read(traced((name, composite), (name, composite | {"buffer_tensor": tensor(*WIDE)})))
-    has(*model.cases.values(), op="all_reduce", api="async")
-    assert [calls for reason, calls in model.skipped.items() if "buffer tensor" in reason] == [3]
-
-
 def test_the_tracer_gives_sharding_tuning_and_arguments_by_position():
     source = tensor(1, 1, 32, 128, config=memory("L1", "WIDTH_SHARDED", [32, 32], (1, 0, 3, 0), (5, 0, 5, 0)))
     tuned = {"chunks_per_sync": 10, "num_workers_per_link": 2, "num_buffers_per_channel": None}

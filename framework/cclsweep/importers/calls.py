@@ -161,28 +161,18 @@ def is_collective(name: str) -> bool:
     return bool(_find_entry_point(name) or _CROSSES_CHIPS.search(_bare_name(name)))
 
 
-def entry_point_named(name: str) -> EntryPoint:
-    entry_point = _find_entry_point(name)
+def entry_point_named(name: str, *, is_device_op: bool = False) -> EntryPoint:
+    entry_point = _find_entry_point(name, is_device_op)
     if entry_point is None:
         raise SweepError("cclsweep has no such op")
     return entry_point
 
 
-def check_not_buffered_all_reduce(entry_point: EntryPoint, inputs: int, *, is_device_op: bool = False) -> None:
-    """Skips the overload of all_reduce_async that takes a buffer tensor, which has kernels of its own.
-
-    The overloads that our op calls are composites of other collectives. They take one tensor, and a profile lists
-    their parts, so it is only this one that has a second input or is a device op.
-    """
-    if entry_point.op.name == "all_reduce" and (inputs > 1 or is_device_op):
-        raise SweepError("it is all_reduce_async with a buffer tensor, whose kernels cclsweep's all_reduce never runs")
-
-
-def _find_entry_point(name: str) -> EntryPoint | None:
+def _find_entry_point(name: str, is_device_op: bool = False) -> EntryPoint | None:
     parts = _NAME_PARTS.fullmatch(_bare_name(name))
     if parts is None:
         return None
-    if declared := _declared_entry_points().get(_without_suffix(parts[0])):
+    if declared := _declared_entry_points(is_device_op).get(_without_suffix(parts[0])):
         return declared
     ops = _ops_by_bare_name()
     op = ops.get(parts[0]) or ops.get(parts["stem"])
@@ -195,16 +185,20 @@ def _find_entry_point(name: str) -> EntryPoint | None:
 
 
 @per_registry
-def _declared_entry_points() -> dict[str, EntryPoint]:
-    """Returns the calls whose ops give their names. Of two with one name, the first counts."""
-    entry_points: dict[str, EntryPoint] = {}
+def _declared_entry_points(is_device_op: bool) -> dict[str, EntryPoint]:
+    """Returns the calls whose ops give their names. Of two with one name, the first counts.
+
+    A device op may have the name of a function of which it is only one overload.
+    """
+    of_traces: dict[str, EntryPoint] = {}
+    of_functions: dict[str, EntryPoint] = {}
     for op in current().ops.values():
         for api, names in op.trace_names.items():
             for name in names:
-                entry_points.setdefault(_without_suffix(_bare_name(name)), EntryPoint(op, api))
+                of_traces.setdefault(_without_suffix(_bare_name(name)), EntryPoint(op, api))
         for api, name in op.ttnn_names.items():
-            entry_points.setdefault(_bare_name(name), EntryPoint(op, api))
-    return entry_points
+            of_functions.setdefault(_bare_name(name), EntryPoint(op, api))
+    return of_functions | of_traces if is_device_op else of_traces | of_functions
 
 
 def _without_suffix(bare_name: str) -> str:
@@ -279,6 +273,7 @@ ARGUMENTS_WITHOUT_FIELDS = {
     "use_all_gather_async_llama_sharded": "false",
     "use_all_gather_async_via_broadcast": "false",
     "use_broadcast": "false",
+    "use_noc1_only": "false",
     "use_optimal_ccl_for_llama": "false",
 }
 

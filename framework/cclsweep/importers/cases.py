@@ -9,6 +9,7 @@ Wherever the record says too little, or more than a case can, the assumption is 
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from cclsweep.cases.op import TUNING_NUMBERS, Op
 from cclsweep.cases.registry import current
 from cclsweep.cases.tensors import FULL_TILE, SHARDED, USUAL_MAPPER, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
-from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, numbers_in, parse_recorded
+from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, EntryPoint, numbers_in, parse_recorded
 from cclsweep.importers.memory_configs import evenly_sharded
 from cclsweep.machines.arch import USUAL_PACKET_BYTES
 from cclsweep.machines.machine import Machine
@@ -46,6 +47,7 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     if group and group != group_size(mesh, axis):
         raise SweepError(f"it has groups of {group}, and cluster_axis={axis} of {mesh} has {group_size(mesh, axis)}")
 
+    call = _as_overload_that_takes_its_tensors(call, mesh, machine)
     case, tensors = _start_at_right_rank(call, mesh, machine)
     _add_api_and_links(case, call)
     _add_topology(case, call)
@@ -58,6 +60,21 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     _note_what_is_left_out(case, call, tensors)
     in_order = {name: case.values[name] for name in current().fields if name in case.values}
     return ImportedCase(in_order, case.assumed)
+
+
+def _as_overload_that_takes_its_tensors(call: Call, mesh: str, machine: Machine) -> Call:
+    """Returns the call under the first api of its ttnn function that has an input or a buffer for each tensor."""
+    op, named_api = call.entry_point
+    function = op.ttnn_names.get(named_api)
+    others = [api for api, name in op.ttnn_names.items() if name == function and api != named_api]
+    if not others:
+        return call
+    for api in (named_api, *others):
+        overload = replace(call, entry_point=EntryPoint(op, api))
+        _, tensors = _start_at_right_rank(overload, mesh, machine)
+        if len(call.inputs) <= len(tensors.inputs) + len(tensors.buffers):
+            return overload
+    return call
 
 
 # Shapes
@@ -86,6 +103,7 @@ def _start_case(call: Call, mesh: str, shape: Shape, machine: Machine) -> tuple[
     """Returns a case with the fields that decide its shapes, and its tensors, which agree with the record."""
     values = {
         "op": call.op.name,
+        "api": call.entry_point.api,
         "mesh": mesh,
         "cluster_axis": call.cluster_axis(),
         "shape": shape,
@@ -295,7 +313,8 @@ def _add_api_and_links(case: ImportedCase, call: Call) -> None:
     def number_obeyed(api: str) -> int:
         return sum(_obeys(op, api, name) for name in asked)
 
-    api = max([recorded_api, *op.calls], key=number_obeyed)
+    stand_ins = [] if recorded_api in op.named_only else op.general_apis
+    api = max([recorded_api, *stand_ins], key=number_obeyed)
     case.values["api"] = api
     if api != recorded_api:
         ignored = " and ".join(asked)
@@ -424,6 +443,8 @@ def _note_what_is_left_out(case: ImportedCase, call: Call, tensors: Tensors) -> 
         if recorded and (recorded.dtype != ours.dtype or recorded.memory != ours.memory):
             case.assumed.append(f"a weight or a table is {ours.dtype} in {ours.memory}, unlike the file's")
             break
+    if tensors.buffers and any(buffer.memory.layout in SHARDED for buffer in call.inputs[len(tensors.inputs) :]):
+        case.assumed.append("the shards of its buffer are our own, and not the file's")
     fidelity = call.argument("math_fidelity")
     if fidelity not in (None, "hifi4") and "fp32_accumulate" in case.values and "math_fidelity" not in case.values:
         case.assumed.append(f"math_fidelity is hifi4, and not the file's {fidelity}")

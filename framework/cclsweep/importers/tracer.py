@@ -21,7 +21,6 @@ from cclsweep.importers.calls import (
     Call,
     Trace,
     arguments_of,
-    check_not_buffered_all_reduce,
     entry_point_named,
     is_collective,
     is_unset,
@@ -148,7 +147,6 @@ def _call(name: str, arguments: object, machine_info: object) -> Call:
     outputs = _output_tensors(named)
     if not inputs:
         raise SweepError("it records no input tensor")
-    check_not_buffered_all_reduce(entry_point, len(inputs))
 
     # An enum, or any other ttnn object, is recorded as its type with its repr or its value.
     plain = {key: _lookup(value, "repr") or _lookup(value, "value") or value for key, value in named.items()}

@@ -27,7 +27,6 @@ from cclsweep.importers.calls import (
     Call,
     Trace,
     arguments_of,
-    check_not_buffered_all_reduce,
     entry_point_named,
     is_collective,
     parse_recorded,
@@ -367,8 +366,7 @@ def _parse_call(
     made_in: Memory | None,
 ) -> Call:
     """Returns the call in a row. `made_in` is the memory in which an op last made a tensor like its first input."""
-    entry_point = entry_point_named(name)
-    check_not_buffered_all_reduce(entry_point, len(inputs), is_device_op=True)
+    entry_point = entry_point_named(name, is_device_op=True)
     attributes = _parse_attributes(attributes_cell)
     if not inputs:
         raise SweepError("it records no shape")

@@ -136,8 +136,17 @@ def all_reduce_scatter_dim(source: TensorSpec, num_devices: int) -> int | None:
     return None
 
 
-def may_gather_and_sum(source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str) -> bool:
-    """Returns whether an all_reduce may gather every input to each device, and sum them there."""
+def is_unbuffered(api: str) -> bool:
+    """Returns False for all_reduce's buffered call, which shares no kernel and no step with its other calls."""
+    return api != "buffered"
+
+
+def may_gather_and_sum(
+    api: str, source: TensorSpec, num_devices: int, placement: Placement, cluster_axis: int | str
+) -> bool:
+    """Returns whether an all_reduce may gather every input to each device, and sum them there by other ops."""
+    if not is_unbuffered(api):
+        return False
     return spans_both_axes(placement, cluster_axis) or all_reduce_scatter_dim(source, num_devices) is None
 
 
@@ -154,8 +163,8 @@ def may_be_composite(
 ) -> bool:
     """Returns whether a gather or a reduction may be built from other ops."""
     if op == "all_reduce":
-        is_unsharded_first = source.memory.shard_shape is not None
-        return is_unsharded_first or may_gather_and_sum(source, num_devices, placement, cluster_axis)
+        is_unsharded_first = is_unbuffered(api) and source.memory.shard_shape is not None
+        return is_unsharded_first or may_gather_and_sum(api, source, num_devices, placement, cluster_axis)
     if op == "reduce_scatter":
         return source.layout == "row_major" or is_padded(result, dim)
     return gather_is_composite(source, result, dim, api, machine)
@@ -182,7 +191,7 @@ def multicasts(
     if op in GATHERS:
         return _is_async_ring(api, topology) or gather_is_composite(source, result, dim, api, machine)
     if op == "all_reduce":
-        return all_reduce_scatter_dim(source, num_devices) is None
+        return not is_unbuffered(api) or all_reduce_scatter_dim(source, num_devices) is None
     return op in BROADCASTS
 
 

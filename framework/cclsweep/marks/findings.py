@@ -19,6 +19,7 @@ from cclsweep.cases.tensors import (
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.buffered_reduce import OF_BUFFERED_REDUCTIONS
 from cclsweep.marks.room import may_run_short
 from cclsweep.marks.setting_findings import OF_SETTINGS
 from cclsweep.marks.wrong_data import WRONG_DATA
@@ -47,6 +48,7 @@ def _crowds_its_gathered_inputs(source: TensorSpec, result: TensorSpec, num_devi
 FINDINGS = [
     *WRONG_DATA,
     *OF_SETTINGS,
+    *OF_BUFFERED_REDUCTIONS,
     finding(
         "composite-gather-returns-dram",
         ops=GATHERS,
@@ -167,7 +169,7 @@ FINDINGS = [
         seen_on="both",
         matching="must match physical (width|height)",
         when=[
-            lambda api, memory_layout: api == "public" or memory_layout not in SHARDED,
+            lambda api, memory_layout: api == "public" or (api == "async" and memory_layout not in SHARDED),
             lambda placement, cluster_axis: not bounds.spans_both_axes(placement, cluster_axis),
             bounds.scatters_what_shards_span,
         ],
@@ -195,7 +197,7 @@ FINDINGS = [
         example="all_reduce mesh=1x2 shape=1,1 layout=row_major memory_layout=width shard_shape=1,1 shard_grid=0,0-0,0",
         seen_on="both",
         matching="Shard page size must be aligned",
-        when=[lambda memory_layout: memory_layout in SHARDED, bounds.rows_unaligned],
+        when=[bounds.is_unbuffered, lambda memory_layout: memory_layout in SHARDED, bounds.rows_unaligned],
     ),
     finding(
         "composite-all-reduce-dtypes",

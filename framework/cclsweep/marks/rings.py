@@ -44,7 +44,7 @@ REAL_RINGS = [
     ),
     _as_a_line(
         "a composite all_reduce is always one",
-        lambda op: op == "all_reduce",
+        lambda op, api: op == "all_reduce" and bounds.is_unbuffered(api),
         lambda source, num_devices: bounds.all_reduce_scatter_dim(source, num_devices) is None,
     ),
 ]

@@ -40,7 +40,7 @@ OF_SETTINGS = [
         example="all_reduce mesh=1x2 shape=32,32 buffer=dram memory_layout=nd shard_shape=32,32 shard_grid=0,0-0,0",
         seen_on="mock",
         matching="Input tensor must be in L1",
-        when=[lambda memory_layout, buffer: memory_layout in SHARDED and buffer == "dram"],
+        when=[bounds.is_unbuffered, lambda memory_layout, buffer: memory_layout in SHARDED and buffer == "dram"],
         strict=False,
     ),
     finding(
@@ -64,7 +64,7 @@ OF_SETTINGS = [
             "must be divisible by tile (height|width)|Number of tiles at dimension . must be divisible"
             "|does not currently support tiles other than|doesn't support padding, so must be divisible by 32"
         ),
-        when=[lambda tile: tile != FULL_TILE],
+        when=[lambda tile: tile != FULL_TILE, bounds.is_unbuffered],
         strict=False,
     ),
     finding(
@@ -158,6 +158,7 @@ OF_SETTINGS = [
         matching="^crash: .*SIGFPE",
         when=[
             lambda packet_bytes: packet_bytes != "auto",
+            bounds.is_unbuffered,
             lambda result, packet_bytes: bounds.tile_exceeds_packet(result, packet_bytes),
         ],
         strict=False,

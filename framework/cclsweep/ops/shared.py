@@ -6,6 +6,7 @@ from typing import Any
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.field import Field
+from cclsweep.cases.tensors import TILE
 from cclsweep.machines.machine import Machine
 from cclsweep.space.rules import invalid
 
@@ -71,6 +72,27 @@ def rows_and_columns(mesh: str) -> tuple[int, int]:
 def is_2d(mesh: str) -> bool:
     """Returns whether a mesh is more than one row or one column."""
     return 1 not in rows_and_columns(mesh)
+
+
+def along_an_axis(options: dict[str, Any], mesh: str) -> dict[str, Any]:
+    """Returns the keywords of a call that needs a cluster axis. A row or a column has one, so a case need not say."""
+    if is_2d(mesh):
+        return options
+    rows, _ = rows_and_columns(mesh)
+    return {"cluster_axis": 1 if rows == 1 else 0} | options
+
+
+def on_every_link(ttnn: Any, tensor: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keywords of a call that takes one link unless it is told, where `auto` means all that there are."""
+    if "num_links" in options:
+        return options
+    return options | {"num_links": ttnn.get_num_links(tensor.device(), options.get("cluster_axis"))}
+
+
+def widths_filling(st: ModuleType, shard_grid: str) -> object:
+    """Returns a strategy for shapes that are one tile high, and give each core of a grid as many whole tiles."""
+    cores = CoreSet.parse(shard_grid).count
+    return st.integers(1, 5).map(lambda tiles: (1, 1, TILE, cores * tiles * TILE))
 
 
 def from_start(dim: int, rank: int) -> int:
