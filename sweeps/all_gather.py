@@ -369,6 +369,10 @@ negative = shipped(
     rules=REFUSALS,
 )
 
+# Llama's exact shapes have kernels of their own. With two links, the second starts inside one of the output's shards.
+_LLAMA: Case = {"mesh": "1x4", "api": "async", "dim": 3, **WIDTH_SHARDED}
+_AFTER_SILU: Case = {"shape": (1, 1, 32, 960), "shard_grid": "0,0-5,4", "out_shard_grid": "0,0-5,3"}
+
 smoke = shipped(
     "smoke",
     axes={"op": OPS},
@@ -423,12 +427,12 @@ smoke = shipped(
         },
         # A row is longer than a packet.
         {"shape": (1, 2, 3, 2336), "dim": 2, "dtype": "float32", "layout": "row_major"},
+        _LLAMA | _AFTER_SILU | {"out_shard_shape": (32, 160)},
+        # Under use_broadcast, two tiles share a packet, and a long row takes two.
+        {"shape": (1, 3, 64, 128), "dim": 1, "use_broadcast": True},
+        {"shape": (1, 1, 3, 4096), "dim": 2, "layout": "row_major", "use_broadcast": True},
     ],
 )
-
-# Llama's exact shapes have kernels of their own. With two links, the second starts inside one of the output's shards.
-_LLAMA: Case = {"mesh": "1x4", "api": "async", "dim": 3, **WIDTH_SHARDED}
-_AFTER_SILU: Case = {"shape": (1, 1, 32, 960), "shard_grid": "0,0-5,4", "out_shard_grid": "0,0-5,3"}
 
 paths = shipped(
     "paths",
@@ -442,5 +446,25 @@ paths = shipped(
         *({"shape": (2, 2, 352, 96), "dim": dim, "api": "async", "num_workers_per_link": 2} for dim in (2, 3)),
         # The composite's rows are longer than a packet.
         {"shape": (1, 1, 3, 2336), "dim": 2, "dtype": "float32", "layout": "row_major", "api": "async"},
+    ],
+)
+
+by_broadcast = shipped(
+    "by_broadcast",
+    axes={
+        "op": OPS,
+        "mesh,cluster_axis": [*GROUPS, ("2x4", 0)],
+        "use_broadcast": [True],
+        "num_links": [1, 2],
+        "buffer": ["dram", "l1"],
+    },
+    cases=[
+        {"shape": (2, 3, 64, 96), "dim": 0},
+        {"shape": (1, 1, 64, 64), "dim": 2, "burst": 2, "reuse_buffers": True},
+        {"shape": (1, 1, 20, 96), "dim": 3, "dtype": "float32"},
+        # The last tile of a link has a packet to itself.
+        {"shape": (1, 1, 32, 96), "dim": 3},
+        *({"shape": (1, 1, 8, width), "dim": 2, "layout": "row_major"} for width in (512, 1024, 6144)),
+        {"shape": (1, 1, 32, 128), "dim": 3, **WIDTH_SHARDED, "shard_grid": "1,0-2,1"},
     ],
 )

@@ -13,7 +13,7 @@ from cclsweep.importers.folding import fold
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES
 from cclsweep.marks.collective import mark_of
-from trace_files import cells, config, enum, memory, profile, rows, tensor, traced
+from trace_files import cells, config, enum, gather, memory, profile, rows, tensor, traced
 
 GALAXY = MACHINES["galaxy"]
 ALONG_ROWS = {"cluster_axis": 1, "ring_size": 4, "topology": "Topology::Linear"}
@@ -119,3 +119,40 @@ def test_the_tracers_all_reduce_is_the_overload_that_takes_its_tensors():
         ("async", None),
         ("buffered", True),
     }
+
+
+# all_gather_async by broadcast
+
+BY_BROADCAST = "line_all_gather mesh=1x2 use_broadcast=true num_links=1"
+
+
+@pytest.mark.parametrize(
+    ("fields", "mark"),
+    [
+        # Without the option, this one is a composite, which returns DRAM.
+        ("shape=1,1,4,512 dim=2 layout=row_major buffer=l1", None),
+        ("shape=1,1,3,512 dim=2 layout=row_major", "broadcast-gather-drops-its-last-packet"),
+        ("shape=1,1,32,192 dtype=bfloat8_b", "broadcast-gather-does-not-compile"),
+        ("shape=1,1,30,64 dim=2", "broadcast-gather-misplaces-pages"),
+        ("shape=1,1,64,64 dim=3", "use_broadcast needs a shape of rank 4"),
+        ("shape=1,1,1,512 dim=3 layout=row_major", "use_broadcast needs rows"),
+        ("shape=1,1,32,64 api=public", "the public call"),
+    ],
+)
+def test_a_gather_by_broadcast_has_only_its_own_marks(fields, mark):
+    marks = marks_of(f"{BY_BROADCAST} {fields}")
+    assert [found[: len(mark or found)] for found in marks] == ([mark] if mark else [])
+
+
+def test_the_odd_tile_of_a_broadcast_is_predicted_to_stay_at_home():
+    inputs = [np.kron([[[tiles]]], np.ones((32, 32))) for tiles in ([1, 2, 3], [4, 5, 6])]
+    case = case_with(f"{BY_BROADCAST} shape=1,1,32,96")
+    assert predicted(case, inputs, position=0)[0, 0, 0, ::32].tolist() == [1, 2, 3, 4, 5, -1]
+    assert predicted(case, inputs, position=1)[0, 0, 0, ::32].tolist() == [1, 2, -1, 4, 5, 6]
+
+
+@pytest.mark.parametrize(("printed", "flag"), [("true", True), ("1", True), ("false", False)])
+def test_a_profile_says_whether_a_gather_was_by_broadcast(printed, flag):
+    model = imported(profile(gather(use_all_gather_async_via_broadcast=printed)))
+    has(*model.cases.values(), api="async", use_broadcast=flag)
+    assert not [note for note in model.assumed if "broadcast" in note]

@@ -160,6 +160,8 @@ def _parser_of(choices: Sequence[Value]) -> Parser | None:
         return _parser_of_range(choices)
     if not all(type(choice) in (int, float, str, bool) for choice in choices):
         raise SweepError("choices must be numbers or text. For other values, give a function to parse with")
+    if [type(choice) for choice in choices] == [bool, bool]:
+        return one_of(*choices, **{"0": False, "1": True})  # as a profile may print a flag
     return one_of(*choices)
 
 

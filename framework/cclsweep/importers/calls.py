@@ -271,8 +271,6 @@ ARGUMENTS_WITHOUT_FIELDS = {
     "locally_reduced": "false",
     "reverse_order": "false",
     "use_all_gather_async_llama_sharded": "false",
-    "use_all_gather_async_via_broadcast": "false",
-    "use_broadcast": "false",
     "use_noc1_only": "false",
     "use_optimal_ccl_for_llama": "false",
 }

@@ -103,8 +103,12 @@ def gather_may_be_composite(shape: Shape, layout: str, dim: int) -> bool:
     return layout == "row_major" or _ends_inside_a_tile(shape, dim)
 
 
-def gather_is_composite(source: TensorSpec, result: TensorSpec, dim: int, api: str, machine: Machine) -> bool:
+def gather_is_composite(
+    source: TensorSpec, result: TensorSpec, dim: int, api: str, machine: Machine, use_broadcast: bool
+) -> bool:
     """Returns whether an all-gather with an interleaved output is built from other ops."""
+    if use_broadcast:
+        return False
     if source.layout == "tile":
         return is_padded(source, dim)
     if api == "async":
@@ -160,6 +164,7 @@ def may_be_composite(
     placement: Placement,
     cluster_axis: int | str,
     machine: Machine,
+    use_broadcast: bool,
 ) -> bool:
     """Returns whether a gather or a reduction may be built from other ops."""
     if op == "all_reduce":
@@ -167,12 +172,12 @@ def may_be_composite(
         return is_unsharded_first or may_gather_and_sum(api, source, num_devices, placement, cluster_axis)
     if op == "reduce_scatter":
         return source.layout == "row_major" or is_padded(result, dim)
-    return gather_is_composite(source, result, dim, api, machine)
+    return gather_is_composite(source, result, dim, api, machine, use_broadcast)
 
 
-def may_multicast(op: str, api: str, topology: str, shape: Shape, layout: str, dim: int) -> bool:
+def may_multicast(op: str, api: str, topology: str, shape: Shape, layout: str, dim: int, use_broadcast: bool) -> bool:
     """Returns False for most of the calls for which `multicasts` would, at far less cost."""
-    if op not in GATHERS:
+    if op not in GATHERS or use_broadcast:
         return True
     return _is_async_ring(api, topology) or gather_may_be_composite(shape, layout, dim)
 
@@ -186,10 +191,12 @@ def multicasts(
     dim: int,
     num_devices: int,
     machine: Machine,
+    use_broadcast: bool,
 ) -> bool:
     """Returns whether a call sends one packet to several chips."""
     if op in GATHERS:
-        return _is_async_ring(api, topology) or gather_is_composite(source, result, dim, api, machine)
+        is_composite = gather_is_composite(source, result, dim, api, machine, use_broadcast)
+        return use_broadcast or is_composite or _is_async_ring(api, topology)
     if op == "all_reduce":
         return not is_unbuffered(api) or all_reduce_scatter_dim(source, num_devices) is None
     return op in BROADCASTS
@@ -275,10 +282,10 @@ def scatters_what_shards_span(source: TensorSpec, num_devices: int, out_memory_l
     return out_memory_layout == ("height" if dim == -1 else "width")
 
 
-def may_misaddress_shards(op: str, api: str, layout: str, memory_layout: str) -> bool:
+def may_misaddress_shards(op: str, api: str, layout: str, memory_layout: str, use_broadcast: bool) -> bool:
     """Returns whether a call may run kernels that use `ShardedAddrGen`. See shard_order.py."""
     if op in GATHERS:
-        return api == "async" and layout == "tile"
+        return api == "async" and layout == "tile" and not use_broadcast
     if op == "all_reduce":
         # The async call interleaves a sharded input, and shards only its finished output.
         return layout == "tile" and (api == "public" or memory_layout not in SHARDED)

@@ -19,6 +19,7 @@ from cclsweep.cases.tensors import (
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.broadcast_gather import OF_BROADCAST_GATHERS
 from cclsweep.marks.buffered_reduce import OF_BUFFERED_REDUCTIONS
 from cclsweep.marks.room import may_run_short
 from cclsweep.marks.setting_findings import OF_SETTINGS
@@ -48,6 +49,7 @@ def _crowds_its_gathered_inputs(source: TensorSpec, result: TensorSpec, num_devi
 FINDINGS = [
     *WRONG_DATA,
     *OF_SETTINGS,
+    *OF_BROADCAST_GATHERS,
     *OF_BUFFERED_REDUCTIONS,
     finding(
         "composite-gather-returns-dram",
@@ -93,7 +95,7 @@ FINDINGS = [
         seen_on="both",
         matching="Only TILE layout is supported for BFLOAT8_B dtype",
         when=[
-            lambda dtype: dtype == "bfloat4_b",
+            lambda dtype, use_broadcast: dtype == "bfloat4_b" and not use_broadcast,
             lambda source, result, dim: bounds.is_padded(source, dim) or bounds.is_padded(result, dim),
         ],
     ),
@@ -231,7 +233,7 @@ FINDINGS = [
         ),
         matching="UndefinedBehavior: tensix_unpacr",
         when=[
-            lambda dtype: ELEMENT_BYTES[dtype] == 4,
+            lambda dtype, use_broadcast: ELEMENT_BYTES[dtype] == 4 and not use_broadcast,
             # A native gather runs no compute kernel.
             lambda op, shape, layout, dim: op not in GATHERS or bounds.gather_may_be_composite(shape, layout, dim),
         ],

@@ -39,7 +39,7 @@ REAL_RINGS = [
     ),
     _as_a_line(
         "a composite all_gather_async is always one",
-        lambda op, api: op == "all_gather" and api == "async",
+        lambda op, api, use_broadcast: op == "all_gather" and api == "async" and not use_broadcast,
         lambda source, dim: source.layout == "row_major" or bounds.is_padded(source, dim),
     ),
     _as_a_line(

@@ -43,11 +43,12 @@ def may_run_short(
     l1_small_size: int,
     _footprint: Footprint,
     machine: Machine,
+    use_broadcast: bool,
 ) -> bool:
     """Returns False if there is surely room. It returns True for a call that it has no model of."""
-    if op not in _MODELLED:
+    if op not in _MODELLED or use_broadcast:
         return True
-    call = (op, api, source, result, dim, num_devices, placement, cluster_axis, machine)
+    call = (op, api, source, result, dim, num_devices, placement, cluster_axis, machine, use_broadcast)
     is_composite = op in (*GATHERS, "reduce_scatter", "all_reduce") and bounds.may_be_composite(*call)
     has_intermediates = is_composite or op not in _ONLY_MOVE
     is_sharded = source.memory.grid or result.memory.grid

@@ -133,7 +133,7 @@ WRONG_DATA = [
             "of interleaved tiles that are 32 wide."
         ),
         when=[
-            lambda tile, api: tile != FULL_TILE and api == "async",
+            lambda tile, api, use_broadcast: tile != FULL_TILE and api == "async" and not use_broadcast,
             lambda source, dim: not bounds.is_padded(source, dim),
         ],
         predictor=predictions.gather_with_short_strides,

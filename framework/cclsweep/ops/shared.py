@@ -6,7 +6,7 @@ from typing import Any
 
 from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.field import Field
-from cclsweep.cases.tensors import TILE
+from cclsweep.cases.tensors import TILE, TensorSpec
 from cclsweep.machines.machine import Machine
 from cclsweep.space.rules import invalid
 
@@ -87,6 +87,11 @@ def on_every_link(ttnn: Any, tensor: Any, options: dict[str, Any]) -> dict[str, 
     if "num_links" in options:
         return options
     return options | {"num_links": ttnn.get_num_links(tensor.device(), options.get("cluster_axis"))}
+
+
+def shard_width(tensor: TensorSpec) -> int:
+    """Returns the columns of a shard, or of the whole tensor if it has none."""
+    return (tensor.memory.shard_shape or tensor.shape)[-1]
 
 
 def widths_filling(st: ModuleType, shard_grid: str) -> object:
