@@ -42,19 +42,19 @@ def test_a_known_failure_holds_for_suites_and_tries_and_reports_link_its_issue(p
 @pytest.mark.parametrize(
     ("more", "quarantined"),
     [
-        ('where = "module=all_reduce and suite=smoke and not mesh=1x2"', 6),
+        ('where = "module=all_reduce and suite=smoke and not mesh=1x2"', 8),
         ('where = "suite=sharded"', 0),
-        ('where = "mesh=1x8"\ntargets = ["emulator"]\nmachines = ["t3000"]', 4),
+        ('where = "mesh=1x8"\ntargets = ["emulator"]\nmachines = ["t3000"]', 5),
         ('where = "mesh=1x8"\ntargets = ["hardware"]', 0),
         ('where = "mesh=1x8"\nmachines = ["galaxy"]', 0),
-        pytest.param('where = "mesh=1x8"\nttnn = ">=0.76"', 4, marks=pytest.mark.ttnn),
+        pytest.param('where = "mesh=1x8"\nttnn = ">=0.76"', 5, marks=pytest.mark.ttnn),
         pytest.param('where = "mesh=1x8"\nttnn = "<0.76"', 0, marks=pytest.mark.ttnn),
     ],
 )
 def test_a_quarantine_reaches_a_shipped_suite_where_it_is_in_force(project, more, quarantined):
     project.write("marks.toml", f'[[quarantine]]\nid = "q"\nreason = "it hangs"\n{more}')
     plan = Project(project.path).run("all_reduce", suite="smoke", target="emulator", dry_run=True)
-    assert (plan.quarantined, plan.planned) == (quarantined, 10 - quarantined)
+    assert (plan.quarantined, plan.planned) == (quarantined, 12 - quarantined)
 
 
 def test_a_modules_own_axes_can_be_marked_before_it_is_generated(project):

@@ -131,7 +131,7 @@ OF_BROADCAST_GATHERS = [
         reason="all_gather_async under use_broadcast accepts pages for which its writer does not compile",
         example="all_gather mesh=1x2 use_broadcast=true shape=1,1,32,192 dtype=bfloat8_b",
         seen_on="ttsim",
-        details="Tiles of block floats, rows of less than a fifth of a packet, and longer rows that are not whole packets.",
+        details="Tiles of block floats, rows of a fifth of a packet or less, and long rows that are not whole packets.",
         matching=r"broadcast_rm_writer[\s\S]*static assertion failed",
         when=[
             lambda use_broadcast: use_broadcast,

@@ -17,6 +17,7 @@ from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import FULL_TILE, TILE, TensorSpec, ceil_div, flat_shape, padded_shape
 from cclsweep.marks import bounds
 from cclsweep.marks.predictions import cut_to, padded_to
+from cclsweep.space.formula import Function
 
 # A tile's row and column in its tensor. The column of one that only fills a shard is past the tensor's last.
 _Place = tuple[int, int]
@@ -77,7 +78,7 @@ def sum_in_visited_order(case: Case, members: Inputs, group: Sequence[int]) -> I
     yield from [[Piece(moved(total.values), defined=moved(np.asarray(True)), tolerance=tolerance)]] * len(group)
 
 
-_IS_BUFFERED = [lambda api: api == "buffered", _has_width_shards]
+_IS_BUFFERED: list[Function] = [lambda api: api == "buffered", _has_width_shards]
 
 OF_BUFFERED_REDUCTIONS = [
     wrong_data(
@@ -103,10 +104,10 @@ OF_BUFFERED_REDUCTIONS = [
     unsafe_call(
         "buffered-all-reduce-of-a-partial-shard",
         ops=["all_reduce"],
-        reason="all_reduce_async with a buffer hangs when the output ends inside a shard",
+        reason="all_reduce_async with a buffer never signals the core of a shard that the output ends inside",
         details=(
             "`api=buffered`, where the last shard of the output has room for more tiles. `worker_writer.cpp` signals "
-            "only the cores whose shards it has filled, so the last waits for ever. It hung on ttsim."
+            "only the cores whose shards it has filled, so the last would wait for ever. Untested."
         ),
         when=[*_IS_BUFFERED, _has_tiles_in_l1, _ends_inside_a_shard],
     ),
