@@ -54,7 +54,7 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     _add_packet_bytes(case, call)
     _add_queue(case, call)
     _add_mesh_mapper(case, call)
-    _add_memory_configs(case, call, tensors)
+    _add_out_memory(case, call, tensors)
     _add_reuse_buffers(case, call, tensors)
     _add_out_dtype(case, call, tensors)
     _note_what_is_left_out(case, call, tensors)
@@ -113,6 +113,11 @@ def _start_case(call: Call, mesh: str, shape: Shape, machine: Machine) -> tuple[
     if call.inputs[0].tile != FULL_TILE:
         values["tile"] = call.inputs[0].tile
     case = ImportedCase(values, list(call.assumed))
+    # An output may be padded to suit the input's shards.
+    memory = _memory_with_shards(case, call.inputs[0], "input")
+    _set_memory_fields(case, memory, prefix="")
+    if memory.orientation:
+        values["orientation"] = memory.orientation
     for name in call.op.own_fields:
         add_field = _OWN_FIELDS.get(name, _add_argument)
         add_field(case, call, name)
@@ -379,10 +384,8 @@ def _add_mesh_mapper(case: ImportedCase, call: Call) -> None:
 # Memory, and the tensors after the first
 
 
-def _add_memory_configs(case: ImportedCase, call: Call, tensors: Tensors) -> None:
-    memory = _memory_with_shards(case, call.inputs[0], "input")
-    _set_memory_fields(case, memory, prefix="")
-
+def _add_out_memory(case: ImportedCase, call: Call, tensors: Tensors) -> None:
+    memory = tensors.inputs[0].memory
     out_memory = call.out_memory
     described = tensors.outputs[tensors.described]
     result = _same_shape(described, call.outputs)
