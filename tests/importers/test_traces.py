@@ -49,7 +49,7 @@ PROFILE = profile(
     rows("LayerNormPreAllGatherDeviceOperation", [(1, 1, 32, 64)], [(1, 1, 32, 32)], eps=1),
     gather(ns=1000, semaphore="at 64"),
     SCATTER,
-    rows("LlamaReduceScatterDeviceOperation", [(1, 1, 32, 64)], [], dim=3) * 2,
+    rows("FutureReduceScatterDeviceOperation", [(1, 1, 32, 64)], [], dim=3) * 2,
     gather(ns=2000, semaphore="at 96", dim=-1),
     gather(ns=""),
 )
@@ -75,7 +75,7 @@ def test_a_profile_is_folded_into_calls_with_their_counts_and_mean_times():
         | {"op": "line_all_gather", "cluster_axis": 1, "topology": "line", "shape": (1, 1, 32, 64), "buffer": "dram"},
     ]
     assert list(model.usage.values()) == [(1, 206078), (3, 1500)]
-    assert model.skipped == {"LlamaReduceScatterDeviceOperation: cclsweep has no such op (first at row 27)": 2}
+    assert model.skipped == {"FutureReduceScatterDeviceOperation: cclsweep has no such op (first at row 27)": 2}
     assert model.assumed == {"the mesh is 2x4, worked out from the groups and from 8 devices": 4}
 
 

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from cclsweep import Op, SweepError
+from cclsweep import CoreSet, Op, SweepError
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.prediction import predictors_of
 from cclsweep.importers.files import START_BYTES, read_trace
@@ -13,7 +13,7 @@ from cclsweep.importers.folding import fold
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES
 from cclsweep.marks.collective import mark_of
-from trace_files import cells, config, enum, gather, memory, profile, rows, tensor, traced
+from trace_files import cells, config, gather, memory, profile, rows, tensor, traced
 
 GALAXY = MACHINES["galaxy"]
 ALONG_ROWS = {"cluster_axis": 1, "ring_size": 4, "topology": "Topology::Linear"}
@@ -156,3 +156,124 @@ def test_a_profile_says_whether_a_gather_was_by_broadcast(printed, flag):
     model = imported(profile(gather(use_all_gather_async_via_broadcast=printed)))
     has(*model.cases.values(), api="async", use_broadcast=flag)
     assert not [note for note in model.assumed if "broadcast" in note]
+
+
+# llama_reduce_scatter and llama_rs_create_heads
+
+SCATTER = "llama_reduce_scatter mesh=1x4 topology=line memory_layout=width"
+HEADS = (
+    "llama_rs_create_heads topology=line shape=1,1,32,1280 layout=row_major memory_layout=width shard_shape=32,64 "
+    "shard_grid=0,0-4,3 out_memory_layout=height out_shard_grid=1,0-3,9+5,0-6,9"
+)
+
+
+def answer(case, inputs, position):
+    """Returns the pieces that a device must hold, with -1 for what is undefined."""
+    return [np.where(piece.defined, piece.values, -1) for piece in case.expected([inputs], range(4), position)]
+
+
+def test_llamas_columns_are_padded_to_fill_their_grid_before_they_are_scattered():
+    case = case_with(f"{SCATTER} shape=1,1,1,3584 shard_shape=32,160 shard_grid=0,0-5,3")
+    inputs = [np.arange(3584).reshape(1, 1, 1, -1) + 10_000 * device for device in range(4)]
+    (second,) = answer(case, inputs, position=1)
+    assert second.ravel()[[0, 959]].tolist() == [60_000 + 4 * 960, 60_000 + 4 * 1919]
+    (last,) = answer(case, inputs, position=3)
+    assert last.ravel()[[703, 704, 959]].tolist() == [60_000 + 4 * 3583, -1, -1]
+
+
+def test_each_device_gets_the_heads_of_its_own_users_on_llamas_cores():
+    case = case_with(f"{HEADS} mesh=1x4")
+    # Each element is 100 times its user, plus its head.
+    numbered = 100 * np.arange(32).reshape(1, 1, 32, 1) + np.arange(1280) // 128
+    queries, keys, values = answer(case, [numbered, numbered, 0 * numbered, 0 * numbered], position=2)
+    assert queries[0, 1, :, 127].tolist() == [2 * (1700 + head) for head in range(8)]
+    assert keys[0, 7, :2, 0].tolist() == [2 * 2308, -1]
+    assert values[0, 0, :2, 0].tolist() == [2 * 1609, -1]
+    grids = [output.memory.grid for output in case.tensors.outputs]
+    assert grids == ["1,0-3,1+1,2-2,2", "3,2-3,2+1,3-3,4+1,5-1,5", "2,5-3,5+1,6-3,7"]
+
+
+def test_the_heads_are_imported_with_the_cores_of_their_own_config():
+    config = shards("WIDTH", [32, 64], (0, 0, 4, 3))
+    call = {"input_tensor": tensor(1, 1, 32, 1280, mesh="[8, 4]", layout="ROW_MAJOR", config=config), "dim": 3}
+    call |= {"intermediate_packet_buffer": tensor(1, 1, 32, 512), "cluster_axis": 1, "num_heads": 8, "num_kv_heads": 1}
+    call |= {"memory_config": config, "qkv_memory_config": shards("HEIGHT", [32, 128], (1, 0, 3, 9))}
+    (case,) = imported(traced(("ttnn.experimental.llama_rs_create_heads", call))).cases.values()
+    has(case, op="llama_rs_create_heads", out_memory_layout="height", out_shard_grid="1,0-3,9")
+    assert mark_of(case, GALAXY).kind == "none"
+
+
+# all_gather_concat
+
+CONCAT = (
+    "all_gather_concat topology=line dim=1 shape=1,8,32,128 layout=row_major memory_layout=height shard_shape=32,128 "
+    "shard_grid=1,0-3,1+1,2-2,2 out_memory_layout=width"
+)
+ON_ITS_CORES = "out_shard_grid=5,0-6,2+5,4-6,7+5,9-6,9"
+
+
+def test_each_users_first_eight_heads_are_joined_into_a_row():
+    # Each element is 100 times its user, plus its head.
+    numbered = np.broadcast_to(100 * np.arange(32).reshape(1, 32, 1, 1) + np.arange(32)[:, None], (1, 32, 32, 128))
+    pieces = answer(case_with(f"{CONCAT} {ON_ITS_CORES} mesh=1x4"), np.split(numbered, 4, axis=1), position=0)
+    assert np.concatenate(pieces, axis=2)[0, 0, 19, ::128].tolist() == list(range(1900, 1908))
+
+
+# All three
+
+
+def printed(memory):
+    """Returns a memory config as a profile has it."""
+    rectangles = CoreSet.parse(memory.grid).rectangles
+    grid = ";".join(f"[(x={x0};y={y0}) - (x={x1};y={y1})]" for x0, y0, x1, y1 in rectangles)
+    rows, columns = memory.shard_shape
+    spec = f"ShardSpec(grid={{{grid}}};shape={{{rows}; {columns}}};orientation=ShardOrientation::ROW_MAJOR)"
+    return config("L1", f"{memory.layout.upper()}_SHARDED", spec)
+
+
+def cells_of(spec):
+    return cells(spec.shape, f"L1_{spec.memory.layout.upper()}_SHARDED", spec.layout.upper())
+
+
+@pytest.mark.parametrize(
+    ("device_op", "out_config", "case"),
+    [
+        (
+            "LlamaReduceScatter",
+            "output_mem_config",
+            f"{SCATTER} dim=3 shape=1,1,32,3584 shard_shape=32,160 shard_grid=0,0-5,3 out_shard_grid=1,0-5,5 "
+            "out_shard_shape=32,32",
+        ),
+        ("LlamaReduceScatterCreateHeads", "qkv_memory_config", f"{HEADS} mesh=1x4 dim=3 out_shard_shape=32,128"),
+        ("AllGatherConcat", "output_mem_config", f"{CONCAT} {ON_ITS_CORES} mesh=1x4 out_shard_shape=32,64"),
+    ],
+)
+def test_a_profile_gives_the_call_back(device_op, out_config, case):
+    made = case_with(case)
+    source = [cells_of(made.source)]
+    # A profile has an input's shards only in the op that made it.
+    before = rows("Matmul", [(1, 1, 32, 32)], source, output_mem_config=printed(made.source.memory))
+    inputs = source + [cells_of(spec) for spec in made.tensors.buffers]
+    asked = {"dim": made.names["dim"], out_config: printed(made.names["out_memory"]), **ALONG_ROWS}
+    call = rows(f"{device_op}DeviceOperation", inputs, list(map(cells_of, made.tensors.outputs)), **asked)
+    (found,) = imported(profile(before, call)).cases.values()
+    assert (found["op"], case_of(found, GALAXY).tensors) == (made.collective.name, made.tensors)
+    assert mark_of(found, GALAXY).kind == "none"
+
+
+@pytest.mark.parametrize(
+    ("case", "mark"),
+    [
+        (f"{SCATTER} shape=1,1,32,384 shard_shape=32,64 shard_grid=0,0-5,0", "llama-reduce-scatter-of-other-shards"),
+        (
+            f"{SCATTER} shape=1,1,32,1536 shard_shape=32,192 shard_grid=0,0-7,0 num_links=4",
+            "llama-reduce-scatter-misdirects-packets",
+        ),
+        (f"{HEADS} mesh=1x4 packet_bytes=2048", "llama-rs-create-heads-of-other-sizes"),
+        (f"{HEADS} mesh=1x4 fabric=2d", "llama-rs-create-heads-on-a-2d-fabric"),
+        (f"{CONCAT} {ON_ITS_CORES} mesh=1x2", "all-gather-concat-of-other-tensors"),
+        (f"{CONCAT} out_shard_grid=0,0-7,1 mesh=1x4", "all-gather-concat-of-other-tensors"),
+    ],
+)
+def test_what_ttnn_accepts_and_its_kernels_cannot_take_is_quarantined(case, mark):
+    assert marks_of(case) == [mark]

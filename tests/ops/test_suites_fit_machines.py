@@ -20,6 +20,9 @@ FITS = {
     "deepseek_moe_reduce_scatter": lambda machine: len(machine.chips) >= 8,
     # It needs two links along a line of four, and dispatch takes one of a T3000's.
     "reduce_to_root": lambda machine: len(machine.chips) >= 4 and machine is not T3000,
+    # Their kernels are written for four chips, and the second's for the cores of a Wormhole that has all ten rows.
+    "llama_rs_create_heads": lambda machine: len(machine.chips) > 2,
+    "all_gather_concat": lambda machine: machine.cores == (8, 10),
 }
 
 

@@ -265,6 +265,8 @@ ARGUMENTS_WITHOUT_FIELDS = {
     "worker_mode": None,
     "sub_device_id": "0",
     "subdevice_id": "0",
+    "num_heads": "8",
+    "num_kv_heads": "1",
     "output_concat_dim": "1",
     "output_shard_dim": "1",
     "local_reduce": "false",

@@ -55,7 +55,13 @@ _ATTRIBUTE = re.compile(r"""['"](\w+)['"]\s*:\s*(['"])(.*?)\2\s*(?=[;,]\s*['"]|\
 _MATMUL_CONFIG = re.compile(r"(program_config|compute_kernel_config)=(\w+\((?:[^()]|\([^()]*\))*\))")
 _ENDS_OF_ATTRIBUTES = ("'}", '"}', "\u2019}", "{}")
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
-_OUTPUT_MEMORY_ATTRIBUTES = ("output_mem_config", "output_memory_config", "memory_config", "output_spec")
+_OUTPUT_MEMORY_ATTRIBUTES = (
+    "qkv_memory_config",
+    "output_mem_config",
+    "output_memory_config",
+    "memory_config",
+    "output_spec",
+)
 
 _IF_CUT = "Copy or record it again, or delete that row to import the others"
 

@@ -8,6 +8,7 @@ from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.field import Field
 from cclsweep.cases.tensors import TILE, TensorSpec
 from cclsweep.machines.machine import Machine
+from cclsweep.space.formula import Function
 from cclsweep.space.rules import invalid
 
 DIM_DIVIDES = invalid(
@@ -92,6 +93,17 @@ def on_every_link(ttnn: Any, tensor: Any, options: dict[str, Any]) -> dict[str, 
 def shard_width(tensor: TensorSpec) -> int:
     """Returns the columns of a shard, or of the whole tensor if it has none."""
     return (tensor.memory.shard_shape or tensor.shape)[-1]
+
+
+def is_in_l1_shards(tensor: TensorSpec, sharding: str, layout: str) -> bool:
+    """Returns whether a tensor lies so in L1, with no small tiles. Kernels that address cores themselves assume it."""
+    memory = tensor.memory
+    return (memory.buffer, memory.layout, tensor.layout, tensor.tile) == ("l1", sharding, layout, (TILE, TILE))
+
+
+def always(value: object) -> Function:
+    """Returns the strategy of a field of which an op takes only one value."""
+    return lambda st: st.just(value)
 
 
 def widths_filling(st: ModuleType, shard_grid: str) -> object:
