@@ -93,6 +93,7 @@ def outputs(shape: Sequence[int], dim: int, num_devices: int) -> list[Tensor]:
 def gather_op(name: str, topology: str) -> Op:
     return Op(
         name,
+        help=f"Every device ends with all its group's inputs, joined along `dim`. It is always a {topology}.",
         calls={"public": call_public, "async": call_async},
         ttnn_names={"async": "all_gather_async"},
         reference=gathered,
