@@ -317,10 +317,9 @@ EVERY_OP = [
 
 
 def test_every_op_is_imported_from_a_profile_as_a_valid_case():
-    # all_reduce is made of other ops, and a profile lists those.
     # An op that gives its own names in a trace has its import tested beside its reference.
     plain_ops = {op.name for op in built_in().ops.values() if not op.trace_names}
-    assert {wanted["op"] for _, wanted in EVERY_OP} >= plain_ops - {"all_reduce"}
+    assert {wanted["op"] for _, wanted in EVERY_OP} >= plain_ops
     meshes = {"point_to_point": "2x4"} | dict.fromkeys(
         ("all_gather", "all_gather_matmul", "matmul_reduce_scatter"), "1x8"
     )

@@ -237,7 +237,7 @@ def test_the_shipped_ops_use_only_public_names():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         # One op may build on another, as a team's own can.
         ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and re.match(r"cclsweep(?!\.ops)", n.module)]
-        only_in_annotations = {"Array", "Case", "Function", "Shape", "Site", "TensorSpec"}
+        only_in_annotations = {"Array", "Case", "Function", "Rule", "Shape", "Site", "TensorSpec"}
         assert {alias.name for node in ours for alias in node.names} <= {*cclsweep.__all__, *only_in_annotations}, (
             path.name
         )

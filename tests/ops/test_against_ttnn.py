@@ -64,7 +64,8 @@ def suites(shipped):
 def test_every_shipped_suite_has_vectors_that_can_run(shipped_project, suites):
     assert "Warning" not in shipped_project("generate").stderr
     assert sum(suite.total for suite in suites.values() if suite.module == "all_gather") > 1_000_000
-    assert {suite.module for suite in suites.values() if not suite.runnable} == {"reduce_to_root"}  # it fits no T3000
+    fit_no_t3000 = {"reduce_to_root", "all_gather_concat"}
+    assert {suite.module for suite in suites.values() if not suite.runnable} == fit_no_t3000
 
 
 def test_every_op_has_the_usual_suites_and_sweeps_both_cluster_axes(suites):

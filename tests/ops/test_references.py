@@ -97,6 +97,8 @@ def test_a_routing_loads_the_devices_as_its_name_says(routing, is_as_named):
 
 # These take only some tensors.
 PARTICULAR = [
+    {"op": "llama_rs_create_heads", "shape": "1,1,32,1280"},
+    {"op": "all_gather_concat", "shape": "1,16,8,128"},
     {"op": "all_to_all_dispatch_metadata", "layout": "row_major"},
     {
         "op": "reduce_to_root",

@@ -112,7 +112,7 @@ def test_only_a_simulated_blackhole_leaves_slow_dispatch():
 
 def test_every_ops_smoke_and_negative_suites_on_the_emulator(project):
     done = project.json("run", "--suite", "smoke,negative", *EMULATOR)
-    assert (set(done["counts"]), len(done["suites"])) == ({"pass", "rejected"}, 30)
+    assert (set(done["counts"]), len(done["suites"])) == ({"pass", "rejected"}, 40)
 
 
 @pytest.mark.ttnn

@@ -18,7 +18,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, TensorSpec
 from cclsweep.machines.machine import Machine
-from cclsweep.ops.shared import NEEDS_AN_AXIS, along_an_axis, always, is_in_l1_shards, on_every_link
+from cclsweep.ops.shared import HAS_AN_AXIS, along_an_axis, always, is_in_l1_shards, on_every_link
 from cclsweep.space.rules import invalid
 
 HEADS = 8
@@ -100,13 +100,14 @@ ALL_GATHER_CONCAT = Op(
     ),
     calls={"async": call},
     ttnn_names={"async": "all_gather_concat"},
+    trace_names={"async": ["AllGatherConcatDeviceOperation"]},
     reference=joined_heads,
     fields=["dim"],
     buffers=buffers,
     outputs=outputs,
     semaphores={"async": 1},
     rules=[
-        NEEDS_AN_AXIS,
+        HAS_AN_AXIS,
         invalid("it gathers the users, so it needs dim=1", when=lambda dim: dim not in (1, -3)),
         invalid("the shape must be 1,8,heads,128", when=lambda shape: not has_its_shape(shape)),
         invalid(

@@ -14,7 +14,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, TensorSpec
 from cclsweep.machines.machine import Machine
-from cclsweep.ops.shared import along_an_axis, is_2d, on_every_link, widths_filling
+from cclsweep.ops.shared import along_an_axis, is_2d, on_every_link, spans_both_axes, widths_filling
 from cclsweep.space.formula import Function
 from cclsweep.space.rules import invalid
 
@@ -100,7 +100,7 @@ ALL_REDUCE = Op(
     rules=[
         invalid(
             "on a 2D mesh, the buffered call needs a cluster_axis",
-            when=[is_buffered, lambda mesh, cluster_axis: cluster_axis == "none" and is_2d(mesh)],
+            when=[is_buffered, spans_both_axes],
         ),
         invalid(
             "the buffered call needs an even number of devices", when=[is_buffered, lambda num_devices: num_devices % 2]

@@ -25,10 +25,11 @@ from cclsweep.cases.tensors import TILE, Memory, TensorSpec
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Site
 from cclsweep.ops.shared import (
-    NEEDS_AN_AXIS,
+    HAS_AN_AXIS,
     along_an_axis,
     always,
     is_in_l1_shards,
+    payload_bytes,
     rows_and_columns,
     shard_width,
     widths_filling,
@@ -38,7 +39,6 @@ from cclsweep.space.rules import Rule, invalid
 
 # Every chip has these, whichever of its cores dispatch takes.
 _USUAL_BUFFER_CORES = "0,0-6,6"
-_USUAL_PACKET_BYTES = 4352
 
 
 def scatter_options(ttnn: Any, operands: Operands, mesh: str, dim: int, **others: object) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def packet_buffer(shard_columns: int, sub_device: str) -> Tensor:
 
 
 def usable_packet_bytes(packet_bytes: int | str, dtype: str) -> int:
-    size = _USUAL_PACKET_BYTES if packet_bytes == "auto" else int(packet_bytes)
+    size = payload_bytes(packet_bytes)
     return 1 << (size.bit_length() - 1) if dtype == "bfloat16" else size
 
 
@@ -93,7 +93,7 @@ def on_a_2d_fabric(op: str) -> Rule:
 
 
 _RULES = [
-    NEEDS_AN_AXIS,
+    HAS_AN_AXIS,
     invalid(
         "it works along the rows of the mesh, which must have 2 or 4 devices",
         when=lambda mesh, cluster_axis: cluster_axis == 0 or rows_and_columns(mesh)[1] not in (2, 4),
@@ -210,6 +210,7 @@ LLAMA_REDUCE_SCATTER = Op(
     ),
     calls={"async": call_scatter},
     ttnn_names={"async": "llama_reduce_scatter"},
+    trace_names={"async": ["LlamaReduceScatterDeviceOperation"]},
     reference=columns_of_sum,
     fields=["dim"],
     buffers=scatter_buffers,

@@ -79,8 +79,7 @@ def along_an_axis(options: dict[str, Any], mesh: str) -> dict[str, Any]:
     """Returns the keywords of a call that needs a cluster axis. A row or a column has one, so a case need not say."""
     if is_2d(mesh):
         return options
-    rows, _ = rows_and_columns(mesh)
-    return {"cluster_axis": 1 if rows == 1 else 0} | options
+    return {"cluster_axis": axis_of(mesh, "none")} | options
 
 
 def on_every_link(ttnn: Any, tensor: Any, options: dict[str, Any]) -> dict[str, Any]:
