@@ -70,6 +70,7 @@ class Addition:
             reduces=op.reduces,
             in_place=op.in_place,
             topology=op.topology,
+            default_links=op.default_links,
             honours_links=[*op.honours_links, *told],
             honours=self._honours(op, fields),
             bus_factor=op.bus_factor,

@@ -120,10 +120,10 @@ class Case:
 
     @property
     def links(self) -> int:
-        """The links that the call asks for. With `auto`, all that its chips have."""
+        """The links that the call asks for. With `auto`, its op's default, or else all that its chips have."""
         if self.num_links != "auto":
             return int(self.num_links)
-        return self.site.links if self.site else 1
+        return self.collective.default_links or (self.site.links if self.site else 1)
 
     @property
     def is_ring(self) -> bool:

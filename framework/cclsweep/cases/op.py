@@ -77,6 +77,7 @@ class Op:
     reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
     in_place: Whether it may change its inputs.
     topology: "ring" or "line", if it is always one.
+    default_links: The links that its calls use when they are given no count, if that is not all that the chips have.
     honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
     honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device`,
         `out_dtype` and `fp32_accumulate` the call obeys. A vector that sets any other is invalid. An own field that
@@ -112,6 +113,7 @@ class Op:
         reduces: bool = False,
         in_place: bool = False,
         topology: str | None = None,
+        default_links: int | None = None,
         honours_links: Iterable[str] | None = None,
         honours: Mapping[str, Iterable[str]] | None = None,
         bus_factor: Callable[[int], float] = _each_sends_its_share,
@@ -124,6 +126,7 @@ class Op:
         self.reduces = reduces
         self.in_place = in_place
         self.topology = topology
+        self.default_links = default_links
         self.bus_factor = bus_factor
         try:
             self.calls = _checked_calls(calls)
@@ -187,6 +190,8 @@ class Op:
             raise SweepError(unknown("topology", str(self.topology), ["ring", "line"]))
         if not all(type(count) is int and count >= 0 for count in self.semaphores.values()):
             raise SweepError("semaphores must be counts by api, such as {'async': 3}")
+        if self.default_links is not None and (type(self.default_links) is not int or self.default_links < 1):
+            raise SweepError("default_links must be a count of links, such as 1")
         if not callable(self.bus_factor):
             raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
         _check_apis(self.honours_links, "honours_links", {"public", "async", *self.calls})

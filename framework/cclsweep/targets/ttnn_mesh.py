@@ -316,6 +316,8 @@ def _links_used(ttnn: Any, case: Case, tensor: Any) -> int | None:
     takes_a_count = case.api in case.collective.honours_links
     if takes_a_count and case.num_links != "auto":
         return int(case.num_links)
+    if case.collective.default_links:
+        return case.collective.default_links
     try:
         usable = int(ttnn.get_num_links(tensor.device(), case.axis))
     except _CANNOT_TELL:
