@@ -64,6 +64,7 @@ class Addition:
             fields=[*op._fields, *fields],
             semaphores={**op.semaphores, **(self.semaphores or {})},
             persistent=self.persistent,
+            needs_persistent=op.needs_persistent,
             concurrent=op.concurrent,
             rules=[*op.rules, *listed(self.rules, Rule, "rules")],
             findings=op.findings,

@@ -251,7 +251,7 @@ class Case:
 
     def _symbolic_operands(self, script: Script, reusing: bool) -> Operands:
         """Returns operands that are the variables of a `repro` script."""
-        has_persistent = reusing and self.api in self.collective._persistent
+        has_persistent = (reusing or self.collective.needs_persistent) and self.api in self.collective._persistent
         has_sub_device = "sub_device" in dict(self._asked)
         asked = self.out_memory
         memory_configs = [

@@ -59,6 +59,7 @@ class Op:
     ttnn_names: By api, the name of the ttnn function that the call makes. A user may type it for the op and that api.
         By default, the async call's is the op's name and `_async`.
     trace_names: By api, any other names that a model's trace has for the call, such as its device op's.
+        If that also serves another op, add the attribute that tells them apart: "Norm norm_type=1".
     reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
         array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
         which is a list of arrays by position.
@@ -68,6 +69,8 @@ class Op:
         and no buffer.
     semaphores: By api, how many global semaphores the call needs.
     persistent: By api: `make(ttnn, operands)` allocates what the call keeps under `reuse_buffers`, besides its output.
+    needs_persistent: Whether every call is given that, from the first on, with or without `reuse_buffers`. It is for a
+        buffer whose size only ttnn can work out. Declare any other in `buffers`, so that guards lie round it.
     handles: `make(ttnn, device)` returns what a call needs that is no tensor and no semaphore, such as a socket.
         `device` is the open mesh. It is made before the timer starts, and the call finds it in `operands.handles`.
     concurrent: Whether a call enqueues programs that wait for one another. Slow dispatch runs one at a time, so a
@@ -106,6 +109,7 @@ class Op:
         outputs: Function | None = None,
         semaphores: Mapping[str, int] | None = None,
         persistent: Mapping[str, Function] | None = None,
+        needs_persistent: bool = False,
         handles: Function | None = None,
         concurrent: bool = False,
         rules: Iterable[Rule] = (),
@@ -125,6 +129,7 @@ class Op:
         self.concurrent = concurrent
         self.reduces = reduces
         self.in_place = in_place
+        self.needs_persistent = needs_persistent
         self.topology = topology
         self.default_links = default_links
         self.bus_factor = bus_factor
@@ -304,7 +309,8 @@ class Operands:
     `inputs` and `buffers` are in the order declared, and `tensor` is the first input. `memory_config` is the one
     that the case asks for, and `memory_configs` has each output's, as the op declares it. Under `reuse_buffers`,
     `reused` is what the last call returned, and `persistent` is what the op's function of that name made. Otherwise,
-    and in the first call, both are None. `handles` is what the op's function of that name made.
+    and in the first call, both are None, unless the op `needs_persistent`.
+    `handles` is what the op's function of that name made.
     """
 
     tensor: Any

@@ -161,8 +161,13 @@ def is_collective(name: str) -> bool:
     return bool(_find_entry_point(name) or _CROSSES_CHIPS.search(_bare_name(name)))
 
 
-def entry_point_named(name: str, *, is_device_op: bool = False) -> EntryPoint:
-    entry_point = _find_entry_point(name, is_device_op)
+def entry_point_named(name: str, attributes: Mapping[str, str] | None = None) -> EntryPoint:
+    """Returns what a record calls. Only a device op has `attributes`, and where ops share one, those tell them apart."""
+    device_op = _without_suffix(_bare_name(name))
+    for attribute, value in (attributes or {}).items():
+        if told_apart := _declared_entry_points(True).get(device_op + _bare_name(attribute) + _bare_name(value)):
+            return told_apart
+    entry_point = _find_entry_point(name, is_device_op=attributes is not None)
     if entry_point is None:
         raise SweepError("cclsweep has no such op")
     return entry_point

@@ -42,7 +42,7 @@ _LOOKS_LIKE_TRACER = re.compile(
 _OLD_FORM = "the model tracer's old form, whose arguments are a list by position, with no topology and no mesh"
 _POSITIONAL_ARGUMENT = re.compile(r"arg([0-9]{1,3})")
 _BUFFER_ARGUMENT = re.compile(r"(optional_|persistent_)?(output|intermediate)_(tensor|buffer)s?")
-_OUTPUT_MEMORY_ARGUMENTS = ("qkv_memory_config", "memory_config", "memory_config_ag", "memory_config_rs")
+_OUTPUT_MEMORY_ARGUMENTS = ("qkv_memory_config", "memory_config", "memory_config_ag", "memory_config_rs", "mm_memory_config")
 # Far deeper than any record, and well within Python's limit on recursion.
 _MAX_DEPTH = 200
 
@@ -144,7 +144,8 @@ def _call(name: str, arguments: object, machine_info: object) -> Call:
         raise SweepError(f"it is in {_OLD_FORM}")
     named = _name_positional_arguments(arguments, entry_point.op) if isinstance(arguments, dict) else {}
     inputs = _input_tensors(named)
-    outputs = _output_tensors(named)
+    # What ttnn calls the output buffer of such an op is its own scratch memory.
+    outputs = [] if entry_point.op.needs_persistent else _output_tensors(named)
     if not inputs:
         raise SweepError("it records no input tensor")
 

@@ -243,7 +243,7 @@ def _padded_elements(spec: TensorSpec) -> int:
 
 def _worker_grids(case: Case) -> Iterator[str]:
     """Yields the sets of worker cores that a case names. The grid of a tensor in DRAM names banks instead."""
-    for spec in (case.source, *case.tensors.outputs):
+    for spec in (*case.tensors.inputs, *case.tensors.buffers, *case.tensors.outputs):
         if spec.memory.buffer == "l1" and spec.memory.grid:
             yield spec.memory.grid
     if case.sub_device != "none":

@@ -78,6 +78,8 @@ class Call:
         if self._case.mesh_mapper != USUAL_MAPPER:
             self._mesh.label(tensors[0], self._case.mesh_mapper)
         self._set_input_tensors(tensors)
+        if self._case.collective.needs_persistent and not has_tensors:
+            self._make_persistent()
 
     def _set_input_tensors(self, tensors: list[Any]) -> None:
         self._operands = replace(self._operands, tensor=tensors[0], _further_inputs=tensors[1:])
@@ -128,9 +130,12 @@ class Call:
 
     def allocate_persistent(self) -> None:
         """Allocates what later calls keep besides their output, if they reuse that. It follows the first `verify`."""
-        if self.reuses_output:
-            persistent = self._mesh.persistent(self._case, self._operands)
-            self._operands = replace(self._operands, persistent=persistent)
+        if self.reuses_output and not self._case.collective.needs_persistent:
+            self._make_persistent()
+
+    def _make_persistent(self) -> None:
+        persistent = self._mesh.persistent(self._case, self._operands)
+        self._operands = replace(self._operands, persistent=persistent)
 
     def drop_output(self) -> None:
         """Frees the output, unless it is to be reused. One that a trace writes into must be kept instead."""
