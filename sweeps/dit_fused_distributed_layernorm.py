@@ -1,0 +1,63 @@
+"""Suites for dit_fused_distributed_layernorm, a diffusion model's layer norm of rows that are split across a group.
+
+docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
+"""
+
+from _common_axes import (
+    BOTH_AXES,
+    LINKS,
+    LONGEST_GROUPS,
+    PAIR,
+    REPEATS,
+    RING_OF_FOUR,
+    TIMED_GROUPS,
+    WHOLE_RING,
+    doubling,
+    refused,
+    refuses_low_ranks,
+    shipped,
+)
+
+OP = {"op": ["dit_fused_distributed_layernorm"]}
+
+smoke = shipped(
+    "smoke",
+    axes=OP,
+    cases=[
+        PAIR | {"shape": (1, 1, 32, 64), "heads_per_device": 2, "affine": "none"},
+        RING_OF_FOUR | {"shape": (1, 1, 160, 96)},
+    ],
+)
+
+# Four rows of tiles get a core each, 72 take several rounds, and the widest row is streamed through L1.
+interleaved = shipped(
+    "interleaved",
+    axes={
+        **OP,
+        **BOTH_AXES,
+        "shape": [(1, 1, 40, 128), (1, 2, 64, 384), (1, 1, 2304, 128), (1, 1, 32, 5120)],
+        "affine,heads_per_device": [("none", 1), ("weight", 4), ("weight_and_bias", 1)],
+        "out_dtype": ["bfloat16", "float32"],
+        "num_links": LINKS,
+    },
+)
+
+repeats = shipped("repeats", axes={**OP, "shape": [(1, 1, 128, 64)], **REPEATS}, cases=[PAIR, WHOLE_RING])
+
+low_ranks = refuses_low_ranks(OP)
+
+longest_groups = shipped("longest_groups", axes={**OP, "shape": [(1, 1, 128, 64)]}, cases=LONGEST_GROUPS)
+
+negative = shipped(
+    "negative",
+    axes={**OP, "mesh": ["1x2"]},
+    cases=[
+        {"shape": (2, 1, 32, 64)},
+        {"shape": (1, 1, 32, 48)},
+        {"shape": (1, 1, 32, 64), "dtype": "float32"},
+        {"shape": (1, 1, 32, 64), "heads_per_device": 3},
+    ],
+    rules=refused("dim|bfloat16|tile|heads"),
+)
+
+bandwidth = shipped("bandwidth", axes={**OP, **TIMED_GROUPS, "shape": doubling((1, 1, 128, 128), steps=9)})
