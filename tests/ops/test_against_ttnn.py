@@ -64,7 +64,7 @@ def suites(shipped):
 def test_every_shipped_suite_has_vectors_that_can_run(shipped_project, suites):
     assert "Warning" not in shipped_project("generate").stderr
     assert sum(suite.total for suite in suites.values() if suite.module == "all_gather") > 1_000_000
-    fit_no_t3000 = {"reduce_to_root", "all_gather_concat"}
+    fit_no_t3000 = {"reduce_to_root", "all_gather_concat", "llama_all_gather_matmul"}
     assert {suite.module for suite in suites.values() if not suite.runnable} == fit_no_t3000
 
 
@@ -125,7 +125,9 @@ def test_the_smallest_case_of_each_finding_still_shows_it():
             cases.append(read_case({"op": op} | dict(pair.split("=") for pair in fields)))
             on_mock.add(rule.reason)
     assert len(on_mock) > 40
-    assert {result.message.rpartition("known failure: ")[2] for result in run_all(cases)} == on_mock
+    too_large = [values for values in cases if Task.single(values, T3000, "").vector.mark.kind == "invalid"]
+    results = run_all([values for values in cases if values not in too_large]) + run_all(too_large, MACHINES["p300x2"])
+    assert {result.message.rpartition("known failure: ")[2] for result in results} == on_mock
 
 
 def in_mock(project, code, machine=T3000):

@@ -23,6 +23,7 @@ FITS = {
     # Their kernels are written for four chips, and the second's for the cores of a Wormhole that has all ten rows.
     "llama_rs_create_heads": lambda machine: len(machine.chips) > 2,
     "all_gather_concat": lambda machine: machine.cores == (8, 10),
+    "llama_all_gather_matmul": lambda machine: len(machine.chips) >= 4 and machine.cores[1] >= 10,
 }
 
 
