@@ -19,7 +19,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.one_axis import HAS_AN_AXIS, axis_of, own_part, some_axis
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes, own_part
 from cclsweep.space.rules import invalid
 
 # The statistics are kept in 32 bits. What is lost is a scale of bfloat16, and the output's own rounding.
@@ -155,7 +155,7 @@ _RULES = [
     invalid("the heads must divide the row", when=lambda shape, heads_per_device: shape[-1] % heads_per_device),
 ]
 _STRATEGIES: dict[str, Function] = {
-    "cluster_axis": some_axis,
+    "cluster_axis": named_axes,
     "shape": _shapes,
     "layout": lambda st: st.just("tile"),
     "tile": lambda st: st.just((TILE, TILE)),

@@ -19,7 +19,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.one_axis import HAS_AN_AXIS, axis_of, own_part, some_axis
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes, own_part
 from cclsweep.space.rules import invalid
 
 _DTYPES = ("bfloat16", "bfloat8_b", "float32")
@@ -242,7 +242,7 @@ FUSED_RMS_MINIMAL = Op(
     default_links=1,
     honours={"public": ["sub_device", "out_dtype", "fp32_accumulate"]},
     strategies={
-        "cluster_axis": some_axis,
+        "cluster_axis": named_axes,
         "num_links": lambda st: st.sampled_from(["auto", 1]),
         "shape": _shapes,
         "dtype": lambda st: st.sampled_from(_DTYPES),

@@ -23,7 +23,7 @@ from cclsweep.cases.tensors import TILE, Memory, Shape
 from cclsweep.machines.machine import Machine
 from cclsweep.ops.fused_matmul import signs, sparse_weights
 from cclsweep.ops.matmul_settings import compute_config
-from cclsweep.ops.one_axis import HAS_AN_AXIS, axis_of, own_part
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, own_part
 from cclsweep.space.rules import invalid
 
 # These two are fixed in ttnn.
