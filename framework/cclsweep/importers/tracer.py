@@ -42,7 +42,13 @@ _LOOKS_LIKE_TRACER = re.compile(
 _OLD_FORM = "the model tracer's old form, whose arguments are a list by position, with no topology and no mesh"
 _POSITIONAL_ARGUMENT = re.compile(r"arg([0-9]{1,3})")
 _BUFFER_ARGUMENT = re.compile(r"(optional_|persistent_)?(output|intermediate)_(tensor|buffer)s?")
-_OUTPUT_MEMORY_ARGUMENTS = ("qkv_memory_config", "memory_config", "memory_config_ag", "memory_config_rs", "mm_memory_config")
+_OUTPUT_MEMORY_ARGUMENTS = (
+    "qkv_memory_config",
+    "memory_config",
+    "memory_config_ag",
+    "memory_config_rs",
+    "mm_memory_config",
+)
 # Far deeper than any record, and well within Python's limit on recursion.
 _MAX_DEPTH = 200
 

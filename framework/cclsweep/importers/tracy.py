@@ -374,7 +374,6 @@ def _parse_call(
     """Returns the call in a row. `made_in` is the memory in which an op last made a tensor like its first input."""
     attributes = _parse_attributes(attributes_cell)
     entry_point = entry_point_named(name, attributes)
-    check_not_buffered_all_reduce(entry_point, len(inputs), is_device_op=True)
     if not inputs:
         raise SweepError("it records no shape")
     if not attributes:
