@@ -55,7 +55,10 @@ def _site(
 ) -> Site | None:
     if topology == "auto":
         topology = collective.topology or "line"
-    return find_site(machine, mesh, cluster_axis, topology, num_links, block)
+    site = find_site(machine, mesh, cluster_axis, topology, num_links, block)
+    if site and collective.axis_by_axis and site.placement.is_2d and not site.placement.folded:
+        return site._replace(placement=site.placement._replace(fabric="1d"))
+    return site
 
 
 def _fabric(fabric: str | None, site: Site | None) -> str:

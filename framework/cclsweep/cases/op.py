@@ -60,6 +60,8 @@ class Op:
         By default, the async call's is the op's name and `_async`.
     trace_names: By api, any other names that a model's trace has for the call, such as its device op's.
         If that also serves another op, add the attribute that tells them apart: "Norm norm_type=1".
+    trace_arguments: For a call whose arguments are not one to a field: given those of a trace, as a dict by name or
+        by `arg1`, `arg2` and so on, it returns them by field. It raises SweepError to skip a call that no case says.
     reference: `reference(inputs, position)` returns what the device at that position in its group must hold: an
         array, a list with one for each output, or `Piece`s. It has one parameter before `position` for each input,
         which is a list of arrays by position.
@@ -80,6 +82,8 @@ class Op:
     reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
     in_place: Whether it may change its inputs.
     topology: "ring" or "line", if it is always one.
+    axis_by_axis: Whether, on a 2D mesh with no cluster axis, it sends along one axis at a time. No packet then turns a
+        corner, so its fabric there is 1D.
     default_links: The links that its calls use when they are given no count, if that is not all that the chips have.
     honours_links: The apis that take `num_links` and `topology` and obey them. By default, all.
     honours: By api, which of `chunks_per_sync`, `num_workers_per_link`, `num_buffers_per_channel`, `sub_device`,
@@ -102,6 +106,7 @@ class Op:
         named_only: Iterable[str] = (),
         ttnn_names: Mapping[str, str] | None = None,
         trace_names: Mapping[str, Iterable[str]] | None = None,
+        trace_arguments: Callable[[dict[str, object]], Mapping[str, object]] = dict,
         model: Function | None = None,
         fields: Iterable[Field | str] = (),
         inputs: Function | None = None,
@@ -117,6 +122,7 @@ class Op:
         reduces: bool = False,
         in_place: bool = False,
         topology: str | None = None,
+        axis_by_axis: bool = False,
         default_links: int | None = None,
         honours_links: Iterable[str] | None = None,
         honours: Mapping[str, Iterable[str]] | None = None,
@@ -131,7 +137,9 @@ class Op:
         self.in_place = in_place
         self.needs_persistent = needs_persistent
         self.topology = topology
+        self.axis_by_axis = axis_by_axis
         self.default_links = default_links
+        self.trace_arguments = trace_arguments
         self.bus_factor = bus_factor
         try:
             self.calls = _checked_calls(calls)
@@ -197,6 +205,8 @@ class Op:
             raise SweepError("semaphores must be counts by api, such as {'async': 3}")
         if self.default_links is not None and (type(self.default_links) is not int or self.default_links < 1):
             raise SweepError("default_links must be a count of links, such as 1")
+        if not callable(self.trace_arguments):
+            raise SweepError("trace_arguments must be a function from one dict of arguments to another")
         if not callable(self.bus_factor):
             raise SweepError("bus_factor must be a function of the size of the group, such as `lambda devices: 1.0`")
         _check_apis(self.honours_links, "honours_links", {"public", "async", *self.calls})

@@ -225,6 +225,8 @@ def _bare_name(name: str) -> str:
 
 # Each of our names is a field's, but for `group` and `reduction`, which are only checked.
 _OUR_NAMES = {
+    # No trace has this one, but an op's `trace_arguments` may work it out.
+    "api": "api",
     "cluster_axis": "cluster_axis",
     "axis": "cluster_axis",
     "topology": "topology",
@@ -274,6 +276,11 @@ ARGUMENTS_WITHOUT_FIELDS = {
     "num_kv_heads": "1",
     "output_concat_dim": "1",
     "output_shard_dim": "1",
+    "logical_h": "0",
+    "t_front_pad": "0",
+    "input_pad_h": "0",
+    "input_pad_w": "0",
+    "border_only": "false",
     "local_reduce": "false",
     "locally_reduced": "false",
     "reverse_order": "false",
@@ -293,9 +300,8 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
     fields = current().fields
     own_names = {name: own for own in op.own_fields for name in (own, *fields[own].aliases)}
     arguments: dict[str, str] = {}
-    for name, value in recorded.items():
-        if is_unset(value):
-            continue
+    given = {name: value for name, value in recorded.items() if not is_unset(value)}
+    for name, value in op.trace_arguments(given).items():
         text = str(value).strip().lower()
         if name in own_names:
             arguments[own_names[name]] = text

@@ -309,7 +309,8 @@ _OWN_FIELDS: dict[str, Callable[[ImportedCase, Call, str], None]] = {
 
 def _add_api_and_links(case: ImportedCase, call: Call) -> None:
     """Adds the links and the call's options, and the api that obeys most of them: in a tie, the recorded one."""
-    op, recorded_api = call.entry_point
+    op = call.op
+    recorded_api = call.argument("api") or call.entry_point.api
     asked: Values = {}
     for name in ("num_links", *TUNING_NUMBERS, "fp32_accumulate"):
         if call.argument(name):
