@@ -232,3 +232,10 @@ def refuses_low_ranks(op: Mapping[str, object]) -> Suite:
 def refused(about: str) -> list[Rule]:
     """Returns the rule of a `negative` suite whose every case must be refused, with some words in the reason."""
     return [must_reject("the op cannot take these tensors", matching=rf"(?i)^error: .*({about})")]
+
+
+# For the ops that send to a neighbour, or that must be given an axis.
+
+STICKS: Axes = {"layout": ["row_major"]}
+LINES: Axes = {"mesh,cluster_axis": [("1x2", "none"), ("1x4", "none"), ("1x8", "none"), ("2x4", 0), ("2x4", 1)]}
+LONGEST_LINES: list[Case] = [WHOLE_LINE, {"mesh": "8x4", "cluster_axis": 0, "topology": "line"}]

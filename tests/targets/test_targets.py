@@ -127,7 +127,7 @@ def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litter
     assert [row for row in rows if row["perf"] and "busbw_gb_s" in row["perf"]] == []
     for row in rows:
         if row["params"]["num_links"] != "auto":
-            assert f"num_links={row['params']['num_links']}" in row["call"]
+            assert f"num_links={row['params']['num_links']}" in row["call"].replace("=[", "=")
             assert not row["call"].startswith("ttnn.all_gather(")
     assert sorted(path.name for path in project.path.iterdir()) == ["results", "vectors"]
     left = [*project.temporary.iterdir(), *(path for path in home.rglob("*") if path.is_file())]
