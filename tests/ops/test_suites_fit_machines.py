@@ -24,6 +24,8 @@ FITS = {
     "llama_rs_create_heads": lambda machine: len(machine.chips) > 2,
     "all_gather_concat": lambda machine: machine.cores == (8, 10),
     "llama_all_gather_matmul": lambda machine: len(machine.chips) >= 4 and machine.cores[1] >= 10,
+    # It needs two axes.
+    "neighbor_pad_halo": lambda machine: 1 not in machine.shape,
 }
 
 
