@@ -115,6 +115,8 @@ PARTICULAR = [
         "shard_shape": "16,32",
         "shard_grid": "0,0-1,1",
     },
+    {"op": "neighbor_pad", "layout": "row_major", "dim": "2"},
+    {"op": "neighbor_pad_halo", "layout": "row_major", "mesh": "2x2", "shape": "1,1,2,3,32"},
     {"op": "all_to_all_dispatch", "layout": "row_major", "routing": "empty"},
     {"op": "all_to_all_combine", "layout": "row_major", "shape": "2,8,2,32", "routing": "skewed"},
 ]
@@ -155,8 +157,8 @@ def test_a_script_has_the_runners_data_and_answer(fields):
     script = without_ttnn(tree, "inputs", "answer")
     for number, arrays in enumerate(script["inputs"]):
         assert np.array_equal(arrays, inputs_for(case, seed_of(VECTOR_ID), turn=0, number=number))
-    copied = script["pieces_of"](script["answer"](script["inputs"], [0, 1], 1))
-    for copy, original in zip(copied, case.expected(script["inputs"], [0, 1], 1), strict=True):
+    copied = script["pieces_of"](script["answer"](script["inputs"], case.groups[0], 1))
+    for copy, original in zip(copied, case.expected(script["inputs"], case.groups[0], 1), strict=True):
         np.testing.assert_equal(vars(copy), vars(original))
 
 
