@@ -70,6 +70,7 @@ class Addition:
             findings=op.findings,
             reduces=op.reduces,
             in_place=op.in_place,
+            needs_fast_dispatch=op.needs_fast_dispatch,
             topology=op.topology,
             axis_by_axis=op.axis_by_axis,
             default_links=op.default_links,

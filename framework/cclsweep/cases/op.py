@@ -81,6 +81,8 @@ class Op:
     findings: Faults of ttnn that only this op meets. See finding.py.
     reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
     in_place: Whether it may change its inputs.
+    needs_fast_dispatch: Whether ttnn refuses it under slow dispatch. A simulator is then given fast dispatch, and on
+        the mock it is unsupported.
     topology: "ring" or "line", if it is always one.
     axis_by_axis: Whether, on a 2D mesh with no cluster axis, it sends along one axis at a time. No packet then turns a
         corner, so its fabric there is 1D.
@@ -121,6 +123,7 @@ class Op:
         findings: Iterable[Rule] = (),
         reduces: bool = False,
         in_place: bool = False,
+        needs_fast_dispatch: bool = False,
         topology: str | None = None,
         axis_by_axis: bool = False,
         default_links: int | None = None,
@@ -136,6 +139,7 @@ class Op:
         self.reduces = reduces
         self.in_place = in_place
         self.needs_persistent = needs_persistent
+        self.needs_fast_dispatch = needs_fast_dispatch
         self.topology = topology
         self.axis_by_axis = axis_by_axis
         self.default_links = default_links

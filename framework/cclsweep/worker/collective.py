@@ -176,6 +176,8 @@ def _refuse_unsupported(case: Case, mesh: Mesh, testbed: Testbed) -> None:
             f"the {case.api} call of {op.name} does not pass {dropped} to ttnn. "
             "Pass operands.options(), or correct its honours or honours_links"
         )
+    if op.needs_fast_dispatch and not testbed.has_trace:
+        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, and ttnn refuses {op.name} there")
     if case.names["_is_dispatched"] and not testbed.has_trace:
         feature = "trace" if case.trace else "sub-devices"
         raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which has no {feature}")
