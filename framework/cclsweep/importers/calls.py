@@ -260,6 +260,16 @@ _OUR_NAMES = {
 # These change a call, and no field says them. Each is given with the value that changes nothing, if it has one.
 ARGUMENTS_WITHOUT_FIELDS = {
     "bias": None,
+    "bias_tensor": None,
+    "chunks": "1",
+    "force_transpose": "true",
+    "fsdp_cluster_axis": None,
+    "fuse_swiglu": "false",
+    "fused_activation": None,
+    "fused_ternary_scalar": None,
+    "mm_N_full_block_wt": None,
+    "mm_window_blocks": None,
+    "read_local_slice_from_input": "false",
     # One of these is left only if its settings cannot be read.
     "compute_config": None,
     "compute_kernel_config": None,
@@ -313,7 +323,9 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
             arguments |= settings
         elif name in ARGUMENTS_WITHOUT_FIELDS:
             unwrapped = re.sub(r"^subdeviceid\((\d+)\)$", r"\1", text)
-            if unwrapped != ARGUMENTS_WITHOUT_FIELDS[name]:
+            # A profile prints a flag as a number.
+            as_flag = {"0": "false", "1": "true"}.get(text, text)
+            if ARGUMENTS_WITHOUT_FIELDS[name] not in (unwrapped, as_flag):
                 arguments[name] = "set"
     return tuple(sorted(arguments.items()))
 

@@ -125,7 +125,8 @@ def _start_case(call: Call, mesh: str, shape: Shape, machine: Machine) -> tuple[
     tensors = case_of(case.values, machine).tensors
     if tensors.errors:
         raise SweepError(f"{call.op.name} cannot take the shape {show(shape)}")
-    if call.outputs:
+    # A record may hold only a buffer that the call was given to work in, which says nothing of what it returned.
+    if any(not _same_shape(output, tensors.buffers) for output in call.outputs):
         _check_shapes("output", tensors.outputs, call.outputs)
     _check_shapes("other input", tensors.inputs[1:], call.inputs[1:])
     return case, tensors

@@ -48,6 +48,7 @@ _OUTPUT_MEMORY_ARGUMENTS = (
     "memory_config_ag",
     "memory_config_rs",
     "mm_memory_config",
+    "rs_output_mem_config",
 )
 # Far deeper than any record, and well within Python's limit on recursion.
 _MAX_DEPTH = 200
@@ -206,7 +207,7 @@ def _order_in_call(key: str) -> tuple[int, int]:
 def _input_tensors(arguments: Record) -> list[Record]:
     tensors = []
     for key in sorted(arguments, key=_order_in_call):
-        if key != "bias" and not _BUFFER_ARGUMENT.fullmatch(key):
+        if key not in ("bias", "bias_tensor") and not _BUFFER_ARGUMENT.fullmatch(key):
             tensors += _tensors_in(arguments[key])
     return tensors
 

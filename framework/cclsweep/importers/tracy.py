@@ -52,7 +52,7 @@ _PROFILER_FILES = {
 # 'name': 'value', where the value may hold quotes of its own.
 _ATTRIBUTE = re.compile(r"""['"](\w+)['"]\s*:\s*(['"])(.*?)\2\s*(?=[;,]\s*['"]|\}\s*$)""", re.DOTALL)
 # A config within the attributes of a fused op's matmul. It may hold one more level of brackets.
-_MATMUL_CONFIG = re.compile(r"(program_config|compute_kernel_config)=(\w+\((?:[^()]|\([^()]*\))*\))")
+_MATMUL_CONFIG = re.compile(r"(program_config|compute_kernel_config|\bconfig)=(\w+\((?:[^()]|\([^()]*\))*\))")
 _ENDS_OF_ATTRIBUTES = ("'}", '"}', "\u2019}", "{}")
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _OUTPUT_MEMORY_ATTRIBUTES = (
