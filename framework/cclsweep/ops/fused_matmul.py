@@ -45,6 +45,7 @@ _LARGEST_SUM = 127
 
 OUT_FEATURES = Field(
     "out_features",
+    help="The width of each device's weight, in an op that has a matmul.",
     default=256,
     choices=range(1, 2**20),
     strategy=lambda st, num_devices: st.integers(1, 3).map(lambda tiles: tiles * TILE * num_devices),
@@ -152,22 +153,36 @@ def below_matmul(ttnn: Any, matmul_config: str, shape: Shape, out_features: int)
     return ttnn.CoreCoord(0, max(rows, _MATMUL_ROWS))
 
 
+def chosen_program_config(
+    ttnn: Any, matmul_config: str, own: Matmul, shape: Shape, out_features: int, *, one_block: bool
+) -> Any:
+    """Returns the program config that the case gives, or else that of the op's own matmul."""
+    if is_given(matmul_config):
+        return given_program_config(ttnn, matmul_config, shape, out_features)
+    return program_config(ttnn, own, shape, one_block=one_block)
+
+
 def shapes(st: ModuleType) -> object:
     whole_tiles = st.integers(1, 6).map(lambda tiles: tiles * TILE)
     return st.tuples(st.just(1), st.just(1), whole_tiles, whole_tiles)
 
 
-_RULES = [
-    DEFAULT_RING_CLOSES,
-    invalid("the call takes no cluster axis, so its mesh must be one row or one column", when=is_2d),
-    invalid("the input must have a shape of rank 4", when=lambda rank: rank != 4),
-    invalid("the collective must be along the last dim", when=lambda dim: dim not in (-1, 3)),
+NEEDS_RANK_4 = invalid("the input must have a shape of rank 4", when=lambda rank: rank != 4)
+NEEDS_LAST_DIM = invalid("the collective must be along the last dim", when=lambda dim: dim not in (-1, 3))
+MATMUL_RULES = [
     invalid("a matmul needs tiles", when=lambda layout: layout != "tile"),
     invalid("the matmul is set up for tiles of 32,32", when=lambda tile: tile != (TILE, TILE)),
     invalid(
         "the dtypes must be bfloat16, bfloat8_b or float32",
         when=lambda dtype, out_dtype: dtype not in _DTYPES or out_dtype not in _DTYPES,
     ),
+]
+_RULES = [
+    DEFAULT_RING_CLOSES,
+    invalid("the call takes no cluster axis, so its mesh must be one row or one column", when=is_2d),
+    NEEDS_RANK_4,
+    NEEDS_LAST_DIM,
+    *MATMUL_RULES,
 ]
 _STRATEGIES: dict[str, Function] = {
     "mesh": lambda st, machine: single_rows(st, machine, lengths=(2, 4, 8)),
@@ -213,13 +228,9 @@ def call_gather(
     fp32_accumulate: bool | str,
     packer_l1_acc: bool | str,
 ) -> Any:
-    if is_given(matmul_config):
-        program = given_program_config(ttnn, matmul_config, shape, out_features)
-    else:
-        # The gather signals each slice once, so a core's second block of output would wait for ever.
-        program = program_config(
-            ttnn, gather_matmul(shape, out_features, out_memory, num_devices), shape, one_block=True
-        )
+    own = gather_matmul(shape, out_features, out_memory, num_devices)
+    # The gather signals each slice once, so a core's second block of output would wait for ever.
+    program = chosen_program_config(ttnn, matmul_config, own, shape, out_features, one_block=True)
     compute = compute_config(ttnn, math_fidelity, fp32_accumulate, packer_l1_acc)
     options = operands.options(
         "num_links", "topology", "subdevice_id", "dtype", *TUNING_NUMBERS, compute_kernel_config=compute
@@ -263,6 +274,14 @@ def gather_outputs(shape: Shape, dtype: str, num_devices: int, out_features: int
 
 ALL_GATHER_MATMUL = Op(
     "all_gather_matmul",
+    help=(
+        "The gathered input, and that times its weight. It is a ring along the last dim of a shape of rank 4, on one "
+        "row or one column of chips. The `out_` fields describe the gathered input, and `out_dtype` the product. "
+        "The matmul is a 2D multicast on up to 8x4 cores, whose product is interleaved. It is a 1D multicast, with a "
+        "product in width shards, if the output is asked for as one width shard in L1 for each device's input, in row "
+        "order on a rectangle from `0,0` that is at most 4 high. Each core must hold its whole share of the product, "
+        "so a very large one is `oom_l1`, which is a limit of our call."
+    ),
     calls={"async": call_gather},
     reference=gather_and_product,
     fields=["dim", OUT_FEATURES, *MATMUL_SETTINGS],
@@ -296,12 +315,10 @@ def call_scatter(
     fp32_accumulate: bool | str,
     packer_l1_acc: bool | str,
 ) -> Any:
-    if is_given(matmul_config):
-        program = given_program_config(ttnn, matmul_config, shape, out_features)
-    else:
-        # A core writes its shard of the product in one piece.
-        one_block = result.memory.grid is not None
-        program = program_config(ttnn, matmul_2d(shape, out_features), shape, one_block=one_block)
+    own = matmul_2d(shape, out_features)
+    # A core writes its shard of the product in one piece.
+    one_block = result.memory.grid is not None
+    program = chosen_program_config(ttnn, matmul_config, own, shape, out_features, one_block=one_block)
     compute = compute_config(ttnn, math_fidelity, fp32_accumulate, packer_l1_acc)
     return ttnn.experimental.matmul_reduce_scatter_async(
         *operands.inputs,
@@ -355,6 +372,12 @@ def scatter_outputs(shape: Shape, num_devices: int, out_features: int, out_memor
 
 MATMUL_REDUCE_SCATTER = Op(
     "matmul_reduce_scatter",
+    help=(
+        "Its input times its weight, and its slice of the sum of those. It works along the last dim of an interleaved "
+        "input of rank 4, on one row or one column of chips. The `out_` fields describe the slice. The matmul is a 2D "
+        "multicast on up to 8x4 cores. Its product is in block shards on those cores if the slice is asked for in "
+        "block shards in L1 and there is no batch, and is otherwise interleaved."
+    ),
     calls={"async": call_scatter},
     reference=product_and_slice,
     fields=["dim", OUT_FEATURES, *MATMUL_SETTINGS],
@@ -367,6 +390,10 @@ MATMUL_REDUCE_SCATTER = Op(
         invalid(
             "out_features must divide by the number of devices",
             when=lambda out_features, num_devices: out_features % num_devices,
+        ),
+        invalid(
+            "the input must be interleaved: a matmul reads shards only with its batch fused, and ours is not",
+            when=lambda memory: memory.grid,
         ),
     ],
     honours={"async": ["sub_device", "out_dtype", "fp32_accumulate"]},

@@ -124,14 +124,38 @@ def _configs(st: ModuleType, shape: Shape, out_features: int) -> object:
     return st.sampled_from(["auto", share | {"in0_block_w": 1, "out_subblock_w": subblock}])
 
 
-MATMUL_SETTINGS = [
-    Field(
-        "weight_dtype",
-        choices=_WEIGHT_DTYPES,
-        strategy=lambda st: st.sampled_from([None, None, *_WEIGHT_DTYPES]),
+WEIGHT_DTYPE = Field(
+    "weight_dtype",
+    help="The dtype of a fused op's weight. By default it is the input's.",
+    choices=_WEIGHT_DTYPES,
+    strategy=lambda st: st.sampled_from([None, None, *_WEIGHT_DTYPES]),
+)
+MATH_FIDELITY = Field(
+    "math_fidelity",
+    help=(
+        "The fidelity of a fused op's matmul. If it, `fp32_accumulate` and `packer_l1_acc` are all `auto`, a matmul "
+        "that can do without a compute config is given none. Otherwise `auto` is `hifi4`. The products are exact "
+        "under each."
     ),
+    default="auto",
+    choices=["auto", *_FIDELITIES],
+)
+PACKER_L1_ACC = Field(
+    "packer_l1_acc",
+    help="Whether a fused op's matmul adds its partial sums in L1. In a compute config, `auto` is `false`.",
+    default="auto",
+    choices=["auto", False, True],
+)
+MATMUL_SETTINGS = [
+    WEIGHT_DTYPE,
     Field(
         "matmul_config",
+        help=(
+            "The sizes of a MatmulMultiCoreReuseMultiCastProgramConfig, in tiles, such as "
+            "`per_core_M:1,per_core_N:2,in0_block_w:2`. Those three must be given. `out_block_h` and `out_block_w` "
+            "default to a core's whole share, and `out_subblock_h` and `out_subblock_w` to 1. The matmul takes as many "
+            "cores as the product has shares, and the output must be interleaved. With `auto`, the op chooses."
+        ),
         default="auto",
         parse=parse_matmul_config,
         strategy=_configs,
@@ -154,6 +178,6 @@ MATMUL_SETTINGS = [
             ),
         ],
     ),
-    Field("math_fidelity", default="auto", choices=["auto", *_FIDELITIES]),
-    Field("packer_l1_acc", default="auto", choices=["auto", False, True]),
+    MATH_FIDELITY,
+    PACKER_L1_ACC,
 ]
