@@ -9,6 +9,7 @@ from _common_axes import (
     DIMS_OUT_OF_RANGE,
     FEW_GROUPS,
     FORMATS,
+    GALAXY_COLUMN,
     GROUPS,
     IMPOSSIBLE,
     LINE_OF_FOUR,
@@ -32,6 +33,12 @@ from _common_axes import (
 
 OP = {"op": ["all_to_all"]}
 CALLS = {**OP, **GROUPS, "num_links": LINKS}
+BUFFERED = {"api": "buffered"}
+# all_to_all_async splits the columns and joins the rows, or the reverse.
+SWAPS = [
+    {"shape": (1, 1, 64, 1024), "dim": 3, "concat_dim": 2},
+    {"shape": (1, 1, 512, 128), "dim": 2, "concat_dim": 3},
+]
 
 smoke = shipped(
     "smoke",
@@ -51,6 +58,7 @@ smoke = shipped(
         # Each chip reads half a tile, or writes half of one.
         LINE_OF_FOUR | {"shape": (1, 3, 192, 64), "dim": 2, "concat_dim": 3},
         LINE_OF_FOUR | {"shape": (1, 3, 48, 256), "dim": 3, "concat_dim": 2},
+        *on_each([BUFFERED | WHOLE_RING], *SWAPS),
     ],
 )
 
@@ -80,6 +88,19 @@ interleaved = shipped(
 )
 
 sharded = shipped("sharded", axes={**CALLS, **SHARDED, "dim,concat_dim": [(3, 2), (2, 3), (3, 3)]})
+
+# Two chips make no ring, so there the generic call makes the same swaps.
+swaps = shipped(
+    "swaps",
+    axes={
+        **OP,
+        "shape": [(1, 1, 256, 1024), (1, 1, 768, 512), (1, 1, 2048, 3072)],
+        "dim,concat_dim": [(3, 2), (2, 3)],
+        "burst": [1, 8],
+        "trace": [False, True],
+    },
+    cases=[*on_each([WHOLE_RING, GALAXY_COLUMN], BUFFERED), PAIR],
+)
 
 low_ranks = shipped("low_ranks", axes={**OP, **LOW_RANKS}, cases=FEW_GROUPS)
 

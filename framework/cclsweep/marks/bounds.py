@@ -374,6 +374,11 @@ def reads_shards_once(out_memory: Memory) -> bool:
 # all_to_all, which joins its inputs along `concat_dim` and splits them along `dim`.
 
 
+def is_generic_exchange(api: str) -> bool:
+    """Returns whether the call is all_to_all_async_generic. Any other has kernels, and faults, of its own."""
+    return api == "async"
+
+
 def splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
     """Returns whether either dim ends inside a tile. Half a tile is allowed down the rows."""
     rank = len(source.shape)

@@ -286,7 +286,7 @@ FINDINGS = [
         example="all_to_all mesh=1x2 shape=2,1 dim=-2 layout=row_major",
         seen_on="both",
         matching="Unsupported input layout|requires aligned pages|must fit at least one tensor page",
-        when=[lambda layout: layout == "row_major"],
+        when=[bounds.is_generic_exchange, lambda layout: layout == "row_major"],
     ),
     finding(
         "all-to-all-inside-a-tile",
@@ -295,7 +295,7 @@ FINDINGS = [
         example="all_to_all mesh=1x2 shape=2,1 dim=-2",
         seen_on="both",
         matching="dimension (doesn't support|support only 0 or 16) padding",
-        when=[bounds.splits_or_joins_in_a_tile],
+        when=[bounds.is_generic_exchange, bounds.splits_or_joins_in_a_tile],
     ),
     finding(
         "all-to-all-too-few-tiles-to-compile",
@@ -305,7 +305,7 @@ FINDINGS = [
         seen_on="ttsim",
         details="Its writer divides by zero tiles.",
         matching="Failed to generate binaries for all_to_all_sender_writer",
-        when=[bounds.rejoins_in_a_tile, bounds.leaves_under_half_a_tile],
+        when=[bounds.is_generic_exchange, bounds.rejoins_in_a_tile, bounds.leaves_under_half_a_tile],
         strict=False,
         targets=KERNEL_TARGETS,
     ),
@@ -318,6 +318,7 @@ FINDINGS = [
         details="ttsim stops: `UndefinedBehavior: noc_cmd_ctrl`. What a card does is unknown.",
         matching="UndefinedBehavior: noc_cmd_ctrl: read: alignment",
         when=[
+            bounds.is_generic_exchange,
             lambda dtype, buffer, machine: dtype in BLOCK_FLOATS and machine.arch.alignment(buffer) > 32,
             bounds.halves_a_tile,
         ],
@@ -331,7 +332,7 @@ FINDINGS = [
         example="all_to_all mesh=1x4 shape=32,128",
         seen_on="both",
         matching="on FABRIC_2D requires a cluster_axis",
-        when=[lambda fabric, cluster_axis: fabric == "2d" and cluster_axis == "none"],
+        when=[bounds.is_generic_exchange, lambda fabric, cluster_axis: fabric == "2d" and cluster_axis == "none"],
     ),
     finding(
         "all-to-all-refuses-l1-buffer",
@@ -340,7 +341,7 @@ FINDINGS = [
         example="all_to_all mesh=1x2 shape=32,64 buffer=l1 reuse_buffers=true",
         seen_on="both",
         matching="Output tensor for all_to_all_async must be in DRAM",
-        when=[lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1"],
+        when=[bounds.is_generic_exchange, lambda reuse_buffers, out_buffer: reuse_buffers and out_buffer == "l1"],
     ),
     finding(
         "point-to-point-no-sharded-input",

@@ -10,6 +10,11 @@ from cclsweep.marks.bounds import BROADCASTS, GATHERS
 
 _SAYS_REPLICATED = "wrong tensor_topology: it says replicated, and the devices hold different data"
 
+
+def _is_not_another_exchange(op: str, api: str) -> bool:
+    return op != "all_to_all" or bounds.is_generic_exchange(api)
+
+
 OF_SETTINGS = [
     finding(
         "nd-shards-are-refused",
@@ -86,6 +91,15 @@ OF_SETTINGS = [
         ops=["all_to_all", "point_to_point"],
         reason="all_to_all and point_to_point leave a replicated input's label on an output that differs by device",
         example="all_to_all mesh=1x2 shape=32,64 mesh_mapper=replicate",
+        seen_on="mock",
+        matching=_SAYS_REPLICATED,
+        when=[lambda mesh_mapper: REPLICATE in str(mesh_mapper), _is_not_another_exchange, bounds.is_said_replicated],
+    ),
+    finding(
+        "fused-scatter-keeps-a-replicated-label",
+        ops=["matmul_reduce_scatter", "strided_reduce_scatter"],
+        reason="matmul_reduce_scatter and strided_reduce_scatter leave a replicated input's label on their outputs",
+        example="matmul_reduce_scatter mesh=1x2 shape=1,1,32,64 mesh_mapper=3,replicate",
         seen_on="mock",
         matching=_SAYS_REPLICATED,
         when=[lambda mesh_mapper: REPLICATE in str(mesh_mapper), bounds.is_said_replicated],

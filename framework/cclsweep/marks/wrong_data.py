@@ -87,6 +87,7 @@ WRONG_DATA = [
             "tile."
         ),
         when=[
+            bounds.is_generic_exchange,
             bounds.rejoins_in_a_tile,
             lambda source, dim, num_devices: not bounds.leaves_under_half_a_tile(source, dim, num_devices),
         ],
@@ -101,7 +102,7 @@ WRONG_DATA = [
             "A tile of block floats starts with all its exponents. It predicts the values that the moved bytes make, "
             "where they are normal numbers. Not when the dim is the rows, and they end halfway down a tile."
         ),
-        when=[lambda dtype: dtype in BLOCK_FLOATS, bounds.halves_a_tile],
+        when=[bounds.is_generic_exchange, lambda dtype: dtype in BLOCK_FLOATS, bounds.halves_a_tile],
         predictor=exchanged_pages,
     ),
     wrong_data(
