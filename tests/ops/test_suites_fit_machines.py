@@ -26,6 +26,9 @@ FITS = {
     "llama_all_gather_matmul": lambda machine: len(machine.chips) >= 4 and machine.cores[1] >= 10,
     # It needs two axes.
     "neighbor_pad_halo": lambda machine: 1 not in machine.shape,
+    # These are always rings.
+    "strided_reduce_scatter": lambda machine: len(machine.chips) > 2,
+    "minimal_matmul_strided_reduce_scatter": lambda machine: len(machine.chips) > 2,
 }
 
 

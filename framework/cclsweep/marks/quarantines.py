@@ -1,7 +1,12 @@
 """Calls that take the machine down, which every collective suite quarantines. docs/findings.md lists them."""
 
 from cclsweep.cases.finding import unsafe_call
+from cclsweep.cases.tensors import FULL_TILE
 from cclsweep.marks import bounds
+
+_STRIDED_GATHERS = ("strided_all_gather", "strided_all_gather_minimal_matmul")
+_STRIDED_SCATTERS = ("strided_reduce_scatter", "minimal_matmul_strided_reduce_scatter")
+_BY_BLOCKS = (*_STRIDED_GATHERS, *_STRIDED_SCATTERS, "all_gather_minimal_matmul")
 
 QUARANTINES = [
     unsafe_call(
@@ -47,5 +52,41 @@ QUARANTINES = [
             "Untested. By tt-metal's issue 34895, a 1D router turns only at corner chips."
         ),
         when=[lambda placement, machine: not placement.is_2d and min(machine.shape) > 2, bounds.bends],
+    ),
+    unsafe_call(
+        "blocks-of-anything-but-whole-tiles",
+        ops=[*_STRIDED_GATHERS, "strided_reduce_scatter", "all_gather_minimal_matmul"],
+        reason="a collective that moves a matmul's blocks counts full tiles, and checks for nothing else",
+        details=(
+            "The strided gathers, `strided_reduce_scatter` and `all_gather_minimal_matmul`, given rows, small tiles, "
+            "or a width that ends inside a tile. ttnn accepts them, and its kernels address pages that the tensors "
+            "lack. On ttsim, `strided_all_gather shape=1,1,32,40` gave wrong data. The others are untested."
+        ),
+        when=[lambda source: source.layout != "tile" or source.tile != FULL_TILE or bounds.is_padded(source, -1)],
+    ),
+    unsafe_call(
+        "blocks-of-no-tiles-a-packet",
+        ops=_BY_BLOCKS,
+        reason="a collective that moves a matmul's blocks puts no tile in a packet that is smaller than one",
+        details=(
+            "The strided ops and those with a minimal matmul, with a `packet_bytes` that is less than a tile. "
+            "Untested. ttnn accepts them, and their kernels step by the tiles in a packet."
+        ),
+        when=[
+            lambda packet_bytes: packet_bytes != "auto",
+            lambda source, result, packet_bytes: any(
+                bounds.tile_exceeds_packet(spec, packet_bytes) for spec in (source, result)
+            ),
+        ],
+    ),
+    unsafe_call(
+        "blocks-round-a-ring-of-two",
+        ops=["strided_all_gather_minimal_matmul", *_STRIDED_SCATTERS, "all_gather_minimal_matmul"],
+        reason="a collective that moves a matmul's blocks keeps its ring kernels on two chips, which make no ring",
+        details=(
+            "The ops with a minimal matmul, and `strided_reduce_scatter`, over two chips and not as a line. Untested. "
+            "Their kernels need a neighbour each way, as those of `fused-scatter-as-a-line` do."
+        ),
+        when=[lambda topology, num_devices: num_devices == 2 and topology != "line"],
     ),
 ]
