@@ -76,7 +76,7 @@ def required_compute_config(
 
 
 def blocking_above(minimal_config: str, shape: Shape, out_features: int) -> Blocking:
-    """Returns the sizes of a matmul that has a strided collective below it. Its rows of cores share the input's rows."""
+    """Returns the sizes of a matmul that has a strided collective below it. Rows of cores share the rows."""
     if minimal_config != "auto":
         return given_blocking(minimal_config)
     m = tiles_in(shape[-2]) if len(shape) > 1 else 1
@@ -296,7 +296,7 @@ MINIMAL_MATMUL_STRIDED_REDUCE_SCATTER = Op(
 
 
 def gathering_blocking(minimal_config: str, shape: Shape, out_features: int, num_links: int | str) -> Blocking:
-    """Returns the sizes of a matmul that gathers for itself. Its columns of cores share the input's rows, and a link."""
+    """Returns the sizes of a matmul that gathers for itself. Columns of cores share the rows, and the links."""
     if minimal_config != "auto":
         return given_blocking(minimal_config)
     links = links_of(num_links)
