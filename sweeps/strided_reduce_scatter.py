@@ -23,7 +23,7 @@ blocks = shipped(
     cases=RINGS,
 )
 
-low_ranks = shipped("low_ranks", axes={**OP, "shape": [(256,), (32, 256)]}, cases=ANY_RING, rules=refused("rank|4D"))
+low_ranks = shipped("low_ranks", axes={**OP, "shape": [(256,), (32, 256)]}, cases=ANY_RING, rules=refused("rank|dim=3"))
 
 longest_groups = shipped("longest_groups", axes={**OP, "shape": [(1, 1, 32, 1024)]}, cases=LONGEST_RINGS)
 

@@ -190,6 +190,7 @@ FINDINGS = [
         matching="Can only slice tilized tensor with (width|height) begin index aligned to tiles",
         when=[
             _is_buffered,
+            _swaps_rows_and_columns,
             lambda layout, shape: layout == "tile" and not any(size % TILE for size in shape[-2:]),
             _cuts_a_tile,
         ],

@@ -175,6 +175,7 @@ STRIDED_ALL_GATHER_MINIMAL_MATMUL = Op(
         "gathered input, and the product is interleaved in the same buffer."
     ),
     calls={"async": call_strided_gather},
+    trace_names={"async": ["StridedAllGatherMinimalMatmulAsync"]},
     reference=gather_and_product,
     fields=["dim", *_FIELDS],
     inputs=gather_inputs,
@@ -199,7 +200,7 @@ STRIDED_ALL_GATHER_MINIMAL_MATMUL = Op(
                 "minimal_config=M_block_size:1,K_block_size:1,N_block_size:1,grid:2x4"
             ),
             details="It runs the kernels of `strided-gather-steps-over-a-block`, where this was seen.",
-            when=[_gather_loses_its_place],
+            when=[lambda rank: rank == 4, _gather_loses_its_place],
         ),
         unsafe_call(
             "fused-strided-gather-block-wider-than-input",
@@ -271,6 +272,7 @@ MINIMAL_MATMUL_STRIDED_REDUCE_SCATTER = Op(
         "test_minimal_matmul_strided_reduce_scatter_async.py."
     ),
     calls={"async": call_strided_scatter},
+    trace_names={"async": ["MinimalMatmulStridedReduceScatterAsync"]},
     reference=product_and_slice,
     fields=["dim", *_FIELDS, CHUNK_WIDTH],
     inputs=scatter_inputs,

@@ -144,7 +144,7 @@ _GATHER_FINDINGS = [
         reason="strided_all_gather shapes its output by the dim, and always gathers along the last",
         example="strided_all_gather shape=1,1,32,64 dim=2",
         details="Its program factory never reads the dim, and nothing is validated.",
-        when=[lambda dim: dim not in (-1, 3)],
+        when=[lambda dim, rank: -rank <= dim < rank and dim % rank != rank - 1],
     ),
     wrong_data(
         "strided-gather-steps-over-a-block",
@@ -154,7 +154,7 @@ _GATHER_FINDINGS = [
             "A worker that steps past the end of a block moves on by one core's share, however far it stepped. That "
             "is right only where a share is one block high."
         ),
-        when=[_loses_its_place],
+        when=[lambda rank: rank == 4, _loses_its_place],
     ),
     unsafe_call(
         "strided-gather-block-wider-than-input",
@@ -174,6 +174,7 @@ STRIDED_ALL_GATHER = Op(
         "of tiles, of rank 4. ttnn runs it only under fast dispatch, so on the mock it is unsupported."
     ),
     calls={"async": call_gather},
+    trace_names={"async": ["StridedAllGatherAsync"]},
     reference=gathered,
     fields=["dim", *_BLOCK_FIELDS],
     outputs=lambda shape, dim, num_devices: [Tensor(scaled(shape, dim, times=num_devices))],
@@ -215,6 +216,7 @@ STRIDED_REDUCE_SCATTER = Op(
         "The shape is batch, 1, rows, columns, and each slice is whole tiles."
     ),
     calls={"async": call_scatter},
+    trace_names={"async": ["StridedReduceScatterAsyncDeviceOperation"]},
     reference=slice_of_sum,
     fields=["dim", *_BLOCK_FIELDS, CHUNK_WIDTH],
     outputs=lambda shape, dim, num_devices: [Tensor(scaled(shape, dim, over=num_devices), spread="different")],
