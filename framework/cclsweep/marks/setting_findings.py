@@ -4,11 +4,18 @@ They are part of findings.py's list, and are written as the others are.
 """
 
 from cclsweep.cases.finding import finding
-from cclsweep.cases.tensors import FULL_TILE, REPLICATE, SHARDED
+from cclsweep.cases.tensors import FULL_TILE, REPLICATE, SHARDED, placements_of
 from cclsweep.marks import bounds
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
 
 _SAYS_REPLICATED = "wrong tensor_topology: it says replicated, and the devices hold different data"
+_WITH_A_MATMUL = (
+    "all_gather_matmul",
+    "matmul_reduce_scatter",
+    "all_gather_minimal_matmul",
+    "strided_all_gather_minimal_matmul",
+    "minimal_matmul_strided_reduce_scatter",
+)
 
 
 def _is_not_another_exchange(op: str, api: str) -> bool:
@@ -96,13 +103,27 @@ OF_SETTINGS = [
         when=[lambda mesh_mapper: REPLICATE in str(mesh_mapper), _is_not_another_exchange, bounds.is_said_replicated],
     ),
     finding(
-        "fused-scatter-keeps-a-replicated-label",
-        ops=["matmul_reduce_scatter", "strided_reduce_scatter"],
-        reason="matmul_reduce_scatter and strided_reduce_scatter leave a replicated input's label on their outputs",
-        example="matmul_reduce_scatter mesh=1x2 shape=1,1,32,64 mesh_mapper=3,replicate",
+        "strided-scatter-keeps-a-replicated-label",
+        ops=["strided_reduce_scatter"],
+        reason="strided_reduce_scatter leaves a replicated input's label on its slices",
+        example="strided_reduce_scatter shape=1,1,32,256 mesh_mapper=replicate",
         seen_on="mock",
         matching=_SAYS_REPLICATED,
         when=[lambda mesh_mapper: REPLICATE in str(mesh_mapper), bounds.is_said_replicated],
+    ),
+    finding(
+        "product-keeps-a-replicated-label",
+        ops=_WITH_A_MATMUL,
+        reason="a fused op leaves a partly replicated input's label on a product that differs by device",
+        example="matmul_reduce_scatter mesh=1x2 shape=1,1,32,64 mesh_mapper=3,replicate",
+        seen_on="mock",
+        details="An input that is replicated along both axes does not show it.",
+        matching=_SAYS_REPLICATED,
+        when=[
+            lambda mesh_mapper: REPLICATE in str(mesh_mapper) and set(placements_of(mesh_mapper)) != {REPLICATE},
+            bounds.is_said_replicated,
+        ],
+        strict=False,
     ),
     finding(
         "direct-reduce-scatter-keeps-a-replicated-label",

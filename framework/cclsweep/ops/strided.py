@@ -205,8 +205,11 @@ def call_scatter(ttnn: Any, operands: Operands, dim: int, mm_cores_y: int, mm_bl
     )
 
 
-def partial_sums(ttnn: Any, operands: Operands) -> Any:
-    return ttnn.allocate_tensor_on_device(operands.tensor.spec, operands.tensor.device())
+def partial_sums(ttnn: Any, operands: Operands, shape: Shape) -> Any:
+    """Allocates the intermediate buffer, which the matrices of a batch use in turn."""
+    tensor = operands.tensor
+    size = ttnn.Shape([1, *shape[1:]])
+    return ttnn.allocate_tensor_on_device(size, tensor.dtype, tensor.layout, tensor.device(), ttnn.DRAM_MEMORY_CONFIG)
 
 
 STRIDED_REDUCE_SCATTER = Op(
@@ -236,7 +239,7 @@ STRIDED_REDUCE_SCATTER = Op(
     findings=[
         finding(
             "strided-scatter-takes-no-shards",
-            reason="strided_reduce_scatter cannot make its partial sums for a sharded input",
+            reason="strided_reduce_scatter refuses a sharded input, for a shard of one row that it makes itself",
             example="strided_reduce_scatter shape=1,1,32,256 memory_layout=width shard_shape=32,64 shard_grid=0,0-3,0",
             seen_on="mock",
             matching="shard_align_error",
