@@ -36,7 +36,7 @@ negative = shipped(
     "negative",
     axes=OP,
     cases=on_each(ANY_RING, {"shape": (1, 1, 64, 64), "dim": 2}, {"shape": (2, 1, 32, 64)}),
-    rules=refused("dim|batch"),
+    rules=refused("dim|batch|one matrix"),
 )
 
 # Issue 46181 of tenstorrent/tt-metal. On four Blackholes, the scatter read blocks that the matmul had not yet written.

@@ -37,7 +37,7 @@ negative = shipped(
     "negative",
     axes=OP,
     cases=on_each([PAIR], {"shape": (1, 1, 64, 64), "dim": 2}, {"shape": (2, 1, 32, 64)}),
-    rules=refused("dim|batch"),
+    rules=refused("dim|batch|one matrix"),
 )
 
 bandwidth = shipped(

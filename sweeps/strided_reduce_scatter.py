@@ -33,7 +33,7 @@ negative = shipped(
     cases=on_each(
         ANY_RING, {"shape": (1, 1, 256, 256), "dim": 2}, {"shape": (1, 2, 32, 256)}, {"shape": (1, 1, 32, 96)}
     ),
-    rules=refused("dim|C=1"),
+    rules=refused("dim|C=1|second size|tiles across"),
 )
 
 bandwidth = shipped(
