@@ -40,10 +40,9 @@ from cclsweep.ops.minimal_config import (
     inner_block,
     tiles_in,
 )
-from cclsweep.ops.shared import DEFAULT_RING_CLOSES, from_start
+from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start
 from cclsweep.ops.strided import (
     CHUNK_WIDTH,
-    NEEDS_ONE_AXIS,
     STRATEGIES,
     WORKER_NUMBERS,
     gather_workers,
@@ -64,7 +63,7 @@ _FEWEST_GATHERING_ROWS = 4
 _MOST_GATHERING_ROWS = 7
 
 _FIELDS = [OUT_FEATURES, WEIGHT_DTYPE, MINIMAL_CONFIG, MATH_FIDELITY, PACKER_L1_ACC]
-_RULES = [DEFAULT_RING_CLOSES, NEEDS_ONE_AXIS, NEEDS_RANK_4, *MATMUL_RULES]
+_RULES = [DEFAULT_RING_CLOSES, HAS_AN_AXIS, NEEDS_RANK_4, *MATMUL_RULES]
 _STRATEGIES = {**STRATEGIES, "data": lambda st: st.just("exact")}
 _NO_BATCH = invalid("the input must be one matrix", when=lambda shape: shape[:2] != (1, 1))
 
@@ -212,6 +211,7 @@ STRIDED_ALL_GATHER_MINIMAL_MATMUL = Op(
             when=[_block_is_wider_than_input],
         ),
     ],
+    default_links=1,
     honours={"async": ["fp32_accumulate", *WORKER_NUMBERS]},
     strategies=_STRATEGIES,
 )
@@ -289,6 +289,7 @@ MINIMAL_MATMUL_STRIDED_REDUCE_SCATTER = Op(
         ),
     ],
     topology="ring",
+    default_links=1,
     honours={"async": ["out_dtype", "fp32_accumulate", *WORKER_NUMBERS, CHUNK_WIDTH.name]},
     strategies={**_STRATEGIES, "mesh": rings},
 )
@@ -376,6 +377,7 @@ ALL_GATHER_MINIMAL_MATMUL = Op(
         invalid("K_block_size cannot be more than the tiles across the input", when=_block_is_wider_than_input),
         invalid("in a ring, K_block_size must divide the tiles across the input", when=_ring_has_a_short_block),
     ],
+    default_links=1,
     honours={"async": ["out_dtype", "fp32_accumulate", "num_buffers_per_channel"]},
     strategies={name: strategy for name, strategy in _STRATEGIES.items() if name != "dim"},
 )

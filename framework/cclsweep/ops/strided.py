@@ -18,7 +18,7 @@ from cclsweep.ops.all_gather import gathered
 from cclsweep.ops.fused_matmul import NEEDS_LAST_DIM, NEEDS_RANK_4
 from cclsweep.ops.minimal_config import tiles_in
 from cclsweep.ops.reduce_scatter import slice_of_sum
-from cclsweep.ops.shared import DEFAULT_RING_CLOSES, from_start, is_2d, single_rows
+from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start, single_rows
 from cclsweep.space.rules import invalid
 
 WORKER_NUMBERS = ("num_workers_per_link", "num_buffers_per_channel")
@@ -40,11 +40,6 @@ CHUNK_WIDTH = Field(
     help="How many of the matmul's blocks, side by side, go round the ring together. By default, ttnn chooses.",
     choices=range(1, 4097),
     strategy=lambda st: st.sampled_from([None, 1, 2]),
-)
-
-NEEDS_ONE_AXIS = invalid(
-    "its groups must be rows or columns, so a 2D mesh needs a cluster axis",
-    when=[is_2d, lambda cluster_axis: cluster_axis == "none"],
 )
 
 
@@ -179,9 +174,10 @@ STRIDED_ALL_GATHER = Op(
     fields=["dim", *_BLOCK_FIELDS],
     outputs=lambda shape, dim, num_devices: [Tensor(scaled(shape, dim, times=num_devices))],
     semaphores={"async": 2},
-    rules=[DEFAULT_RING_CLOSES, NEEDS_ONE_AXIS, NEEDS_RANK_4],
+    rules=[DEFAULT_RING_CLOSES, HAS_AN_AXIS, NEEDS_RANK_4],
     findings=_GATHER_FINDINGS,
     needs_fast_dispatch=True,
+    default_links=1,
     honours={"async": WORKER_NUMBERS},
     strategies={**STRATEGIES, "mm_block_wt": lambda st, shape: st.integers(1, tiles_in(shape[-1]))},
 )
@@ -227,7 +223,7 @@ STRIDED_REDUCE_SCATTER = Op(
     persistent={"async": partial_sums},
     rules=[
         DEFAULT_RING_CLOSES,
-        NEEDS_ONE_AXIS,
+        HAS_AN_AXIS,
         NEEDS_RANK_4,
         invalid("the second size of the shape must be 1", when=lambda shape: shape[1] != 1),
         NEEDS_LAST_DIM,
@@ -249,6 +245,7 @@ STRIDED_REDUCE_SCATTER = Op(
     ],
     reduces=True,
     topology="ring",
+    default_links=1,
     honours={"async": ["sub_device", *WORKER_NUMBERS, CHUNK_WIDTH.name]},
     strategies={**STRATEGIES, "mesh": rings, "shape": lambda st, num_devices: matrices(st, num_devices)},
 )
