@@ -33,7 +33,8 @@ def ids(suite):
         ("ttnn.experimental.reduce_scatter_minimal_async", "reduce_scatter api=async"),
         ("ALL_REDUCE_ASYNC", "all_reduce api=async"),
         # With only one call, there is no api to choose.
-        ("all_to_all_async_generic", "all_to_all"),
+        ("all_to_all_async_generic", "all_to_all api=async"),
+        ("all_to_all_async", "all_to_all api=buffered"),
         ("all_gather_matmul_async", "all_gather_matmul"),
         ("ttnn.all_gather", "all_gather"),
     ],
