@@ -268,8 +268,9 @@ MINIMAL_MATMUL_STRIDED_REDUCE_SCATTER = Op(
         "Its input times its weight, and its slice of the sum of those, each block of which goes round the ring as a "
         "minimal matmul finishes it. It takes one matrix of tiles, of rank 4, and each slice is whole tiles. The "
         "`out_` fields describe the slice, and the product is in DRAM. "
-        "The simulator cannot run it, so its reference has been compared only with tt-metal's test "
-        "test_minimal_matmul_strided_reduce_scatter_async.py."
+        "The simulator cannot run it, for want of an atomic add at an address that is no multiple of 16. So its "
+        "reference has been compared only with tt-metal's test_minimal_matmul_strided_reduce_scatter_async.py, and "
+        "with a copy of its kernels whose counters lie 16 bytes apart."
     ),
     calls={"async": call_strided_scatter},
     trace_names={"async": ["MinimalMatmulStridedReduceScatterAsync"]},
