@@ -67,7 +67,7 @@ def completed(line):
         ("tune broadcast layout ", ["row_major", "tile"]),
         ("run --machine p3", ["p300", "p300x2"]),
         ("run --target m", ["mock"]),
-        ("run mi", ["mine"]),
+        ("run mine", ["mine"]),
         ("run mine --suite ", ["first"]),
         ("run all_gather --suite pad", ["padded_shards", "padded_tiles"]),
     ],

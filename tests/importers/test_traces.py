@@ -483,6 +483,6 @@ def test_the_command_reads_a_pipe_names_a_machine_that_fits_and_the_suite_runs_t
     (made,) = json.loads(done.stdout)
     has(made, format="tracy", total=2, runnable=0, calls=4, better_machine="p150x8")
     assert re.search(r"3 x 1.5 us +\w{8}  line_all_gather mesh=2x4", done.stderr)
-    assert all(part in done.stderr for part in ("Skipped 2 calls", "pass --machine p150x8"))
+    assert all(part in done.stderr for part in ("Skipped 2 calls", "as with --machine p150x8"))
     assert project.json("run", "--suite", "model", "--machine", "p150x8", *EMULATOR)["counts"] == {"pass": 2}
     assert {row["vector_id"] for row in project.results()} == {each["vector_id"] for each in made["vectors"]}

@@ -66,3 +66,41 @@ def test_a_mistake_in_an_addition_is_named(project, arguments, cause):
         "sweepconf.py", f"from cclsweep import *\ncall = lambda ttnn, operands: 0\nregister(Addition({arguments}))"
     )
     assert cause in project.error(*CASE, *EMULATOR)
+
+
+MORE = """
+from cclsweep import Addition, Field, register
+
+def two_steps(ttnn, operands, dim):
+    whole = ttnn.all_gather(operands.tensor, dim=dim)
+    return whole, ttnn.matmul(whole, operands.inputs[1])
+
+def branching(ttnn, operands, dim):
+    return ttnn.all_gather(operands.tensor, dim=dim) if operands.tensor.dtype == ttnn.bfloat16 else None
+
+SMALL = Field("use_l1_small_for_semaphores", default=False, choices=[False, True])
+register(Addition(op="all_gather_matmul", calls={"two_steps": two_steps}, honours_links=[]))
+register(Addition(op="all_gather", calls={"branching": branching}, fields=[SMALL], honours={"public": [SMALL.name]}))
+"""
+CASES = """
+fused = dict(op="all_gather_matmul", api="two_steps", shape=(1, 1, 32, 32))
+cases = [
+    fused | dict(math_fidelity="lofi"),
+    fused | dict(shape=(2, 1, 32, 32)),
+    dict(op="all_gather", shape=(32, 32), api="branching", num_links=1),
+    dict(op="all_gather", shape=(32, 32), use_l1_small_for_semaphores=True),
+]
+s = Suite("s", cases=[case | dict(iterations=number) for number, case in enumerate(cases, 1)])
+"""
+
+
+@pytest.mark.ttnn
+def test_no_field_is_recorded_that_its_call_does_not_pass_and_no_finding_covers_an_added_call(project):
+    project.write("sweepconf.py", MORE)
+    project.suite(CASES)
+    project("run", "mine", *MOCK, code=1)
+    rows = project.by("iterations")
+    assert "does not pass math_fidelity" in rows[1]["message"]
+    assert (rows[2]["status"], rows[2]["known"]) == ("accepted", None)
+    assert "does not pass num_links" in rows[3]["message"]
+    assert "use_l1_small_for_semaphores=True" in rows[4]["call"]

@@ -11,7 +11,7 @@ from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
 from cclsweep.targets.testbed import Testbed
 from cclsweep.targets.ttnn_build import ttnn_folder
-from support import EMULATOR, MOCK
+from support import EMULATOR, MOCK, REPOSITORY
 
 CASE = ("try", "all_gather", "shape=32,32")
 
@@ -112,7 +112,8 @@ def test_only_a_simulated_blackhole_leaves_slow_dispatch():
 
 def test_every_ops_smoke_and_negative_suites_on_the_emulator(project):
     done = project.json("run", "--suite", "smoke,negative", *EMULATOR)
-    assert (set(done["counts"]), len(done["suites"])) == ({"pass", "rejected"}, 40)
+    assert set(done["counts"]) == {"pass", "rejected"}
+    assert len(done["suites"]) == 2 * len(list((REPOSITORY / "sweeps").glob("[a-z]*.py")))
 
 
 @pytest.mark.ttnn

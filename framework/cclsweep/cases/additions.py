@@ -5,16 +5,19 @@ stays the default, and an added field is left out of the id at its default, so n
 
 The old calls know nothing of an added field. So the field is always an *option*, which only some calls obey, and a
 vector that sets it for any other call is invalid.
+
+The findings were seen in the old calls, and excuse nothing in an added one. Quarantines hold for every call.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
+from typing import Any
 
 from cclsweep.cases.field import Callback, Field, listed
 from cclsweep.cases.op import Op, Tensor
 from cclsweep.errors import SweepError
-from cclsweep.space.formula import Function, Value
+from cclsweep.space.formula import Formula, Function, Value
 from cclsweep.space.rules import Rule
 
 
@@ -53,39 +56,21 @@ class Addition:
             raise SweepError("an Addition needs calls or fields")
 
         told = list(added_calls) if self.honours_links is None else listed(self.honours_links, str, "honours_links")
-        whole = Op(
-            op.name,
-            help=op.help,
-            calls={**op.calls, **added_calls},
-            reference=op.reference,
-            named_only=op.named_only,
-            ttnn_names={**op.ttnn_names, **(self.ttnn_names or {})},
-            trace_names={**op.trace_names, **(self.trace_names or {})},
-            fields=[*op._fields, *fields],
-            semaphores={**op.semaphores, **(self.semaphores or {})},
-            persistent=self.persistent,
-            needs_persistent=op.needs_persistent,
-            concurrent=op.concurrent,
-            rules=[*op.rules, *listed(self.rules, Rule, "rules")],
-            findings=op.findings,
-            reduces=op.reduces,
-            in_place=op.in_place,
-            needs_fast_dispatch=op.needs_fast_dispatch,
-            topology=op.topology,
-            axis_by_axis=op.axis_by_axis,
-            default_links=op.default_links,
-            trace_arguments=op.trace_arguments,
-            honours_links=[*op.honours_links, *told],
-            honours=self._honours(op, fields),
-            bus_factor=op.bus_factor,
-        )
-        # These were made from functions that the old op no longer has by themselves.
-        whole._model = op._model
-        whole._handles = op._handles
-        whole._strategies = op._strategies
-        whole._persistent = {**op._persistent, **whole._persistent}
-        whole._declarations = op._declarations._replace(buffers=self._buffers(op))
-
+        changes: dict[str, Any] = {
+            "calls": {**op.calls, **added_calls},
+            "named_only": op.named_only,
+            "ttnn_names": {**op.ttnn_names, **(self.ttnn_names or {})},
+            "trace_names": {**op.trace_names, **(self.trace_names or {})},
+            "fields": [*op._fields, *fields],
+            "buffers": self._buffers(op),
+            "semaphores": {**op.semaphores, **(self.semaphores or {})},
+            "persistent": {**(op._arguments["persistent"] or {}), **(self.persistent or {})},
+            "rules": [*op.rules, *listed(self.rules, Rule, "rules")],
+            "findings": op.findings,
+            "honours_links": [*op.honours_links, *told],
+            "honours": self._honours(op, fields),
+        }
+        whole = Op(**(op._arguments | changes))
         for name in whole.own_fields[len(op.own_fields) :]:
             if name not in whole.own_options:
                 raise SweepError(
@@ -93,6 +78,14 @@ class Addition:
                     f"or pass it to ttnn with honours={{'{next(iter(op.calls))}': ['{name}']}}"
                 )
         return whole
+
+    def kept_off(self, finding: Rule, ops: Collection[str]) -> Rule:
+        """Returns a finding that does not apply to the calls which this adds to some ops."""
+        apis = set(self.calls or {})
+        if not apis or finding.note().kind != "known_failure":
+            return finding
+        is_old_call = Formula.of(lambda op, api: op not in ops or api not in apis, "the call")
+        return replace(finding, conditions=(is_old_call, *finding.conditions))
 
     def _honours(self, op: Op, fields: Iterable[Field | str]) -> dict[str, list[str]]:
         if not isinstance(self.honours or {}, Mapping):
@@ -107,11 +100,11 @@ class Addition:
             honours.setdefault(api, []).extend(name for name in options if name in reads)
         return honours
 
-    def _buffers(self, op: Op) -> Callback | None:
+    def _buffers(self, op: Op) -> Function | None:
         """Returns one declaration of buffers, which goes by the api."""
         old = op._declarations.buffers
         if self.buffers is None:
-            return old
+            return old.function if old else None
         added = Callback.of(self.buffers, "buffers")
         added_apis = set(self.calls or {})
 
@@ -122,4 +115,4 @@ class Addition:
         reads = dict.fromkeys(["api", *added.reads, *(old.reads if old else ())])
         # Every function of an op names what it reads by its parameters.
         by_api.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in reads])  # type: ignore[attr-defined]
-        return Callback.of(by_api, "buffers")
+        return by_api

@@ -58,6 +58,8 @@ Inputs = Sequence[Sequence[Array]]
 # The fields that a case sets, of those that a call may not obey, each with its value.
 Asked = tuple[tuple[str, object], ...]
 
+# ttnn's keywords for the fields that it names otherwise.
+_KEYWORDS = {"sub_device": "subdevice_id", "out_dtype": "dtype", "fp32_accumulate": "compute_kernel_config"}
 _TTNN_TOPOLOGIES = {"ring": "Ring", "line": "Linear"}
 
 
@@ -183,7 +185,10 @@ class Case:
 
     def call(self, ttnn: Any, operands: Operands) -> Any:
         """Makes the call, and returns its output."""
-        return self._run(self.collective._calls[self.api], ttnn, operands)
+        call = self.collective._calls[self.api]
+        asked = dict(self._asked)
+        own_options = {name: asked.get(name) for name in self.collective.own_options if name not in call.reads}
+        return self._run(call, ttnn, replace(operands, _own_options=own_options))
 
     def persistent(self, ttnn: Any, operands: Operands) -> Any:
         """Allocates what the call keeps under `reuse_buffers`. Returns None if it keeps only its output."""
@@ -215,9 +220,6 @@ class Case:
         keywords["dtype"] = getattr(ttnn, str(asked["out_dtype"])) if "out_dtype" in asked else None
         accumulates = asked.get("fp32_accumulate")
         keywords["compute_kernel_config"] = None if accumulates is None else partial(_compute_config, ttnn, accumulates)
-        for name in self.collective.own_options:
-            if name not in self.collective._calls[self.api].reads:
-                keywords[name] = asked.get(name)
         return keywords
 
     def call_source(self, reusing: bool = False) -> str:
@@ -273,14 +275,34 @@ class Case:
 
     def dropped_field(self) -> str | None:
         """Returns a field that the op claims to obey, though it makes the same call without it."""
+        op = self.collective
+        for name in op.fields_for_calls:
+            is_set = self.values.get(name) not in (None, current().defaults[name])
+            if is_set and name not in (*op._calls[self.api].reads, *op.own_options):
+                return name
         source = self.call_source()
         if source.startswith("#"):
-            return None
+            return None  # `untaken_field` tells, once the call has been made.
         for name, unset_value in self._unset_values().items():
             without = self._without(name, unset_value)
             if without.call_source() == source and without.handles_statements() == self.handles_statements():
                 return name
         return None
+
+    def untaken_field(self, operands: Operands) -> str | None:
+        """Returns a field that a call which cannot be written down has neither named, nor taken from its operands."""
+        reads = self.collective._calls[self.api].reads
+        for name in self._unset_values():
+            is_untaken = name not in reads and _KEYWORDS.get(name, name) not in operands._taken
+            if is_untaken and self.call_source().startswith("#"):
+                return name
+        return None
+
+    def drops(self, name: str) -> SweepError:
+        return SweepError(
+            f"the {self.api} call of {self.collective.name} does not pass {name} to ttnn. "
+            "Pass operands.options(), or correct its honours or honours_links"
+        )
 
     def _unset_values(self) -> dict[str, object]:
         """Returns the fields that are set and must reach ttnn, each with another value that it could have."""

@@ -147,12 +147,10 @@ _DERIVED: dict[str, Function] = {
     "placement": placement_for,
     # How it is made.
     "api": _api,
-    "_is_dispatched": lambda trace, sub_device, collective: (
-        trace or sub_device != "none" or collective.needs_fast_dispatch
-    ),
+    "_is_dispatched": lambda trace, sub_device: trace or sub_device != "none",
     # Slow dispatch waits for each call, so it can run a burst, but shows nothing by it. Nor by a second queue.
     "_wants_fast_dispatch": lambda _is_dispatched, burst, queue, collective: (
-        _is_dispatched or burst > 1 or queue > 0 or collective.concurrent
+        _is_dispatched or burst > 1 or queue > 0 or collective.needs_fast_dispatch
     ),
     # Its first input.
     "rank": lambda shape: len(shape),

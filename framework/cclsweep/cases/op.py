@@ -75,14 +75,12 @@ class Op:
         buffer whose size only ttnn can work out. Declare any other in `buffers`, so that guards lie round it.
     handles: `make(ttnn, device)` returns what a call needs that is no tensor and no semaphore, such as a socket.
         `device` is the open mesh. It is made before the timer starts, and the call finds it in `operands.handles`.
-    concurrent: Whether a call enqueues programs that wait for one another. Slow dispatch runs one at a time, so a
-        simulator is then given fast dispatch.
     rules: Marks for every vector of the op. A suite's `must_reject` can overrule an `invalid` here.
     findings: Faults of ttnn that only this op meets. See finding.py.
     reduces: Whether it sums its first input, which then holds whole numbers whose sums are exact.
     in_place: Whether it may change its inputs.
-    needs_fast_dispatch: Whether ttnn refuses it under slow dispatch. A simulator is then given fast dispatch, and on
-        the mock it is unsupported.
+    needs_fast_dispatch: Whether its kernels cannot run under slow dispatch, as when its programs wait for one another.
+        A simulator is then given fast dispatch.
     topology: "ring" or "line", if it is always one.
     axis_by_axis: Whether, on a 2D mesh with no cluster axis, it sends along one axis at a time. No packet then turns a
         corner, so its fabric there is 1D.
@@ -118,7 +116,6 @@ class Op:
         persistent: Mapping[str, Function] | None = None,
         needs_persistent: bool = False,
         handles: Function | None = None,
-        concurrent: bool = False,
         rules: Iterable[Rule] = (),
         findings: Iterable[Rule] = (),
         reduces: bool = False,
@@ -132,10 +129,11 @@ class Op:
         bus_factor: Callable[[int], float] = _each_sends_its_share,
         strategies: Mapping[str, Function] | None = None,
     ) -> None:
+        # An Addition makes a new op from these.
+        self._arguments: dict[str, Any] = {key: value for key, value in locals().items() if key != "self"}
         self.name = checked_name(name, "an op")
         self.help = help
         self.reference = reference
-        self.concurrent = concurrent
         self.reduces = reduces
         self.in_place = in_place
         self.needs_persistent = needs_persistent
@@ -190,6 +188,14 @@ class Op:
     def general_apis(self) -> list[str]:
         """The apis that a case may get without naming one, with the default first."""
         return [api for api in self.calls if api not in self.named_only]
+
+    @property
+    def fields_for_calls(self) -> tuple[str, ...]:
+        """Those of its own fields that show in no tensor and in no answer. Only a call that reads one obeys it."""
+        of_calls = {name for call in self._calls.values() for name in call.reads}
+        others = [self._reference, self._handles, *self._declarations]
+        elsewhere = {name for callback in others if callback for name in callback.reads}
+        return tuple(name for name in self.own_fields if name in of_calls - elsewhere)
 
     @property
     def own_options(self) -> tuple[str, ...]:
@@ -338,6 +344,10 @@ class Operands:
     handles: Any = None
     _sub_device: Any = None
     _routing: Mapping[str, Any] = field(default_factory=dict)
+    # The op's own options that the call does not name as parameters.
+    _own_options: Mapping[str, Any] = field(default_factory=dict)
+    # The keywords that `options` has given so far.
+    _taken: set[str] = field(default_factory=set)
 
     @property
     def inputs(self) -> list[Any]:
@@ -347,15 +357,23 @@ class Operands:
         """Returns the keywords that the case's fields give, or just those named, with `others` added.
 
         They are `cluster_axis`, `num_links`, `topology`, `memory_config`, `subdevice_id`, `dtype`,
-        `compute_kernel_config`, the three tuning numbers, and any own field that the op lists in `honours`. Any that
-        is unset, or None, is left out, so that ttnn's own default serves.
+        `compute_kernel_config`, and the three tuning numbers. An own field that the op lists in `honours` comes with
+        them, named or not. Any that is unset, or None, is left out, so that ttnn's own default serves.
         """
-        offered = {**self._routing, "subdevice_id": self._sub_device, "memory_config": self.memory_config}
+        offered = {
+            **self._routing,
+            **self._own_options,
+            "subdevice_id": self._sub_device,
+            "memory_config": self.memory_config,
+        }
         for name in names:
             if name not in offered:
                 raise SweepError(unknown("option", name, offered))
-        chosen = {name: _made(offered[name]) for name in names or offered if name not in others}
+        chosen = {
+            name: _made(offered[name]) for name in (*(names or offered), *self._own_options) if name not in others
+        }
         chosen.update(others)
+        self._taken.update(chosen)
         return {name: value for name, value in chosen.items() if value is not None}
 
 

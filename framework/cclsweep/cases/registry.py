@@ -113,9 +113,7 @@ class Registry:
         if isinstance(extension, Op):
             self._add_op(extension)
         elif isinstance(extension, Addition):
-            for op in self.ops_changed_by(extension):
-                self._set_op(extension.added_to(op))
-                self._cache.clear()
+            self._add_to_ops(extension)
         elif isinstance(extension, Machine):
             self._add_machine(extension)
         else:
@@ -195,6 +193,14 @@ class Registry:
             raise SweepError(f"op '{op.name}': there is already a finding named '{id}'. Choose another name")
         self._set_op(op)
         self.findings.update(findings)
+
+    def _add_to_ops(self, addition: Addition) -> None:
+        ops = self.ops_changed_by(addition)
+        for op in ops:
+            self._set_op(addition.added_to(op))
+            self._cache.clear()
+        names = [op.name for op in ops]
+        self.findings = {id: addition.kept_off(finding, names) for id, finding in self.findings.items()}
 
     def _set_op(self, op: Op) -> None:
         try:

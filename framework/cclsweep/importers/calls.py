@@ -8,7 +8,7 @@ Here and in the readers, a SweepError about one record is the reason to skip it,
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -162,7 +162,7 @@ def is_collective(name: str) -> bool:
 
 
 def entry_point_named(name: str, attributes: Mapping[str, str] | None = None) -> EntryPoint:
-    """Returns what a record calls. Only a device op has `attributes`, and where ops share one, those tell them apart."""
+    """Returns what a record calls. Only a device op has `attributes`. They tell apart the ops that share it."""
     device_op = _without_suffix(_bare_name(name))
     for attribute, value in (attributes or {}).items():
         if told_apart := _declared_entry_points(True).get(device_op + _bare_name(attribute) + _bare_name(value)):
@@ -295,17 +295,20 @@ ARGUMENTS_WITHOUT_FIELDS = {
     "locally_reduced": "false",
     "reverse_order": "false",
     "use_all_gather_async_llama_sharded": "false",
+    "use_l1_small_for_semaphores": "false",
     "use_noc1_only": "false",
     "use_optimal_ccl_for_llama": "false",
 }
 
+LEFT_OUT = "(left out)"
 _COMPUTE_CONFIGS = ("compute_config", "compute_kernel_config")
 
 
-def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str], ...]:
+def arguments_of(recorded: Mapping[str, object], op: Op, stated: Collection[str] = ()) -> tuple[tuple[str, str], ...]:
     """Returns the arguments that tell one call from another, as text under our names.
 
-    Semaphores and addresses are not among them.
+    Semaphores and addresses are not among them. One that no field says has the value LEFT_OUT. That is so for those
+    that are known to matter, and for any of `stated`, which the model's own code gave.
     """
     fields = current().fields
     own_names = {name: own for own in op.own_fields for name in (own, *fields[own].aliases)}
@@ -326,7 +329,9 @@ def arguments_of(recorded: Mapping[str, object], op: Op) -> tuple[tuple[str, str
             # A profile prints a flag as a number.
             as_flag = {"0": "false", "1": "true"}.get(text, text)
             if ARGUMENTS_WITHOUT_FIELDS[name] not in (unwrapped, as_flag):
-                arguments[name] = "set"
+                arguments[name] = LEFT_OUT
+        elif name in stated and text != "false":
+            arguments[name] = LEFT_OUT
     return tuple(sorted(arguments.items()))
 
 
@@ -337,4 +342,7 @@ def _compute_settings(config: str) -> dict[str, str]:
         # MLIR leaves out a flag that is off.
         settings["fp32_accumulate"] = settings.pop("fp32_dest_acc_en", "false")
     # A profile prints a flag as a number.
-    return {name: {"0": "false", "1": "true"}.get(value, value) for name, value in settings.items()}
+    settings = {name: {"0": "false", "1": "true"}.get(value, value) for name, value in settings.items()}
+    if re.search(r"dst_full_sync_en\W+(1|true)", config):
+        settings["dst_full_sync_en"] = LEFT_OUT
+    return settings

@@ -20,7 +20,7 @@ from cclsweep.cases.op import TUNING_NUMBERS, Op
 from cclsweep.cases.registry import current
 from cclsweep.cases.tensors import FULL_TILE, SHARDED, USUAL_MAPPER, Memory, Shape, TensorSpec
 from cclsweep.errors import SweepError
-from cclsweep.importers.calls import ARGUMENTS_WITHOUT_FIELDS, Call, EntryPoint, numbers_in, parse_recorded
+from cclsweep.importers.calls import LEFT_OUT, Call, EntryPoint, numbers_in, parse_recorded
 from cclsweep.importers.memory_configs import evenly_sharded
 from cclsweep.machines.arch import USUAL_PACKET_BYTES
 from cclsweep.machines.machine import Machine
@@ -57,7 +57,7 @@ def case_of_call(call: Call, mesh: str, machine: Machine) -> ImportedCase:
     _add_out_memory(case, call, tensors)
     _add_reuse_buffers(case, call, tensors)
     _add_out_dtype(case, call, tensors)
-    _note_what_is_left_out(case, call, tensors)
+    _note_what_is_left_out(case, call, case_of(case.values, machine).tensors)
     in_order = {name: case.values[name] for name in current().fields if name in case.values}
     return ImportedCase(in_order, case.assumed)
 
@@ -317,6 +317,11 @@ def _add_api_and_links(case: ImportedCase, call: Call) -> None:
         if call.argument(name):
             asked[name] = parse_recorded(name, call.argument(name))
 
+    defaults = current().defaults
+    for name in op.own_options:
+        if case.values.get(name, defaults[name]) != defaults[name]:
+            asked[name] = case.values.pop(name)
+
     def number_obeyed(api: str) -> int:
         return sum(_obeys(op, api, name) for name in asked)
 
@@ -390,7 +395,7 @@ def _add_out_memory(case: ImportedCase, call: Call, tensors: Tensors) -> None:
     memory = tensors.inputs[0].memory
     out_memory = call.out_memory
     described = tensors.outputs[tensors.described]
-    result = _same_shape(described, call.outputs)
+    result = _recorded_output(call, tensors, tensors.described)
     if result and not out_memory:
         out_memory = result.memory
     out_orientation = None
@@ -405,6 +410,12 @@ def _add_out_memory(case: ImportedCase, call: Call, tensors: Tensors) -> None:
         case.values["orientation"] = orientation
     if out_orientation and out_orientation != orientation:
         case.assumed.append("the output's shards take the input's orientation, as a vector has only one")
+
+
+def _recorded_output(call: Call, tensors: Tensors, number: int) -> TensorSpec | None:
+    """Returns the file's tensor for one of our outputs. Where it has just as many, they are in our order."""
+    candidates = [call.outputs[number]] if len(call.outputs) == len(tensors.outputs) else []
+    return _same_shape(tensors.outputs[number], candidates) or _same_shape(tensors.outputs[number], call.outputs)
 
 
 def _memory_with_shards(case: ImportedCase, tensor: TensorSpec, which: str) -> Memory:
@@ -453,6 +464,11 @@ def _note_what_is_left_out(case: ImportedCase, call: Call, tensors: Tensors) -> 
     fidelity = call.argument("math_fidelity")
     if fidelity not in (None, "hifi4") and "fp32_accumulate" in case.values and "math_fidelity" not in case.values:
         case.assumed.append(f"math_fidelity is hifi4, and not the file's {fidelity}")
-    for name, _ in call.arguments:
-        if name in ARGUMENTS_WITHOUT_FIELDS:
+    for number, ours in enumerate(tensors.outputs):
+        recorded = _recorded_output(call, tensors, number)
+        if number != tensors.described and recorded and recorded.memory[:2] != ours.memory[:2]:
+            case.assumed.append(f"output {number} is in {ours.memory}, unlike the file's")
+    for name, value in call.arguments:
+        lacks_field = (name, value) == ("packer_l1_acc", "true") and name not in call.op.own_fields
+        if value == LEFT_OUT or lacks_field:
             case.assumed.append(f"{name} is left out, as no field says it")

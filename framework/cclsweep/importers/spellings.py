@@ -29,7 +29,7 @@ _LOOKS_LIKE_JSON = re.compile(r"\s*\[?\s*\{\s*['\"]")
 # ttnn writes these enums as numbers in a MemoryConfig's JSON.
 _ENUMS_BY_NUMBER = {
     "buffer": {0: "dram", 1: "l1"},
-    "memory_layout": {0: "interleaved", 1: "single_bank", 2: "height", 3: "width", 4: "block"},
+    "memory_layout": {0: "interleaved", 1: "single_bank", 2: "height", 3: "width", 4: "block", 5: "nd"},
     "orientation": {0: "row", 1: "col"},
 }
 
@@ -184,13 +184,17 @@ def memory_fields(config: object) -> dict[str, object]:
     """Returns the fields that a MemoryConfig's JSON sets, not parsed yet. Anything but JSON names a buffer."""
     if not isinstance(config, dict):
         return {"buffer": config}
-    shards = config.get("shard_spec") or {}
+    # ttnn calls ND shards by the name of any other layout that they amount to, and then gives both specs.
+    is_nd = bool(config.get("created_with_nd_shard_spec"))
+    shards = config.get("nd_shard_spec" if is_nd else "shard_spec") or {}
     if not isinstance(shards, dict) or "buffer_type" not in config or "memory_layout" not in config:
         raise SweepError("a memory config needs a buffer_type, a memory_layout and, if it is sharded, a shard_spec")
+    if shards.get("shard_distribution_strategy", 0) != 0:
+        raise SweepError("its ND shards are not dealt round robin, and cclsweep deals them in no other way")
     parts = {
         "buffer": config["buffer_type"],
-        "memory_layout": config["memory_layout"],
-        "shard_shape": shards.get("shape"),
+        "memory_layout": "nd" if is_nd else config["memory_layout"],
+        "shard_shape": shards.get("shard_shape" if is_nd else "shape"),
         "shard_grid": _grid_text(shards.get("grid")),
         "orientation": shards.get("orientation"),
     }

@@ -165,10 +165,21 @@ def _call(name: str, arguments: object, machine_info: object) -> Call:
         entry_point,
         inputs=tuple(map(_tensor, inputs)),
         outputs=tuple(map(_tensor, outputs)),
-        arguments=arguments_of(plain, entry_point.op),
+        arguments=arguments_of(plain, entry_point.op, stated=_further_keywords(named)),
         out_memory=_output_memory(named),
         mesh=_mesh(named, inputs[0], machine_info),
     )
+
+
+def _further_keywords(arguments: Record) -> list[str]:
+    """Returns the keywords of a call, but for those that are read elsewhere or that change nothing about it."""
+    out_memory = next((key for key in _OUTPUT_MEMORY_ARGUMENTS if not is_unset(arguments.get(key))), None)
+    keywords = []
+    for key, value in arguments.items():
+        is_plumbing = re.search("semaphore|mesh_device|^device$", key) or _POSITIONAL_ARGUMENT.fullmatch(key)
+        if not (is_plumbing or key == out_memory or _tensors_in(value)):
+            keywords.append(key)
+    return keywords
 
 
 def _name_positional_arguments(arguments: Record, op: Op) -> Record:

@@ -124,7 +124,9 @@ def call_honours_fields(
     taken = "ring" if topology == "auto" else topology
     if collective.topology and collective.topology != taken:
         twin = current().twin_of(collective, taken)
-        return f"{collective.name} is always a {collective.topology}" + (f"; use {twin.name}" if twin else "")
+        always = f"{collective.name} is always a {collective.topology}"
+        with_api = "" if api == collective.general_apis[0] else f", with api={api}"
+        return f"{always}; use {twin.name}{with_api}" if twin else always
     if api in collective.honours_links or api not in collective.calls:
         return None
 

@@ -108,7 +108,7 @@ SEND = Op(
     buffers=lambda: [Tensor(memory="output")],
     outputs=lambda: [Tensor()],
     handles=socket_pair,
-    concurrent=True,
+    needs_fast_dispatch=True,
     rules=[
         HAS_AN_AXIS,
         invalid(

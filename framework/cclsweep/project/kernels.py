@@ -79,7 +79,7 @@ def kernels(workspace: Workspace, selection: Selection, settings: Settings) -> K
     unreached = []
     for file in sources.collective_kernels:
         if not vectors[file]:
-            unreached.append(UnreachedKernel(file=file, why=render.why_unreached(op_of(file) in ops)))
+            unreached.append(UnreachedKernel(file=file, why=render.why_unreached(file, op_of(file) in ops)))
     tried = sum(len(suite.built) for suite in known)
     answer = KernelReach(reached, unreached, testbed.machine.name, testbed.ttnn.version, tried)
     return replace(answer, text=render.reach(answer))

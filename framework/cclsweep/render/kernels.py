@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cclsweep.answers import KernelReach
 from cclsweep.cases.built import folder_of, short_name
+from cclsweep.marks.unreached import why_no_suite_builds
 from cclsweep.store.records import Result, Run
 from cclsweep.text import count, one_line
 
@@ -17,6 +18,7 @@ _MOST_PARTS_NAMED = 3
 def reach(answer: KernelReach) -> str:
     """Returns the kernels of each op that is reached at all, and then the other ops."""
     vectors = {kernel["file"]: kernel["vectors"] for kernel in answer.reached}
+    why = {kernel["file"]: kernel["why"] for kernel in answer.unreached}
     by_folder: dict[str, list[str]] = defaultdict(list)
     for file in sorted([*vectors, *(kernel["file"] for kernel in answer.unreached)]):
         by_folder[folder_of(file)].append(file)
@@ -27,6 +29,7 @@ def reach(answer: KernelReach) -> str:
         built = sum(file in vectors for file in files)
         if not built:
             untouched.append(f"  {len(files):>9}  {folder}")
+            untouched += [f"  {'':>9}    {reason}" for reason in dict.fromkeys(why[file] for file in files)]
             continue
         lines.append(f"{folder}: {built} of {len(files)}")
         for file in files:
@@ -45,10 +48,12 @@ def reach(answer: KernelReach) -> str:
     return "\n".join(lines)
 
 
-def why_unreached(has_reached_neighbours: bool) -> str:
+def why_unreached(kernel: str, has_reached_neighbours: bool) -> str:
+    if reason := why_no_suite_builds(kernel):
+        return reason
     if has_reached_neighbours:
         return "other kernels of its op are built, but no vector that was tried takes this path"
-    return "no vector that was tried builds any kernel of its op"
+    return "no vector that was tried builds any kernel of its op. Another suite or machine, such as galaxy, may"
 
 
 def survey_failures(failures: Sequence[Result], machine: str, program: str) -> str:

@@ -11,6 +11,9 @@ ttnn gives a tensor the first free block that is large enough, from the bottom o
 rooms go from small to large in that direction, each tensor takes one that it fills. A tensor that lands elsewhere is
 less well guarded, and nothing worse: a guard is allocated memory, so a write to it is a fault wherever it lies.
 
+The room for an output is *soiled* with words like a guard's. Fresh memory holds zeros, so a kernel that leaves out its
+padding of zeros would otherwise pass.
+
 `repro` copies these functions into its scripts, so they may use only numpy, the standard library and one another.
 """
 
@@ -28,6 +31,8 @@ from cclsweep.cases.reference import Array
 GUARD_BYTES = 4096
 # For a guard that lies beside no room. Reading guards takes the simulator time.
 THIN_GUARD_BYTES = 128
+# In each bank. To soil a larger room would take much time and host memory, and such a room is seldom all zeros.
+MOST_SOILED_BYTES = 2**16
 GUARDED_MEMORIES = ("L1", "DRAM")
 INTERMEDIATE = "an intermediate"
 
@@ -162,7 +167,14 @@ def lay_guards(ttnn: Any, mesh: Any, rooms: Sequence[Room], memories: Sequence[s
                 plugs = taken[:-1] if plugs is None else plugs
                 guards.append(waiting.pop(start)._replace(tensor=taken[-1], plugs=plugs))
                 fill_guard(ttnn, mesh, guards[-1])
+            elif end - start <= MOST_SOILED_BYTES and is_room_for_output(start, end, planned, memory):
+                fill_guard(ttnn, mesh, Guard(memory, start, end - start, "", None, taken[-1]))
     return guards
+
+
+def is_room_for_output(start: int, end: int, guards: Iterable[Guard], memory: str) -> bool:
+    rooms = [guard.room for guard in guards if guard.room and (guard.memory, guard.address) == (memory, end)]
+    return any("output" in room.tenant and (room.memory, room.size) == (memory, end - start) for room in rooms)
 
 
 def cut_at_guards(blocks: Sequence[Block], guards: Iterable[Guard]) -> list[Block]:

@@ -138,6 +138,8 @@ class TtnnMesh:
             _capture(self._ttnn, enqueue, into=graph)
         finally:
             self._note_device_ops(_device_ops(graph))
+        if dropped := case.untaken_field(operands):
+            raise case.drops(dropped)
         return RanAs(
             topology=_topology_used(self._ttnn, case, operands.tensor, graph),
             num_links=_links_used(self._ttnn, case, operands.tensor),

@@ -65,7 +65,10 @@ BY_STATUS = {
         "Statically allocated dataflow buffers in program {} clash with L1 buffers",
         "Statically allocated dataflow buffers on core range {} grow to",
     ),
-    Status.UNSUPPORTED: ("Using sub device managers is unsupported with slow dispatch",),
+    Status.UNSUPPORTED: (
+        "Using sub device managers is unsupported with slow dispatch",
+        "op is only supported for Fast Dispatch",
+    ),
 }
 # The second value of each is the kind of memory.
 OUT_OF_MEMORY = (

@@ -172,19 +172,14 @@ def _refuse_unsupported(case: Case, mesh: Mesh, testbed: Testbed) -> None:
     if lacking := call_takes_options(op, case.api, case._asked):
         raise Unsupported(lacking)
     if dropped := case.dropped_field():
-        raise SweepError(
-            f"the {case.api} call of {op.name} does not pass {dropped} to ttnn. "
-            "Pass operands.options(), or correct its honours or honours_links"
-        )
-    if op.needs_fast_dispatch and not testbed.has_trace:
-        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, and ttnn refuses {op.name} there")
+        raise case.drops(dropped)
     if case.names["_is_dispatched"] and not testbed.has_trace:
         feature = "trace" if case.trace else "sub-devices"
         raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which has no {feature}")
     if case.queue and testbed.target.runs_kernels and not testbed.has_fast_dispatch:
         raise Unsupported(f"{testbed.target.name} is running under slow dispatch, whose chips have no command queues")
-    if op.concurrent and testbed.target.runs_kernels and not testbed.has_fast_dispatch:
-        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, which runs one program at a time")
+    if op.needs_fast_dispatch and testbed.target.runs_kernels and not testbed.has_fast_dispatch:
+        raise Unsupported(f"{testbed.target.name} is running under slow dispatch, where {op.name} cannot run")
     needed = mesh.host_bytes(case) * case.burst
     limit = testbed.host_memory_bytes
     if needed > limit:
