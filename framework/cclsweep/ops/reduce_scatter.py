@@ -66,8 +66,9 @@ def intermediates(
     if is_ring and dim % len(shape) != 0:
         allocate = ttnn.experimental.reduce_scatter_minimal_async_create_intermediate_buffer
         return allocate(tensor, dim=dim, **operands.options("topology", "cluster_axis", "compute_kernel_config"))
-    # A line has one sum for each direction.
-    size = ttnn.Shape(list(scaled(shape, 0, times=1 if is_ring else 2)))
+    # A line has one sum for each direction. The second begins after the first one's padding.
+    first = shape[0] + -shape[0] % tile[0] if len(shape) == 2 else shape[0]
+    size = ttnn.Shape([first if is_ring else 2 * first, *shape[1:]])
     if tile != (TILE, TILE):
         spec = ttnn.TensorSpec(size, tensor.dtype, tensor.layout, ttnn.BufferType.DRAM, tensor.tile)
         return [ttnn.allocate_tensor_on_device(spec, tensor.device())]
