@@ -117,6 +117,7 @@ PREDICTED = [
         sum_through_wrong_cores,
     ),
     ("block-shards-short-of-the-grid", f"{GATHER} shape=64,32 memory_layout=block", gather_short_of_the_grid),
+    ("all-to-all-cuts-padding-of-rank-1", f"all_to_all {PAIR} shape=64", lambda inputs, device: [inputs[0][1].copy()]),
     ("all-to-all-rejoins-inside-a-tile", f"all_to_all {PAIR} shape=32,96", rejoined),
     ("all-to-all-rejoins-inside-a-tile", f"all_to_all {PAIR} shape=32,96", lambda *given: rejoined(*given, winner=0)),
     (

@@ -130,6 +130,33 @@ def test_the_smallest_case_of_each_finding_still_shows_it():
     assert {result.message.rpartition("known failure: ")[2] for result in results} == on_mock
 
 
+def test_ttnn_fails_just_inside_the_bounds_of_a_setting_and_accepts_the_case_just_outside():
+    line = "mesh=1x2 topology=line"
+    nd = "memory_layout=nd shard_shape=32,32 shard_grid=0,0-1,0"
+    # Each is a case that fails, and the change with which it does not.
+    boundaries = [
+        (f"broadcast {line} shape=64,64 {nd}", "shard_grid=0,0-1,1"),
+        (f"broadcast {line} shape=64,64 {nd} shard_grid=0,0-3,0", "shape=32,128"),
+        (f"broadcast {line} shape=2,64,32 {nd} shard_shape=2,32,32", "shard_shape=1,64,32"),
+        (f"reduce_scatter {line} shape=64,64 {nd} api=async", "mesh=1x8 topology=ring shape=64,256"),
+        (f"all_reduce {line} shape=96,32 {nd} out_memory_layout=interleaved", "api=async"),
+        (f"reduce_scatter {line} tile=16,16 shape=32,32", "shape=32,64"),
+        (f"reduce_scatter {line} tile=16,16 shape=32,64 dtype=bfloat8_b", "buffer=l1"),
+        ("reduce_scatter mesh=1x8 tile=16,32 shape=16,256 fp32_accumulate=true", "fp32_accumulate=auto"),
+        ("reduce_scatter mesh=1x8 shape=512,512 mesh_mapper=replicate", "shape=513,512"),
+        (f"line_all_gather {line} api=async tile=16,32 shape=16,32 dim=0", "dim=1"),
+    ]
+    cases = []
+    for inside, change in boundaries:
+        for text, fails in ((inside, True), (f"{inside} {change}", False)):
+            op, *fields = text.split()
+            cases.append((read_case({"op": op} | dict(pair.split("=") for pair in fields)), text, fails))
+    cases.sort(key=lambda case: Task.single(case[0], T3000, "").placement(T3000))
+    for (_, text, fails), result in zip(cases, run_all([case[0] for case in cases]), strict=True):
+        is_as_marked = "known failure: " in result.message if fails else result.status == "accepted"
+        assert is_as_marked, f"{text}: {result.status}: {result.message}"
+
+
 def in_mock(project, code, machine=T3000):
     environment = worker_environment(Testbed(TARGETS["mock"], machine), project.temporary)
     return project("-c", textwrap.dedent(code), program=sys.executable, env=environment).stdout

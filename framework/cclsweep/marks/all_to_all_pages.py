@@ -19,7 +19,7 @@ import numpy as np
 from cclsweep.cases.case import Case, Inputs
 from cclsweep.cases.prediction import Prediction, Unpredictable
 from cclsweep.cases.reference import Array, Piece
-from cclsweep.cases.tensors import TILE, TensorSpec, padded_shape
+from cclsweep.cases.tensors import FULL_TILE, TILE, TensorSpec, padded_shape
 from cclsweep.marks.predictions import cut_to, padded_to
 
 _FACE = 16
@@ -57,7 +57,7 @@ class _Exchange:
         concat = case.names["concat_dim"] % rank
         self._splits_in_half = split == rank - 2 and case.result.shape[split] % TILE == _FACE
         self._joins_in_half = concat == rank - 2 and case.source.shape[concat] % TILE == _FACE
-        if rank < 2 or (self._splits_in_half and self._joins_in_half):
+        if case.source.tile != FULL_TILE or (self._splits_in_half and self._joins_in_half):
             # With both, the reader and the writer disagree on a page's size, so the answer depends on the packets.
             raise Unpredictable
 

@@ -25,18 +25,18 @@ from cclsweep.cases.tensors import (
     TensorSpec,
     ceil_div,
     flat_shape,
+    padded_shape,
     placements_of,
     round_up,
     tile_bytes,
 )
+from cclsweep.machines.arch import USUAL_PACKET_BYTES
 from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Placement
 from cclsweep.marks.shard_order import ShardOrder, shard_order
 
 GATHERS = ("all_gather", "line_all_gather")
 BROADCASTS = ("all_broadcast", "broadcast")
-# What whole tiles fill of the fabric's usual packet.
-_PACKET_BYTES = 4096
 
 
 # Padding and alignment.
@@ -51,6 +51,17 @@ def _ends_inside_a_tile(shape: Shape, dim: int, tile: Shape = FULL_TILE) -> bool
     rank = len(shape)
     is_tiled = -rank <= dim < rank and dim % rank >= rank - 2
     return is_tiled and shape[dim] % tile[dim % rank - rank] != 0
+
+
+def fills_full_tiles(spec: TensorSpec) -> bool:
+    """Returns whether a tensor's tiles, whatever their size, would make up whole tiles of 32,32."""
+    *_, rows, columns = padded_shape(spec)
+    return rows % TILE == columns % TILE == 0
+
+
+def tiles_unaligned(source: TensorSpec, machine: Machine) -> bool:
+    """Returns whether a tile's bytes are not a multiple of its memory's alignment."""
+    return tile_bytes(source.dtype, source.tile) % machine.arch.alignment(source.memory.buffer) != 0
 
 
 def partitions_inside_a_tile(source: TensorSpec, result: TensorSpec, dim: int, num_devices: int) -> bool:
@@ -134,7 +145,7 @@ def all_reduce_scatter_dim(source: TensorSpec, num_devices: int) -> int | None:
         return None
     for dim in range(-1, -len(source.shape) - 1, -1):
         size = source.shape[dim]
-        tiles = ceil_div(size, TILE) if dim >= -2 else size
+        tiles = ceil_div(size, source.tile[dim]) if dim >= -2 else size
         if tiles % num_devices == 0:
             return None if is_padded(source, dim) else dim
     return None
@@ -175,6 +186,15 @@ def may_be_composite(
     return gather_is_composite(source, result, dim, api, machine, use_broadcast)
 
 
+def broadcasts_tiles(op: str, api: str, source: TensorSpec, dim: int, num_devices: int) -> bool:
+    """Returns whether a call on a tiled input runs the kernels of a broadcast, as composite gathers and sums do."""
+    if op in GATHERS:
+        return is_padded(source, dim)
+    if op == "all_reduce":
+        return is_unbuffered(api) and all_reduce_scatter_dim(source, num_devices) is None
+    return op in BROADCASTS
+
+
 def may_multicast(op: str, api: str, topology: str, shape: Shape, layout: str, dim: int, use_broadcast: bool) -> bool:
     """Returns False for most of the calls for which `multicasts` would, at far less cost."""
     if op not in GATHERS or use_broadcast:
@@ -198,8 +218,14 @@ def multicasts(
         is_composite = gather_is_composite(source, result, dim, api, machine, use_broadcast)
         return use_broadcast or is_composite or _is_async_ring(api, topology)
     if op == "all_reduce":
-        return not is_unbuffered(api) or all_reduce_scatter_dim(source, num_devices) is None
-    return op in BROADCASTS
+        # The async call ends with all_gather_async.
+        return (
+            not is_unbuffered(api)
+            or _is_async_ring(api, topology)
+            or all_reduce_scatter_dim(source, num_devices) is None
+        )
+    # all_gather_matmul runs the kernels of all_gather_async, always as a ring.
+    return op in (*BROADCASTS, "all_gather_matmul")
 
 
 def _is_async_ring(api: str, topology: str) -> bool:
@@ -231,24 +257,31 @@ def changes_row_and_column(placement: Placement, sender: int, receiver: int, num
     return from_row != to_row and from_column != to_column
 
 
-def packets_overrun(source: TensorSpec, machine: Machine) -> bool:
+def packets_overrun(source: TensorSpec, packet_bytes: int | str, machine: Machine) -> bool:
     """Returns whether point_to_point puts more of its packets in a bank than its intermediate has room for.
 
     The intermediate has a row for each packet. If it is tiled, its pages are tiles, which are dealt round the banks one
     by one. The kernels deal out whole packets.
     """
-    tile_bytes = int(TILE * TILE * ELEMENT_BYTES[source.dtype])
-    tiles = prod(flat_shape(source.shape, "tile")) // (TILE * TILE)
-    tiles_per_packet = min(tiles, _PACKET_BYTES // tile_bytes)
-    packets = ceil_div(tiles, tiles_per_packet)
-    pages = round_up(packets, TILE) * tiles_per_packet
+    most_bytes = USUAL_PACKET_BYTES if packet_bytes == "auto" else int(packet_bytes)
+    if source.dtype == "bfloat16":
+        most_bytes = 1 << most_bytes.bit_length() - 1  # ttnn rounds down to a power of two
+    page = tile_bytes(source.dtype, source.tile)
+    tiles = prod(flat_shape(source.shape, "tile", source.tile)) // prod(source.tile)
+    if page > most_bytes:
+        packet, packets = most_bytes, tiles * ceil_div(page, most_bytes)
+    else:
+        tiles_per_packet = min(tiles, most_bytes // page)
+        packet, packets = page * tiles_per_packet, ceil_div(tiles, tiles_per_packet)
+    intermediate = (packets, int(packet // ELEMENT_BYTES[source.dtype]))
+    pages = prod(flat_shape(intermediate, "tile", source.tile)) // prod(source.tile)
 
     bank_counts = [machine.arch.dram_banks]
     if source.memory.buffer == "l1":
         # Fast dispatch may take a row or a column of the cores.
         arch = machine.arch
         bank_counts = [prod(machine.cores), prod(arch.cores_left(arch.harvested(machine.cores) + 1))]
-    return any(ceil_div(packets, banks) * tiles_per_packet > ceil_div(pages, banks) for banks in bank_counts)
+    return any(ceil_div(packets, banks) * packet > ceil_div(pages, banks) * page for banks in bank_counts)
 
 
 # Labels.
@@ -260,10 +293,20 @@ def is_said_replicated(mesh_mapper: Mapper, placement: Placement, cluster_axis: 
     return any(said == REPLICATE and size > 1 and cluster_axis in ("none", axis) for axis, (said, size) in by_axis)
 
 
-def cuts_by_columns_what_rows_split(mesh_mapper: Mapper, cluster_axis: int | str, dim: int, rank: int) -> bool:
+def cuts_by_columns_what_rows_split(
+    op: str, api: str, mesh_mapper: Mapper, placement: Placement, cluster_axis: int | str, dim: int, rank: int
+) -> bool:
     """Returns whether the parts of a dim end up in the order of the mesh's columns, which no label can say."""
+    # Over a whole 2D mesh, the public reduce_scatter begins with the columns.
+    goes_by_columns = cluster_axis == 0 or (cluster_axis == "none" and op == "reduce_scatter" and api == "public")
     along_rows = placements_of(mesh_mapper)[1]
-    return cluster_axis == 0 and isinstance(along_rows, int) and along_rows % rank == dim % rank
+    is_split = 1 not in placement.mesh and isinstance(along_rows, int) and along_rows % rank == dim % rank
+    return goes_by_columns and is_split
+
+
+def splits_another_dim(mesh_mapper: Mapper, dim: int, rank: int) -> bool:
+    """Returns whether the input's label says that some axis of the mesh splits a dim other than the call's."""
+    return any(isinstance(said, int) and said % rank != dim % rank for said in placements_of(mesh_mapper))
 
 
 # Shards.
@@ -380,14 +423,10 @@ def is_generic_exchange(api: str) -> bool:
 
 
 def splits_or_joins_in_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
-    """Returns whether either dim ends inside a tile. Half a tile is allowed down the rows."""
-    rank = len(source.shape)
-    for spec, cut in ((source, concat_dim), (result, dim)):
-        if is_padded(spec, cut):
-            is_across_columns = cut % rank == rank - 1
-            if is_across_columns or spec.shape[cut] % (TILE // 2):
-                return True
-    return False
+    """Returns whether either dim ends inside a tile of 32,32, whatever the tensor's. Half is allowed down the rows."""
+    half_tile = (TILE // 2, TILE)
+    cuts = ((source, concat_dim), (result, dim))
+    return source.layout == "tile" and any(_ends_inside_a_tile(spec.shape, cut, half_tile) for spec, cut in cuts)
 
 
 def halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
@@ -398,10 +437,17 @@ def halves_a_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: 
     return (joins_down_rows and is_padded(source, concat_dim)) or (splits_down_rows and is_padded(result, dim))
 
 
+def halves_a_low_tile(source: TensorSpec, result: TensorSpec, dim: int, concat_dim: int) -> bool:
+    """Returns whether either dim is the rows, which end halfway down a full tile, though the tensor's are lower."""
+    rank = len(source.shape)
+    cut_down_rows = [spec for spec, cut in ((source, concat_dim), (result, dim)) if cut % rank == rank - 2]
+    return source.tile[0] < TILE and any(spec.shape[-2] % TILE == TILE // 2 for spec in cut_down_rows)
+
+
 def rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices: int) -> bool:
     """Returns whether one dim is split inside a tile and joined again. ttnn checks only the whole output."""
     rank = len(source.shape)
-    if not -rank <= dim < rank or dim % rank != concat_dim % rank:
+    if rank == 1 or not -rank <= dim < rank or dim % rank != concat_dim % rank:
         return False
     part = source._replace(shape=scaled(source.shape, dim, over=num_devices))
     return is_padded(part, dim)
@@ -409,4 +455,5 @@ def rejoins_in_a_tile(source: TensorSpec, dim: int, concat_dim: int, num_devices
 
 def leaves_under_half_a_tile(source: TensorSpec, dim: int, num_devices: int) -> bool:
     """Returns whether a tiled dim has fewer half tiles than there are devices. The kernels then divide by zero."""
-    return 2 * ceil_div(source.shape[dim], TILE) < num_devices
+    rank = len(source.shape)
+    return 2 * ceil_div(source.shape[dim], source.tile[dim % rank - rank]) < num_devices

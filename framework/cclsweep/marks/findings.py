@@ -1,8 +1,8 @@
 """Findings are open faults in ttnn, as known failures that every collective suite gets. docs/findings.md lists them.
 
 A finding's conditions run in order, each on what the last let through, so the cheap and narrow ones come first. The
-longer ones are in bounds.py. The findings that give wrong data are in wrong_data.py, and those that need a model's
-settings, such as small tiles, in setting_findings.py.
+longer ones are in bounds.py. The findings that give wrong data are in wrong_data.py, those that need a model's
+settings, such as small tiles, in setting_findings.py, and those of the fused matmuls in fused_findings.py.
 """
 
 from cclsweep.cases.finding import finding
@@ -11,32 +11,25 @@ from cclsweep.cases.tensors import (
     BLOCK_FLOATS,
     ELEMENT_BYTES,
     SHARDED,
-    TILE,
     Memory,
     TensorSpec,
-    ceil_div,
 )
 from cclsweep.machines.machine import Machine
-from cclsweep.marks import bounds
+from cclsweep.marks import bounds, scatters
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
 from cclsweep.marks.broadcast_gather import OF_BROADCAST_GATHERS
 from cclsweep.marks.buffered_reduce import OF_BUFFERED_REDUCTIONS
+from cclsweep.marks.fused_findings import OF_FUSED_OPS
 from cclsweep.marks.room import may_run_short
+from cclsweep.marks.scatters import in_a_scatter
 from cclsweep.marks.setting_findings import OF_SETTINGS
 from cclsweep.marks.wrong_data import WRONG_DATA
-from cclsweep.space.formula import Function
 from cclsweep.space.rules import KERNEL_TARGETS
 
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
+_NO_ALL_TO_ALL_WRITER = "Failed to generate binaries for all_to_all_sender_writer"
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
-_GIVES_2D_MATMUL_SHARDS: list[Function] = [
-    lambda out_memory_layout: out_memory_layout in SHARDED,
-    # ttnn refuses the others before it makes the matmul.
-    lambda shape, num_devices: shape[:2] == (1, 1) and num_devices > 2,
-    # Only the 1D matmul leaves its product in width shards.
-    lambda _tensors: _tensors.outputs[-1].memory.layout != "width",
-]
 # A stray write of which every line names that place, so that no other guard has changed.
 _ONLY_PAST_AN_INTERMEDIATE = r"\Amismatch: stray write on device (?:.* just past the room for an intermediate.*\n?)+\Z"
 
@@ -139,6 +132,23 @@ FINDINGS = [
             lambda shape, dim, num_devices: shape[dim] < num_devices,
         ],
         strict=False,
+    ),
+    finding(
+        "line-reduction-overruns-its-partial-sums",
+        ops=["reduce_scatter", "all_reduce"],
+        reason="a public line reduction of a matrix writes past its buffer, if the rows end in the top half of a tile",
+        example="reduce_scatter mesh=1x2 topology=line shape=8,1024",
+        seen_on="ttsim",
+        details=(
+            "A line keeps partial sums for each direction, so its buffer needs twice the input's tiles. "
+            "`ReduceScatterDeviceOperation::compute_output_specs` doubles the first size of the logical shape, and 16 "
+            "rows take no more tiles than 8. The answer is right, and the DRAM after the buffer is overwritten. Also "
+            "`all_reduce`, at rank 1 too. The async calls double the padded shape, and are right."
+        ),
+        matching=_ONLY_PAST_AN_INTERMEDIATE,
+        when=[lambda rank, api: rank <= 2 and api == "public", in_a_scatter(scatters.overruns_partial_sums)],
+        strict=False,
+        targets=KERNEL_TARGETS,
     ),
     finding(
         "reduce-scatter-2d-first-step-memory",
@@ -304,9 +314,23 @@ FINDINGS = [
         example="all_to_all mesh=1x4 topology=line shape=64,32",
         seen_on="ttsim",
         details="Its writer divides by zero tiles.",
-        matching="Failed to generate binaries for all_to_all_sender_writer",
+        matching=_NO_ALL_TO_ALL_WRITER,
         when=[bounds.is_generic_exchange, bounds.rejoins_in_a_tile, bounds.leaves_under_half_a_tile],
         strict=False,
+        targets=KERNEL_TARGETS,
+    ),
+    finding(
+        "all-to-all-of-rank-1-does-not-compile",
+        ops=["all_to_all"],
+        reason="all_to_all fails to compile for a tensor of rank 1, on more than two devices",
+        example="all_to_all mesh=1x4 topology=line shape=128",
+        seen_on="ttsim",
+        details="It has the cause of `all-to-all-cuts-padding-of-rank-1`. Its writer divides by zero tiles.",
+        matching=_NO_ALL_TO_ALL_WRITER,
+        when=[
+            bounds.is_generic_exchange,
+            lambda rank, layout, num_devices: rank == 1 and layout == "tile" and num_devices > 2,
+        ],
         targets=KERNEL_TARGETS,
     ),
     finding(
@@ -476,17 +500,6 @@ FINDINGS = [
         strict=False,
     ),
     finding(
-        "fused-scatter-divides-by-zero",
-        ops=["matmul_reduce_scatter"],
-        reason="matmul_reduce_scatter divides by zero when the product has fewer tiles across than there are devices",
-        example="matmul_reduce_scatter shape=1,1,32,32 out_features=224",
-        seen_on="mock",
-        details="It ends in SIGFPE, where an error is due.",
-        matching="^crash: .*SIGFPE",
-        when=[lambda out_features, num_devices: ceil_div(out_features, TILE) < num_devices],
-        strict=False,
-    ),
-    finding(
         "combine-needs-an-axis",
         ops=["all_to_all_combine"],
         reason="all_to_all_combine needs a cluster axis",
@@ -495,69 +508,7 @@ FINDINGS = [
         matching="Axis must be specified",
         when=[bounds.spans_both_axes],
     ),
-    finding(
-        "fused-gather-refuses-two-chips",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul makes a line of a ring of two, and then refuses it",
-        example="all_gather_matmul mesh=1x2 shape=1,1,32,32",
-        seen_on="mock",
-        matching="linear is not support when using fused",
-        when=[lambda num_devices: num_devices == 2],
-    ),
-    finding(
-        "fused-gather-takes-no-batch",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul takes no batch",
-        example="all_gather_matmul shape=2,1,32,32",
-        seen_on="mock",
-        matching="requires input tensor to have batch size of 1",
-        when=[lambda shape, num_devices: shape[:2] != (1, 1) and num_devices > 2],
-    ),
-    finding(
-        "fused-gather-into-shards-runs-once",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul gathers into width or height shards for its 2D matmul once, and fails the next time",
-        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=width out_shard_grid=0,0-0,0",
-        seen_on="both",
-        details=(
-            "With no buffer to reuse, it never validates its matmul. A cached 2D matmul moves a circular buffer to "
-            "any sharded input, and makes that buffer only for block shards. The 1D matmul works."
-        ),
-        matching="No circular buffer with id 0 exists",
-        when=[lambda reuse_buffers: not reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
-    ),
-    finding(
-        "fused-gather-refuses-its-shards",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul refuses its own width or height shards as a buffer to reuse for its 2D matmul",
-        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=width out_shard_grid=0,0-0,0 reuse_buffers=true",
-        seen_on="mock",
-        details="The second call validates the matmul that the first one ran.",
-        matching="Batch fusion is required when input A is sharded",
-        when=[lambda reuse_buffers: reuse_buffers, *_GIVES_2D_MATMUL_SHARDS, bounds.reads_shards_once],
-    ),
-    finding(
-        "fused-gather-no-block-shards",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul cannot gather into block shards",
-        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=block out_shard_grid=0,0-0,0",
-        seen_on="mock",
-        details="The matmul's reader of block shards is never joined to the gather's signals.",
-        matching="MatmulFusedOpSignaler not initialized fully",
-        when=[*_GIVES_2D_MATMUL_SHARDS, lambda out_memory: out_memory[:2] == ("l1", "block")],
-    ),
-    finding(
-        "fused-gather-no-dram-shards",
-        ops=["all_gather_matmul"],
-        reason="all_gather_matmul cannot gather into height or block shards in DRAM",
-        example="all_gather_matmul shape=1,1,32,32 out_memory_layout=height out_shard_grid=0,0-0,0 out_buffer=dram",
-        seen_on="mock",
-        matching="Only L1 buffers can have an associated circular buffer",
-        when=[
-            *_GIVES_2D_MATMUL_SHARDS,
-            lambda out_memory: out_memory.buffer == "dram" and out_memory.layout != "width",
-        ],
-    ),
+    *OF_FUSED_OPS,
     finding(
         "no-room-for-intermediates",
         ops=_EVERY_OP,

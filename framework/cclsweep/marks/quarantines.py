@@ -16,9 +16,42 @@ QUARANTINES = [
             "On the 2D fabric, over a row of chips that turns a corner: `all_gather_async` as a ring, "
             "`all_broadcast`, and composite gathers and all_reduces. They send a multicast straight off the block, "
             "and wait for answers. ttsim stops with `read should not be posted`. Async lines and the native public "
-            "gather do not."
+            "gather do not. `all_gather_matmul`, and `all_reduce_async` as a ring, run the kernels of that gather. "
+            "The first did not end on ttsim, and the second is untested."
         ),
         when=[lambda placement: placement.is_2d, bounds.bends, bounds.may_multicast, bounds.multicasts],
+    ),
+    unsafe_call(
+        "experts-write-1d-routes-on-2d",
+        ops=["all_to_all_dispatch", "all_to_all_combine"],
+        reason="dispatch and combine write 1D routes into the 2D fabric's packets when given a topology, and hang",
+        details=(
+            "`all_to_all_dispatch` and `all_to_all_combine` as a line or a ring, on a 2D fabric. Their writers choose "
+            "a packet's header by `is_1d_topology`, which looks at the call's topology and not at the fabric. Each "
+            "hung on ttsim as a line. With `topology=auto` ttnn takes the fabric's own, and combine passed."
+        ),
+        when=[lambda placement, topology: placement.is_2d and topology != "auto"],
+    ),
+    unsafe_call(
+        "point-to-point-writes-1d-routes-on-2d",
+        ops=["point_to_point"],
+        reason="point_to_point writes 1D routes into the 2D fabric's packets",
+        details=(
+            "`point_to_point` between two chips of one row or column, on a 2D fabric. Its kernels cast every header to "
+            "`LowLatencyPacketHeader`, whatever the fabric. One such call had not ended on ttsim when it was stopped, "
+            "after two minutes of the processor's time."
+        ),
+        when=[
+            lambda placement: placement.is_2d,
+            lambda sender, receiver, num_devices: (sender - receiver) % num_devices,
+            # ttnn refuses those before any kernel runs.
+            lambda placement, cluster_axis, sender, receiver, num_devices: (
+                not (
+                    bounds.spans_both_axes(placement, cluster_axis)
+                    and bounds.changes_row_and_column(placement, sender, receiver, num_devices)
+                )
+            ),
+        ],
     ),
     unsafe_call(
         "fused-scatter-as-a-line",
@@ -37,11 +70,13 @@ QUARANTINES = [
         reason="a broadcast puts no tile in a packet that is smaller than one, and so loops for ever",
         details=(
             "`broadcast` and `all_broadcast`, with a `packet_bytes` that is less than a tile. Untested. Their "
-            "factories round the tiles in a packet down to 0, and their kernels step by that."
+            "factories round the tiles in a packet down to 0, and their kernels step by that. Composite gathers and "
+            "all_reduces of tiles run `all_broadcast`."
         ),
         when=[
-            lambda packet_bytes, op, layout: packet_bytes != "auto" and op in bounds.BROADCASTS and layout == "tile",
+            lambda packet_bytes, layout: packet_bytes != "auto" and layout == "tile",
             lambda source, packet_bytes: bounds.tile_exceeds_packet(source, packet_bytes),
+            bounds.broadcasts_tiles,
         ],
     ),
     unsafe_call(

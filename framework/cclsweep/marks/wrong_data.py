@@ -2,9 +2,10 @@
 
 from cclsweep.cases.finding import wrong_data
 from cclsweep.cases.tensors import BLOCK_FLOATS, FULL_TILE, SHARDED, TILE, Memory, TensorSpec
-from cclsweep.marks import bounds, predictions
+from cclsweep.marks import bounds, predictions, scatters
 from cclsweep.marks.all_to_all_pages import exchanged_pages
 from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.scatters import in_a_scatter
 from cclsweep.space.formula import Function
 from cclsweep.space.rules import FAST_SIMULATOR
 
@@ -77,6 +78,40 @@ WRONG_DATA = [
         predictor=predictions.misaddressed_shards,
     ),
     wrong_data(
+        "line-reduction-of-dim-0-misreads-shards",
+        ops=["reduce_scatter", "all_reduce"],
+        reason="a line reduction along the first dim of rank 3 or 4 reads shards from the wrong cores",
+        example=(
+            "reduce_scatter mesh=1x2 topology=line shape=2,32,32 dim=0 memory_layout=width shard_shape=64,32 "
+            "shard_grid=0,0-0,0"
+        ),
+        details=(
+            "The program factory gives every reader `start_pages_read_in_row` and `start_row_offset`, and then the "
+            "lists of the shards' cores. `dim_zero_line_reduce_scatter_minimal_async_reader.cpp` does not step over "
+            "those two, and takes them for cores. It reads a sharded input, and on more than two devices a sharded "
+            "output. It predicts nothing. Issue 51268 of tt-metal has it, and says that a card may hang."
+        ),
+        when=[
+            lambda memory, out_memory, rank: rank in (3, 4) and (memory.grid or out_memory.grid),
+            in_a_scatter(scatters.misreads_shard_maps),
+        ],
+    ),
+    wrong_data(
+        "all-to-all-cuts-padding-of-rank-1",
+        ops=["all_to_all"],
+        reason="all_to_all cuts a tensor of rank 1 along the rows that pad it to a tile",
+        example="all_to_all mesh=1x2 shape=64",
+        details=(
+            "Its program factory looks the dims up in the padded shape, which has two sizes. So both devices send "
+            "their whole input to both outputs. It predicts each tile's two possible sources."
+        ),
+        when=[
+            bounds.is_generic_exchange,
+            lambda rank, layout, num_devices: rank == 1 and layout == "tile" and num_devices == 2,
+        ],
+        predictor=exchanged_pages,
+    ),
+    wrong_data(
         "all-to-all-rejoins-inside-a-tile",
         ops=["all_to_all"],
         reason="all_to_all gives wrong data when one dim is split inside a tile and joined again",
@@ -140,6 +175,30 @@ WRONG_DATA = [
         predictor=predictions.gather_with_short_strides,
     ),
     wrong_data(
+        "reduction-of-small-tiles",
+        ops=["reduce_scatter", "all_reduce"],
+        reason="a reduction counts its slices in full tiles, and so sums the wrong small ones",
+        example="reduce_scatter mesh=1x2 topology=line tile=16,32 shape=64,64 dim=0",
+        details=(
+            "Its program factory divides the height and the width by 32, whatever the tile, so every slice but the "
+            "first starts too soon. The first dim of rank 3 or 4 is right, and so is the last dim of tiles that are "
+            "32 wide. It was seen on a line, and a ring counts in the same way. It predicts nothing."
+        ),
+        when=[lambda tile: tile != FULL_TILE, in_a_scatter(scatters.starts_slices_too_soon)],
+    ),
+    wrong_data(
+        "all-to-all-halves-small-tiles",
+        ops=["all_to_all"],
+        reason="all_to_all moves halves of small tiles, where a part ends 16 rows into a full one",
+        example="all_to_all mesh=1x2 tile=16,32 shape=32,64 dim=0 concat_dim=1",
+        details=(
+            "It tells from the height alone that a part ends in half a tile, and its reader then takes half of the "
+            "last page and fills the rest with zeros. It was seen on the dim that is split, and the dim that is joined "
+            "is tested in the same way. It predicts nothing."
+        ),
+        when=[lambda tile: tile != FULL_TILE, bounds.is_generic_exchange, bounds.halves_a_low_tile],
+    ),
+    wrong_data(
         "fused-gather-of-a-padded-dim",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul gathers the padding of a dim that ends inside a tile",
@@ -196,16 +255,22 @@ WRONG_DATA = [
     wrong_data(
         "composite-reduce-scatter-from-l1",
         ops=["reduce_scatter"],
-        reason="a composite reduce_scatter of a tensor in L1 gives wrong sums under fast dispatch",
+        reason="a composite reduce_scatter of a tensor in L1 gives wrong sums under the simulator's fast dispatch",
         example="reduce_scatter mesh=1x2 topology=line shape=1,4,6,128 dim=2 buffer=l1 --dispatch=fast",
         details=(
-            "Unknown. It shows on Wormhole and Blackhole. It passes under slow dispatch, from DRAM, and at some "
-            "smaller sizes, so it looks like a race between the op's steps. A reduce_scatter is composite if it is "
-            "row major, or if its slices end inside a tile. It predicts nothing. It is marked as intermittent."
+            "On a simulator, `GlobalSemaphore` writes its first value at once, and not through the command queue. The "
+            "composite makes its semaphores in L1 that an earlier step has freed, while that step is still queued. "
+            "The step then writes over them, and a chip adds its neighbour's sum before that has arrived. Shown on "
+            "ttsim: the wrong elements of the first call are the chip's own term alone; the call is right with its "
+            "semaphores in L1_SMALL; and a native reduce_scatter goes wrong in the same way if its semaphores are "
+            "made just after an L1 tensor is freed, but not if `synchronize_device` comes between. Inferred from "
+            "`reset_semaphore_value`: a card writes through the queue, so there this excuses nothing. A "
+            "reduce_scatter is composite if it is row major, or if its slices end inside a tile. It predicts nothing. "
+            "It depends on where the tensors lie, and is marked as intermittent."
         ),
         when=[lambda memory: memory == Memory("l1", "interleaved"), bounds.may_be_composite],
         symptom="the sum has wrong values",
-        targets=["hardware", FAST_SIMULATOR],
+        targets=[FAST_SIMULATOR],
         intermittent=True,
     ),
 ]
