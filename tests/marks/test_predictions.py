@@ -272,4 +272,5 @@ def test_an_intermittent_failure_is_not_strict(tmp_path):
         assert mark.notes[0].intermittent
         assert judge(Outcome(Status.PASS), mark, SIMULATOR).status == "pass"
     assert not known_failure("steady", matching="x", strict=False).note().intermittent
-    assert [rule.id for rule in collective_rules() if rule.note().intermittent] == ["composite-reduce-scatter-from-l1"]
+    intermittent = {rule.id for rule in collective_rules() if rule.note().intermittent}
+    assert intermittent == {"composite-reduce-scatter-from-l1", "halo-mux-writes-no-zeros"}
