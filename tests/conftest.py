@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a deadline or a budget, so one more worker keeps the cores busy."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("ttnn") and not importlib.util.find_spec("ttnn"):
         if os.environ.get("SWEEP_REQUIRE_TTNN"):

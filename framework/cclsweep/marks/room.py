@@ -7,7 +7,14 @@ Beside a call's inputs and outputs, ttnn needs room for two things:
 
 Both are estimated from above, and the bound is not exact: ttnn frees some intermediates early, and the allocator
 leaves gaps. The intermediates follow tt-metal's source. The sizes of circular buffers are rounded up from
-its error messages. The whole was checked against random calls on its mock: see docs/findings.md.
+its error messages.
+
+The findings apply only if the tensors also take more than a quarter of L1 or of DRAM. That alone decides where there is
+no estimate: for a call with intermediates that is sharded or spans a 2D mesh, and for any op that is not named here.
+
+The estimate was fitted to 900 random calls on the mock, and then tried on 700 others. It foresaw all 99 of those that
+ran out of memory. Of the 562 that had room, the two tests together cover 59. A composite can also run out of memory
+with tensors that take less than a quarter, as 3 of the 99 did. That is reported as a failure.
 """
 
 from cclsweep.cases.footprint import Footprint

@@ -205,7 +205,8 @@ WRONG_DATA = [
         example="all_gather_matmul mesh=1x4 shape=1,1,32,31",
         details=(
             "The plain all-gather removes that padding first, and the fused one does not. It predicts nothing. The "
-            "wrong product differs by device, in a way that is not understood."
+            "wrong product differs by device, in a way that is not understood. With `shape=1,1,40,48 out_features=32` "
+            "it also writes astray, past an output."
         ),
         when=[lambda shape, num_devices: shape[-1] % TILE and num_devices > 2],
         strays=".*just past the room for .*an output",
@@ -247,7 +248,7 @@ WRONG_DATA = [
         ),
         details=(
             "Its program factory gives the writer the input's shard spec. It predicts nothing. The output may not be "
-            "written at all."
+            "written at all. It may also write astray, anywhere."
         ),
         when=[lambda memory_layout: memory_layout in SHARDED, bounds.is_placed_otherwise],
         strays=".*",
