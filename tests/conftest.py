@@ -36,6 +36,7 @@ def plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("TT_", "SWEEP_"))]:
         if name != "SWEEP_REQUIRE_TTNN":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide output that a crash loses
 
 

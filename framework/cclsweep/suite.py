@@ -127,7 +127,7 @@ class Suite:
 
         return parse
 
-    def _space(self, machine: Machine) -> Space:
+    def _space(self, machine: Machine, *, own_rules_only: bool = False) -> Space:
         """Returns all that is needed to expand the suite for a machine."""
         own_reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
         if self._run:
@@ -136,7 +136,7 @@ class Suite:
         with using(self._registry):
             return Space(
                 self._axes,
-                [*self._rules, *collective_rules()],
+                self._rules if own_rules_only else [*self._rules, *collective_rules()],
                 namespace(machine),
                 helpers=helpers,
                 own_reasons=own_reasons,
@@ -145,7 +145,7 @@ class Suite:
 
     def _check(self) -> None:
         # A space checks its axes and rules against each other, alike on every machine.
-        space = self._space(T3000)
+        space = self._space(T3000, own_rules_only=True)
         if self._run:
             for name in self._run.reads:
                 if name not in space.names:

@@ -115,7 +115,7 @@ from cclsweep.store.database import Root
 found = {}
 with extended(Path.cwd()):
     for name, path in sorted(declared_modules(Root(Path.cwd())).items(), reverse=sys.argv[1] == "backwards"):
-        with declaring(Module(name, path), T3000, print) as suites:
+        with declaring(Module(name, path), T3000, print) as (_, suites):
             found |= {suite.label: suite.fingerprint for suite in suites}
 print(json.dumps(found))
 """
@@ -131,7 +131,7 @@ def fingerprints(project, machine=T3000):
     found = {}
     with extended(project.path):
         for name in ("mine", "theirs"):
-            with declaring(Module(name, project.path / f"sweeps/{name}.py"), machine, print) as suites:
+            with declaring(Module(name, project.path / f"sweeps/{name}.py"), machine, print) as (_, suites):
                 found |= {suite.name: suite.fingerprint for suite in suites}
     return found
 
@@ -207,7 +207,7 @@ def test_the_files_that_an_axis_and_a_rule_read_are_seen_as_a_suite_expands(proj
         Suite("s", axes, [invalid("skipped", when=lambda size: size in Path("skip.txt").read_text())], run=lambda: None)
         """
     )
-    with declaring(Module("mine", path), T3000, print) as [suite], files_read() as files:
+    with declaring(Module("mine", path), T3000, print) as (_, [suite]), files_read() as files:
         list(Expansion(suite.space))
     assert files == data
 

@@ -54,9 +54,9 @@ def test_junit_follows_pytest(reported):
 
 def test_an_incomplete_run_is_not_green_in_any_format(project):
     broken = {"SWEEP_EMULATOR_BROKEN": str(project.write("broken", ""))}
-    project("run", "all_reduce", "--suite", "smoke", *EMULATOR, code=3, env=broken)
+    planned = project.json("run", "all_reduce", "--suite", "smoke", *EMULATOR, code=3, env=broken)["planned"]
     project("report", "--html", "d.html", "--junit", "j.xml", "--markdown", "s.md", "--oprun", ".")
-    assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("errors") == "11"
+    assert ElementTree.parse(project.path / "j.xml").find("testsuite").get("errors") == str(planned + 1)
     assert all("Incomplete on emulator" in (project.path / name).read_text() for name in ("d.html", "s.md"))
     assert json.loads(next(project.path.glob("oprun_*")).read_text())["status"] == "did_not_finish"
 

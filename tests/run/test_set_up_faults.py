@@ -36,7 +36,7 @@ RESET = ("--reset-command", "touch was-reset")
 @pytest.mark.ttnn
 def test_each_error_text_is_in_the_installed_ttnn():
     libraries = b"".join(
-        (ttnn_folder() / "build/lib" / name).read_bytes() for name in ("libtt_metal.so", "libtt-umd.so")
+        (ttnn_folder() / "build/lib" / name).read_bytes() for name in ("libtt_metal.so", "libtt-umd.so", "_ttnncpp.so")
     )
     texts = [*itertools.chain(*classify.BY_STATUS.values()), *classify.OUT_OF_MEMORY, *classify.NEEDS_A_PERSON]
     texts += [classify.WAITING_FOR_LOCK, classify.CARD_LOCK, "TT_METAL_WATCHER_DISABLE_ETH"]

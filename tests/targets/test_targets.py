@@ -141,7 +141,7 @@ def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litter
 @pytest.mark.ttnn
 def test_the_negative_suites_are_true_of_blackhole(project):
     done = project.json("run", "--suite", "negative", "--machine", "p300", *MOCK)
-    assert set(done["counts"]) == {"accepted", "rejected", "xfail"}
+    assert set(done["counts"]) == {"accepted", "rejected", "xfail", "unsupported"}
     assert {row["params"]["shard_grid"] for row in project.results() if row["status"] == "accepted"} == {"6,0-9,0"}
 
 

@@ -70,7 +70,7 @@ def test_a_cache_key_that_ignores_a_field_shows_only_on_a_kept_cache_and_is_cut_
     assert needed["params"] == failure["params"] | {"dim": 1 - failure["params"]["dim"]}
 
     vector = failure["vector_id"]
-    assert f"run --replay {vector} --target emulator --keep-cache" in said
+    assert f"run --replay {vector} --target emulator --machine t3000 --keep-cache" in said
     assert "cut down already" in project.error("shrink", vector)
     script = ast.parse(project("repro", vector).stdout)
     earlier, last = script.body[-4:-2]

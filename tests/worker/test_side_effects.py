@@ -337,7 +337,7 @@ def test_point_to_points_overrun_is_excused_just_where_the_simulator_showed_it(f
     case = f"point_to_point mesh=1x2 {fields}"
     its_own = Outcome(Status.MISMATCH, stray(f"{PAST} an intermediate"))
     assert judged(case, its_own, accepting=False).status == ("xfail" if overruns else "mismatch")
-    with_another = Outcome(Status.MISMATCH, stray(f"{PAST} an intermediate", f"{PAST} an output"))
+    with_another = Outcome(Status.MISMATCH, its_own.message, side_effects=[stray(f"{PAST} an output")])
     assert judged(case, with_another, accepting=True).status == "mismatch"
 
 

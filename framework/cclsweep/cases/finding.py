@@ -14,6 +14,7 @@ Teams name an id in marks.toml, so one is never changed or used again. docs/find
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from cclsweep.space.formula import Formula, Function
 from cclsweep.space.rules import KERNEL_TARGETS, TTNN_TARGETS, Account, Note, Rule
@@ -111,8 +112,13 @@ def _rule(note: Note, ops: Sequence[str], when: Sequence[Function], account: Acc
 
 def only_for(ops: Sequence[str], rule: Rule) -> Rule:
     """Returns a rule for the vectors of some ops alone."""
-    is_of_ops = Formula(tuple(ops).__contains__, ("op",), "the op")
-    return replace(rule, conditions=(is_of_ops, *rule.conditions))
+    return replace(rule, conditions=(_is_among(tuple(ops)), *rule.conditions))
+
+
+# Rules of the same ops share one condition, which marking then asks only once.
+@cache
+def _is_among(ops: tuple[str, ...]) -> Formula:
+    return Formula(ops.__contains__, ("op",), "the op")
 
 
 # What the checker says of wrong data, and how that is matched. prediction.py has the three forms.

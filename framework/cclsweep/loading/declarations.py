@@ -11,12 +11,13 @@ Either kind becomes a `Space`, to which marks.toml is then applied. staleness.py
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 from cclsweep.cases.derived import field_names
 from cclsweep.errors import SweepError
@@ -43,11 +44,23 @@ _DEFAULT_TIMEOUT = 30
 _XFAIL = known_failure("the suite's name starts with xfail", matching=r"^(mismatch|error|oom_l1|oom_dram):")
 
 
+class InFile(NamedTuple):
+    """What a module declares."""
+
+    # Of all its suites.
+    names: list[str]
+    # Those that were asked for.
+    suites: list[Declared]
+
+
 @contextmanager
-def declaring(module: Module, machine: Machine, warn: Warn) -> Iterator[list[Declared]]:
-    """Yields a module's suites. Expand them within the block, where their rules can still import helpers."""
+def declaring(module: Module, machine: Machine, warn: Warn, only: Collection[str] = ()) -> Iterator[InFile]:
+    """Yields a module's suites. Expand them within the block, where their rules can still import helpers.
+
+    Taking a suite's fingerprint is slow, so with `only`, the others are just named.
+    """
     if module.path is None:
-        yield []
+        yield InFile([], [])
         return
     with ExitStack() as stack:
         with files_read() as data_files:
@@ -55,9 +68,15 @@ def declaring(module: Module, machine: Machine, warn: Warn) -> Iterator[list[Dec
             stack.enter_context(guarded())
             with _naming(module.path):
                 native, tt_metal = _suites_of(loaded, warn)  # It runs the generators of `parameters`.
+        names = [*native, *tt_metal]
+        if only:
+            native = {name: suite for name, suite in native.items() if name in only}
+            tt_metal = {name: space for name, space in tt_metal.items() if name in only}
         with _naming(module.path):
-            declared = _declared(module.name, loaded, native, tt_metal, data_files, machine)
-        yield declared
+            declared = (
+                _declared(module.name, loaded, native, tt_metal, data_files, machine) if native or tt_metal else []
+            )
+        yield InFile(names, declared)
 
 
 def declared_from_cases(module: str, name: str, cases: Sequence[Values], machine: Machine) -> Declared:

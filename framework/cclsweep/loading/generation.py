@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from cclsweep.bar import Bar
 from cclsweep.errors import InternalError, SweepError, unknown
-from cclsweep.loading.declarations import declared_from_cases, declaring
+from cclsweep.loading.declarations import InFile, declared_from_cases, declaring
 from cclsweep.loading.draws import Chooser, Draws, store_draws
 from cclsweep.loading.extensions import extended
 from cclsweep.loading.files_read import files_read
@@ -211,7 +211,7 @@ class Expander:
         machine = self.testbed.machine
         report = _ModuleReport()
         writer = ParallelWriter(self.root.vectors)
-        with declaring(module, machine, report.warnings.append) as in_file:
+        with declaring(module, machine, report.warnings.append, only=asked) as in_file:
             report.has_suites_left_out = bool(report.warnings)
             store = VectorStore(self.root.vectors)
             stored = {suite.name: suite for suite in store.suites(machine.name, module.name)}
@@ -243,15 +243,15 @@ class Expander:
     def _suites_asked_for(
         self,
         module: Module,
-        in_file: Sequence[Declared],
+        in_file: InFile,
         saved: Mapping[str, Sequence[Values]],
         asked: Sequence[str],
         report: _ModuleReport,
     ) -> list[Declared]:
         """Returns some of a module's suites, its saved cases among them. The report gets the names of all."""
-        report.names = [suite.name for suite in in_file]
-        report.loaded_from = in_file[0].loaded_from if in_file else {}
-        suites = [suite for suite in in_file if not asked or suite.name in asked]
+        report.names = list(in_file.names)
+        report.loaded_from = in_file.suites[0].loaded_from if in_file.suites else {}
+        suites = list(in_file.suites)
         for name, cases in saved.items():
             if name in report.names:
                 report.warnings.append(

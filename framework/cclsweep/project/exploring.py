@@ -76,7 +76,7 @@ def fuzz(workspace: Workspace, module: str, settings: Settings, budget_s: float,
         declared = []
         if found.is_native:
             # Its quarantines are called for each draw, and may import its helpers then.
-            declared = stack.enter_context(declaring(found, runner.testbed.machine, workspace.warn))
+            declared = stack.enter_context(declaring(found, runner.testbed.machine, workspace.warn)).suites
         fuzzer = Fuzzer(found, declared, workspace.expander(runner.testbed), runner)
         workspace.note(f"Fuzzing {module} on {runner.run.target} for {budget_s:g} s, with seed {seed}.")
         with runner.session(workspace.display(runner)):

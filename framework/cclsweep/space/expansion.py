@@ -63,7 +63,7 @@ class Space:
         for axis in self.axes:
             if axis.formula:
                 _check_reads(axis.formula, self.names)
-        names_for_rules = [*self.names, *self.namespace.names()]
+        names_for_rules = dict.fromkeys([*self.names, *self.namespace.names()])
         for rule in self.rules:
             if not isinstance(rule, Rule):
                 raise SweepError(f"{rule!r} is not a rule. Use invalid, must_reject, known_failure or quarantine")
@@ -98,7 +98,7 @@ class Space:
         return sorted(free, key=Axis.length, reverse=True)
 
 
-def _check_reads(formula: Formula, known: Sequence[str]) -> None:
+def _check_reads(formula: Formula, known: Collection[str]) -> None:
     for name in formula.reads:
         if name not in known:
             raise SweepError(f"{formula.label} reads an {unknown('axis', name, known)}")

@@ -11,7 +11,7 @@ Marking is most of the cost of generating a suite, so it calls as little Python 
 - A costly derived name is worked out in the same way, only for the groups that some condition asks about.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -48,6 +48,8 @@ class Marker:
         meant_to_work = valid
         for rule in self._rules:
             subset = meant_to_work if rule.stage in (Stage.MUST_REJECT, Stage.MALFORMED) else valid
+            if subset.rules_out(rule):
+                continue
             for condition in rule.conditions:
                 subset = subset.where(condition)
             rows = subset.rows
@@ -91,8 +93,10 @@ def mark_one(values: Mapping[str, Value], rules: Sequence[Rule], namespace: Name
 class _Subset:
     """Some rows of a block. A formula is called only for the groups that these rows are in."""
 
-    def __init__(self, rows: Codes, columns: "_LazyColumns") -> None:
+    def __init__(self, rows: Codes, columns: "_LazyColumns", unmet: Iterable[int] = ()) -> None:
         self.rows = rows
+        # The ids of conditions that are known to hold for none of these rows.
+        self._unmet = set(unmet)
         self._columns = columns
         # By the id of a grouping, which many formulas share: each row's group, and the groups that are present.
         self._groups: dict[int, tuple[Codes, Codes]] = {}
@@ -101,12 +105,17 @@ class _Subset:
         """Returns the rows that are left, given which rows of the whole block are gone."""
         return self._only(~is_gone.take(self.rows))
 
+    def rules_out(self, rule: Rule) -> bool:
+        """Returns whether a rule is known to apply to no row. Most are for other ops, and start with one condition."""
+        return bool(rule.conditions) and id(rule.conditions[0]) in self._unmet
+
     def where(self, condition: Formula) -> "_Subset":
         """Returns the rows for which a condition holds."""
         if len(self.rows) == 0:
             return self
         group_of_row, groups, answers = self._evaluate(condition)
         if not any(answers):
+            self._unmet.add(id(condition))
             return _Subset(self.rows[:0], self._columns)
         if all(answers):
             return self
@@ -122,7 +131,7 @@ class _Subset:
         return Column(answer_of_group.take(group_of_row), answers)
 
     def _only(self, is_kept: Mask) -> "_Subset":
-        return self if is_kept.all() else _Subset(self.rows.compress(is_kept), self._columns)
+        return self if is_kept.all() else _Subset(self.rows.compress(is_kept), self._columns, self._unmet)
 
     def _evaluate(self, formula: Formula) -> tuple[Codes, Codes, list[Value]]:
         """Returns each row's group, the groups that are present in order, and the formula's value for each of those."""
