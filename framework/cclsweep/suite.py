@@ -132,11 +132,13 @@ class Suite:
         own_reasons = [rule.reason for rule in self._rules if isinstance(rule, Rule) and rule.reason]
         if self._run:
             return Space(self._axes, self._rules, Namespace({"machine": machine}), own_reasons=own_reasons)
-        helpers = [name for axis in self._axes for name in axis.names if name not in self._registry.fields]
+        names = [name for axis in self._axes for name in axis.names]
+        helpers = [name for name in names if name not in self._registry.fields]
         with using(self._registry):
+            shared = [] if own_rules_only else [rule for rule in collective_rules() if rule.bears_on(names)]
             return Space(
                 self._axes,
-                self._rules if own_rules_only else [*self._rules, *collective_rules()],
+                [*self._rules, *shared],
                 namespace(machine),
                 helpers=helpers,
                 own_reasons=own_reasons,

@@ -27,10 +27,10 @@ def test_jobs_give_the_results_that_one_gives(project):
     faults = {"SWEEP_EMULATOR_FAULTS": "zeros if dim=2; crash if layout=row_major and mesh=1x2"}
     outcomes = []
     for jobs in ((), JOBS):
-        project("run", "all_gather", "--suite", "smoke", *EMULATOR, *jobs, env=faults, code=1)
+        project("run", "all_gather", "--suite", "smoke", "--sample", 16, *EMULATOR, *jobs, env=faults, code=1)
         outcomes.append(sorted((row["vector_id"], row["status"]) for row in project.results()))
     assert outcomes[0] == outcomes[1]
-    assert {status for _, status in outcomes[0]} >= {"pass", "mismatch"}
+    assert {status for _, status in outcomes[0]} == {"pass", "mismatch", "crash"}
 
 
 @pytest.mark.ttnn

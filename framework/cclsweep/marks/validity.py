@@ -151,7 +151,7 @@ def _belongs_to_op(field: Field) -> Rule:
         return None if value == default else f"{op.name} has no {field.name}"
 
     formula = Formula(problem, ("collective", field.name, *default_reads), f"checking {field.name}")
-    return Rule(Stage.INVALID, None, (formula,))
+    return Rule(Stage.INVALID, None, (formula,), checks=field.name)
 
 
 def call_takes_options(collective: Op, api: str, _asked: Asked) -> str | None:

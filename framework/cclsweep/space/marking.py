@@ -85,7 +85,7 @@ class Marker:
 
 def mark_one(values: Mapping[str, Value], rules: Sequence[Rule], namespace: Namespace) -> Mark:
     """Returns the mark of a single vector."""
-    marker = Marker(rules)
+    marker = Marker([rule for rule in rules if rule.bears_on(values)])
     number = int(marker.mark(Block.of(values, namespace))[0])
     return marker.marks[number]
 

@@ -10,7 +10,7 @@ are not known until a run. So each note says which it holds for, and a run keeps
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
@@ -205,6 +205,8 @@ class Rule:
     # For a finding, the function that gives its wrong answer. See cases/prediction.py.
     predictor: Function | None = None
     account: Account | None = None
+    # A rule that checks only this one name is not asked of a space that has no axis of that name.
+    checks: str | None = None
 
     @classmethod
     def of(cls, note: Note, when: Condition) -> "Rule":
@@ -214,6 +216,10 @@ class Rule:
             when = [when]  # type: ignore[list-item]  # Formula.of refuses what is no function
         conditions = tuple(Formula.of(function, f"the rule {note.reason!r}") for function in when)
         return cls(Stage[note.kind.upper()], note, conditions)
+
+    def bears_on(self, declared: Collection[str]) -> bool:
+        """Returns whether it could apply to vectors that have only these names."""
+        return self.checks is None or self.checks in declared
 
     def applies_to(self, names: Mapping[str, Value]) -> bool:
         """Returns whether one vector meets the conditions, given every name that they read."""
