@@ -25,6 +25,7 @@ def test_an_option_beats_a_variable_which_beats_the_file(root):
         ("emulator", "p300x2"),
         ("emulator", "t3000"),
     ]
+    assert root.json(*CASE, "--machine", "")["machine"] == "n300"
     assert Project(root.path).try_case("all_gather", shape=(32, 32)).machine == "n300"
 
 
@@ -34,8 +35,10 @@ def test_a_failure_is_repeated_where_it_failed_whatever_the_default(root):
     root.write("sweep.toml", 'target = "mock"\nmachine = "n300"\njobs = 2')
     again = root.json("run", "--failed", "--in-process")
     assert (again["target"], again["machine"]) == ("emulator", "t3000")
+    vector = rerun[rerun.index("--vector") + 1]
+    assert root.json("run", "--replay", vector)["machine"] == "t3000"
     assert root.json(*rerun, "--jobs", 1)["machine"] == "t3000"
-    assert "MeshShape(2, 4)" in root("repro", rerun[rerun.index("--vector") + 1]).stdout
+    assert "MeshShape(2, 4)" in root("repro", vector).stdout
 
 
 def test_a_default_tag_names_the_night_unless_a_run_is_named(root):
@@ -72,6 +75,32 @@ def test_a_default_tag_names_the_night_unless_a_run_is_named(root):
 def test_a_mistake_in_the_file_is_named(project, text, named):
     project.write("sweep.toml", text)
     assert re.search(named, project.error(*CASE))
+
+
+def test_a_default_tag_hides_no_night_of_the_same_merge(root):
+    for tag, faults, code in (("monday", "", 0), ("tuesday", "zeros", 1)):
+        root(
+            "--root",
+            tag,
+            *SMOKE,
+            "--tag",
+            tag,
+            "--target",
+            "emulator",
+            env={"SWEEP_EMULATOR_FAULTS": faults},
+            code=code,
+        )
+    root("merge", "monday/results/results.db", "tuesday/results/results.db")
+    root("report", "--check", env={"SWEEP_TAG": "monday"}, code=3)
+
+
+def test_resume_alone_goes_on_with_the_run_of_the_default_tag(root):
+    tagged = {"SWEEP_TAG": "monday"}
+    broken = root.write("broken", "")
+    root(*SMOKE, env=tagged | {"SWEEP_EMULATOR_BROKEN": str(broken)}, code=3)
+    broken.unlink()
+    resumed = root.json("run", "--resume", "--dry-run", env=tagged | {"SWEEP_EMULATOR_BROKEN": str(broken)})
+    assert resumed["planned"] == 1
 
 
 def test_a_default_target_that_checks_no_kernel_cannot_bisect(root):

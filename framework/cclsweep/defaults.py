@@ -37,10 +37,10 @@ def defaults_in(root: Path) -> dict[str, Default]:
 
 
 def with_defaults(root: Path, given: Mapping[str, object], keywords: list[str]) -> dict[str, object]:
-    """Returns some options, with the root's default for each of `keywords` that is None or missing."""
+    """Returns some options, with the root's default for each of `keywords` that is missing, None or blank."""
     filled = dict(given)
     for keyword, default in defaults_in(root).items():
-        if keyword in keywords and filled.get(keyword) is None:
+        if keyword in keywords and filled.get(keyword) in (None, ""):
             filled[keyword] = default
     return filled
 

@@ -511,6 +511,11 @@ class Settings:
         """Whether this very command chose the target."""
         return self.target_name != "auto" and "target" not in self.defaulted
 
+    def as_in(self, target: str, machine: str) -> "Settings":
+        """Returns these for going back to where something failed. What this command names still comes first."""
+        moved = self if self.names_target else replace(self, target_name=target)
+        return moved if self.names_machine else replace(moved, machine_name=machine)
+
     @property
     def names_machine(self) -> bool:
         return self.machine_name is not None and "machine" not in self.defaulted
@@ -595,7 +600,7 @@ def _at_most_one(**given: object) -> None:
 def without_secrets(settings: Settings) -> Settings:
     """Returns settings as a run records them."""
     secrets = [key for key, declared in options_of(Settings).items() if declared.is_secret and getattr(settings, key)]
-    return replace(settings, defaulted=(), **dict.fromkeys(secrets, HIDDEN))  # type: ignore[arg-type]
+    return replace(settings, **dict.fromkeys(secrets, HIDDEN))  # type: ignore[arg-type]
 
 
 def fixed_in(settings: Settings) -> dict[str, object]:

@@ -107,10 +107,8 @@ def test_ttnn_refuses_what_the_rules_call_invalid(suites):
 
 
 def test_ttnn_accepts_what_the_rules_call_valid_and_runs_a_ring_as_a_ring(shipped_project):
-    # Opening a mesh takes as long as twenty vectors, so the rarer ones are left to `smoke`.
-    usual_meshes = "mesh in (1x2, 1x4, 1x8, 2x4) and packet_bytes=auto and queue=0 and l1_small_size=16384"
-    counts = shipped_project.json("run", "--sample", 200, "--where", usual_meshes, *MOCK)["counts"]
-    assert counts["accepted"] > 100
+    counts = shipped_project.json("run", "--sample", 120, *MOCK)["counts"]
+    assert counts["accepted"] > 60
     assert counts["xfail"] > 2
     ran_as = set()
     for row in shipped_project.results():

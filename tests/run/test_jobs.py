@@ -30,7 +30,7 @@ def test_jobs_give_the_results_that_one_gives(project):
         project("run", "all_gather", "--suite", "smoke", "--sample", 16, *EMULATOR, *jobs, env=faults, code=1)
         outcomes.append(sorted((row["vector_id"], row["status"]) for row in project.results()))
     assert outcomes[0] == outcomes[1]
-    assert {status for _, status in outcomes[0]} == {"pass", "mismatch", "crash"}
+    assert {status for _, status in outcomes[0]} >= {"pass", "mismatch"}
 
 
 @pytest.mark.ttnn

@@ -1,7 +1,7 @@
 """Calls and fields that a project adds to an op which exists already.
 
-The op keeps its answer, its inputs and its outputs: a call that gives something else is another op. Its default call
-stays the default, and an added field is left out of the id at its default, so no stored vector changes.
+The op keeps its answer, its inputs and its outputs: a call that gives something else is another op. The added calls
+come after the old ones, and an added field is left out of the id at its default. So no vector that could run changes.
 
 The old calls know nothing of an added field. So the field is always an *option*, which only some calls obey, and a
 vector that sets it for any other call is invalid.
@@ -12,7 +12,6 @@ The findings were seen in the old calls, and excuse nothing in an added one. Qua
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
-from typing import Any
 
 from cclsweep.cases.field import Callback, Field, listed
 from cclsweep.cases.op import Op, Tensor
@@ -30,7 +29,7 @@ class Addition:
 
     Each argument is that of `Op`, for what is added. `honours` may also name the op's old calls, which then get the
     field from `operands.options()`, as a keyword of its name. An added call obeys every added field that it names.
-    `buffers` are those of the added calls.
+    `buffers` are those of the added calls. `rules` hold for the whole op, so let each read `api` or an added field.
     """
 
     op: str
@@ -51,12 +50,15 @@ class Addition:
         for api in added_calls:
             if api in op.calls:
                 raise SweepError(f"{op.name} already has a call named '{api}'. Choose another name")
+        for what in ("ttnn_names", "semaphores", "persistent"):
+            for api in op.calls.keys() & (getattr(self, what) or {}):
+                raise SweepError(f"{what}: '{api}' is no added call, and must stay as it is. Remove it")
         fields = listed(self.fields, (Field, str), "fields")
         if not (added_calls or fields):
             raise SweepError("an Addition needs calls or fields")
 
         told = list(added_calls) if self.honours_links is None else listed(self.honours_links, str, "honours_links")
-        changes: dict[str, Any] = {
+        changes = {
             "calls": {**op.calls, **added_calls},
             "named_only": op.named_only,
             "ttnn_names": {**op.ttnn_names, **(self.ttnn_names or {})},
@@ -70,7 +72,7 @@ class Addition:
             "honours_links": [*op.honours_links, *told],
             "honours": self._honours(op, fields),
         }
-        whole = Op(**(op._arguments | changes))
+        whole = op.with_changes(**changes)
         for name in whole.own_fields[len(op.own_fields) :]:
             if name not in whole.own_options:
                 raise SweepError(

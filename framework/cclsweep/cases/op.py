@@ -129,7 +129,7 @@ class Op:
         bus_factor: Callable[[int], float] = _each_sends_its_share,
         strategies: Mapping[str, Function] | None = None,
     ) -> None:
-        # An Addition makes a new op from these.
+        # `with_changes` makes a new op from these. It comes first, while the arguments are the only locals.
         self._arguments: dict[str, Any] = {key: value for key, value in locals().items() if key != "self"}
         self.name = checked_name(name, "an op")
         self.help = help
@@ -179,6 +179,10 @@ class Op:
 
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
+
+    def with_changes(self, **changes: Any) -> "Op":
+        """Returns a new op, made with other values of some arguments."""
+        return Op(**(self._arguments | changes))
 
     @property
     def uses_dim(self) -> bool:

@@ -355,10 +355,8 @@ def _add_topology(case: ImportedCase, call: Call) -> None:
         case.assumed.append(f"no topology is recorded, so it is {topology}")
 
     # One ttnn function may be an op of ours for each topology, as all_gather and line_all_gather are.
-    for twin in current().ops.values():
-        if twin.calls == op.calls and twin.topology and twin.topology == case.values.get("topology"):
-            case.values["op"] = twin.name
-            break
+    if twin := current().twin_of(op, case.values.get("topology")):
+        case.values["op"] = twin.name
 
 
 def _add_packet_bytes(case: ImportedCase, call: Call) -> None:

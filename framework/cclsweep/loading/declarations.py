@@ -159,11 +159,7 @@ def _with_team_marks(suite: Declared, machine: Machine, locations: Locations) ->
     reasons_left = {rule.reason for rule in rules}
     own_reasons = [reason for reason in space.own_reasons if reason in reasons_left]
 
-    # The label of a condition from marks.toml shows its `where`.
-    described = []
-    for rule in rules:
-        labels = [condition.label for condition in rule.conditions]
-        described.append(locations.removed_from(repr([rule.note(True), labels])))
+    described = "\n".join(locations.removed_from(rule.description) for rule in rules)
     stamp = fingerprint([suite.fingerprint, described, encode(machine)])
     return replace(suite, space=replace(space, rules=rules, own_reasons=own_reasons), fingerprint=stamp)
 

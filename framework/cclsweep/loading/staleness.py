@@ -59,13 +59,16 @@ class Locations:
                 self._names.update(dict.fromkeys(_spellings(str(folder)), name))
         longest_first = sorted(self._names, key=len, reverse=True)
         choices = "|".join(map(re.escape, longest_first))
+        self._known: dict[str, str] = {}
         self._pattern = re.compile(rf"(?<![\w.-])(?:{choices})(?![\w-])")
 
     def removed_from(self, text: str) -> str:
         """Returns text with each folder's name in place of its path: "<root>/skip.txt"."""
         if os.sep not in text and "_" not in text:  # Most text has no path and no module's name.
             return text
-        return self._pattern.sub(lambda match: self._names[match[0]], text)
+        if text not in self._known:  # Every suite of a module asks about the same built-in rules.
+            self._known[text] = self._pattern.sub(lambda match: self._names[match[0]], text)
+        return self._known[text]
 
 
 def _spellings(path: str) -> list[str]:

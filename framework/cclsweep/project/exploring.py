@@ -23,9 +23,7 @@ from cclsweep.targets.catalog import TARGETS, TTSIM
 from cclsweep.targets.testbed import Testbed
 
 
-def shrink(
-    workspace: Workspace, vector_id: str, settings: Settings, budget_s: float, *, names_target: bool
-) -> ShrinkResult:
+def shrink(workspace: Workspace, vector_id: str, settings: Settings, budget_s: float) -> ShrinkResult:
     """Shrinks a failing case, by default on the target and the machine where it failed."""
     with workspace.working():
         subject = find_subject(workspace.root, vector_id)
@@ -36,7 +34,7 @@ def shrink(
                 f"vector {vector_id} fails only after other vectors, and those have been cut down already. "
                 f"`{workspace.program} repro {vector_id}` writes them all."
             )
-        settings = _where_it_failed(subject, settings, names_target=names_target)
+        settings = _where_it_failed(subject, settings)
         with workspace.running(RunKind.SHRINK, Selection(vectors=(subject.vector_id,)), settings) as runner:
             workspace.note(f"Shrinking {subject.vector_id} on {runner.run.target}, for up to {budget_s:g} s.")
             with runner.session():
@@ -98,11 +96,11 @@ def fuzz(workspace: Workspace, module: str, settings: Settings, budget_s: float,
     )
 
 
-def repro(workspace: Workspace, vector_id: str, settings: Settings, *, names_target: bool, run: bool) -> Answer:
+def repro(workspace: Workspace, vector_id: str, settings: Settings, *, run: bool) -> Answer:
     """Returns the script as the answer's text. With `run` it runs it too, and the exit code says if it failed."""
     with workspace.working():
         subject = find_subject(workspace.root, vector_id)
-        settings = _where_it_failed(subject, settings, names_target=names_target)
+        settings = _where_it_failed(subject, settings)
         # A script can be written for a target that this host lacks.
         testbed = workspace.testbed(settings, None if run else TARGETS.get(settings.target_name))
         script = script_for(subject, testbed)
@@ -117,14 +115,13 @@ def repro(workspace: Workspace, vector_id: str, settings: Settings, *, names_tar
         return Answer(text=script, exit_code=run_script(script, subject, testbed))
 
 
-def _where_it_failed(subject: Subject, settings: Settings, *, names_target: bool) -> Settings:
+def _where_it_failed(subject: Subject, settings: Settings) -> Settings:
     """Returns the settings, with those that are not given taken from the run in which the subject failed."""
     run = subject.run
     if run is None:
         return settings
-    target = settings.target_name if names_target else run.target
-    settings = replace(settings, target_name=target, machine_name=settings.machine_name or run.machine)
-    if target == run.target == TTSIM.name and not settings.dispatch:
+    settings = settings.as_in(run.target, run.machine)
+    if settings.target_name == run.target == TTSIM.name and not settings.dispatch:
         # A race may show under one dispatch alone, which the vector or --perf may have chosen.
         then = Testbed(TTSIM, **vars(run.settings)).serving(subject.wants_fast_dispatch)
         settings = replace(settings, dispatch="fast" if then.has_fast_dispatch else then.dispatch)

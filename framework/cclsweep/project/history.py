@@ -76,9 +76,7 @@ def report(
     """
     with _reading(workspace) as (store, history):
         night = history.to_judge(run, tag)
-        is_unnamed = not names_night and (
-            tag is None or any(other.sequence > night.sequence for other in history.nights)
-        )
+        is_unnamed = not names_night and (tag is None or _is_overtaken(night, history))
         module_named = cache(partial(_module_named, workspace))
         left_out = LeftOut(store, workspace.origin, module_named, partial(_slower_suites, store, history))
         summary = Summary(
@@ -115,6 +113,11 @@ def report(
 def _slower_suites(store: ResultStore, history: History, night: Night) -> set[SuiteKey]:
     compared = Summary(store, night, baseline_for(history, night)).comparison if is_timed(night) else None
     return {(slower["module"], slower["suite"]) for slower in compared.newly_slower} if compared else set()
+
+
+def _is_overtaken(night: Night, history: History) -> bool:
+    """Returns whether another night has run since one, or came in the same merge."""
+    return any(other.sequence >= night.sequence and other.tag != night.tag for other in history.nights)
 
 
 def _module_named(workspace: Workspace, word: str) -> str | None:

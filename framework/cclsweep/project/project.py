@@ -212,7 +212,7 @@ class Project:
         selection, settings = self._parsed("shrink", given)
         vector_id = options.text("an id", vector_id)
         seconds = selection.budget_s or _EXPLORING_SECONDS
-        return exploring.shrink(self._workspace, vector_id, settings, seconds, names_target=bool(given.get("target")))
+        return exploring.shrink(self._workspace, vector_id, settings, seconds)
 
     def fuzz(self, module: PathLike, **given: object) -> answers.FuzzResult:
         """Runs valid cases from beyond a module's suites, and keeps each failure, shrunk, in its suite `fuzz`."""
@@ -252,7 +252,7 @@ class Project:
 
         settings = Settings(target_name=target or "auto", machine_name=_name(machine))
         vector_id = options.text("an id", vector_id)
-        return exploring.repro(self._workspace, vector_id, settings, names_target=bool(target), run=run)
+        return exploring.repro(self._workspace, vector_id, settings, run=run)
 
     def doctor(self, *, machine: MachineName = None) -> answers.Diagnosis:
         """Returns what this host can run, and what is missing. With cards it opens them, and never resets them."""
@@ -302,7 +302,7 @@ class Project:
 
 
 def _is_typed(given: object) -> bool:
-    return given is not None and not isinstance(given, Default)
+    return given not in (None, "") and not isinstance(given, Default)
 
 
 def _name(given: object) -> str | None:

@@ -107,7 +107,7 @@ def _resumed(workspace: Workspace, runner: Runner) -> _PlannedRun | None:
         runner.recording.start_again(None)
         return None
     new = runner.run
-    is_bare = new.selection == Selection()
+    is_bare = new.selects_nothing
     if is_bare:
         runner.stopper.start_budget(earlier.selection.budget_s)
     again = replace(earlier, versions=new.versions)

@@ -22,7 +22,7 @@ from cclsweep.run.progress import Progress
 from cclsweep.run.runner import Display, Listener, Runner
 from cclsweep.run.stopping import Stopper
 from cclsweep.space.expansion import DEFAULT_LIMIT
-from cclsweep.space.values import fingerprint
+from cclsweep.space.values import fingerprint, id_prefix
 from cclsweep.statuses import FAILING
 from cclsweep.store.database import Root, explained
 from cclsweep.store.nights import History
@@ -152,8 +152,8 @@ class Workspace:
         """Returns the settings, with the target and the machine that a selection implies, where none was typed."""
         if settings.scheduler:
             return settings
-        if selection.failed:
-            return self._where_it_failed(selection.failed, settings)
+        if selection.failed or selection.replay:
+            return self._where_it_failed(selection, settings)
         if settings.names_machine:
             return settings
         traced_on = common_traced_machine(self.root, selection.modules, selection.suites)
@@ -163,23 +163,21 @@ class Workspace:
         self.note(f"It was imported for {traced_on}, so that is the machine. --machine chooses another.")
         return replace(settings, machine_name=traced_on)
 
-    def _where_it_failed(self, run: str, settings: Settings) -> Settings:
-        """Keeps --failed on its failures' own target and machine. A pass elsewhere would look like a mend."""
+    def _where_it_failed(self, selection: Selection, settings: Settings) -> Settings:
+        """Keeps --failed and --replay where their failures were. A pass elsewhere would look like a mend."""
         with ResultStore(self.root.results) as store:
-            runs = History(store).to_list(run).runs
-            places = {failed.place for failed in runs if store.counts_by_suite([failed], FAILING)}
-        if not places or (settings.names_target and settings.names_machine):
-            return settings
-        if len(places) > 1:
-            raise SweepError(
-                "those failures are from several targets or machines. Name a run, or give --target and --machine."
-            )
-        ((target, machine),) = places
-        if not settings.names_target:
-            settings = replace(settings, target_name=target)
-        if not settings.names_machine and settings.target_name == target:
-            settings = replace(settings, machine_name=machine)
-        return settings
+            history = History(store)
+            runs = history.to_list(selection.failed).runs if selection.failed else history.runs
+            if selection.replay:
+                numbers = [result.run for result in store.history(id_prefix(selection.replay)) if result.failed]
+                by_number = {run.id: run for run in runs}
+                failed = [by_number[number] for number in numbers if number in by_number][-1:]
+            else:
+                failed = [run for run in runs if store.counts_by_suite([run], FAILING)]
+        meant = {settings.as_in(*run.place) for run in failed} or {settings}
+        if len(meant) > 1:
+            raise SweepError("those failures are from several places. Name a run, or give --target and --machine.")
+        return meant.pop()
 
     def testbed(self, settings: Settings, target: Target | None = None) -> Testbed:
         """Returns the testbed that some settings mean on this host, or else on the target that is given."""

@@ -13,7 +13,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -232,6 +232,11 @@ class Rule:
     def note(self, verdict: object = "") -> Note:
         """Returns the note for a vector, given what the last condition returned for it."""
         return self.fixed_note or Note(self.stage.kind, str(verdict))
+
+    @cached_property
+    def description(self) -> str:
+        """Its note and the labels of its conditions, for a fingerprint. A label from marks.toml shows its `where`."""
+        return repr([self.note(True), [condition.label for condition in self.conditions]])
 
     @property
     def reason(self) -> str | None:

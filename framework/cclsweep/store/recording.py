@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from cclsweep.errors import MachineError
-from cclsweep.options import Selection, Settings, fixed_in
+from cclsweep.options import Settings, fixed_in
 from cclsweep.statuses import Stop
 from cclsweep.store.database import transaction
 from cclsweep.store.ledger import gap_in
@@ -197,9 +197,9 @@ def _continues(new: Run, earlier: Run) -> bool:
         return is_the_same_work and has_same_conditions(new, earlier)
     if not earlier.plan_key:
         return False
-    if new.selection == Selection():
+    if new.selects_nothing:
         asked = fixed_in(new.settings).items() - fixed_in(Settings()).items()
-        return asked <= fixed_in(earlier.settings).items()
+        return asked <= fixed_in(earlier.settings).items() and new.tag in (None, earlier.tag)
     if not has_same_conditions(new, earlier):
         return False
     # Another go may have another budget.

@@ -9,7 +9,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from cclsweep import statuses
@@ -333,6 +333,12 @@ class Run:
     def was_refused(self) -> bool:
         """Whether its options could not be read, so that what it asked for is not known."""
         return self.settings.target_name == UNKNOWN_TARGET
+
+    @property
+    def selects_nothing(self) -> bool:
+        """Whether its command has no selection, apart from what defaults gave it."""
+        defaulted = {name: None for name in ("tag", "max_vectors") if name in self.settings.defaulted}
+        return replace(self.selection, **defaulted) == Selection()  # type: ignore[arg-type]
 
     @property
     def place(self) -> tuple[str, str]:

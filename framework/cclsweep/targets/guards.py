@@ -50,6 +50,7 @@ class Room(NamedTuple):
     tenant: str
     # Its address is guarded in the other memory too, which is where a kernel writes if it confuses the two.
     is_mirrored: bool = False
+    is_for_output: bool = False
 
 
 class Guard(NamedTuple):
@@ -95,7 +96,7 @@ def plan_guards(rooms: Sequence[Room], free: Mapping[str, Sequence[Block]]) -> l
                 where = f"at the address that {room.tenant} has in {memory}"
                 mirrors.append(Guard("DRAM" if memory == "L1" else "L1", address, THIN_GUARD_BYTES, where, room))
             address += room.size
-            guards.append(Guard(memory, address, thickness, f"just past the room for {room.tenant}", room))
+            guards.append(Guard(memory, address, thickness, past(room), room))
 
     for mirror in mirrors:
         row = [guard for guard in guards if guard.memory == mirror.memory and guard not in mirrors]
@@ -106,6 +107,10 @@ def plan_guards(rooms: Sequence[Room], free: Mapping[str, Sequence[Block]]) -> l
         for guard in guards
         if any(start <= guard.address <= end - guard.size for start, end in free[guard.memory])
     ]
+
+
+def past(room: Room) -> str:
+    return f"just past the room for {room.tenant}"
 
 
 def staying(guards: Iterable[Guard], vacated: Sequence[Room]) -> list[Guard]:
@@ -174,7 +179,7 @@ def lay_guards(ttnn: Any, mesh: Any, rooms: Sequence[Room], memories: Sequence[s
 
 def is_room_for_output(start: int, end: int, guards: Iterable[Guard], memory: str) -> bool:
     rooms = [guard.room for guard in guards if guard.room and (guard.memory, guard.address) == (memory, end)]
-    return any("output" in room.tenant and (room.memory, room.size) == (memory, end - start) for room in rooms)
+    return any(room.is_for_output and (room.memory, room.size) == (memory, end - start) for room in rooms)
 
 
 def cut_at_guards(blocks: Sequence[Block], guards: Iterable[Guard]) -> list[Block]:

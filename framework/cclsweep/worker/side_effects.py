@@ -16,7 +16,7 @@ from typing import NamedTuple
 from cclsweep.cases.case import Case
 from cclsweep.cases.reference import Array
 from cclsweep.cases.tensors import TensorSpec, bytes_per_bank, round_up
-from cclsweep.targets.guards import Guard, Room, in_order, staying, stray_write
+from cclsweep.targets.guards import Guard, Room, in_order, past, staying, stray_write
 from cclsweep.targets.mesh import Mesh
 
 LEAK = "memory leak"
@@ -48,6 +48,7 @@ def rooms_of(case: Case, l1_banks: int | None = None) -> Rooms:
     buffers = [room(spec, "a buffer") for spec in tensors.buffers]
     # A mirror in L1 takes space from the circular buffers, so only a call that uses both memories has one.
     outputs = [room(spec, "an output", input_memories != {spec.memory.buffer}) for spec in tensors.outputs]
+    outputs = [room._replace(is_for_output=True) for room in outputs]
     return Rooms(in_order((inputs + buffers) * case.burst), in_order(outputs * case.burst))
 
 
@@ -62,6 +63,7 @@ class Guards:
         self._guards = mesh.guard(self._rooms.operands + self._rooms.outputs, memories) if memories else []
         # A message for each place that has been written to, so that a mark which excuses one hides no other.
         self.stray_writes: list[str] = []
+        self._past_operands: list[str] = []
 
     def total_bytes(self) -> int:
         """Returns the size of the guards, over all banks and devices."""
@@ -71,14 +73,24 @@ class Guards:
         return self._case.mesh_size * sum(guard.size * banks[guard.memory] for guard in self._guards)
 
     def inspect(self) -> None:
-        """Reads the guards. Later stray writes replace the first call's, in which a room may have another tenant."""
+        """Reads the guards.
+
+        In the first call an intermediate has no room, and may take another's. So later stray writes replace that
+        call's, but for those just past an operand, which has its room throughout.
+        """
         if not self._guards:
             return
         by_place: dict[tuple[str, str], list[tuple[Guard, Array]]] = defaultdict(list)
         for guard, found in zip(self._guards, self._mesh.read_guards(self._guards), strict=True):
             by_place[guard.memory, guard.where].append((guard, found))
-        messages = [stray_write(*zip(*pairs, strict=True)) for pairs in by_place.values()]
-        self.stray_writes = list(filter(None, messages)) or self.stray_writes
+        messages = []
+        for pairs in by_place.values():
+            guards, contents = zip(*pairs, strict=True)
+            if message := stray_write(guards, contents):
+                messages.append(message)
+                if any(guards[0].where == past(room) for room in self._rooms.operands):
+                    self._past_operands.append(message)
+        self.stray_writes = list(dict.fromkeys(self._past_operands + messages)) or self.stray_writes
 
     def surround_intermediates(self, *, reusing: bool) -> bool:
         """Makes rooms for the intermediates of the first call. Returns whether that has changed what is free in L1.
