@@ -27,7 +27,7 @@ lint: $(VENV)/.installed-dev
 
 # The manual's reference pages, and the names that the shell completes.
 references: $(VENV)/.installed
-	$(BIN)/python docs/reference/generate.py
+	$(BIN)/python docs/generate.py
 
 bench: $(VENV)/.installed-dev
 	@status=0; for each in benchmarks/[a-z]*.py; do $(BIN)/python $$each || status=1; done; exit $$status

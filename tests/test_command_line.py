@@ -59,6 +59,11 @@ def test_with_no_runs_a_command_says_how_to_make_one(project, command):
     assert "sweep run" in project.error(*command.split(), code=5)
 
 
+def test_a_runtime_root_that_is_not_there_is_named(project):
+    refusal = project.error("try", "all_gather", "shape=32,32", env={"TT_METAL_RUNTIME_ROOT": "nowhere"})
+    assert "TT_METAL_RUNTIME_ROOT is nowhere, which is no folder" in refusal
+
+
 def test_the_root_may_be_named_by_flag_or_variable(project):
     out = project(
         "--root",

@@ -209,7 +209,7 @@ def set_up(checks: Iterable[Json], program: str, machine: str | None, *, ok: boo
     if not ok:
         ending = "The simulator failed its check, so `auto` will not take it. Mend the cause, and run setup again."
     else:
-        ending = f"Runs can now check real data. Try: {program} run --suite smoke --target ttsim"
+        ending = f"Runs can now check real data. Try: {program} run --suite smoke --quick --target ttsim"
         if machine:
             ending += f" --machine {machine}"
     return f"{checks_table(checks)}\n\n{ending}"

@@ -8,7 +8,7 @@ from cclsweep.errors import MachineError, SweepError, unknown
 from cclsweep.machines.machine import Machine
 from cclsweep.targets.compiler import missing_compiler
 from cclsweep.targets.simulator import MOCK_DESCRIPTOR, SIMULATOR, own_simulator, simulator_for, simulator_obstacle
-from cclsweep.targets.ttnn_build import OLDEST_TTNN, ttnn_build
+from cclsweep.targets.ttnn_build import OLDEST_TTNN, RUNTIME_ROOT, ttnn_build
 
 CARD_DEVICES = Path("/dev/tenstorrent")
 
@@ -158,6 +158,9 @@ def choose_target(name: str, machine: Machine | None = None) -> Target:
     """Returns the target of that name, which never falls back, or for `auto` the first that this host can run."""
     if name != "auto" and name not in TARGETS:
         raise SweepError(unknown("target", name, ["auto", *TARGETS]))
+    root = os.environ.get(RUNTIME_ROOT)
+    if root and name != EMULATOR.name and not Path(root).is_dir():
+        raise SweepError(f"{RUNTIME_ROOT} is {root}, which is no folder. Name a checkout, or a copy of ttnn.")
     # Whoever has an old ttnn meant to test it, so `auto` says that it is too old and does not take the emulator.
     if name == "auto" and not ttnn_build().is_too_old:
         return best_target(machine)
