@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 
+from cclsweep.cases.checker import expected_labels
 from cclsweep.cases.data import inputs_for
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.prediction import predictors_of
@@ -207,3 +208,15 @@ def test_a_profile_tells_the_two_diffusion_norms_apart(norm_type, op, affine):
         norm_type=norm_type,
     )
     assert imported(profile(call), "op", "affine", mesh="8x4") == [op["op"], affine]
+
+
+@pytest.mark.parametrize("op", [MINIMAL, RMS, LAYER, {"op": "ring_attention_all_gather", "topology": "line"}])
+def test_a_replicated_input_does_not_let_an_output_that_differs_be_called_replicated(op):
+    case = case_with(op, shape="1,1,32,32", mesh_mapper="3,replicate")
+    assert all(label == [None, "different"] for label in expected_labels(case))
+    assert "replicated input's label" in mark_of(case.values, GALAXY).reason
+
+
+@pytest.mark.parametrize(("affine", "kind"), [("none", "known_failure"), ("weight", "none")])
+def test_a_wholly_replicated_label_is_kept_only_by_a_norm_of_one_tensor(affine, kind):
+    assert mark_of(case_with(LAYER, affine=affine, mesh_mapper="replicate").values, GALAXY).kind == kind

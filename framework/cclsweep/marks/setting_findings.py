@@ -23,6 +23,22 @@ _WITH_A_MATMUL = (
     "strided_all_gather_minimal_matmul",
     "minimal_matmul_strided_reduce_scatter",
 )
+_KEEP_THEIR_LABEL = (
+    "all_to_all_combine",
+    "all_to_all_dispatch",
+    "all_to_all_dispatch_metadata",
+    "deepseek_moe_reduce_scatter",
+    "dit_fused_distributed_layernorm",
+    "dit_fused_distributed_rmsnorm",
+    "fused_rms_minimal",
+    "llama_all_gather_matmul",
+    "llama_reduce_scatter",
+    "llama_rs_create_heads",
+    "neighbor_pad_halo",
+    "reduce_to_root",
+    "ring_attention_all_gather",
+    "selective_reduce_combine",
+)
 
 
 def _is_not_another_exchange(op: str, api: str) -> bool:
@@ -283,6 +299,25 @@ OF_SETTINGS = [
         matching=_SAYS_REPLICATED,
         when=[
             lambda mesh_mapper: REPLICATE in str(mesh_mapper) and set(placements_of(mesh_mapper)) != {REPLICATE},
+            bounds.is_said_replicated,
+        ],
+        strict=False,
+    ),
+    finding(
+        "model-ops-keep-a-replicated-label",
+        ops=_KEEP_THEIR_LABEL,
+        reason="many of the models' ops leave a partly replicated input's label on an output that differs by device",
+        example="dit_fused_distributed_rmsnorm mesh=1x2 shape=1,1,32,32 mesh_mapper=3,replicate",
+        seen_on="mock",
+        details=(
+            "The norms, the ops of experts, Llama's scatters and matmul, the halo, ring attention's gather and "
+            "`reduce_to_root`. An input that is replicated along both axes shows it only in a layer norm with no "
+            "weight."
+        ),
+        matching=_SAYS_REPLICATED,
+        when=[
+            lambda mesh_mapper: REPLICATE in str(mesh_mapper),
+            lambda mesh_mapper, affine: set(placements_of(mesh_mapper)) != {REPLICATE} or affine == "none",
             bounds.is_said_replicated,
         ],
         strict=False,

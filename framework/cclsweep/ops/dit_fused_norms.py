@@ -19,7 +19,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes, own_part
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes
 from cclsweep.space.rules import invalid
 
 # The statistics are kept in 32 bits. What is lost is a scale of bfloat16, and the output's own rounding.
@@ -93,11 +93,11 @@ def in_heads(values: Array, heads: int) -> Array:
     return values.reshape(1, -1, heads, values.shape[-1] // heads).transpose(0, 2, 1, 3)
 
 
-def outputs(shape: Shape, heads_per_device: int, mesh_mapper: int | str) -> list[Tensor]:
+def outputs(shape: Shape, heads_per_device: int) -> list[Tensor]:
     if heads_per_device > 1:
         _, batch, rows, width = shape
         shape = (1, heads_per_device, batch * rows, max(1, width // heads_per_device))
-    return [Tensor(shape, spread=own_part(mesh_mapper))]
+    return [Tensor(shape, spread="different")]
 
 
 def _shapes(st: ModuleType) -> object:

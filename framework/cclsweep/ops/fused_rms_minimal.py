@@ -19,7 +19,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes, own_part
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes
 from cclsweep.space.rules import invalid
 
 _DTYPES = ("bfloat16", "bfloat8_b", "float32")
@@ -113,8 +113,8 @@ def statistics(shard_grid: str | None, num_devices: int, fp32_accumulate: bool |
     return [Tensor((1, 1, *shard), dtype=dtype, layout="tile", memory=on_first_core)]
 
 
-def outputs(dtype: str, residual: bool, mesh_mapper: int | str) -> list[Tensor]:
-    tensors = [Tensor(spread=own_part(mesh_mapper))]
+def outputs(dtype: str, residual: bool) -> list[Tensor]:
+    tensors = [Tensor(spread="different")]
     if residual:
         tensors.append(Tensor(dtype=_residual_dtype(dtype), memory="input", spread="different"))
     return tensors

@@ -23,7 +23,7 @@ from cclsweep.cases.tensors import TILE, Memory, Shape
 from cclsweep.machines.machine import Machine
 from cclsweep.ops.fused_matmul import signs, sparse_weights
 from cclsweep.ops.matmul_settings import compute_config
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, own_part
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of
 from cclsweep.space.rules import invalid
 
 # These two are fixed in ttnn.
@@ -118,9 +118,9 @@ def buffers(shape: Shape, num_devices: int) -> list[Tensor]:
     return [Tensor(scaled(shape, -1, times=num_devices), memory=memory)]
 
 
-def outputs(shape: Shape, out_features: int, out_memory: Memory, mesh_mapper: int | str) -> list[Tensor]:
+def outputs(shape: Shape, out_features: int, out_memory: Memory) -> list[Tensor]:
     memory = _product_memory(shape, out_features, out_memory)
-    return [Tensor((*shape[:-1], out_features), memory=memory, spread=own_part(mesh_mapper))]
+    return [Tensor((*shape[:-1], out_features), memory=memory, spread="different")]
 
 
 def _is_read_out_of_order(shape: Shape, memory: Memory) -> bool:

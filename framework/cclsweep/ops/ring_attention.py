@@ -93,12 +93,13 @@ def gathered(keys: Sequence[Array], values: Sequence[Array], position: int, dim:
 
 def outputs(shape: Shape, dim: int, num_devices: int, api: str) -> list[Tensor]:
     sizes = (*shape[:2], WINDOW, shape[3]) if api == "sliding" else scaled(shape, dim, times=num_devices)
-    return [Tensor(sizes, memory="output")] * 2
+    return [Tensor(sizes, memory="output", spread="different")] * 2
 
 
 def buffers(shape: Shape, dim: int, num_devices: int, api: str) -> list[Tensor]:
     queries = [Tensor(scaled(shape, 2, over=2), dtype="bfloat16")] if api == "sliding" else []
-    return [*outputs(shape, dim, num_devices, api), *queries]
+    keys_and_values = [Tensor(output.shape, memory="output") for output in outputs(shape, dim, num_devices, api)]
+    return [*keys_and_values, *queries]
 
 
 def heads(st: ModuleType, api: str) -> object:

@@ -106,7 +106,7 @@ SEND = Op(
     reference=received,
     fields=[SOCKET_BUFFER, FIFO_BYTES],
     buffers=lambda: [Tensor(memory="output")],
-    outputs=lambda: [Tensor()],
+    outputs=lambda: [Tensor(spread="different")],
     handles=socket_pair,
     needs_fast_dispatch=True,
     rules=[

@@ -60,11 +60,6 @@ def cores_beside(grid: str | None) -> list[tuple[int, int]]:
     return [(x, y) for y in range(7) for x in range(7) if not grid or (x, y) not in CoreSet.parse(grid)]
 
 
-def own_part(mesh_mapper: int | str) -> str | None:
-    """Returns the spread of an output that differs on each device, and has its input's label, true or not."""
-    return None if "replicate" in str(mesh_mapper) else "different"
-
-
 def payload_bytes(packet_bytes: int | str) -> int:
     """Returns the most that a packet carries."""
     return 4352 if packet_bytes == "auto" else int(packet_bytes)
