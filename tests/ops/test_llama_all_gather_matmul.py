@@ -1,6 +1,7 @@
 """llama_all_gather_matmul: its reference, the wrong answer that its finding predicts, and its import."""
 
 import io
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from cclsweep.cases.derived import case_of
 from cclsweep.cases.prediction import predictors_of
+from cclsweep.cases.registry import built_in
 from cclsweep.errors import Unsupported
 from cclsweep.importers.files import START_BYTES, read_trace
 from cclsweep.importers.folding import fold
@@ -69,3 +71,9 @@ def test_a_traced_call_keeps_its_weight_and_the_shards_of_its_product():
     (case,) = fold(read_trace(file.read(START_BYTES), file)[1], None, GALAXY).cases.values()
     names = ("op", "out_features", "weight_dtype", "out_shard_grid")
     assert [case[name] for name in names] == ["llama_all_gather_matmul", 384, "bfloat8_b", "5,0-6,1"]
+
+
+@pytest.mark.parametrize(("got", "is_excused"), [("1,1,32,256", True), ("1,1,32,2560", False), ("1,4,32,256", False)])
+def test_padded_rows_excuse_no_other_wrong_shape(got, is_excused):
+    matching = built_in().findings["llama-gather-matmul-pads-its-rows"].matching
+    assert bool(re.search(matching, f"mismatch: wrong shape on device 0: asked for 1,1,8,256, got {got}")) == is_excused

@@ -166,7 +166,7 @@ _FINDINGS = [
         "shard_grid=1,0-1,0",
         seen_on="both",
         details="It takes the product's shape from a tensor that it makes of the input's padded shape.",
-        matching="wrong shape on device 0",
+        matching=r"wrong shape on device 0: asked for 1,1,\d+,(?P<columns>\d+), got 1,1,\d+,(?P=columns)\b",
         when=[lambda shape, rank: rank == 4 and shape[2] % TILE],
     ),
     wrong_data(
