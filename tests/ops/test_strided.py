@@ -1,6 +1,7 @@
 """The strided ops, those fused with a minimal matmul, and all_to_all_async: their answers, marks and imports."""
 
 import io
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ import pytest
 from cclsweep.cases.derived import Resolved, case_of
 from cclsweep.cases.registry import current
 from cclsweep.errors import SweepError
+from cclsweep.explore.fuzz import draw_cases
 from cclsweep.importers.files import START_BYTES, read_trace
 from cclsweep.importers.folding import fold
 from cclsweep.importers.spellings import read_case
-from cclsweep.machines.machine import T3000
+from cclsweep.machines.machine import MACHINES, T3000
 from cclsweep.marks.collective import mark_of
 from cclsweep.ops.minimal_config import parse_minimal_config
 from trace_files import profile, rows, tensor, traced
@@ -158,3 +160,9 @@ def test_no_finding_of_the_generic_all_to_all_covers_the_other():
             covered += rule.applies_to(Resolved(values, T3000))
             assert not rule.applies_to(Resolved(values | {"api": "buffered"}, T3000)), rule.id
     assert covered >= 8
+
+
+def test_fuzz_draws_rings_that_a_galaxy_can_run():
+    galaxy = MACHINES["galaxy"]
+    drawn = draw_cases(["strided_reduce_scatter"], galaxy, 10, Random(1))
+    assert sum(mark_of(values, galaxy).kind == "none" for values in drawn) >= 5

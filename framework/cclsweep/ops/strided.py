@@ -67,7 +67,10 @@ def links_of(num_links: int | str) -> int:
 
 
 def rings(st: ModuleType, machine: Machine) -> object:
-    """Returns a strategy for the one row that is a ring on most machines: that of every chip."""
+    """Returns a strategy for the row of every chip, or for a torus's row or column, which are rings with no corner."""
+    rows, columns = machine.shape
+    if machine.torus:
+        return st.sampled_from([f"1x{columns}", f"{rows}x1"])
     return st.just(f"1x{len(machine.chips)}")
 
 
