@@ -38,6 +38,8 @@ smoke = shipped(
         PAIR | answers(6, 64) | {"reuse_buffers": True},
         LINE_OF_FOUR | answers(12, 96, down=4, across=1, experts=3) | {"routing": "skewed", "top_k": 3},
         WHOLE_RING | answers(32, 128) | {"routing": "empty", "out_buffer": "dram"},
+        # Half of the chips send nothing above, so there the loss of one would not show.
+        WHOLE_RING | answers(32, 128),
     ],
 )
 
