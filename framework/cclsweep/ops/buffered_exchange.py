@@ -15,12 +15,8 @@ from cclsweep.cases.finding import finding, unsafe_call, wrong_data
 from cclsweep.cases.op import Operands, scaled
 from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
 from cclsweep.machines.machine import Machine
-from cclsweep.ops.shared import is_2d, rows_and_columns
+from cclsweep.ops.shared import bytes_of, is_2d, payload_bytes, rows_and_columns
 from cclsweep.space.rules import invalid
-
-_USUAL_PACKET_BYTES = 4352
-# A tile of block floats also has a byte of exponent for every 16 values.
-_TILE_BYTES = {"bfloat8_b": 1088, "bfloat4_b": 576}
 
 
 def call(ttnn: Any, operands: Operands, dim: int, concat_dim: int) -> Any:
@@ -64,8 +60,8 @@ def _is_native(source: TensorSpec, out_memory: Memory, dim: int, num_devices: in
 
 
 def _tiles_in_a_packet(source: TensorSpec, packet_bytes: int | str) -> int:
-    tile_bytes = _TILE_BYTES.get(source.dtype) or prod(source.tile) * source.payload_bytes // source.elements
-    return (_USUAL_PACKET_BYTES if packet_bytes == "auto" else int(packet_bytes)) // tile_bytes
+    is_block_float = source.dtype in ("bfloat8_b", "bfloat4_b")
+    return payload_bytes(packet_bytes) // bytes_of(TILE**2 if is_block_float else prod(source.tile), source.dtype)
 
 
 class _Packing(NamedTuple):

@@ -19,14 +19,14 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape
 from cclsweep.machines.placement import Site
-from cclsweep.ops.shared import payload_bytes, spans_both_axes
+from cclsweep.ops.shared import TILE_BYTES, links_at, payload_bytes, spans_both_axes
 from cclsweep.space.rules import invalid
 
 RING = 8
 _SHARDS_PER_LINK = 2
 # A packet carries this many tiles.
 _TILES_AT_ONCE = 2
-_TILE_BYTES = {"bfloat16": 2048, "bfloat8_b": 1088, "bfloat4_b": 576}
+_DTYPES = ("bfloat16", "bfloat8_b", "bfloat4_b")
 
 
 def call(ttnn: Any, operands: Operands, dim: int) -> Any:
@@ -58,8 +58,7 @@ def whole_shards(shape: Shape, shard_shape: Shape) -> int:
 
 
 def has_too_many_shards(shape: Shape, shard_shape: Shape, num_links: int | str, site: Site) -> bool:
-    links = site.links if num_links == "auto" else int(num_links)
-    return whole_shards(shape, shard_shape) > _SHARDS_PER_LINK * links
+    return whole_shards(shape, shard_shape) > _SHARDS_PER_LINK * links_at(site, num_links)
 
 
 def without_the_last_shard(
@@ -101,7 +100,7 @@ DEEPSEEK_MOE_REDUCE_SCATTER = Op(
             "a slice must be one tile high, with layout=tile",
             when=lambda shape, layout: layout != "tile" or not is_one_tile_high(shape),
         ),
-        invalid("the slices must be bfloat16 or block floats", when=lambda dtype: dtype not in _TILE_BYTES),
+        invalid("the slices must be bfloat16 or block floats", when=lambda dtype: dtype not in _DTYPES),
         invalid(
             "the slices must be sharded, in L1",
             when=lambda buffer, shard_shape: buffer != "l1" or shard_shape is None,
@@ -148,7 +147,7 @@ DEEPSEEK_MOE_REDUCE_SCATTER = Op(
             ),
             when=[
                 lambda tile, dtype, packet_bytes: (
-                    tile != (TILE, TILE) or payload_bytes(packet_bytes) < _TILES_AT_ONCE * _TILE_BYTES.get(dtype, 0)
+                    tile != (TILE, TILE) or payload_bytes(packet_bytes) < _TILES_AT_ONCE * TILE_BYTES[dtype]
                 )
             ],
         ),
@@ -161,7 +160,7 @@ DEEPSEEK_MOE_REDUCE_SCATTER = Op(
         "mesh": lambda st: st.sampled_from(["1x8", "8x1"]),
         "shape": shapes,
         "dim": lambda st: st.sampled_from([-1, 3]),
-        "dtype": lambda st: st.sampled_from(list(_TILE_BYTES)),
+        "dtype": lambda st: st.sampled_from(_DTYPES),
         "layout": lambda st: st.just("tile"),
         "tile": lambda st: st.just((TILE, TILE)),
         "memory_layout": lambda st: st.just("nd"),

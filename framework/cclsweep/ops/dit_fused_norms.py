@@ -19,12 +19,11 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes
+from cclsweep.ops.shared import HAS_AN_AXIS, TILE_BYTES, axis_of, links_of, named_axes
 from cclsweep.space.rules import invalid
 
 # The statistics are kept in 32 bits. What is lost is a scale of bfloat16, and the output's own rounding.
 _ROUNDING = 1 / 64
-_TILE_BYTES = {"bfloat8_b": 1088, "bfloat16": 2048, "float32": 4096}
 # The bytes of L1 that ttnn thinks it has for whole rows.
 _ROOM_FOR_ROWS = 1_376_256
 _AFFINE = ("none", "weight", "weight_and_bias")
@@ -78,10 +77,6 @@ def _options(operands: Operands, num_links: int | str, **others: Any) -> dict[st
     )
 
 
-def _links(num_links: int | str) -> int:
-    return 1 if num_links == "auto" else int(num_links)
-
-
 def _row_of_factors(shape: Shape) -> Tensor:
     return Tensor((1, shape[-1]), dtype="bfloat16", layout="tile", data=factors)
 
@@ -113,9 +108,9 @@ def _cuts_within_tiles(shape: Shape, heads_per_device: int) -> bool:
 
 def _nearly_streams(shape: Shape, dtype: str, out_dtype: str) -> bool:
     """Returns whether a row is among the widest that ttnn keeps whole in L1, by its own estimate."""
-    input_tile, output_tile = (_TILE_BYTES.get(each, 0) for each in (dtype, out_dtype))
+    input_tile, output_tile = TILE_BYTES[dtype], TILE_BYTES[out_dtype]
     # Two rows each of input, of output and of sums in float32, and one of weights.
-    per_column = 2 * (input_tile + output_tile + _TILE_BYTES["float32"]) + _TILE_BYTES["bfloat16"]
+    per_column = 2 * (input_tile + output_tile + TILE_BYTES["float32"]) + TILE_BYTES["bfloat16"]
     return 0.6 * _ROOM_FOR_ROWS < shape[-1] // TILE * per_column <= _ROOM_FOR_ROWS
 
 
@@ -202,7 +197,7 @@ def rms_statistics(
         operands.tensor.device(),
         num_heads_per_device=heads_per_device,
         per_head_norm=per_head_norm,
-        num_links=_links(num_links),
+        num_links=links_of(num_links),
     )
 
 
@@ -337,7 +332,7 @@ def layer_statistics(
         axis_of(mesh, cluster_axis),
         operands.tensor.device(),
         num_heads_per_device=heads_per_device,
-        num_links=_links(num_links),
+        num_links=links_of(num_links),
     )
 
 

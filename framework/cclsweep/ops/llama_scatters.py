@@ -26,9 +26,11 @@ from cclsweep.machines.machine import Machine
 from cclsweep.machines.placement import Site
 from cclsweep.ops.shared import (
     HAS_AN_AXIS,
+    TILE_BYTES,
     along_an_axis,
     always,
     is_in_l1_shards,
+    links_at,
     payload_bytes,
     rows_and_columns,
     shard_width,
@@ -66,10 +68,6 @@ def packet_buffer(shard_columns: int, sub_device: str) -> Tensor:
 def usable_packet_bytes(packet_bytes: int | str, dtype: str) -> int:
     size = payload_bytes(packet_bytes)
     return 1 << (size.bit_length() - 1) if dtype == "bfloat16" else size
-
-
-def link_count(num_links: int | str, site: Site) -> int:
-    return site.links if num_links == "auto" else int(num_links)
 
 
 def has_shards_32_high(memory: Memory) -> bool:
@@ -112,8 +110,8 @@ _STRATEGIES: dict[str, Function] = {
 
 # llama_reduce_scatter
 
-# Of each dtype that the kernels can add.
-_TILE_BYTES = {"bfloat16": 2048, "bfloat8_b": 1088, "bfloat4_b": 576, "float32": 4096}
+# Those that the kernels can add.
+_DTYPES = ("bfloat16", "bfloat8_b", "bfloat4_b", "float32")
 
 
 def call_scatter(ttnn: Any, operands: Operands, mesh: str, dim: int) -> Any:
@@ -146,7 +144,7 @@ def columns_of_sum(
 
 
 def tiles_that_fit(packet_bytes: int | str, dtype: str) -> int:
-    return usable_packet_bytes(packet_bytes, dtype) // _TILE_BYTES.get(dtype, 4096)
+    return usable_packet_bytes(packet_bytes, dtype) // TILE_BYTES[dtype]
 
 
 def tiles_per_packet(result: TensorSpec, links: int, packet_bytes: int | str) -> int:
@@ -171,7 +169,7 @@ def scatter_outputs(
 def packets_cut_shards(
     source: TensorSpec, result: TensorSpec, num_links: int | str, site: Site, packet_bytes: int | str
 ) -> bool:
-    in_packet = tiles_per_packet(result, link_count(num_links, site), packet_bytes)
+    in_packet = tiles_per_packet(result, links_at(site, num_links), packet_bytes)
     in_shard = ceil(shard_width(source) / TILE)
     return in_shard < in_packet and in_packet % in_shard != 0
 
@@ -180,7 +178,7 @@ def is_unlike_llamas(source: TensorSpec, result: TensorSpec, num_devices: int, p
     if not (source.memory.grid and result.memory.grid):
         return False  # ttnn refuses these
     are_tiles_in_l1 = is_in_l1_shards(source, "width", "tile") and is_in_l1_shards(result, "width", "tile")
-    can_be_added = source.dtype in _TILE_BYTES and tiles_that_fit(packet_bytes, source.dtype) > 0
+    can_be_added = source.dtype in _DTYPES and tiles_that_fit(packet_bytes, source.dtype) > 0
     shards_each = ceil(source.shape[-1] / shard_width(source) / num_devices)
     are_slices_whole_shards = result.shape[-1] == shards_each * shard_width(source)
     has_every_shard = shards_each * num_devices <= CoreSet.parse(source.memory.grid).count
@@ -190,7 +188,7 @@ def is_unlike_llamas(source: TensorSpec, result: TensorSpec, num_devices: int, p
 def misdirects_packets(
     result: TensorSpec, num_links: int | str, site: Site, packet_bytes: int | str, sub_device: str
 ) -> bool:
-    links = link_count(num_links, site)
+    links = links_at(site, num_links)
     packets = count_packets(result, links, packet_bytes)
     are_shares_uneven = packets > links and packets % links not in (0, links - 1)
     return are_shares_uneven or packets + links > buffer_cores(sub_device).count
@@ -253,7 +251,7 @@ LLAMA_REDUCE_SCATTER = Op(
     strategies=_STRATEGIES
     | {
         "mesh": lambda st, machine: row_meshes(st, machine, (2, 4)),
-        "dtype": lambda st: st.sampled_from(["bfloat16", "bfloat8_b", "bfloat4_b", "float32"]),
+        "dtype": lambda st: st.sampled_from(_DTYPES),
         "layout": always("tile"),
         "shard_grid": scatter_grids,
         "shape": widths_filling,

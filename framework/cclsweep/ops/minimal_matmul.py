@@ -40,13 +40,12 @@ from cclsweep.ops.minimal_config import (
     inner_block,
     tiles_in,
 )
-from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start
+from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start, links_of
 from cclsweep.ops.strided import (
     CHUNK_WIDTH,
     STRATEGIES,
     WORKER_NUMBERS,
     gather_workers,
-    links_of,
     rings,
     steps_over_a_block,
 )

@@ -24,13 +24,8 @@ from cclsweep.cases.tensors import Shape, TensorSpec
 from cclsweep.machines.machine import Machine
 from cclsweep.ops import sticks
 from cclsweep.ops.neighbor_pad import PADDING, PADDING_MODE, Padding, along_both_axes, numbers_of, with_halo
-from cclsweep.ops.shared import payload_bytes, rows_and_columns, spans_both_axes
+from cclsweep.ops.shared import links_of, payload_bytes, rows_and_columns, spans_both_axes
 from cclsweep.space.rules import invalid
-
-
-def links_of(num_links: int | str) -> int:
-    """The call has no default of its own."""
-    return 1 if num_links == "auto" else int(num_links)
 
 
 def exchange(

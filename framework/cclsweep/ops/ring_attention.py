@@ -18,12 +18,12 @@ from cclsweep.cases.finding import unsafe_call, wrong_data
 from cclsweep.cases.op import Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes, payload_bytes
+from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, bytes_of, named_axes, payload_bytes
 from cclsweep.space.rules import invalid
 
 # In tokens. It is the only size of a chunk of keys that sliding attention takes, and a halo is whole chunks.
 WINDOW = 128
-_TILE_BYTES = {"bfloat4_b": 576, "bfloat8_b": 1088, "uint8": 1024, "uint16": 2048, "bfloat16": 2048}
+_DTYPES = ("bfloat4_b", "bfloat8_b", "uint8", "uint16", "bfloat16", "float32")
 
 
 def call_async(ttnn: Any, operands: Operands, dim: int, mesh: str, cluster_axis: int | str) -> Any:
@@ -123,7 +123,7 @@ def is_sliding(api: str) -> bool:
 
 
 def tile_exceeds_packet(dtype: str, tile: Shape, packet_bytes: int | str) -> bool:
-    return _TILE_BYTES.get(dtype, 4096) * prod(tile) // TILE**2 > payload_bytes(packet_bytes)
+    return bytes_of(prod(tile), dtype) > payload_bytes(packet_bytes)
 
 
 RULES = [
@@ -216,7 +216,7 @@ RING_ATTENTION_ALL_GATHER = Op(
         "dim": lambda st, api: st.sampled_from([2] if api == "sliding" else [2, 2, 3, -2]),
         "cluster_axis": named_axes,
         "layout": lambda st: st.just("tile"),
-        "dtype": lambda st, api: st.sampled_from(["bfloat8_b"] if api == "sliding" else [*_TILE_BYTES, "float32"]),
+        "dtype": lambda st, api: st.sampled_from(["bfloat8_b"] if api == "sliding" else _DTYPES),
         "buffer": buffer_types,
         "memory_layout": lambda st: st.just("interleaved"),
     },

@@ -17,7 +17,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TensorSpec
 from cclsweep.machines.placement import Site
-from cclsweep.ops.shared import HAS_AN_AXIS, coordinate_of, named_axes
+from cclsweep.ops.shared import HAS_AN_AXIS, bytes_of, coordinate_of, links_at, named_axes
 from cclsweep.space.rules import invalid
 
 SOCKET_BUFFER = Field(
@@ -36,10 +36,8 @@ FIFO_BYTES = Field(
     strategy=lambda st: st.sampled_from([4096, 10240, 16384, 131072]),
 )
 
-# The most that a page is padded to, and the most bytes that an element has.
+# The most that a page is padded to.
 _ALIGNMENT = 64
-_ELEMENT_BYTES = {"float32": 4, "int32": 4, "uint32": 4, "bfloat16": 2, "uint16": 2, "uint8": 1}
-_BLOCK_FLOAT_BYTES = {"bfloat8_b": 17 / 16, "bfloat4_b": 9 / 16}
 
 
 def socket_pair(
@@ -53,7 +51,7 @@ def socket_pair(
     fifo_bytes: int,
 ) -> Any:
     """Returns the two ends of a socket. Each link has a core of its own on either device."""
-    links = site.links if num_links == "auto" else int(num_links)
+    links = links_at(site, num_links)
     connections = []
     for group in groups:
         half = len(group) // 2
@@ -88,8 +86,7 @@ def page_bytes(source: TensorSpec) -> int:
         elements = source.tile[0] * source.tile[1]
     else:
         elements = (source.memory.shard_shape or source.shape)[-1]
-    size = elements * (_ELEMENT_BYTES | _BLOCK_FLOAT_BYTES)[source.dtype]
-    return ceil(size / _ALIGNMENT) * _ALIGNMENT
+    return ceil(bytes_of(elements, source.dtype) / _ALIGNMENT) * _ALIGNMENT
 
 
 SEND = Op(

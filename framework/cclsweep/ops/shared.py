@@ -8,8 +8,21 @@ from cclsweep.cases.cores import CoreSet
 from cclsweep.cases.field import Field
 from cclsweep.cases.tensors import TILE, TensorSpec
 from cclsweep.machines.machine import Machine
+from cclsweep.machines.placement import Site
 from cclsweep.space.formula import Function
 from cclsweep.space.rules import invalid
+
+# Of a full tile. One of block floats also has a byte of exponent for every 16 values.
+TILE_BYTES = {
+    "bfloat4_b": 576,
+    "bfloat8_b": 1088,
+    "uint8": 1024,
+    "uint16": 2048,
+    "bfloat16": 2048,
+    "float32": 4096,
+    "int32": 4096,
+    "uint32": 4096,
+}
 
 DIM_DIVIDES = invalid(
     "the size of the dim must divide by the number of devices",
@@ -63,6 +76,20 @@ def cores_beside(grid: str | None) -> list[tuple[int, int]]:
 def payload_bytes(packet_bytes: int | str) -> int:
     """Returns the most that a packet carries."""
     return 4352 if packet_bytes == "auto" else int(packet_bytes)
+
+
+def bytes_of(elements: int, dtype: str) -> int:
+    return elements * TILE_BYTES[dtype] // TILE**2
+
+
+def links_of(num_links: int | str) -> int:
+    """Returns the links of a call that takes one unless it is told."""
+    return 1 if num_links == "auto" else int(num_links)
+
+
+def links_at(site: Site, num_links: int | str) -> int:
+    """Returns the links of a call that takes all that there are unless it is told."""
+    return site.links if num_links == "auto" else int(num_links)
 
 
 def rows_and_columns(mesh: str) -> tuple[int, int]:

@@ -9,11 +9,8 @@ from types import ModuleType
 from cclsweep.cases.finding import finding, unsafe_call
 from cclsweep.cases.tensors import TensorSpec
 from cclsweep.machines.machine import Machine
-from cclsweep.ops.shared import payload_bytes, rows_and_columns
+from cclsweep.ops.shared import bytes_of, payload_bytes, rows_and_columns, shard_width
 from cclsweep.space.rules import Rule, invalid
-
-# Any other dtype that can lie in rows has four.
-_ELEMENT_BYTES = {"uint8": 1, "uint16": 2, "bfloat16": 2}
 
 RULES = [
     invalid("the input must have layout=row_major", when=lambda layout: layout != "row_major"),
@@ -34,7 +31,7 @@ def channels(st: ModuleType) -> object:
 
 def page_bytes(tensor: TensorSpec) -> int:
     """Returns the size of a stick, or of the part of one that lies in a shard."""
-    return (tensor.memory.shard_shape or tensor.shape)[-1] * _ELEMENT_BYTES.get(tensor.dtype, 4)
+    return bytes_of(shard_width(tensor), tensor.dtype)
 
 
 def aligned_page_bytes(tensor: TensorSpec, machine: Machine) -> int:

@@ -18,7 +18,7 @@ from cclsweep.ops.all_gather import gathered
 from cclsweep.ops.fused_matmul import NEEDS_LAST_DIM, NEEDS_RANK_4
 from cclsweep.ops.minimal_config import tiles_in
 from cclsweep.ops.reduce_scatter import slice_of_sum
-from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start, single_rows
+from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start, links_of, single_rows
 from cclsweep.space.rules import invalid
 
 WORKER_NUMBERS = ("num_workers_per_link", "num_buffers_per_channel")
@@ -60,10 +60,6 @@ STRATEGIES: dict[str, Function] = {
     "memory_layout": lambda st: st.just("interleaved"),
     "out_memory_layout": lambda st: st.none(),
 }
-
-
-def links_of(num_links: int | str) -> int:
-    return 1 if num_links == "auto" else int(num_links)
 
 
 def rings(st: ModuleType, machine: Machine) -> object:
