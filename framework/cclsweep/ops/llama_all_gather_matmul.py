@@ -173,7 +173,7 @@ _FINDINGS = [
         "llama-gather-matmul-reads-shard-by-shard",
         reason="llama_all_gather_matmul shuffles an input whose shards are more than a tile high, or in column order",
         example="llama_all_gather_matmul mesh=1x4 shape=1,1,64,64 memory_layout=width shard_shape=64,32 "
-        "shard_grid=1,0-2,0",
+        "shard_grid=1,0-2,0 --machine=galaxy",
         details="Its reader joins the shards end to end, along the rows of cores, and takes that for the tensor.",
         when=[_is_read_out_of_order, _fills_its_shards],
         predictor=_tiles_as_stored,

@@ -213,7 +213,7 @@ FINDINGS = [
     wrong_data(
         "halo-mux-writes-no-zeros",
         reason="with a mux, neighbor_pad_halo leaves the columns beyond the edge of the mesh unwritten",
-        example="neighbor_pad_halo mesh=2x2 shape=1,2,9,17,256 layout=row_major",
+        example="neighbor_pad_halo mesh=2x2 shape=1,2,9,17,256 layout=row_major --machine=p300x2",
         details=(
             "`np_w_mux_writer.cpp` only sends, and its reader returns before it makes any zeros. The answer is right "
             "only if the buffer held zeros already, as it does in tt-metal's tests. Seen on simulated Blackholes."
