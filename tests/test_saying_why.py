@@ -35,3 +35,12 @@ def test_shrink_says_when_it_changed_the_call(project, fault, says_so):
     tried = project.json("try", "all_gather_async", "mesh=1x2", "shape=1,1", *EMULATOR, env=faults, code=1)
     shrunk = project("shrink", tried["vector"], env=faults).stdout
     assert ("changed the call: it is now api=public, and was api=async" in shrunk) == says_so
+
+
+@pytest.mark.parametrize(
+    "case", ["all_gather_minimal_matmul shape=1,1,128,128 dim=2", "slice_reshard shape=4,2,2,32 dim=1"]
+)
+def test_a_dim_that_an_op_would_ignore_is_invalid_and_valid_cases_are_pointed_to(project, case):
+    said = project("try", *case.split(), *EMULATOR, code=5).stdout
+    assert said.startswith("invalid: it works along")
+    assert f"sweep run {case.split()[0]} --suite smoke --dry-run" in said

@@ -254,7 +254,7 @@ def _check_reads(op: Op, own_fields: Mapping[str, Field]) -> None:
     check([op._reference, op._model], [*after_tensors, *_GIVEN_TO_REFERENCES])
     check([*op._declarations, *op._strategies.values()], before_tensors)
     for rule in op.rules:
-        check(rule.conditions, after_tensors)
+        check(rule.conditions, [*after_tensors, "dim"])  # It may stand beside any op, which may want to refuse it.
 
     registered = list(own_fields)
     for name in op.own_fields:

@@ -202,7 +202,7 @@ WRONG_DATA = [
         "fused-gather-of-a-padded-dim",
         ops=["all_gather_matmul"],
         reason="all_gather_matmul gathers the padding of a dim that ends inside a tile",
-        example="all_gather_matmul mesh=1x4 shape=1,1,32,31",
+        example="all_gather_matmul mesh=1x4 shape=1,1,32,31 --machine=n150x4",
         details=(
             "The plain all-gather removes that padding first, and the fused one does not. It predicts nothing. The "
             "wrong product differs by device, in a way that is not understood. With `shape=1,1,40,48 out_features=32` "

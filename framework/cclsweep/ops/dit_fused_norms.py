@@ -19,7 +19,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.shared import HAS_AN_AXIS, TILE_BYTES, axis_of, links_of, named_axes
+from cclsweep.ops.shared import ALWAYS_THE_LAST_DIM, HAS_AN_AXIS, TILE_BYTES, axis_of, links_of, named_axes
 from cclsweep.space.rules import invalid
 
 # The statistics are kept in 32 bits. What is lost is a scale of bfloat16, and the output's own rounding.
@@ -289,6 +289,7 @@ DIT_FUSED_DISTRIBUTED_RMSNORM = Op(
     persistent={"public": rms_statistics},
     needs_persistent=True,
     rules=[
+        ALWAYS_THE_LAST_DIM,
         *_RULES,
         invalid(_STRAIGHT_ONLY, when=[lambda per_head_norm: not per_head_norm, *_TURNS_ON_2D_FABRIC]),
         invalid("the dtype must be bfloat16 or float32", when=lambda dtype: dtype not in ("bfloat16", "float32")),
@@ -377,6 +378,7 @@ DIT_FUSED_DISTRIBUTED_LAYERNORM = Op(
     persistent={"public": layer_statistics},
     needs_persistent=True,
     rules=[
+        ALWAYS_THE_LAST_DIM,
         *_RULES,
         invalid(_STRAIGHT_ONLY, when=_TURNS_ON_2D_FABRIC),
         invalid("the dtype must be bfloat16", when=lambda dtype: dtype != "bfloat16"),

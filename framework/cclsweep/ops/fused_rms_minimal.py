@@ -19,7 +19,7 @@ from cclsweep.cases.op import Op, Operands, Tensor
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
 from cclsweep.ops.norms import EPSILON, NORM_RULES, factors, over_rms, tolerance_of, uneven_rows
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of, named_axes
+from cclsweep.ops.shared import ALWAYS_THE_LAST_DIM, HAS_AN_AXIS, axis_of, named_axes
 from cclsweep.space.rules import invalid
 
 _DTYPES = ("bfloat16", "bfloat8_b", "float32")
@@ -221,6 +221,7 @@ FUSED_RMS_MINIMAL = Op(
     outputs=outputs,
     semaphores={"public": 1},
     rules=[
+        ALWAYS_THE_LAST_DIM,
         HAS_AN_AXIS,
         *NORM_RULES,
         invalid("the input must be one row of tiles", when=lambda shape: shape[:2] != (1, 1) or shape[2] > TILE),

@@ -23,7 +23,7 @@ from cclsweep.cases.tensors import TILE, Memory, Shape
 from cclsweep.machines.machine import Machine
 from cclsweep.ops.fused_matmul import signs, sparse_weights
 from cclsweep.ops.matmul_settings import compute_config
-from cclsweep.ops.shared import HAS_AN_AXIS, axis_of
+from cclsweep.ops.shared import ALWAYS_THE_LAST_DIM, HAS_AN_AXIS, axis_of
 from cclsweep.space.rules import invalid
 
 # These two are fixed in ttnn.
@@ -219,6 +219,7 @@ LLAMA_ALL_GATHER_MATMUL = Op(
     outputs=outputs,
     semaphores={"async": 1},
     rules=[
+        ALWAYS_THE_LAST_DIM,
         HAS_AN_AXIS,
         invalid("the call cannot be given topology=auto", when=lambda topology: topology == "auto"),
         invalid("a group must have four devices", when=lambda num_devices: num_devices != _DEVICES),

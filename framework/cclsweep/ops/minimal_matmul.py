@@ -40,7 +40,7 @@ from cclsweep.ops.minimal_config import (
     inner_block,
     tiles_in,
 )
-from cclsweep.ops.shared import DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start, links_of
+from cclsweep.ops.shared import ALWAYS_THE_LAST_DIM, DEFAULT_RING_CLOSES, HAS_AN_AXIS, from_start, links_of
 from cclsweep.ops.strided import (
     CHUNK_WIDTH,
     STRATEGIES,
@@ -369,6 +369,7 @@ ALL_GATHER_MINIMAL_MATMUL = Op(
     outputs=lambda shape, out_features: [Tensor((*shape[:-1], out_features), spread="different")],
     semaphores={"async": 3},
     rules=[
+        ALWAYS_THE_LAST_DIM,
         *_RULES,
         invalid(
             "the matmul's grid needs 4 rows or more, and must give each link 2 columns or more, and the last link some",

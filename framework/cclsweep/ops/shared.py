@@ -24,6 +24,8 @@ TILE_BYTES = {
     "uint32": 4096,
 }
 
+# For an op that has no field `dim`. A vector may still give one, which must not claim another dim than is used.
+ALWAYS_THE_LAST_DIM = invalid("it works along the last dim", when=lambda dim, rank: dim not in (-1, rank - 1))
 DIM_DIVIDES = invalid(
     "the size of the dim must divide by the number of devices",
     when=lambda shape, dim, num_devices: shape[dim] % num_devices,

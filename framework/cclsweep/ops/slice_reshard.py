@@ -171,6 +171,7 @@ SLICE_RESHARD = Op(
     outputs=outputs,
     semaphores={"async": 2},
     rules=[
+        invalid("it works along dim 0; leave dim out", when=lambda dim: dim not in (0, -1)),
         *sticks.RULES,
         invalid("the shape must be frames, height, width, channels", when=lambda rank: rank < 3),
         HAS_AN_AXIS,

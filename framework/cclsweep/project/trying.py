@@ -7,6 +7,7 @@ from cclsweep import statuses
 from cclsweep.answers import CaseResult
 from cclsweep.errors import Exit
 from cclsweep.importers.spellings import read_case
+from cclsweep.loading.modules import shipped_folder
 from cclsweep.machines.placement import RanAs
 from cclsweep.marks.rings import why_a_line
 from cclsweep.options import Selection, Settings
@@ -44,6 +45,8 @@ def try_one(
             code = ledger_of_run(runner.store, runner.run).verdict.exit_code
         (result,) = results
         text = terminal.single(result, runner.run)
+        if result.status is Status.INVALID and (shipped_folder() / f"{values['op']}.py").exists():
+            text += f"\n  {terminal.where_valid_cases_are(workspace.program, values['op'])}"
         why = why_a_line(result.params, result.ran_as, runner.run.machine)
     fell_back = not settings.names_target and not runner.testbed.target.uses_ttnn
     # Only whoever names the mock means to bisect with no data.

@@ -233,6 +233,11 @@ def single(result: Result, run: Run) -> str:
     return "\n".join(lines)
 
 
+def where_valid_cases_are(program: str, op: str) -> str:
+    listing = f"{program} run {op} --suite smoke --dry-run"
+    return f"`{program} fields {op}` gives its limits, and `{listing}` lists some valid cases."
+
+
 def fuzzed(run: Run, counts: Counts, found: Sequence[Result], verdict: Verdict) -> str:
     """Returns the failing cases that `fuzz` found, and how it ended."""
     cases = [single(result, run) for result in found]
