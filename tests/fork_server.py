@@ -30,9 +30,13 @@ def preload():
         for name in _PRELOADED:
             importlib.import_module(f"cclsweep.{name}")
         from cclsweep.loading.extensions import extended
+        from cclsweep.render.dashboard import template
 
         with extended(None):  # this looks for entry points, once
             pass
+        jinja = template().environment
+        for name in jinja.list_templates(["html"]):
+            jinja.get_template(name)
 
 
 def reopened(stream):
@@ -66,7 +70,10 @@ def live_and_exit(*start):
     try:
         become(*start)
     except SystemExit as end:
-        code = int(end.code or 0)
+        code = end.code or 0
+        if isinstance(code, str):
+            print(code, file=sys.stderr)
+            code = 1
     except BaseException:
         traceback.print_exc()
         code = 1

@@ -2,7 +2,8 @@
 
 Importing takes most of a short process's time, and the tests start some thousands. Each is still a process of its own,
 runs the real code, and inherits nothing from its starter but what `Popen` gives it. All have the server's hash seed.
-The installed `sweep` is a fresh interpreter, and so is a process with a variable that Python reads as it starts.
+The installed `sweep` is a fresh interpreter, and so is a process with a `preexec_fn`, or with a variable that Python
+reads as it starts.
 
 As a program, this file stands in for `sweep` in a shell script. So it imports little, and nothing of the package.
 """
@@ -16,8 +17,11 @@ import time
 from contextlib import contextmanager
 
 _COMMAND = "import sys; sys.argv[0] = 'sweep'; from cclsweep.cli.main import main; main()"
+_MODULE = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module(sys.argv.pop(1), None, '__main__')"
 _OUR_CHILD = "import sys, json; sys.path[:] = "
 SWEEP = (sys.executable, "-c", _COMMAND)
+# This is `python -m`, which also finds the modules of this folder.
+RUN_MODULE = (sys.executable, "-c", _MODULE, __file__.removesuffix("/forked.py"))
 Fresh = subprocess.Popen
 
 
@@ -34,8 +38,8 @@ class Popen(Fresh):
 
     def _execute_child(self, args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *others):
         environment = dict(os.environ if env is None else env)
-        is_ours = list(args[:2]) == [sys.executable, "-c"] and args[2].startswith((_COMMAND, _OUR_CHILD))
-        if not is_ours or _start_up_variables(environment) != self.served_variables:
+        is_ours = list(args[:2]) == [sys.executable, "-c"] and args[2].startswith((_COMMAND, _MODULE, _OUR_CHILD))
+        if not is_ours or preexec_fn or _start_up_variables(environment) != self.served_variables:
             return super()._execute_child(args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *others)
         pipes, has_own_session = others[3:9], others[14]
         given = (pipes[0], pipes[3], pipes[5])

@@ -66,7 +66,7 @@ class Project:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TT_", "SWEEP_"))}
         return inherited | self.environment | (extra or {})
 
-    def start(self, *arguments, env=None, program=SWEEP, **how):
+    def start(self, *arguments, env=None, program=forked.SWEEP, **how):
         process = subprocess.Popen(
             [*([program] if isinstance(program, str) else program), *map(str, arguments)],
             cwd=self.path,
@@ -79,7 +79,7 @@ class Project:
         return process
 
     def __call__(self, *arguments, code=0, env=None, **how):
-        process = self.start(*arguments, env=env, **how or {"program": forked.SWEEP})
+        process = self.start(*arguments, env=env, **how)
         (out, err), status = process.communicate(timeout=400), process.returncode
         self._started.remove(process)
         assert code is None or status == code, f"exit {status}\n{out}\n{err}"

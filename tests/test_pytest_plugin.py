@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import forked
 from support import EMULATOR, REPOSITORY, SWEEP
 
 SUITES = """
@@ -20,9 +21,8 @@ def run_pytest(project):
 
     def run(*arguments, faults="", code=0):
         environment = {"SWEEP_EMULATOR_FAULTS": faults, "PYTEST_ADDOPTS": ""}
-        return project(
-            "-m", "pytest", "-q", *arguments, *EMULATOR, program=sys.executable, env=environment, code=code
-        ).stdout
+        done = project("pytest", "-q", *arguments, *EMULATOR, program=forked.RUN_MODULE, env=environment, code=code)
+        return done.stdout
 
     return run
 

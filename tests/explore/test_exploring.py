@@ -223,8 +223,8 @@ def test_the_script_of_a_hang_ends_by_itself(project):
 )
 def test_a_failure_on_the_simulator_is_sought_under_the_dispatch_that_showed_it(recorded, target, dispatch):
     run = SimpleNamespace(target="ttsim", machine="t3000", settings=Settings(**recorded))
-    how = {"settings": Settings(target_name=target or "auto"), "names_target": bool(target)}
+    settings = Settings(target_name=target or "auto")
     case = {"op": "all_gather", "shape": (32, 32)}
-    assert _where_it_failed(Subject("", case, None, run), **how).dispatch == dispatch
-    in_a_burst = _where_it_failed(Subject("", case | {"burst": 2}, None, run), **how)
+    assert _where_it_failed(Subject("", case, None, run), settings).dispatch == dispatch
+    in_a_burst = _where_it_failed(Subject("", case | {"burst": 2}, None, run), settings)
     assert in_a_burst.dispatch == (None if target else "fast")

@@ -7,8 +7,7 @@ from collections import Counter
 import psutil
 import pytest
 
-import forked
-from support import EMULATOR, wait_until
+from support import EMULATOR, SWEEP, wait_until
 
 QUICK = """
 import time
@@ -23,7 +22,7 @@ RUN = ("run", "mine", "--all", *EMULATOR)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_cleanly_and_resume_runs_exactly_what_is_missing(project, number):
     project.module({"x": list(range(6))}, 'note(x)\nif x == 3 and not Path("go").exists(): time.sleep(99)')
-    runner = project.start("run", "mod", *EMULATOR)
+    runner = project.start("run", "mod", *EMULATOR, program=SWEEP)
     wait_until(lambda: "3" in project.calls())
     assert len(project.results()) == 3  # while it is still being written
     runner.send_signal(number)
@@ -52,7 +51,7 @@ def test_a_bare_resume_under_another_environment_repeats_the_cut_run_with_its_ow
 
 def test_sigterm_ends_try_as_it_ends_a_run(project):
     case = ("try", "all_gather", "mesh=1x2", "shape=32,32", *EMULATOR)
-    command = project.start(*case, env={"SWEEP_EMULATOR_FAULTS": "hang"})
+    command = project.start(*case, env={"SWEEP_EMULATOR_FAULTS": "hang"}, program=SWEEP)
     wait_until(lambda: psutil.Process(command.pid).children() or any(project.temporary.glob("cclsweep-*")))
     command.terminate()
     assert command.wait() == 130
@@ -66,7 +65,7 @@ def test_fifty_kills_leave_every_vector_with_exactly_one_result(project):
     dice = random.Random(0)
     for kill in range(50):
         before = len(project.calls())
-        runner = project.start(*RUN, "--resume", program=forked.SWEEP)
+        runner = project.start(*RUN, "--resume")
         if kill % 2:
             wait_until(lambda before=before: len(project.calls()) > before)
         time.sleep(dice.uniform(0, 0.04 if kill % 2 else 0.5))

@@ -1,17 +1,14 @@
-import os
 import re
-import sys
 
 import pytest
 
-from support import REPOSITORY
+import forked
 
 
 @pytest.fixture
 def model(project):
     def play(*arguments, code):
-        path = os.pathsep.join(filter(None, [str(REPOSITORY / "tests"), project.env().get("PYTHONPATH")]))
-        return project(*arguments, program=[sys.executable, "-m", "night_model"], env={"PYTHONPATH": path}, code=code)
+        return project("night_model", *arguments, program=forked.RUN_MODULE, code=code)
 
     return play
 

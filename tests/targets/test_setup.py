@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import platform
+import signal
 import tarfile
 import threading
 from functools import partial
@@ -238,7 +239,11 @@ def test_an_interrupted_download_leaves_nothing(project, number):
     with ThreadingHTTPServer(("127.0.0.1", 0), Stalling) as serving:
         serving.asked = []
         threading.Thread(target=serving.handle_request).start()
-        process = project.start("setup", "--from", f"http://127.0.0.1:{serving.server_port}")
+        # A shell starts a job in the background with SIGINT ignored, and the tests may be such a job.
+        as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = project.start(
+            "setup", "--from", f"http://127.0.0.1:{serving.server_port}", preexec_fn=as_in_a_terminal
+        )
         wait_until(lambda: serving.asked)
         process.send_signal(number)
         assert (process.wait(), cached()) == (130, [])

@@ -8,7 +8,7 @@ import pytest
 from cclsweep.store.signatures import signature
 from cclsweep.worker import classify
 from cclsweep.worker.child import LOG_TAIL_BYTES
-from support import EMULATOR, is_gone, wait_until
+from support import EMULATOR, SWEEP, is_gone, wait_until
 
 
 def wrapped(info, path="/a/b/op.cpp:12", condition="x > 0"):
@@ -126,7 +126,7 @@ def test_no_worker_outlives_a_killed_runner(project):
         'note(subprocess.Popen(["sleep", "99"], start_new_session=True).pid); note(os.getpid())\nwhile True: pass',
     )
     bystander = project.start("99", program="sleep")
-    runner = project.start("run", "mod", *EMULATOR)
+    runner = project.start("run", "mod", *EMULATOR, program=SWEEP)
     wait_until(lambda: len(project.calls()) == 2)
     runner.kill()
     wait_until(lambda: all(map(is_gone, project.calls())) and not list(project.temporary.iterdir()))

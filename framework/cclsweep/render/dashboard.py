@@ -6,11 +6,12 @@ of results, and an open vector. They read the JSON of `Page.data`.
 """
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from cclsweep import statuses, text
@@ -166,6 +167,12 @@ class Page:
 
 def dashboard(summary: Summary) -> str:
     """Returns the page."""
+    return template().render(page=Page(summary), summary=summary, night=summary.night, compared=summary.comparison)
+
+
+@cache
+def template() -> Template:
+    """Returns the page's template, with the filters and the names that its sections use."""
     jinja = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -194,8 +201,7 @@ def dashboard(summary: Summary) -> str:
     jinja.globals.update(
         FRAME=charts.FRAME, MOST=_MOST, COVERAGE_PARTS=PARTS, BUILT_IS_NOT_EXECUTED=BUILT_IS_NOT_EXECUTED
     )
-    template = jinja.get_template("dashboard.html")
-    return template.render(page=Page(summary), summary=summary, night=summary.night, compared=summary.comparison)
+    return jinja.get_template("dashboard.html")
 
 
 def _to_vectors(condition: str) -> str:
