@@ -77,5 +77,5 @@ negative = shipped(
 bandwidth = shipped(
     "bandwidth",
     axes={**OP, "dtype": ["bfloat8_b"]},
-    cases=on_each(ROWS[:3], *(in_shards(256 * tiles, 32 * tiles, "0,0-7,0", "0,1-1,1") for tiles in (1, 4, 8, 16, 32))),
+    cases=on_each(ROWS[:3], *(in_shards(256 * tiles, 32 * tiles, "0,0-7,0", "0,1-1,1") for tiles in (1, 2, 4, 8, 16))),
 )

@@ -2,10 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from cclsweep.cases.built import is_collective_kernel
 from cclsweep.cases.derived import case_of
 from cclsweep.importers.spellings import read_case
 from cclsweep.machines.machine import MACHINES, T3000, find_machine
 from cclsweep.marks.collective import mark_of
+from cclsweep.marks.unreached import why_no_suite_builds
 from cclsweep.targets import catalog
 from cclsweep.targets.catalog import TARGETS
 from cclsweep.targets.environment import provenance, worker_environment
@@ -130,6 +132,9 @@ def test_every_ops_smoke_negative_and_regressions_on_the_mock_and_nothing_litter
         if row["params"]["num_links"] != "auto":
             assert f"num_links={row['params']['num_links']}" in row["call"].replace("=[", "=")
             assert not row["call"].startswith("ttnn.all_gather(")
+    built = {file for row in rows if row["suite"] == "smoke" for file in row["kernels"]}
+    reached = [file for file in built if is_collective_kernel(file) and not why_no_suite_builds(file)]
+    assert len(reached) == 103  # as docs/kernels.md says
     assert sorted(path.name for path in project.path.iterdir()) == ["results", "vectors"]
     left = [*project.temporary.iterdir(), *(path for path in home.rglob("*") if path.is_file())]
     assert [path.parent for path in left] == [home / ".cache/cclsweep/kernels"]

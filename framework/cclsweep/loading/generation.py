@@ -225,8 +225,9 @@ class Expander:
                 before = stored.get(suite.name)
                 if before and _is_fresh(before, suite, report.warnings) and not self.force:
                     report.updated[suite.name] = (before.number, None)
+            stale = [suite for suite in suites if suite.name not in report.updated]
+            all_were_fresh = not stale
             with writer:
-                stale = [suite for suite in suites if suite.name not in report.updated]
                 while stale:
                     suite = stale.pop(0)
                     data_files = self._expand(suite, stored.get(suite.name), writer, report)
@@ -237,7 +238,10 @@ class Expander:
                     writer.in_this_process().remove(stored[name])
                     report.warnings.append(f"suite '{name}' is no longer declared, so its vectors were removed")
             report.updated.update(writer.written)
-            self._draw_from_stored(suites, report)
+            # Opening a store of many suites is slow, but the file may not have been there before the writing.
+            if not all_were_fresh:
+                store = VectorStore(self.root.vectors)
+            self._draw_from_stored(store, suites, report)
         return report
 
     def _suites_asked_for(
@@ -282,11 +286,10 @@ class Expander:
                 writer.write(suite, _watched(contents(suite, expansion), bar, opened), total)
         return opened
 
-    def _draw_from_stored(self, suites: Sequence[Declared], report: _ModuleReport) -> None:
+    def _draw_from_stored(self, store: VectorStore, suites: Sequence[Declared], report: _ModuleReport) -> None:
         """Lets the chooser draw from each suite that is stored whole, just as it would if the suite were not."""
         if self.chooser is None:
             return
-        store = VectorStore(self.root.vectors)
         for suite in suites:
             if suite.name in report.postponed:
                 continue

@@ -1,7 +1,8 @@
-"""Why no shipped suite builds some of ttnn's collective kernels, for `sweep kernels`. It is true of ttnn 0.81.1."""
+"""Why no shipped suite builds some of ttnn 0.81.1's collective kernels on a T3000 or a Galaxy, for `sweep kernels`."""
 
 _DEAD = "dead in ttnn: "
 _NOT_DONE = "not done: "
+_BLACKHOLE_ONLY = "its path is quarantined on a Wormhole, so only a mesh of Blackholes runs it"
 
 # By a part of the kernel's path.
 _REASONS = {
@@ -11,6 +12,8 @@ _REASONS = {
     + "only generate_multi_command_stream_kernel_ct_args makes it, and nothing calls that",
     "/erisc_datamover.cpp": _DEAD
     + "only generate_edm_kernels_for_ring_or_linear_topology leads to it, and nothing calls that",
+    "/np_h_mux_writer.cpp": _BLACKHOLE_ONLY,
+    "/np_w_mux_writer.cpp": _BLACKHOLE_ONLY,
     "/moe_compute/": _NOT_DONE
     + "it needs weights that are packed for each DRAM bank, and a reference for three matmuls and an activation",
     "/moe_gpt/": _NOT_DONE + "it needs what moe_compute does, and its kernels are fixed to one model's sizes",
