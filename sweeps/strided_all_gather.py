@@ -3,10 +3,11 @@
 docs/suites.md explains the declarations. The machine's rules and ttnn's known failures apply by themselves.
 """
 
-from _common_axes import LONGEST_GROUPS, PAIR, TIMED_GROUPS, WHOLE_RING, doubling, refused, shipped
+from _common_axes import LONGEST_GROUPS, PAIR, TIMED_GROUPS, WHOLE_RING, doubling, on_each, refused, shipped
 from _strided_axes import LINES_AND_RINGS
 
 OP = {"op": ["strided_all_gather"]}
+ONE_SHARD = {"buffer": "l1", "memory_layout": "width", "shard_shape": (32, 32), "shard_grid": "0,0-0,0"}
 
 smoke = shipped(
     "smoke",
@@ -25,6 +26,18 @@ blocks = shipped(
         "reuse_buffers": [False, True],
     },
     cases=LINES_AND_RINGS,
+)
+
+memories = shipped(
+    "memories",
+    axes={**OP, "shape": [(1, 1, 32, 32)]},
+    cases=on_each(
+        [PAIR],
+        {"buffer": "l1", "out_buffer": "dram"},
+        {"buffer": "dram", "out_buffer": "l1"},
+        ONE_SHARD | {"out_memory_layout": "interleaved"},
+        ONE_SHARD,
+    ),
 )
 
 low_ranks = shipped(

@@ -28,6 +28,7 @@ def signpost(name):
 def test_a_suite_runs_on_the_machine_of_its_trace_or_says_that_it_does_not(project, rows, machine, code_as_t3000):
     project.write("ops.csv", HEADER + rows)
     assert project.json("import", "ops.csv", "--suite", "model")[0]["traced_on"] == machine
+    assert project("import", "ops.csv", "--suite", "model").stdout.startswith("On t3000, it would be:")
     as_t3000 = project.error("run", "imported", *EMULATOR, "--machine", "t3000", code=code_as_t3000)
     assert f"it was imported for {machine}, and this is t3000" in as_t3000
     project.write("sweep.toml", 'machine = "n300"')

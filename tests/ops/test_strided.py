@@ -26,6 +26,7 @@ RECORDED_CONFIG = (
 RING = {"ring_size": 8, "num_links": 1, "topology": "Topology::Ring"}
 NARROW = (1, 1, 32, 64)
 WIDE = (1, 1, 32, 512)
+ONE_SHARD = "buffer=l1 memory_layout=width shard_shape=64,64 shard_grid=0,0-0,0"
 
 
 def typed(text):
@@ -139,6 +140,21 @@ def test_a_simulator_gets_fast_dispatch_for_the_op_that_needs_it():
         for op in ("strided_all_gather", "strided_reduce_scatter")
     ]
     assert wants == [True, False]
+
+
+@pytest.mark.parametrize("op", ["strided_all_gather", "strided_all_gather_minimal_matmul out_features=64"])
+@pytest.mark.parametrize(
+    ("memory", "faults"),
+    [
+        ("buffer=l1", set()),
+        ("out_buffer=l1", {"reads-one-kind-of-memory"}),
+        (f"{ONE_SHARD} out_memory_layout=interleaved", {"reads-one-kind-of-memory"}),
+        (ONE_SHARD, {"reads-one-kind-of-memory", "writes-no-shards"}),
+    ],
+)
+def test_a_strided_gather_is_known_to_compile_only_within_one_interleaved_memory(op, memory, faults):
+    mark = mark_of(typed(f"{op} mesh=1x2 topology=line shape=1,1,64,64 {memory}"), T3000)
+    assert {note.id.removeprefix("strided-gather-") for note in mark.notes} == faults
 
 
 def test_each_of_ttnns_names_chooses_its_own_all_to_all():

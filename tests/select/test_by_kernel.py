@@ -85,6 +85,16 @@ def test_kernels_lists_every_collective_kernel_and_learns_once(root):
     assert not (root.path / "results/results.db").exists()
 
 
+def test_a_kernel_that_only_the_mock_may_build_is_not_reached_and_says_why(root):
+    root.suite(
+        's = Suite("s", dict(op=["neighbor_pad_halo"], mesh=["2x2"], layout=["row_major"], '
+        'padding_mode=["replicate", "zeros"], shape=[(1, 2, 9, 17, 256)]))'
+    )
+    root("run", "mine", *MOCK)
+    assert any("np_w_mux_writer.cpp" in file for row in root.results() for file in row["kernels"])
+    assert re.search("none  np_w_mux_writer.cpp\n +its path is quarantined", root("kernels", "mine").stdout)
+
+
 def test_a_changed_kernel_runs_its_vectors_and_one_that_nothing_reaches_is_never_green(root):
     run = root("run", "mine", *MOCK, "--changed", "multicast_writer.cpp", "--changed", UNREACHED, code=3)
     assert "all that are known to reach the change" in run.stdout

@@ -16,7 +16,7 @@ from cclsweep.cases.tensors import (
 )
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds, scatters
-from cclsweep.marks.bounds import BROADCASTS, GATHERS
+from cclsweep.marks.bounds import BROADCASTS, GATHERS, STRIDED_GATHERS
 from cclsweep.marks.broadcast_gather import OF_BROADCAST_GATHERS
 from cclsweep.marks.buffered_reduce import OF_BUFFERED_REDUCTIONS
 from cclsweep.marks.fused_findings import OF_FUSED_OPS
@@ -29,6 +29,8 @@ from cclsweep.space.rules import KERNEL_TARGETS
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
 _NO_ALL_TO_ALL_WRITER = "Failed to generate binaries for all_to_all_sender_writer"
+_NO_STRIDED_READER = "Failed to generate binaries for minimal_default_reader.*no matching function .* 'read_chunk"
+_NO_STRIDED_WRITER = "Failed to generate binaries for minimal_default_writer.*has no member named 'page_size'"
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 # A write to any other guard has a message of its own, which this does not excuse.
 _PAST_AN_INTERMEDIATE = r"\Amismatch: stray write on device .* just past the room for an intermediate"
@@ -68,6 +70,34 @@ FINDINGS = [
         matching="^hang",
         when=[lambda api, placement, cluster_axis: api == "async" and bounds.spans_both_axes(placement, cluster_axis)],
         strict=False,
+        targets=KERNEL_TARGETS,
+    ),
+    finding(
+        "strided-gather-reads-one-kind-of-memory",
+        ops=STRIDED_GATHERS,
+        reason="a strided gather's reader does not compile unless the input and the output are in one kind of memory",
+        example="strided_all_gather mesh=1x2 topology=line shape=1,1,32,32 out_buffer=l1",
+        seen_on="ttsim",
+        details=(
+            "`read_chunk` has one template parameter for the accessors of both tensors. Their types differ when one "
+            "is in L1 and the other in DRAM, and when either is sharded."
+        ),
+        matching=_NO_STRIDED_READER,
+        when=[lambda memory, out_memory: memory.grid or out_memory.grid or memory.buffer != out_memory.buffer],
+        targets=KERNEL_TARGETS,
+    ),
+    finding(
+        "strided-gather-writes-no-shards",
+        ops=STRIDED_GATHERS,
+        reason="a strided gather's writer does not compile for a sharded output",
+        example=(
+            "strided_all_gather mesh=1x2 topology=line shape=1,1,32,32 buffer=l1 out_memory_layout=width "
+            "out_shard_grid=0,0-1,0"
+        ),
+        seen_on="ttsim",
+        details="The fabric's `get_page_size` reads a member that only the accessor of an interleaved tensor has.",
+        matching=_NO_STRIDED_WRITER,
+        when=[lambda out_memory: out_memory.grid],
         targets=KERNEL_TARGETS,
     ),
     finding(

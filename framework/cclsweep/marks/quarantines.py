@@ -4,9 +4,8 @@ from cclsweep.cases.finding import unsafe_call
 from cclsweep.cases.tensors import FULL_TILE
 from cclsweep.marks import bounds
 
-_STRIDED_GATHERS = ("strided_all_gather", "strided_all_gather_minimal_matmul")
 _STRIDED_SCATTERS = ("strided_reduce_scatter", "minimal_matmul_strided_reduce_scatter")
-_BY_BLOCKS = (*_STRIDED_GATHERS, *_STRIDED_SCATTERS, "all_gather_minimal_matmul")
+_BY_BLOCKS = (*bounds.STRIDED_GATHERS, *_STRIDED_SCATTERS, "all_gather_minimal_matmul")
 
 QUARANTINES = [
     unsafe_call(
@@ -90,7 +89,7 @@ QUARANTINES = [
     ),
     unsafe_call(
         "blocks-of-anything-but-whole-tiles",
-        ops=[*_STRIDED_GATHERS, "strided_reduce_scatter", "all_gather_minimal_matmul"],
+        ops=[*bounds.STRIDED_GATHERS, "strided_reduce_scatter", "all_gather_minimal_matmul"],
         reason="a collective that moves a matmul's blocks counts full tiles, and checks for nothing else",
         details=(
             "The strided gathers, `strided_reduce_scatter` and `all_gather_minimal_matmul`, given rows, small tiles, "

@@ -24,7 +24,7 @@ from cclsweep.project.marks import check_marks
 from cclsweep.project.workspace import Workspace
 from cclsweep.render import kernels as render
 from cclsweep.run.stopping import Stopper, raise_stop
-from cclsweep.select.by_kernel import Known, survey_key, survey_of, vectors_by_part
+from cclsweep.select.by_kernel import Known, as_on_cards, survey_key, survey_of, vectors_by_part
 from cclsweep.select.candidates import Candidates, candidates_of
 from cclsweep.select.drawing import SelectionChooser
 from cclsweep.select.groups import Group, Groups
@@ -71,7 +71,7 @@ def kernels(workspace: Workspace, selection: Selection, settings: Settings) -> K
         with _opened_map(testbed) as kernel_map:
             found = candidates_of(generated, selection, testbed)
             _Survey(workspace, testbed, kernel_map, where=None).complete(found)
-            known = [Known.among(candidates, kernel_map.known(candidates.suite)) for candidates in found]
+            known = [Known.among(as_on_cards(candidates), kernel_map.known(candidates.suite)) for candidates in found]
 
     vectors = vectors_by_part(known)
     reached = [ReachedKernel(file=file, vectors=vectors[file]) for file in sources.collective_kernels if vectors[file]]

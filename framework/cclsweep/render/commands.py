@@ -64,6 +64,8 @@ def imported_calls(answer: ImportResult, defaults: Values, advice: str) -> str:
     if answer.recorded_ns:
         heading += f", recorded at {duration(answer.recorded_ns)} in all"
     lines = [answer.text, f"{heading}:"]
+    if answer.better_machine:
+        lines.insert(0, f"On {answer.machine}, it would be:")
     lines += _first_few([_imported_call(vector, defaults) for vector in answer.vectors])
     if answer.skipped:
         lines += [f"Skipped {count(sum(answer.skipped.values()), 'call')}:", *_counted(answer.skipped)]

@@ -35,6 +35,8 @@ def reach(answer: KernelReach) -> str:
         for file in files:
             number = f"{vectors[file]:,}" if file in vectors else "none"
             lines.append(f"  {number:>9}  {file.partition('/kernels/')[2]}")
+            if file not in vectors and (reason := why_no_suite_builds(file)):
+                lines.append(f"  {'':>9}    {reason}")
     if lines:
         lines = ["Each kernel, with the number of vectors that are known to build it.", "", *lines, ""]
     if untouched:

@@ -65,13 +65,17 @@ def survey_key(candidates: Candidates, where: str | None) -> str:
     return fingerprint([suite.key, suite.source, where, _SURVEY_VERSION])
 
 
-def survey_of(candidates: Candidates) -> list[int]:
-    """Returns the ids of the vectors to survey in a suite that is stored whole."""
-    # The marks are those of cards, so that all targets share one survey, whose vectors should pass with real data.
+def as_on_cards(candidates: Candidates) -> Candidates:
+    """Returns candidates under the marks of cards. The mock also runs vectors that real kernels must not."""
     ttnn = candidates.testbed.ttnn
     setup = Setup(HARDWARE.name, ttnn.version, ttnn.commit, has_fast_dispatch=True)
-    criteria = replace(candidates.criteria, setup=setup, include_quarantined=False)
-    candidates = replace(candidates, criteria=criteria, seed=0, draws=None)
+    return replace(candidates, criteria=replace(candidates.criteria, setup=setup, include_quarantined=False))
+
+
+def survey_of(candidates: Candidates) -> list[int]:
+    """Returns the ids of the vectors to survey in a suite that is stored whole."""
+    # All targets share one survey, whose vectors should pass with real data.
+    candidates = replace(as_on_cards(candidates), seed=0, draws=None)
 
     most_whole = _SMALL_SUITE if candidates.suite.path else _MOST_SAVED_CASES
     sample = candidates.sample(max(_SAMPLE_TO_COVER, most_whole + 1))
