@@ -86,6 +86,7 @@ buffered = shipped(
         "dtype,out_dtype,fp32_accumulate": [
             ("bfloat16", None, "auto"),
             ("bfloat16", None, True),
+            ("float32", None, True),
             ("bfloat8_b", None, "auto"),
             ("bfloat8_b", "bfloat16", "auto"),
         ],

@@ -157,6 +157,34 @@ def test_a_strided_gather_is_known_to_compile_only_within_one_interleaved_memory
     assert {note.id.removeprefix("strided-gather-") for note in mark.notes} == faults
 
 
+@pytest.mark.parametrize(
+    ("case", "outside", "fault"),
+    [
+        (
+            "strided_reduce_scatter shape=1,1,32,256 out_buffer=l1 out_memory_layout=width out_shard_grid=0,0-0,0",
+            "out_memory_layout=interleaved out_shard_grid=none",
+            "strided-scatter-writes-no-shards",
+        ),
+        (
+            f"all_to_all_async dim=2 concat_dim=3 shape=1,1,256,256 {ONE_SHARD} memory_layout=block shard_shape=256,256 "
+            "out_memory_layout=interleaved",
+            "out_buffer=dram",
+            "buffered-exchange-ignores-output-buffer",
+        ),
+        (
+            f"all_reduce api=buffered mesh=1x2 shape=64,64 dtype=float32 {ONE_SHARD}",
+            "fp32_accumulate=true",
+            "buffered-all-reduce-adds-float32-in-16-bits",
+        ),
+    ],
+)
+def test_a_fault_of_a_memory_or_a_precision_is_marked_only_within_its_bounds(case, outside, fault):
+    assert fault in {note.id for note in mark_of(typed(case), T3000).notes}
+    beside_it = mark_of(typed(f"{case} {outside}"), T3000)
+    assert beside_it.kind != "invalid"
+    assert fault not in {note.id for note in beside_it.notes}
+
+
 def test_each_of_ttnns_names_chooses_its_own_all_to_all():
     calls = {}
     for name in ("all_to_all", "all_to_all_async_generic", "all_to_all_async"):

@@ -37,6 +37,7 @@ from cclsweep.marks.shard_order import ShardOrder, shard_order
 
 GATHERS = ("all_gather", "line_all_gather")
 BROADCASTS = ("all_broadcast", "broadcast")
+STRIDED_SCATTERS = ("strided_reduce_scatter", "minimal_matmul_strided_reduce_scatter")
 STRIDED_GATHERS = ("strided_all_gather", "strided_all_gather_minimal_matmul")
 
 

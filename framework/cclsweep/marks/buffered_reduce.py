@@ -101,6 +101,20 @@ OF_BUFFERED_REDUCTIONS = [
         ],
         predictor=sum_in_visited_order,
     ),
+    wrong_data(
+        "buffered-all-reduce-adds-float32-in-16-bits",
+        ops=["all_reduce"],
+        reason="all_reduce_async with a buffer adds float32 as bfloat16, unless it is told not to",
+        example=(
+            "all_reduce api=buffered mesh=1x2 topology=line shape=1,1,32,64 dtype=float32 memory_layout=width "
+            "shard_shape=32,64 shard_grid=2,2-2,2"
+        ),
+        details=(
+            "Its `fp32_dest_acc` is off by default, whatever the dtype, so 1,219 came back as 1,216. The other calls "
+            "of all_reduce keep 11 bits. With `fp32_accumulate=true` this one does too."
+        ),
+        when=[*_IS_BUFFERED, lambda dtype, fp32_accumulate: dtype == "float32" and fp32_accumulate == "auto"],
+    ),
     unsafe_call(
         "buffered-all-reduce-of-a-partial-shard",
         ops=["all_reduce"],

@@ -2,7 +2,7 @@
 
 A finding's conditions run in order, each on what the last let through, so the cheap and narrow ones come first. The
 longer ones are in bounds.py. The findings that give wrong data are in wrong_data.py, those that need a model's
-settings, such as small tiles, in setting_findings.py, and those of the fused matmuls in fused_findings.py.
+settings, such as small tiles, in setting_findings.py, and those of a family of ops in a file named for it.
 """
 
 from cclsweep.cases.finding import finding
@@ -16,21 +16,20 @@ from cclsweep.cases.tensors import (
 )
 from cclsweep.machines.machine import Machine
 from cclsweep.marks import bounds, scatters
-from cclsweep.marks.bounds import BROADCASTS, GATHERS, STRIDED_GATHERS
+from cclsweep.marks.bounds import BROADCASTS, GATHERS
 from cclsweep.marks.broadcast_gather import OF_BROADCAST_GATHERS
 from cclsweep.marks.buffered_reduce import OF_BUFFERED_REDUCTIONS
 from cclsweep.marks.fused_findings import OF_FUSED_OPS
 from cclsweep.marks.room import may_run_short
 from cclsweep.marks.scatters import in_a_scatter
 from cclsweep.marks.setting_findings import OF_SETTINGS
+from cclsweep.marks.strided_findings import OF_STRIDED_OPS
 from cclsweep.marks.wrong_data import WRONG_DATA
 from cclsweep.space.rules import KERNEL_TARGETS
 
 _EVERY_OP = ()
 _MAY_BE_COMPOSITE = (*GATHERS, "reduce_scatter", "all_reduce")
 _NO_ALL_TO_ALL_WRITER = "Failed to generate binaries for all_to_all_sender_writer"
-_NO_STRIDED_READER = "Failed to generate binaries for minimal_default_reader.*no matching function .* 'read_chunk"
-_NO_STRIDED_WRITER = "Failed to generate binaries for minimal_default_writer.*has no member named 'page_size'"
 _SHARD_MISFIT = "shard_grid_fit_error|shard_align_error"
 # A write to any other guard has a message of its own, which this does not excuse.
 _PAST_AN_INTERMEDIATE = r"\Amismatch: stray write on device .* just past the room for an intermediate"
@@ -46,6 +45,7 @@ FINDINGS = [
     *OF_SETTINGS,
     *OF_BROADCAST_GATHERS,
     *OF_BUFFERED_REDUCTIONS,
+    *OF_STRIDED_OPS,
     finding(
         "composite-gather-returns-dram",
         ops=GATHERS,
@@ -70,34 +70,6 @@ FINDINGS = [
         matching="^hang",
         when=[lambda api, placement, cluster_axis: api == "async" and bounds.spans_both_axes(placement, cluster_axis)],
         strict=False,
-        targets=KERNEL_TARGETS,
-    ),
-    finding(
-        "strided-gather-reads-one-kind-of-memory",
-        ops=STRIDED_GATHERS,
-        reason="a strided gather's reader does not compile unless the input and the output are in one kind of memory",
-        example="strided_all_gather mesh=1x2 topology=line shape=1,1,32,32 out_buffer=l1",
-        seen_on="ttsim",
-        details=(
-            "`read_chunk` has one template parameter for the accessors of both tensors. Their types differ when one "
-            "is in L1 and the other in DRAM, and when either is sharded."
-        ),
-        matching=_NO_STRIDED_READER,
-        when=[lambda memory, out_memory: memory.grid or out_memory.grid or memory.buffer != out_memory.buffer],
-        targets=KERNEL_TARGETS,
-    ),
-    finding(
-        "strided-gather-writes-no-shards",
-        ops=STRIDED_GATHERS,
-        reason="a strided gather's writer does not compile for a sharded output",
-        example=(
-            "strided_all_gather mesh=1x2 topology=line shape=1,1,32,32 buffer=l1 out_memory_layout=width "
-            "out_shard_grid=0,0-1,0"
-        ),
-        seen_on="ttsim",
-        details="The fabric's `get_page_size` reads a member that only the accessor of an interleaved tensor has.",
-        matching=_NO_STRIDED_WRITER,
-        when=[lambda out_memory: out_memory.grid],
         targets=KERNEL_TARGETS,
     ),
     finding(

@@ -4,8 +4,7 @@ from cclsweep.cases.finding import unsafe_call
 from cclsweep.cases.tensors import FULL_TILE
 from cclsweep.marks import bounds
 
-_STRIDED_SCATTERS = ("strided_reduce_scatter", "minimal_matmul_strided_reduce_scatter")
-_BY_BLOCKS = (*bounds.STRIDED_GATHERS, *_STRIDED_SCATTERS, "all_gather_minimal_matmul")
+_BY_BLOCKS = (*bounds.STRIDED_GATHERS, *bounds.STRIDED_SCATTERS, "all_gather_minimal_matmul")
 
 QUARANTINES = [
     unsafe_call(
@@ -115,7 +114,7 @@ QUARANTINES = [
     ),
     unsafe_call(
         "blocks-round-a-ring-of-two",
-        ops=["strided_all_gather_minimal_matmul", *_STRIDED_SCATTERS, "all_gather_minimal_matmul"],
+        ops=["strided_all_gather_minimal_matmul", *bounds.STRIDED_SCATTERS, "all_gather_minimal_matmul"],
         reason="a collective that moves a matmul's blocks keeps its ring kernels on two chips, which make no ring",
         details=(
             "The ops with a minimal matmul, and `strided_reduce_scatter`, over two chips and not as a line. Untested. "

@@ -106,6 +106,14 @@ def _cuts_a_tile(shape: Shape, dim: int, num_devices: int) -> bool:
     return any(size % TILE for size in _part(shape, dim, num_devices)[-2:])
 
 
+def _ends_in_another_buffer(source: TensorSpec, out_memory: Memory, dim: int, num_devices: int) -> bool:
+    """Returns whether a composite leaves its interleaved output in a buffer that was not asked for."""
+    if out_memory.layout != "interleaved" or _is_native(source, out_memory, dim, num_devices):
+        return False
+    works_in = "dram" if source.memory.grid else source.memory.buffer
+    return out_memory.buffer != works_in
+
+
 _LIMITS: dict[str, list[Function]] = {
     "takes no cluster axis, so its mesh must be one row or one column": [is_2d],
     "needs a ring of more than two chips": [lambda topology, num_devices: topology == "line" or num_devices <= 2],
@@ -191,6 +199,15 @@ FINDINGS = [
             _cuts_a_tile,
         ],
         strict=False,
+    ),
+    finding(
+        "buffered-exchange-ignores-output-buffer",
+        reason="a composite all_to_all_async leaves an interleaved output in the buffer that it worked in",
+        example="all_to_all_async shape=1,1,256,256 dim=3 concat_dim=2 buffer=l1 out_buffer=dram",
+        seen_on="both",
+        details="That is the input's buffer, or DRAM for a sharded input.",
+        matching="asked for (L1|DRAM) interleaved, got (DRAM|L1) interleaved",
+        when=[_is_buffered, _swaps_rows_and_columns, _ends_in_another_buffer],
     ),
     finding(
         "buffered-exchange-divides-by-tiles-in-a-packet",

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from cclsweep.cases.finding import unsafe_call, wrong_data
+from cclsweep.cases.finding import finding, unsafe_call, wrong_data
 from cclsweep.cases.op import Op, Operands, Tensor, scaled
 from cclsweep.cases.reference import Array, Piece
 from cclsweep.cases.tensors import TILE, Memory, Shape, TensorSpec
@@ -377,6 +377,24 @@ ALL_GATHER_MINIMAL_MATMUL = Op(
         ),
         invalid("K_block_size cannot be more than the tiles across the input", when=_block_is_wider_than_input),
         invalid("in a ring, K_block_size must divide the tiles across the input", when=_ring_has_a_short_block),
+    ],
+    findings=[
+        finding(
+            "gathering-matmul-shards-its-gathered-input",
+            reason="all_gather_minimal_matmul refuses shards of its product that would not fit its gathered input",
+            example=(
+                "all_gather_minimal_matmul mesh=1x2 topology=line shape=1,1,64,64 out_features=64 out_buffer=l1 "
+                "out_memory_layout=height out_shard_grid=0,0-1,0"
+            ),
+            seen_on="both",
+            details="It checks the output's memory config against the gathered shape, even when it is given a buffer.",
+            matching="shard_grid_fit_error",
+            when=[
+                lambda out_memory: out_memory.grid,
+                lambda shape, num_devices, out_features: shape[-1] * num_devices != out_features,
+            ],
+            strict=False,
+        )
     ],
     default_links=1,
     honours={"async": ["out_dtype", "fp32_accumulate", "num_buffers_per_channel"]},
