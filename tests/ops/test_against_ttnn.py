@@ -107,8 +107,8 @@ def test_ttnn_refuses_what_the_rules_call_invalid(suites):
 
 
 def test_ttnn_accepts_what_the_rules_call_valid_and_runs_a_ring_as_a_ring(shipped_project):
-    counts = shipped_project.json("run", "--sample", 80, *MOCK)["counts"]
-    assert counts["accepted"] > 40
+    counts = shipped_project.json("run", "--sample", 120, *MOCK)["counts"]
+    assert counts["accepted"] > 60
     assert counts["xfail"] > 2
     ran_as = set()
     for row in shipped_project.results():

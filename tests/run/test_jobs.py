@@ -5,7 +5,7 @@ import pytest
 from cclsweep import Project as Library
 from cclsweep import SweepError
 from cclsweep.targets import catalog
-from support import EMULATOR, MOCK, is_gone, wait_until
+from support import EMULATOR, MOCK, SWEEP, is_gone, wait_until
 
 JOBS = ("--jobs", "3")
 # No vector ends until three have begun, so this passes only if three run at once.
@@ -55,7 +55,7 @@ def test_a_timed_run_of_several_jobs_has_a_dashboard_and_is_compared_with_no_oth
 
 def test_a_signal_ends_every_job_and_a_resume_runs_the_rest(project):
     project.module({"x": list(range(9))}, 'note(os.getpid())\ntime.sleep(0 if Path("go").exists() else 99)')
-    process = project.start("run", "mod", *EMULATOR, *JOBS)
+    process = project.start("run", "mod", *EMULATOR, *JOBS, program=SWEEP)
     wait_until(lambda: len(project.calls()) == 3)
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 130

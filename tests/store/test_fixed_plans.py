@@ -136,7 +136,7 @@ def test_a_command_that_is_killed_as_sweepconf_loads_is_in_the_main_file(project
     declare(project)
     project.write("sweepconf.py", SLOW_TO_LOAD)
     project("run", "mine", *tag, *EMULATOR)
-    second = project.start("run", "mine", "--sample", "2", *tag, *EMULATOR, env={"SLOW": "1"})
+    second = project.start("run", "mine", "--sample", "2", *tag, *EMULATOR, env={"SLOW": "1"}, program=SWEEP)
     wait_until((project.path / "loading").exists)
     second.send_signal(number)
     second.wait()

@@ -239,7 +239,7 @@ class Expander:
                     report.warnings.append(f"suite '{name}' is no longer declared, so its vectors were removed")
             report.updated.update(writer.written)
             # Opening a store of many suites is slow, but the file may not have been there before the writing.
-            if not all_were_fresh:
+            if self.chooser and not all_were_fresh:
                 store = VectorStore(self.root.vectors)
             self._draw_from_stored(store, suites, report)
         return report

@@ -40,7 +40,10 @@ OF_STRIDED_OPS = [
         "strided-scatter-writes-no-shards",
         ops=STRIDED_SCATTERS,
         reason="a strided reduce-scatter's writer does not compile for a sharded output",
-        example="strided_reduce_scatter shape=1,1,32,256 out_buffer=l1 out_memory_layout=width out_shard_grid=0,0-0,0",
+        example=(
+            "strided_reduce_scatter mesh=1x4 shape=1,1,32,128 out_buffer=l1 out_memory_layout=width "
+            "out_shard_grid=0,0-0,0 --machine=n150x4"
+        ),
         seen_on="ttsim",
         details="Under `OUTPUT_IS_SHARDED` it reads the map of the shards, and never declares `output_addrgen`.",
         matching="Failed to generate binaries for minimal_ring_strided.*'output_addrgen' was not declared",
